@@ -1,0 +1,210 @@
+//! The CUDA driver API's rows of the table.
+//!
+//! Symbols from before CUDA 3.2 take 32-bit addresses, so no 64-bit program can use them.
+
+use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Unified};
+use super::Memory::{Device, Managed, Pinned};
+use super::Op::*;
+use super::{
+    Arg, Direction, Function, Node, Op, Operand, Place, Query as Ask, Rows, Shape, ShapeEnd,
+    Teardown as End,
+};
+
+/// `CUDA_MEMCPY2D`.
+const PLANE: &Shape = &Shape {
+    size: 128,
+    src: ShapeEnd { memory_type: 16, host: 24, device: 32 },
+    dst: ShapeEnd { memory_type: 72, host: 80, device: 88 },
+    width: 112,
+    height: 120,
+    depth: None,
+};
+
+/// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`.
+pub const CUDA_VOLUME: &Shape = &Shape {
+    size: 200,
+    src: ShapeEnd { memory_type: 32, host: 40, device: 48 },
+    dst: ShapeEnd { memory_type: 120, host: 128, device: 136 },
+    width: 176,
+    height: 184,
+    depth: Some(192),
+};
+
+/// The operations of the `CUDA_BATCH_MEM_OP_NODE_PARAMS` that `arg` points to, `at` bytes in.
+pub const fn cuda_node_operations(arg: Arg, at: u16) -> Operand {
+    Operand::Array {
+        array: Place::Field { arg, offset: at + 16 },
+        count: Place::Field { arg, offset: at + 8 },
+        stride: 48,
+    }
+}
+
+const fn array(array: Arg, count: Arg, stride: u16) -> Operand {
+    Operand::Array { array: Place::Arg(array), count: Place::Arg(count), stride }
+}
+
+const fn copy(direction: Direction, stream: Option<Arg>) -> Op {
+    Copy { direction, dst: Some(0), src: Some(1), size: 2, stream }
+}
+
+const fn to_array(direction: Direction, stream: Option<Arg>) -> Op {
+    Copy { direction, dst: None, src: Some(2), size: 3, stream }
+}
+
+const fn from_array(direction: Direction, stream: Option<Arg>) -> Op {
+    Copy { direction, dst: Some(0), src: None, size: 3, stream }
+}
+
+const fn peer(stream: Option<Arg>) -> Op {
+    Copy { direction: DeviceToDevice, dst: Some(0), src: Some(2), size: 4, stream }
+}
+
+const fn memset(element: u8, stream: Option<Arg>) -> Op {
+    Memset { pointer: 0, element, count: 2, rows: None, stream }
+}
+
+const fn memset_2d(element: u8, stream: Option<Arg>) -> Op {
+    Memset { pointer: 0, element, count: 3, rows: Some(Rows { pitch: 1, count: 4 }), stream }
+}
+
+/// `"name" + "suffix"` stands for the symbol both without and with the suffix.
+macro_rules! table {
+    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr;)+) => {
+        &[$(Function { symbols: &[$($name $(, concat!($name, $suffix))?),+], op: $op }),+]
+    };
+}
+
+pub(super) const FUNCTIONS: &[Function] = table! {
+    "cuMemAlloc_v2", "cuMemAllocAsync" + "_ptsz", "cuMemAllocFromPoolAsync" + "_ptsz"
+        => Alloc { memory: Device, out: 0, size: 1 };
+    "cuMemAllocManaged" => Alloc { memory: Managed, out: 0, size: 1 };
+    "cuMemAllocHost_v2", "cuMemHostAlloc" => Alloc { memory: Pinned, out: 0, size: 1 };
+    "cuMemAllocPitch_v2" => AllocPitched { out: 0, pitch_out: 1, height: 3 };
+    "cuMemFree_v2", "cuMemFreeAsync" + "_ptsz" => Free { pointer: 0, host: false };
+    "cuMemFreeHost" => Free { pointer: 0, host: true };
+    "cuMemMap" => Map { memory: Device, pointer: 0, size: 1 };
+    "cuMemHostRegister_v2" => Map { memory: Pinned, pointer: 0, size: 1 };
+    "cuMemUnmap" => Unmap { pointer: 0, size: Some(1) };
+    "cuMemHostUnregister" => Unmap { pointer: 0, size: None };
+
+    "cuMemcpy" + "_ptds" => copy(Unified, None);
+    "cuMemcpyAsync" + "_ptsz" => copy(Unified, Some(3));
+    "cuMemcpyWithAttributesAsync" + "_ptsz" => copy(Unified, Some(4));
+    "cuMemcpyHtoD_v2" + "_ptds" => copy(HostToDevice, None);
+    "cuMemcpyHtoDAsync_v2" + "_ptsz" => copy(HostToDevice, Some(3));
+    "cuMemcpyDtoH_v2" + "_ptds" => copy(DeviceToHost, None);
+    "cuMemcpyDtoHAsync_v2" + "_ptsz" => copy(DeviceToHost, Some(3));
+    "cuMemcpyDtoD_v2" + "_ptds" => copy(DeviceToDevice, None);
+    "cuMemcpyDtoDAsync_v2" + "_ptsz" => copy(DeviceToDevice, Some(3));
+    "cuMemcpyPeer" + "_ptds" => peer(None);
+    "cuMemcpyPeerAsync" + "_ptsz" => peer(Some(5));
+    "cuMemcpyHtoA_v2" + "_ptds" => to_array(HostToDevice, None);
+    "cuMemcpyHtoAAsync_v2" + "_ptsz" => to_array(HostToDevice, Some(4));
+    "cuMemcpyDtoA_v2" + "_ptds" => to_array(DeviceToDevice, None);
+    "cuMemcpyAtoH_v2" + "_ptds" => from_array(DeviceToHost, None);
+    "cuMemcpyAtoHAsync_v2" + "_ptsz" => from_array(DeviceToHost, Some(4));
+    "cuMemcpyAtoD_v2" + "_ptds" => from_array(DeviceToDevice, None);
+    "cuMemcpyAtoA_v2" + "_ptds"
+        => Copy { direction: DeviceToDevice, dst: None, src: None, size: 4, stream: None };
+    "cuMemcpy2D_v2" + "_ptds", "cuMemcpy2DUnaligned_v2" + "_ptds"
+        => CopyShaped { shape: PLANE, params: 0, stream: None };
+    "cuMemcpy2DAsync_v2" + "_ptsz" => CopyShaped { shape: PLANE, params: 0, stream: Some(1) };
+    "cuMemcpy3D_v2" + "_ptds", "cuMemcpy3DPeer" + "_ptds"
+        => CopyShaped { shape: CUDA_VOLUME, params: 0, stream: None };
+    "cuMemcpy3DAsync_v2" + "_ptsz", "cuMemcpy3DPeerAsync" + "_ptsz"
+        => CopyShaped { shape: CUDA_VOLUME, params: 0, stream: Some(1) };
+    "cuMemcpyBatchAsync" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 };
+    "cuMemcpyBatchAsync_v2" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 };
+    "cuMemcpy3DBatchAsync" + "_ptsz" => Uses { operands: &[array(1, 0, 112)], stream: Some(4) };
+    "cuMemcpy3DBatchAsync_v2" + "_ptsz" => Uses { operands: &[array(1, 0, 112)], stream: Some(3) };
+    "cuMemcpy3DWithAttributesAsync" + "_ptsz"
+        => Uses { operands: &[Operand::Struct { arg: 0, size: 112 }], stream: Some(2) };
+    "cuMemBatchDecompressAsync" + "_ptsz" => Uses { operands: &[array(0, 1, 64)], stream: Some(4) };
+
+    "cuMemsetD8_v2" + "_ptds" => memset(1, None);
+    "cuMemsetD16_v2" + "_ptds" => memset(2, None);
+    "cuMemsetD32_v2" + "_ptds" => memset(4, None);
+    "cuMemsetD8Async" + "_ptsz" => memset(1, Some(3));
+    "cuMemsetD16Async" + "_ptsz" => memset(2, Some(3));
+    "cuMemsetD32Async" + "_ptsz" => memset(4, Some(3));
+    "cuMemsetD2D8_v2" + "_ptds" => memset_2d(1, None);
+    "cuMemsetD2D16_v2" + "_ptds" => memset_2d(2, None);
+    "cuMemsetD2D32_v2" + "_ptds" => memset_2d(4, None);
+    "cuMemsetD2D8Async" + "_ptsz" => memset_2d(1, Some(5));
+    "cuMemsetD2D16Async" + "_ptsz" => memset_2d(2, Some(5));
+    "cuMemsetD2D32Async" + "_ptsz" => memset_2d(4, Some(5));
+
+    "cuLaunchKernel" + "_ptsz"
+        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: Some(10) };
+    "cuLaunchKernelEx" + "_ptsz"
+        => Launch { kernel: 1, stream: Place::Field { arg: 0, offset: 32 }, params: 2, extra: Some(3) };
+    "cuLaunchCooperativeKernel" + "_ptsz"
+        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: None };
+    "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
+        => LaunchIndirect;
+    "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz", "cuStreamAddCallback" + "_ptsz"
+        => HostFunction { stream: Some(0) };
+
+    "cuGraphLaunch" + "_ptsz" => GraphLaunch { stream: 1 };
+    "cuGraphAddKernelNode" => GraphNode { node: Node::Kernel { size: 56 }, params: 4 };
+    "cuGraphKernelNodeSetParams" => GraphNode { node: Node::Kernel { size: 56 }, params: 1 };
+    "cuGraphExecKernelNodeSetParams" => GraphNode { node: Node::Kernel { size: 56 }, params: 2 };
+    "cuGraphAddKernelNode_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 4 };
+    "cuGraphKernelNodeSetParams_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 1 };
+    "cuGraphExecKernelNodeSetParams_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 2 };
+    "cuGraphAddMemcpyNode" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 4 };
+    "cuGraphMemcpyNodeSetParams" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 1 };
+    "cuGraphExecMemcpyNodeSetParams" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 2 };
+    "cuGraphAddMemsetNode" => GraphNode { node: Node::Memset, params: 4 };
+    "cuGraphMemsetNodeSetParams" => GraphNode { node: Node::Memset, params: 1 };
+    "cuGraphExecMemsetNodeSetParams" => GraphNode { node: Node::Memset, params: 2 };
+    "cuGraphAddNode" => GraphNode { node: Node::Tagged, params: 4 };
+    "cuGraphAddNode_v2" => GraphNode { node: Node::Tagged, params: 5 };
+    "cuGraphNodeSetParams" => GraphNode { node: Node::Tagged, params: 1 };
+    "cuGraphExecNodeSetParams" => GraphNode { node: Node::Tagged, params: 2 };
+    "cuGraphAddHostNode" => HostFunction { stream: None };
+    "cuGraphAddBatchMemOpNode" => Uses { operands: &[cuda_node_operations(4, 0)], stream: None };
+    "cuGraphBatchMemOpNodeSetParams" => Uses { operands: &[cuda_node_operations(1, 0)], stream: None };
+    "cuGraphExecBatchMemOpNodeSetParams"
+        => Uses { operands: &[cuda_node_operations(2, 0)], stream: None };
+
+    "cuStreamWriteValue32" + "_ptsz", "cuStreamWriteValue32_v2" + "_ptsz",
+    "cuStreamWriteValue64" + "_ptsz", "cuStreamWriteValue64_v2" + "_ptsz",
+    "cuStreamWaitValue32" + "_ptsz", "cuStreamWaitValue32_v2" + "_ptsz",
+    "cuStreamWaitValue64" + "_ptsz", "cuStreamWaitValue64_v2" + "_ptsz"
+        => Uses { operands: &[Operand::Pointer(1)], stream: Some(0) };
+    "cuStreamBatchMemOp" + "_ptsz", "cuStreamBatchMemOp_v2" + "_ptsz"
+        => Uses { operands: &[array(2, 1, 48)], stream: Some(0) };
+    "cuTexObjectCreate" => Uses { operands: &[Operand::Struct { arg: 1, size: 16 }], stream: None };
+    "cuTexRefSetAddress_v2", "cuTexRefSetAddress2D_v2", "cuTexRefSetAddress2D_v3"
+        => Uses { operands: &[Operand::Pointer(2)], stream: None };
+    "cuTensorMapEncodeTiled", "cuTensorMapEncodeIm2col", "cuTensorMapEncodeIm2colWide"
+        => Uses { operands: &[Operand::Pointer(3)], stream: None };
+    "cuTensorMapReplaceAddress" => Uses { operands: &[Operand::Pointer(1)], stream: None };
+
+    "cuCtxSynchronize" + "_v2", "cuStreamSynchronize" + "_ptsz", "cuEventSynchronize" => Wait;
+    "cuMemPrefetchAsync" + "_ptsz", "cuMemPrefetchAsync_v2" + "_ptsz"
+        => Prefetch { pointer: 0, size: 1 };
+    "cuMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };
+    "cuStreamAttachMemAsync" + "_ptsz" => Advise { pointer: 1, size: 2 };
+    "cuMemPrefetchBatchAsync" + "_ptsz", "cuMemDiscardAndPrefetchBatchAsync" + "_ptsz"
+        => HintBatch { pointers: 0, count: 2, prefetch: true };
+    "cuMemDiscardBatchAsync" + "_ptsz" => HintBatch { pointers: 0, count: 2, prefetch: false };
+
+    "cuModuleGetFunction", "cuLibraryGetKernel" => KernelByName { out: 0, name: 2 };
+    "cuKernelGetFunction" => KernelByHandle { out: 0, kernel: 1 };
+    "cuModuleUnload", "cuLibraryUnload" => Unload;
+    "cuCtxDestroy" + "_v2" => Teardown(End::Context);
+    "cuDevicePrimaryCtxReset" + "_v2" => Teardown(End::Reset);
+    "cuDevicePrimaryCtxRelease" + "_v2" => Teardown(End::Release);
+    "cuStreamDestroy" + "_v2" => StreamDestroy;
+    "cuStreamBeginCapture" + "_ptsz", "cuStreamBeginCapture_v2" + "_ptsz",
+    "cuStreamBeginCaptureToGraph" + "_ptsz" => BeginCapture;
+
+    "cuPointerGetAttribute" => Query(Ask::Attribute);
+    "cuPointerGetAttributes" => Query(Ask::Attributes);
+    "cuPointerSetAttribute" => Query(Ask::SetAttribute);
+    "cuMemGetAddressRange_v2" => Query(Ask::AddressRange);
+    "cuMemRangeGetAttribute" => Query(Ask::RangeAttribute);
+    "cuMemRangeGetAttributes" => Query(Ask::RangeAttributes);
+};

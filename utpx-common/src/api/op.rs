@@ -1,0 +1,241 @@
+//! The vocabulary of the API table: what a call does, and where its operands are.
+
+/// A machine word of a call: 0 to 5 are the argument registers, 6 and up are on the stack.
+pub type Arg = u8;
+
+/// No function in the table takes more words than this.
+pub const MAX_ARGS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Memory {
+    Device,
+    Managed,
+    /// Page-locked host memory, allocated or registered.
+    Pinned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    /// The pointers decide.
+    Unified,
+}
+
+/// Where a word is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Arg(Arg),
+    /// At `offset` in the structure that the argument points to.
+    Field {
+        arg: Arg,
+        offset: u16,
+    },
+}
+
+/// Byte offsets in a structure that describes a 2D or 3D copy.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub size: u16,
+    pub src: ShapeEnd,
+    pub dst: ShapeEnd,
+    /// Width in bytes and height; with `depth`, their product is the bytes copied.
+    pub width: u16,
+    pub height: u16,
+    pub depth: Option<u16>,
+}
+
+/// One end of a [`Shape`]: a 32-bit `CUmemorytype`, and the two pointers it chooses between.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ShapeEnd {
+    pub memory_type: u16,
+    pub host: u16,
+    pub device: u16,
+}
+
+/// The rows of a pitched memset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    pub pitch: Arg,
+    pub count: Arg,
+}
+
+/// Where a call that is not decoded in full can name the program's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Pointer(Arg),
+    /// Any word of the `size`-byte structure that the argument points to.
+    Struct {
+        arg: Arg,
+        size: u16,
+    },
+    /// Any word of an array of structures; the low 32 bits of `count` are its length.
+    Array {
+        array: Place,
+        count: Place,
+        stride: u16,
+    },
+}
+
+/// What a graph node's parameter structure describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    /// A kernel, in a structure of `size` bytes.
+    Kernel {
+        size: u16,
+    },
+    Copy(&'static Shape),
+    Memset,
+    /// Any of these and more: the structure starts with the node's type.
+    Tagged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Teardown {
+    /// Destroys the context in word 0.
+    Context,
+    /// Destroys the primary context of the device in word 0.
+    Reset,
+    /// Drops a reference to the primary context of the device in word 0; the last destroys it.
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Query {
+    Attribute,
+    Attributes,
+    SetAttribute,
+    AddressRange,
+    RangeAttribute,
+    RangeAttributes,
+}
+
+/// What a call does. A `stream` of `None` is the default stream, in a call that may block.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Op {
+    /// Stores the address of `size` new bytes through `out`.
+    Alloc {
+        memory: Memory,
+        out: Arg,
+        size: Arg,
+    },
+    /// Device memory: stores an address through `out` and a pitch through `pitch_out`.
+    AllocPitched {
+        out: Arg,
+        pitch_out: Arg,
+        height: Arg,
+    },
+    /// Frees an allocation. `host` marks the function that frees pinned memory only.
+    Free {
+        pointer: Arg,
+        host: bool,
+    },
+    /// Makes an address range of the caller's choice into memory of this kind.
+    Map {
+        memory: Memory,
+        pointer: Arg,
+        size: Arg,
+    },
+    /// Undoes the `Map` at `pointer`, or all of those within `size` bytes of it.
+    Unmap {
+        pointer: Arg,
+        size: Option<Arg>,
+    },
+    /// A linear copy. An end without a pointer is an opaque array on the device.
+    Copy {
+        direction: Direction,
+        dst: Option<Arg>,
+        src: Option<Arg>,
+        size: Arg,
+        stream: Option<Arg>,
+    },
+    /// A 2D or 3D copy, described by the structure that `params` points to.
+    CopyShaped {
+        shape: &'static Shape,
+        params: Arg,
+        stream: Option<Arg>,
+    },
+    /// `count` unified copies, from three parallel arrays of words.
+    CopyBatch {
+        dsts: Arg,
+        srcs: Arg,
+        sizes: Arg,
+        count: Arg,
+        stream: Arg,
+    },
+    /// Sets `count` elements of `element` bytes, in each of `rows` if there are any.
+    Memset {
+        pointer: Arg,
+        element: u8,
+        count: Arg,
+        rows: Option<Rows>,
+        stream: Option<Arg>,
+    },
+    /// Launches a kernel. `params` is an array of pointers to its arguments; `extra`, their
+    /// packed form.
+    Launch {
+        kernel: Arg,
+        stream: Place,
+        params: Arg,
+        extra: Option<Arg>,
+    },
+    /// Launches kernels whose arguments are not in the call.
+    LaunchIndirect,
+    GraphLaunch {
+        stream: Arg,
+    },
+    /// Adds a node to a graph, or changes one.
+    GraphNode {
+        node: Node,
+        params: Arg,
+    },
+    /// Arranges for a function of the program's to run in stream order: once, in `stream`, with
+    /// its address and argument in the next two words; or, without a stream, as a graph's node.
+    HostFunction {
+        stream: Option<Arg>,
+    },
+    /// Blocks until GPU work ends.
+    Wait,
+    /// Moves managed memory ahead of its use.
+    Prefetch {
+        pointer: Arg,
+        size: Arg,
+    },
+    /// Says how managed memory will be used.
+    Advise {
+        pointer: Arg,
+        size: Arg,
+    },
+    /// Prefetches or discards the `count` managed ranges that start at the array `pointers`.
+    HintBatch {
+        pointers: Arg,
+        count: Arg,
+        prefetch: bool,
+    },
+    /// Stores through `out` the handle of the kernel whose name `name` points to.
+    KernelByName {
+        out: Arg,
+        name: Arg,
+    },
+    /// Stores through `out` another handle of the kernel `kernel`.
+    KernelByHandle {
+        out: Arg,
+        kernel: Arg,
+    },
+    /// Unloads kernels, whose handles may then be reused.
+    Unload,
+    /// Ends a context, with its allocations.
+    Teardown(Teardown),
+    /// Destroys the stream in word 0; its queued work goes on.
+    StreamDestroy,
+    /// The stream in word 0 starts recording its work into a graph.
+    BeginCapture,
+    /// Asks what a pointer is.
+    Query(Query),
+    /// Lets the GPU use the device addresses in `operands`, now (in `stream`) or later.
+    Uses {
+        operands: &'static [Operand],
+        stream: Option<Arg>,
+    },
+}

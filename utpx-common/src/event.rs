@@ -1,0 +1,1 @@
+//! Layouts that the probes and the tracer exchange.

@@ -1,0 +1,10 @@
+//! What the probes, the agent and the command must agree on.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod api;
+pub mod event;
+pub mod settings;
+pub mod sites;
+pub mod status;

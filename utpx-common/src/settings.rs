@@ -1,0 +1,144 @@
+//! The agent's settings: their variables and values, which `utpx-trace run` checks and the agent
+//! reads.
+
+use core::fmt;
+
+/// A setting with a fixed list of values, written in any letter case.
+pub trait Choice: Copy + PartialEq + 'static {
+    const VARIABLE: &'static str;
+    const VALUES: &'static [(&'static str, Self)];
+
+    fn parse(text: &str) -> Result<Self, UnknownValue<'_, Self>> {
+        let found = Self::VALUES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|(_, value)| *value).ok_or(UnknownValue { text, values: Self::VALUES })
+    }
+
+    fn name(self) -> &'static str {
+        Self::VALUES.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
+    }
+}
+
+/// Displays as `unknown value "x"; use a, b or c`.
+#[derive(Debug, PartialEq)]
+pub struct UnknownValue<'a, T: 'static> {
+    text: &'a str,
+    values: &'static [(&'static str, T)],
+}
+
+impl<T> fmt::Display for UnknownValue<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unknown value {:?}; use ", self.text)?;
+        for (index, (name, _)) in self.values.iter().enumerate() {
+            let separator = match index {
+                0 => "",
+                _ if index + 1 == self.values.len() => " or ",
+                _ => ", ",
+            };
+            write!(f, "{separator}{name}")?;
+        }
+        Ok(())
+    }
+}
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident in $variable:literal {
+        $($(#[$attribute:meta])* $variant:ident = $text:literal,)+
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $name {
+            $($(#[$attribute])* $variant,)+
+        }
+
+        impl Choice for $name {
+            const VARIABLE: &'static str = $variable;
+            const VALUES: &'static [(&'static str, Self)] = &[$(($text, Self::$variant)),+];
+        }
+    };
+}
+
+choice! {
+    /// What a managed allocation becomes.
+    Mode in "UTPX_MODE" {
+        /// Host pages and device pages, kept coherent.
+        #[default]
+        Mirror = "MIRROR",
+        /// Pinned host memory, which kernels reach over the link.
+        Host = "HOST",
+    }
+}
+
+choice! {
+    /// How a kernel reaches the device's side of a mirror.
+    Addressing in "UTPX_ADDRESSING" {
+        /// At the address that the host uses.
+        #[default]
+        Same = "same",
+        /// At another address, put into its arguments at each launch.
+        Rewrite = "rewrite",
+    }
+}
+
+choice! {
+    /// Where a managed allocation goes that is not mirrored.
+    Fallback in "UTPX_FALLBACK" {
+        /// To the driver's managed allocator.
+        #[default]
+        Native = "native",
+        /// To pinned host memory.
+        Host = "host",
+        /// Nowhere: the allocation fails.
+        Fail = "fail",
+    }
+}
+
+choice! {
+    /// How much the agent prints.
+    LogLevel in "UTPX_LOG" {
+        Off = "off",
+        Error = "error",
+        #[default]
+        Warn = "warn",
+        Info = "info",
+        Debug = "debug",
+        Trace = "trace",
+    }
+}
+
+choice! {
+    /// Whether the agent prints its counters at exit.
+    Stats in "UTPX_STATS" {
+        #[default]
+        Off = "0",
+        On = "1",
+    }
+}
+
+/// Names the file to which each process that loads a GPU library appends its counters at exit.
+pub const STATS_FILE: &str = "UTPX_STATS_FILE";
+
+/// Set by `utpx-trace run` to the command's pid. That process prints its counters even when it
+/// loads no GPU library, so that `--stats` is never silent.
+pub const ROOT_PID: &str = "UTPX_ROOT_PID";
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn values_parse_in_any_letter_case() {
+        assert_eq!(Mode::parse("host"), Ok(Mode::Host));
+        assert_eq!(Addressing::parse("REWRITE"), Ok(Addressing::Rewrite));
+        assert_eq!(Mode::Host.name(), "HOST");
+    }
+
+    #[test]
+    fn an_unknown_value_is_quoted_and_the_choices_are_listed() {
+        let error = Fallback::parse("ho\nst").unwrap_err();
+        assert_eq!(error.to_string(), r#"unknown value "ho\nst"; use native, host or fail"#);
+    }
+}
