@@ -1,1 +1,56 @@
-fn main() {}
+//! `cargo xtask`: the project's development tasks. Each installs what it needs.
+
+mod bundle;
+mod demo;
+mod ebpf;
+mod lint;
+mod shell;
+mod sim;
+mod system;
+mod test;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks")]
+enum Task {
+    /// Trace a sample on the simulated GPU, then run it under the agent
+    Demo,
+    /// Run every test that needs no GPU
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Check formatting, lints and types
+    Lint,
+    /// Run a command on the simulated GPU
+    Sim {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Rebuild the committed eBPF object from its source
+    Ebpf,
+    /// Gather the GPU tests and benchmarks, for a machine with nvcc and no Rust
+    GpuBundle,
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Lint => lint::run(),
+        Task::Sim { command } => sim::exec(&command),
+        Task::Ebpf => ebpf::build(),
+        Task::GpuBundle => bundle::build(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

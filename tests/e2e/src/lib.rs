@@ -1,1 +1,54 @@
+//! The harness of the end-to-end tests: it builds the product and the test programs, runs commands
+//! on the simulated GPU, and reads what the simulator and the agent counted.
+//!
+//! ```ignore
+//! let outcome = Run::new(compile("sample.c")).leg(Leg::Same).finish();
+//! outcome.assert_success();
+//! assert_eq!(outcome.agent.get("mirrored"), 3);
+//! ```
 
+mod artifact;
+mod case;
+mod counters;
+mod privilege;
+mod program;
+mod run;
+
+use std::path::{Path, PathBuf};
+
+pub use artifact::{Artifact, target_dir};
+pub use case::{Bound, Case, Leg};
+pub use counters::Counters;
+pub use privilege::{DEFERRED_TESTS, cannot_run, is_root, needs_root};
+pub use program::{PROGRAMS_DIR, Program};
+pub use run::{Outcome, Run, Running};
+
+/// The root of the repository.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is tests/e2e")
+}
+
+/// The built `libutpx.so`.
+pub fn agent() -> PathBuf {
+    or_fail(Artifact::Agent.build())
+}
+
+/// The built `utpx-trace`. Call [`agent`] too before using its `run` command.
+pub fn tracer() -> PathBuf {
+    or_fail(Artifact::Tracer.build())
+}
+
+/// The simulator's `libcuda.so.1`.
+pub fn simulator() -> PathBuf {
+    or_fail(Artifact::Simulator.build())
+}
+
+/// Compiles one C or C++ file under `tests/programs`; [`Program`] has more choices.
+pub fn compile(source: &str) -> PathBuf {
+    or_fail(Program::new(source).build())
+}
+
+#[track_caller]
+fn or_fail<T>(result: anyhow::Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}

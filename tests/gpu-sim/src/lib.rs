@@ -1,1 +1,61 @@
+//! A simulated machine of discrete GPUs, which no vendor's API has shaped.
+//!
+//! Device memory is separate from the host's and starts poisoned. The GPUs have an address space
+//! of their own, work runs late and on other threads, and every byte that crosses the link is
+//! counted. Times from the simulator mean nothing; its byte counts do.
+//!
+//! No lock is held while the program's memory is touched: that may fault, and the fault's handler
+//! may call back in.
 
+mod bytes;
+mod counters;
+mod device;
+mod queue;
+mod region;
+mod settings;
+mod space;
+mod transfer;
+mod twin;
+
+pub use bytes::CpuAddress;
+pub use counters::Counters;
+pub use device::{Device, DeviceMemory, POISON};
+pub use queue::{Engine, Marker, Queue, Work};
+pub use region::{Kind, Owner, Region};
+pub use settings::Settings;
+pub use space::{AddressSpace, GRANULE, MemoryError};
+pub use transfer::{Base, Extent, Fill, Side, Transfer};
+pub use twin::{Param, Twin};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The GPUs of one process.
+pub struct Machine {
+    pub settings: Settings,
+    pub devices: Vec<Device>,
+    pub space: AddressSpace,
+    pub counters: Counters,
+}
+
+impl Machine {
+    pub fn new(settings: Settings) -> Self {
+        let devices = (0..settings.devices).map(|index| Device::new(index, settings.memory));
+        Self {
+            devices: devices.collect(),
+            space: AddressSpace::default(),
+            counters: Counters::default(),
+            settings,
+        }
+    }
+}
+
+/// The GPU touched an address that it has no mapping for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub address: u64,
+}
+
+/// Locks without regard to poisoning: a panic in a driver ends the process anyway.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,30 @@
+//! Tells the harness where Cargo's outputs are, and turns the list of cases into tests.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::{env, fs};
+
+#[path = "src/case.rs"]
+#[allow(dead_code, reason = "only names and legs matter here")]
+mod case;
+
+fn main() {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    // OUT_DIR is PROFILE/build/PACKAGE/out.
+    let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");
+    println!("cargo::rustc-env=PROFILE_DIR={}", profile.display());
+    println!("cargo::rerun-if-changed=build.rs");
+
+    let mut tests = String::new();
+    for case in case::Case::all() {
+        let name = case.name;
+        writeln!(tests, "mod {name} {{").unwrap();
+        for leg in case.legs() {
+            let function = leg.name();
+            let call = format!("crate::check({name:?}, e2e::Leg::{leg:?})");
+            writeln!(tests, "#[test] fn {function}() {{ {call} }}").unwrap();
+        }
+        tests.push_str("}\n");
+    }
+    fs::write(out.join("cases.rs"), tests).expect("OUT_DIR is writable");
+}

@@ -1,0 +1,91 @@
+//! What Cargo builds for the tests.
+//!
+//! Under Cargo, each artifact is brought up to date on first use. A test binary that is run
+//! directly, as those that need root are, uses what is there.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) const PROFILE_DIR: &str = env!("PROFILE_DIR");
+
+/// Cargo's target folder, wherever `CARGO_TARGET_DIR` put it.
+pub fn target_dir() -> &'static Path {
+    Path::new(PROFILE_DIR).parent().expect("a profile's folder is inside the target folder")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Artifact {
+    Agent,
+    Tracer,
+    /// `libcuda.so.1`, in a folder of its own.
+    Simulator,
+}
+
+impl Artifact {
+    pub fn build(self) -> Result<PathBuf> {
+        static FRESH: Mutex<Vec<Artifact>> = Mutex::new(Vec::new());
+
+        let (package, file) = match self {
+            Self::Agent => ("utpx-agent", "libutpx.so"),
+            Self::Tracer => ("utpx-trace", "utpx-trace"),
+            Self::Simulator => ("cuda-sim", "sim/libcuda.so.1"),
+        };
+        let path = Path::new(PROFILE_DIR).join(file);
+        let mut fresh = FRESH.lock().expect("no build panics");
+        if let Some(cargo) = env::var_os("CARGO").filter(|_| !fresh.contains(&self)) {
+            cargo_build(cargo, package)?;
+            if self == Self::Simulator {
+                install(&Path::new(PROFILE_DIR).join("libcuda_sim.so"), &path)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+            fresh.push(self);
+        }
+        ensure!(path.exists(), "{} is missing; run `cargo xtask test`", path.display());
+        Ok(path)
+    }
+
+    /// A value for `LD_LIBRARY_PATH` that puts the simulator before any real driver.
+    pub fn simulator_search_path() -> Result<OsString> {
+        let mut folder = Self::Simulator.build()?;
+        folder.pop();
+        let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let inherited = inherited.iter().flat_map(env::split_paths);
+        Ok(env::join_paths([folder].into_iter().chain(inherited))?)
+    }
+}
+
+fn cargo_build(cargo: OsString, package: &str) -> Result<()> {
+    let mut command = Command::new(cargo);
+    command.current_dir(crate::workspace()).args(["build", "--quiet", "--package", package]);
+    command.arg("--target-dir").arg(target_dir());
+    command.args(PROFILE_DIR.ends_with("/release").then_some("--release"));
+    // Cargo describes the running package in these, and build scripts that watch them would rerun.
+    for (name, _) in env::vars_os() {
+        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
+        if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+    let output = command.output().context("cannot run cargo")?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{package} does not build:\n{errors}");
+    Ok(())
+}
+
+/// Replaces `to` in one step, and only if it differs: other processes may have it mapped.
+fn install(from: &Path, to: &Path) -> io::Result<()> {
+    if fs::read(to).ok() == Some(fs::read(from)?) {
+        return Ok(());
+    }
+    let folder = to.parent().expect("the library is in a folder");
+    fs::create_dir_all(folder)?;
+    let staged = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
+    fs::copy(from, &staged)?;
+    Ok(staged.persist(to)?)
+}

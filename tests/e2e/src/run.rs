@@ -1,0 +1,251 @@
+//! Runs a command on the simulator, within a time limit, and collects what it left.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fmt, thread};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::{Artifact, Counters, Leg, is_root, or_fail};
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const NOBODY: u32 = 65534;
+
+const STDOUT: &str = "stdout";
+const STDERR: &str = "stderr";
+const SIMULATOR_COUNTERS: &str = "simulator.jsonl";
+const AGENT_COUNTERS: &str = "agent.jsonl";
+
+/// A command that finds the simulator as `libcuda.so.1`, and starts in a folder of its own that
+/// every user can write to.
+pub struct Run {
+    command: Command,
+    folder: TempDir,
+    unprivileged: bool,
+}
+
+impl Run {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self::in_folder(program.as_ref(), shared_folder())
+    }
+
+    /// Runs as an ordinary user, on copies of the files: that user may not reach the build folder.
+    pub fn unprivileged(program: &Path) -> Self {
+        let folder = shared_folder();
+        let program = copy_into(folder.path(), program);
+        copy_into(folder.path(), &crate::simulator());
+        let mut run = Self { unprivileged: true, ..Self::in_folder(program.as_ref(), folder) };
+        run.command.env("LD_LIBRARY_PATH", run.folder.path());
+        if is_root() {
+            run.command.uid(NOBODY).gid(NOBODY);
+        }
+        run
+    }
+
+    fn in_folder(program: &OsStr, folder: TempDir) -> Self {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars_os() {
+            if name.to_str().is_some_and(|n| n.starts_with("UTPX_") || n.starts_with("GPU_SIM_")) {
+                command.env_remove(name);
+            }
+        }
+        command
+            .env("LD_LIBRARY_PATH", or_fail(Artifact::simulator_search_path()))
+            .env("GPU_SIM_COUNTERS", folder.path().join(SIMULATOR_COUNTERS))
+            .env("UTPX_STATS_FILE", folder.path().join(AGENT_COUNTERS))
+            .current_dir(folder.path())
+            .process_group(0);
+        Self { command, folder, unprivileged: false }
+    }
+
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Preloads the agent, with its default settings.
+    pub fn preloaded(self) -> Self {
+        let agent = crate::agent();
+        let agent = if self.unprivileged { copy_into(self.folder.path(), &agent) } else { agent };
+        self.env("LD_PRELOAD", agent)
+    }
+
+    /// Preloads the agent if `leg` has one. Its fallback is `host`, as on a real GPU.
+    pub fn leg(self, leg: Leg) -> Self {
+        match leg.setting() {
+            Some((name, value)) => self.preloaded().env(name, value).env("UTPX_FALLBACK", "host"),
+            None => self,
+        }
+    }
+
+    /// For whatever else [`Command`] can set.
+    pub fn with(mut self, change: impl FnOnce(&mut Command)) -> Self {
+        change(&mut self.command);
+        self
+    }
+
+    pub fn spawn(self) -> Running {
+        let Self { mut command, folder, .. } = self;
+        let create = |name| File::create(folder.path().join(name)).expect("the folder is writable");
+        command.stdin(Stdio::piped()).stdout(create(STDOUT)).stderr(create(STDERR));
+        let deadline = Instant::now() + TIME_LIMIT;
+        let child = loop {
+            match command.spawn() {
+                // A child of another test's thread can briefly hold a fresh copy open for writing.
+                Err(e) if e.raw_os_error() == Some(libc::ETXTBSY) && Instant::now() < deadline => {
+                    thread::yield_now();
+                }
+                result => break result.unwrap_or_else(|e| panic!("cannot run {command:?}: {e}")),
+            }
+        };
+        Running { child, folder, deadline, command: format!("{command:?}") }
+    }
+
+    /// Runs the command to its end, with no input.
+    pub fn finish(self) -> Outcome {
+        self.spawn().finish()
+    }
+}
+
+/// A command under way. Dropping it kills its process group.
+pub struct Running {
+    child: Child,
+    folder: TempDir,
+    deadline: Instant,
+    command: String,
+}
+
+impl Running {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).expect("the command has not been reaped");
+    }
+
+    pub fn send_line(&mut self, line: &str) {
+        let stdin = self.child.stdin.as_mut().expect("stdin is open until `finish`");
+        if let Err(error) = writeln!(stdin, "{line}") {
+            self.fail(&format!("cannot write to the command: {error}"));
+        }
+    }
+
+    /// Waits until `text` appears on stdout or stderr.
+    pub fn wait_for(&mut self, text: &str) {
+        loop {
+            let ended = self.status().is_some();
+            if [STDOUT, STDERR].iter().any(|name| self.read(name).contains(text)) {
+                return;
+            }
+            if ended {
+                self.fail(&format!("the command ended without printing {text:?}"));
+            }
+            self.pause();
+        }
+    }
+
+    /// Closes stdin and waits for the end.
+    pub fn finish(mut self) -> Outcome {
+        drop(self.child.stdin.take());
+        let status = loop {
+            match self.status() {
+                Some(status) => break status,
+                None => self.pause(),
+            }
+        };
+        let counters = |name| or_fail(Counters::read(&self.folder.path().join(name)));
+        Outcome {
+            status,
+            stdout: self.read(STDOUT),
+            stderr: self.read(STDERR),
+            simulator: counters(SIMULATOR_COUNTERS),
+            agent: counters(AGENT_COUNTERS),
+        }
+    }
+
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the command is a child of this process")
+    }
+
+    fn pause(&self) {
+        if Instant::now() > self.deadline {
+            self.fail(&format!("the command ran past its limit of {TIME_LIMIT:?}"));
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+
+    fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.folder.path().join(name)).expect("the output file exists");
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    fn fail(&self, problem: &str) -> ! {
+        let (stdout, stderr) = (self.read(STDOUT), self.read(STDERR));
+        panic!("{problem}\n{}\nstdout:\n{stdout}\nstderr:\n{stderr}", self.command);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Once the leader is reaped, its id may come to mean another group.
+        if self.status().is_none()
+            && killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL).is_ok()
+        {
+            self.child.wait().expect("the command is a child of this process");
+        }
+    }
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub simulator: Counters,
+    pub agent: Counters,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert_success(&self) -> &Self {
+        assert!(self.status.success(), "{self}");
+        self
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { status, stdout, stderr, simulator, agent } = self;
+        write!(f, "{status}\nstdout:\n{stdout}\nstderr:\n{stderr}\n")?;
+        write!(f, "simulator: {simulator}\nagent: {agent}")
+    }
+}
+
+fn shared_folder() -> TempDir {
+    let folder = tempfile::tempdir().expect("the temporary folder is writable");
+    fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("the folder is ours");
+    folder
+}
+
+fn copy_into(folder: &Path, file: &Path) -> PathBuf {
+    let copy = folder.join(file.file_name().expect("a file has a name"));
+    fs::copy(file, &copy).unwrap_or_else(|e| panic!("cannot copy {}: {e}", file.display()));
+    copy
+}

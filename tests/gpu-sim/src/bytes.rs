@@ -1,0 +1,110 @@
+//! The process's own memory: the mappings that the simulator makes, and raw access to bytes.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::{io, ptr};
+
+pub const PAGE: u64 = 4096;
+
+/// An address in the CPU's address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuAddress(u64);
+
+impl CpuAddress {
+    /// # Safety
+    ///
+    /// The bytes that the simulator is asked to reach from here must stay mapped until it has
+    /// done so, and no Rust reference may cover them.
+    pub unsafe fn new(address: u64) -> Self {
+        Self(address)
+    }
+
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn add(self, offset: u64) -> Self {
+        Self(self.0 + offset)
+    }
+
+    pub(crate) fn copy_from(self, src: Self, len: u64) {
+        // SAFETY: both ranges are mapped and unreferenced, as `new` requires. They may overlap.
+        unsafe { ptr::copy(src.0 as *const u8, self.0 as *mut u8, len as usize) }
+    }
+
+    /// Repeats `pattern` over `len` bytes, which are a whole number of patterns.
+    pub(crate) fn fill(self, pattern: &[u8], len: u64) {
+        if len == 0 {
+            return;
+        }
+        Self::copy_from(self, Self(pattern.as_ptr() as u64), pattern.len() as u64);
+        let mut done = pattern.len() as u64;
+        while done < len {
+            let step = done.min(len - done);
+            self.add(done).copy_from(self, step);
+            done += step;
+        }
+    }
+
+    /// Faults in the pages under `len` bytes for writing, as pinning them does.
+    pub(crate) fn populate(self, len: u64) -> io::Result<()> {
+        let start = self.0 - self.0 % PAGE;
+        let len = (self.0 + len - start) as usize;
+        // SAFETY: this advice changes no byte, and fails on a range that is not writable.
+        match unsafe { libc::madvise(start as *mut c_void, len, libc::MADV_POPULATE_WRITE) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// A range of the CPU's address space, unmapped on drop with whatever was mapped over it.
+#[derive(Debug)]
+pub struct Pages {
+    start: u64,
+    len: u64,
+}
+
+impl Pages {
+    /// Zeroed memory.
+    pub(crate) fn new(len: u64) -> Option<Self> {
+        Self::map(0, len, libc::PROT_READ | libc::PROT_WRITE, 0)
+    }
+
+    /// Inaccessible addresses, at `hint` if that is free. `align` is a power of two.
+    pub(crate) fn reserve(hint: u64, len: u64, align: u64) -> Option<Self> {
+        let len = len.checked_next_multiple_of(PAGE)?;
+        let padded = len.checked_add(align - PAGE)?;
+        let mut pages = Self::map(hint, padded, libc::PROT_NONE, libc::MAP_NORESERVE)?;
+        let start = pages.start.next_multiple_of(align);
+        drop(Self { start: pages.start, len: start - pages.start });
+        drop(Self { start: start + len, len: pages.start + padded - (start + len) });
+        (pages.start, pages.len) = (start, len);
+        Some(pages)
+    }
+
+    fn map(hint: u64, len: u64, protection: i32, flags: i32) -> Option<Self> {
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: without `MAP_FIXED`, a new mapping replaces nothing.
+        let start = unsafe { libc::mmap(hint as _, len as usize, protection, flags, -1, 0) };
+        (start != libc::MAP_FAILED).then(|| Self { start: start as u64, len })
+    }
+
+    pub(crate) fn start(&self) -> CpuAddress {
+        CpuAddress(self.start)
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            // SAFETY: `self` owns the range, and whoever uses it holds `self`.
+            unsafe { libc::munmap(self.start as *mut c_void, self.len as usize) };
+        }
+    }
+}

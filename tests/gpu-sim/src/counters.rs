@@ -1,0 +1,54 @@
+//! What the simulated machine has done, and the JSON line that reports it.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Counters {
+    /// Bytes that copies brought to a device.
+    pub link_up: Counter,
+    /// Bytes that copies and fills sent from a device.
+    pub link_down: Counter,
+    /// Bytes of host memory that kernels touched.
+    pub link_kernel: Counter,
+    /// Kernels that ran.
+    pub kernels: Counter,
+    /// Allocations made by the driver's own managed allocator.
+    pub managed_allocations: Counter,
+    /// Work that touched an address with no mapping.
+    pub illegal_accesses: Counter,
+}
+
+impl Counters {
+    /// Appends one line in one write, so that processes can share the file.
+    pub fn append_to(&self, path: &Path) -> io::Result<()> {
+        let fields = [
+            ("pid", process::id().into()),
+            ("link_up", self.link_up.get()),
+            ("link_down", self.link_down.get()),
+            ("link_kernel", self.link_kernel.get()),
+            ("kernels", self.kernels.get()),
+            ("managed_allocations", self.managed_allocations.get()),
+            ("illegal_accesses", self.illegal_accesses.get()),
+        ];
+        let fields = fields.map(|(name, value)| format!("\"{name}\":{value}"));
+        let line = format!("{{{}}}\n", fields.join(","));
+        OpenOptions::new().append(true).create(true).open(path)?.write_all(line.as_bytes())
+    }
+}

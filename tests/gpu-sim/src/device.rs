@@ -1,0 +1,59 @@
+//! One GPU's physical memory: limited, poisoned, and at no address that the program knows.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::MemoryError;
+use crate::bytes::{CpuAddress, Pages};
+
+/// Every byte of new device memory.
+pub const POISON: u8 = 0xa5;
+
+#[derive(Debug)]
+pub struct Device {
+    index: usize,
+    free: Arc<AtomicU64>,
+}
+
+impl Device {
+    pub(crate) fn new(index: usize, bytes: u64) -> Self {
+        Self { index, free: Arc::new(AtomicU64::new(bytes)) }
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.free.load(Relaxed)
+    }
+
+    pub fn allocate(&self, len: u64) -> Result<Arc<DeviceMemory>, MemoryError> {
+        let pages = Pages::new(len).ok_or(MemoryError::Exhausted)?;
+        self.free
+            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(len))
+            .map_err(|_| MemoryError::Exhausted)?;
+        pages.start().fill(&[POISON], len);
+        Ok(Arc::new(DeviceMemory { pages, device: self.index, free: Arc::clone(&self.free) }))
+    }
+}
+
+/// Returns to its device when the last handle or mapping goes.
+#[derive(Debug)]
+pub struct DeviceMemory {
+    pages: Pages,
+    pub(crate) device: usize,
+    free: Arc<AtomicU64>,
+}
+
+impl DeviceMemory {
+    pub(crate) fn bytes(&self) -> CpuAddress {
+        self.pages.start()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.pages.len()
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        self.free.fetch_add(self.len(), Relaxed);
+    }
+}

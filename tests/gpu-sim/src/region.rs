@@ -1,0 +1,129 @@
+//! A range of GPU addresses, and the bytes behind it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use crate::DeviceMemory;
+use crate::bytes::{CpuAddress, Pages};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Device memory, at an address of the driver's choice.
+    Device,
+    /// Device memory that the program mapped into a reservation.
+    Mapped,
+    /// Host memory that the driver allocated.
+    Pinned,
+    /// Host memory of the program's.
+    Registered,
+    /// Managed memory. This GPU cannot migrate pages, so it stays on the host.
+    Managed,
+}
+
+/// The context that a region dies with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub context: u64,
+    pub device: usize,
+}
+
+#[derive(Debug)]
+pub struct Region {
+    pub start: u64,
+    pub len: u64,
+    pub kind: Kind,
+    pub owner: Option<Owner>,
+    /// Never used again in this process.
+    pub id: u64,
+    /// One bit for each device whose kernels may use the region.
+    access: AtomicU32,
+    bytes: CpuAddress,
+    memory: Option<Arc<DeviceMemory>>,
+    /// What the driver mapped at the same CPU addresses.
+    _pages: Option<Pages>,
+}
+
+impl Region {
+    pub(crate) fn on_host(
+        kind: Kind,
+        bytes: CpuAddress,
+        len: u64,
+        owner: Owner,
+        pages: Option<Pages>,
+    ) -> Self {
+        Self {
+            start: bytes.get(),
+            len,
+            kind,
+            owner: Some(owner),
+            id: next_id(),
+            access: AtomicU32::new(u32::MAX),
+            bytes,
+            memory: None,
+            _pages: pages,
+        }
+    }
+
+    pub(crate) fn allocated(memory: Arc<DeviceMemory>, addresses: Pages, owner: Owner) -> Self {
+        Self {
+            kind: Kind::Device,
+            owner: Some(owner),
+            access: AtomicU32::new(1 << memory.device),
+            ..Self::mapped(memory, addresses.start().get())
+        }
+        .holding(addresses)
+    }
+
+    /// No device may use it yet.
+    pub(crate) fn mapped(memory: Arc<DeviceMemory>, start: u64) -> Self {
+        Self {
+            start,
+            len: memory.len(),
+            kind: Kind::Mapped,
+            owner: None,
+            id: next_id(),
+            access: AtomicU32::new(0),
+            bytes: memory.bytes(),
+            memory: Some(memory),
+            _pages: None,
+        }
+    }
+
+    fn holding(self, pages: Pages) -> Self {
+        Self { _pages: Some(pages), ..self }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start + self.len
+    }
+
+    /// The device that holds the bytes; `None` for the host.
+    pub fn home(&self) -> Option<usize> {
+        self.memory.as_ref().map(|memory| memory.device)
+    }
+
+    pub(crate) fn bytes_at(&self, address: u64) -> CpuAddress {
+        self.bytes.add(address - self.start)
+    }
+
+    pub(crate) fn open_to(&self, device: usize) -> bool {
+        self.access.load(Relaxed) & 1 << device != 0
+    }
+
+    /// Copy engines reach the memory of every device, once any device may use it.
+    pub(crate) fn open_to_copies(&self) -> bool {
+        self.access.load(Relaxed) != 0
+    }
+
+    pub(crate) fn set_access(&self, device: usize, allowed: bool) {
+        match allowed {
+            true => self.access.fetch_or(1 << device, Relaxed),
+            false => self.access.fetch_and(!(1 << device), Relaxed),
+        };
+    }
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}

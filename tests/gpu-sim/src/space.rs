@@ -1,0 +1,179 @@
+//! The GPUs' address space: a map from address to region, which owes nothing to the CPU's.
+//!
+//! Device and reserved addresses are inaccessible to the CPU, but the program may map pages of its
+//! own over them; the GPU goes on seeing what this map says. Regions never overlap.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use crate::bytes::{CpuAddress, PAGE, Pages};
+use crate::{DeviceMemory, Kind, Owner, Region, lock};
+
+/// The unit in which addresses are reserved and mapped.
+pub const GRANULE: u64 = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryError {
+    Exhausted,
+    /// The range is misaligned, or is not what the operation needs.
+    BadRange,
+    AlreadyRegistered,
+}
+
+type Result<T> = std::result::Result<T, MemoryError>;
+
+#[derive(Default)]
+pub struct AddressSpace(Mutex<Maps>);
+
+#[derive(Default)]
+struct Maps {
+    regions: BTreeMap<u64, Arc<Region>>,
+    reservations: BTreeMap<u64, Pages>,
+}
+
+impl AddressSpace {
+    /// Gives device memory an address.
+    pub fn place(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
+        let align = if memory.len() < GRANULE { PAGE } else { GRANULE };
+        let addresses = Pages::reserve(0, memory.len(), align).ok_or(MemoryError::Exhausted)?;
+        lock(&self.0).insert(Region::allocated(memory, addresses, owner))
+    }
+
+    /// Allocates zeroed host memory, at one address for both sides.
+    pub fn allocate_host(&self, kind: Kind, len: u64, owner: Owner) -> Result<u64> {
+        let pages = Pages::new(len).ok_or(MemoryError::Exhausted)?;
+        lock(&self.0).insert(Region::on_host(kind, pages.start(), len, owner, Some(pages)))
+    }
+
+    /// Lets the GPU use the program's pages at their own address.
+    pub fn register(&self, start: CpuAddress, len: u64, owner: Owner) -> Result<u64> {
+        lock(&self.0).check_vacant(start.get(), len)?;
+        start.populate(len).map_err(|_| MemoryError::BadRange)?;
+        lock(&self.0).insert(Region::on_host(Kind::Registered, start, len, owner, None))
+    }
+
+    /// Removes the region that starts at `start`, if it is of one of these kinds.
+    pub fn remove(&self, start: u64, kinds: &[Kind]) -> Result<()> {
+        let mut maps = lock(&self.0);
+        let region = maps.regions.get(&start).filter(|region| kinds.contains(&region.kind));
+        region.ok_or(MemoryError::BadRange)?;
+        maps.regions.remove(&start);
+        Ok(())
+    }
+
+    pub fn remove_all_of(&self, owner: Owner) {
+        lock(&self.0).regions.retain(|_, region| region.owner != Some(owner));
+    }
+
+    pub fn reserve(&self, hint: u64, len: u64, align: u64) -> Result<u64> {
+        let align = align.max(GRANULE);
+        if len == 0 || !len.is_multiple_of(GRANULE) || !align.is_power_of_two() {
+            return Err(MemoryError::BadRange);
+        }
+        let pages = Pages::reserve(hint, len, align).ok_or(MemoryError::Exhausted)?;
+        let start = pages.start().get();
+        lock(&self.0).reservations.insert(start, pages);
+        Ok(start)
+    }
+
+    /// Gives up a whole reservation, which must be empty.
+    pub fn unreserve(&self, start: u64, len: u64) -> Result<()> {
+        let mut maps = lock(&self.0);
+        let whole = maps.reservations.get(&start).is_some_and(|pages| pages.len() == len);
+        if !whole || maps.overlapping(start, len).is_some() {
+            return Err(MemoryError::BadRange);
+        }
+        maps.reservations.remove(&start);
+        Ok(())
+    }
+
+    /// Maps all of `memory` into a reservation.
+    pub fn map(&self, start: u64, len: u64, memory: Arc<DeviceMemory>) -> Result<()> {
+        let mut maps = lock(&self.0);
+        if !start.is_multiple_of(GRANULE) || len != memory.len() || !maps.reserved(start, len) {
+            return Err(MemoryError::BadRange);
+        }
+        maps.insert(Region::mapped(memory, start)).map(drop).map_err(|_| MemoryError::BadRange)
+    }
+
+    pub fn set_access(&self, start: u64, len: u64, device: usize, allowed: bool) -> Result<()> {
+        for region in lock(&self.0).whole_mappings(start, len)? {
+            region.set_access(device, allowed);
+        }
+        Ok(())
+    }
+
+    pub fn unmap(&self, start: u64, len: u64) -> Result<()> {
+        let mut maps = lock(&self.0);
+        for region in maps.whole_mappings(start, len)? {
+            maps.regions.remove(&region.start);
+        }
+        Ok(())
+    }
+
+    pub fn find(&self, address: u64) -> Option<Arc<Region>> {
+        lock(&self.0).overlapping(address, 1).cloned()
+    }
+
+    /// What one end of a copy is: the region where it starts, or `None` for pageable memory.
+    ///
+    /// A range may run from one mapping into the next, but across no other edge.
+    pub fn classify(&self, start: u64, len: u64) -> Result<Option<Arc<Region>>> {
+        let maps = lock(&self.0);
+        let end = start.checked_add(len).ok_or(MemoryError::BadRange)?;
+        let Some(first) = maps.overlapping(start, 1) else {
+            let pageable = maps.overlapping(start, len).is_none() && !maps.reserved(start, 1);
+            return pageable.then_some(None).ok_or(MemoryError::BadRange);
+        };
+        let mut region = first;
+        while region.open_to_copies() {
+            if end <= region.end() {
+                return Ok(Some(Arc::clone(first)));
+            }
+            match maps.regions.get(&region.end()) {
+                Some(next) if [region.kind, next.kind] == [Kind::Mapped; 2] => region = next,
+                _ => break,
+            }
+        }
+        Err(MemoryError::BadRange)
+    }
+}
+
+impl Maps {
+    fn overlapping(&self, start: u64, len: u64) -> Option<&Arc<Region>> {
+        let (_, last) = self.regions.range(..start.saturating_add(len)).next_back()?;
+        (last.end() > start).then_some(last)
+    }
+
+    fn reserved(&self, start: u64, len: u64) -> bool {
+        let last = self.reservations.range(..=start).next_back();
+        last.is_some_and(|(base, pages)| start.saturating_add(len) <= base + pages.len())
+    }
+
+    fn check_vacant(&self, start: u64, len: u64) -> Result<()> {
+        match self.overlapping(start, len).map(|region| region.kind) {
+            None if len > 0 && start.checked_add(len).is_some() => Ok(()),
+            Some(Kind::Registered) => Err(MemoryError::AlreadyRegistered),
+            _ => Err(MemoryError::BadRange),
+        }
+    }
+
+    fn insert(&mut self, region: Region) -> Result<u64> {
+        let start = region.start;
+        self.check_vacant(start, region.len)?;
+        self.regions.insert(start, Arc::new(region));
+        Ok(start)
+    }
+
+    /// The mappings that make up exactly this range.
+    fn whole_mappings(&self, start: u64, len: u64) -> Result<Vec<Arc<Region>>> {
+        let (mut found, mut covered) = (Vec::new(), 0);
+        while covered < len {
+            let next = self.regions.get(&(start + covered)).filter(|r| r.kind == Kind::Mapped);
+            let next = next.ok_or(MemoryError::BadRange)?;
+            covered += next.len;
+            found.push(Arc::clone(next));
+        }
+        (len > 0 && covered == len).then_some(found).ok_or(MemoryError::BadRange)
+    }
+}

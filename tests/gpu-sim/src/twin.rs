@@ -1,0 +1,157 @@
+//! CPU twins: the bodies of simulated kernels, which the program supplies.
+//!
+//! The layouts here are those of `tests/programs/sim/twin.h`. A twin turns each GPU address into
+//! bytes through a few cached windows, and calls [`miss`] for the rest.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use crate::{Fault, Machine, Region};
+
+const MAGIC: &CStr = c"gpu-sim";
+const WINDOWS: usize = 4;
+
+/// Where a parameter lies in a kernel's argument bytes.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Param {
+    pub offset: usize,
+    pub size: usize,
+}
+
+type Body = unsafe extern "C" fn(*mut Run);
+
+#[repr(C)]
+struct RawImage {
+    magic: [u8; 8],
+    count: usize,
+    kernels: *const RawKernel,
+}
+
+#[repr(C)]
+struct RawKernel {
+    name: *const c_char,
+    body: Option<Body>,
+    param_count: usize,
+    params: *const Param,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Window {
+    start: u64,
+    end: u64,
+    bytes: u64,
+    on_host: u64,
+}
+
+/// One execution of a twin, which sees the fields up to `windows`.
+#[repr(C)]
+struct Run<'a> {
+    args: *const u8,
+    miss: extern "C" fn(&mut Run, u64, u64) -> *mut u8,
+    link_bytes: u64,
+    windows: [Window; WINDOWS],
+    machine: &'a Machine,
+    device: usize,
+    /// Every region that has been in a window, kept alive until the twin returns.
+    regions: Vec<Arc<Region>>,
+    fault: Option<Fault>,
+    /// Stands in for unmapped memory, so that the twin can run to its end.
+    void: [u128; 16],
+}
+
+#[derive(Debug)]
+pub struct Twin {
+    pub name: CString,
+    pub params: Vec<Param>,
+    /// `None` for a kernel that does nothing.
+    body: Option<Body>,
+}
+
+impl Twin {
+    /// The twins of a `struct twin_image`, or `None` for anything else.
+    ///
+    /// # Safety
+    ///
+    /// `image` must point to 8 readable bytes. If they are the magic number, it must be a valid
+    /// image whose code outlives the twins.
+    pub unsafe fn read_image(image: *const c_void) -> Option<Vec<Self>> {
+        // SAFETY: the caller vouches for the first bytes, and for the rest once they match.
+        unsafe {
+            if image.cast::<[u8; 8]>().read() != MAGIC.to_bytes_with_nul() {
+                return None;
+            }
+            let image = &*image.cast::<RawImage>();
+            let twins = array(image.kernels, image.count).iter().map(|kernel| Self {
+                name: CStr::from_ptr(kernel.name).to_owned(),
+                params: array(kernel.params, kernel.param_count).to_vec(),
+                body: kernel.body,
+            });
+            Some(twins.collect())
+        }
+    }
+
+    /// How many argument bytes the kernel takes.
+    pub fn args_len(&self) -> usize {
+        self.params.iter().map(|param| param.offset + param.size).max().unwrap_or(0)
+    }
+
+    pub(crate) fn run(&self, machine: &Machine, device: usize, args: &[u8]) -> Result<(), Fault> {
+        assert!(args.len() >= self.args_len(), "too few argument bytes for {:?}", self.name);
+        machine.counters.kernels.add(1);
+        let Some(body) = self.body else { return Ok(()) };
+        let mut run = Run {
+            args: args.as_ptr(),
+            miss,
+            link_bytes: 0,
+            windows: Default::default(),
+            machine,
+            device,
+            regions: Vec::new(),
+            fault: None,
+            void: [0; 16],
+        };
+        // SAFETY: `read_image`'s caller vouched for the code, and `run` outlives the call.
+        unsafe { body(&raw mut run) };
+        machine.counters.link_kernel.add(run.link_bytes);
+        // A window outlives its mapping, which a real kernel's view of memory would not.
+        let gone = run.regions.iter().find(|region| {
+            machine.space.find(region.start).is_none_or(|current| current.id != region.id)
+        });
+        run.fault.or(gone.map(|region| Fault { address: region.start })).map_or(Ok(()), Err)
+    }
+}
+
+/// The bytes behind an address that is in no window.
+extern "C" fn miss(run: &mut Run, address: u64, size: u64) -> *mut u8 {
+    let region = run.machine.space.find(address);
+    let Some(region) = region.filter(|r| r.open_to(run.device) && size <= r.end() - address) else {
+        assert!(size <= size_of_val(&run.void) as u64, "a twin made an access of {size} bytes");
+        run.fault.get_or_insert(Fault { address });
+        run.void.fill(0);
+        return run.void.as_mut_ptr().cast();
+    };
+    let on_host = region.home().is_none();
+    run.link_bytes += if on_host { size } else { 0 };
+    run.windows[run.regions.len() % WINDOWS] = Window {
+        start: region.start,
+        end: region.end(),
+        bytes: region.bytes_at(region.start).get(),
+        on_host: on_host.into(),
+    };
+    let bytes = region.bytes_at(address);
+    run.regions.push(region);
+    ptr::with_exposed_provenance_mut(bytes.get() as usize)
+}
+
+/// # Safety
+///
+/// `first` must point to `count` values that outlive `'a`, unless `count` is 0.
+unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
+}

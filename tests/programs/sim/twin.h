@@ -1,0 +1,55 @@
+// How a program gives the simulator its kernels: as CPU twins, in an image that it passes to
+// cuModuleLoadData or cuLibraryLoadData. tests/gpu-sim/src/twin.rs has the same layouts.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+// GPU addresses whose bytes the twin has been shown.
+struct twin_window {
+    uint64_t start, end;
+    unsigned char *bytes;
+    uint64_t on_host;
+};
+
+enum { TWIN_WINDOWS = 4 };
+
+// One execution of a twin, which does the work of the whole grid.
+struct twin_run {
+    const unsigned char *args;
+    void *(*miss)(struct twin_run *, uint64_t address, uint64_t size);
+    uint64_t link_bytes;
+    struct twin_window windows[TWIN_WINDOWS];
+};
+
+struct twin_param {
+    size_t offset, size;
+};
+
+struct twin_kernel {
+    const char *name;
+    void (*body)(struct twin_run *); // Null for a kernel that does nothing.
+    size_t param_count;
+    const struct twin_param *params;
+};
+
+#define TWIN_MAGIC "gpu-sim"
+
+struct twin_image {
+    char magic[8];
+    size_t count;
+    const struct twin_kernel *kernels;
+};
+
+// The bytes that the GPU has at `pointer`. If it has none, the launch fails.
+static inline void *twin_reach(struct twin_run *run, const void *pointer, size_t size) {
+    uint64_t address = (uintptr_t)pointer;
+    for (int i = 0; i < TWIN_WINDOWS; i++) {
+        const struct twin_window *window = &run->windows[i];
+        if (address >= window->start && address < window->end && size <= window->end - address) {
+            run->link_bytes += window->on_host * size;
+            return window->bytes + (address - window->start);
+        }
+    }
+    return run->miss(run, address, size);
+}

@@ -1,0 +1,40 @@
+//! Installs missing tools on Debian and Ubuntu.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{as_root, can_become_root, run, succeeds};
+
+pub struct Tool {
+    /// Succeeds when the tool is there.
+    probe: &'static [&'static str],
+    package: &'static str,
+}
+
+pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build-essential" };
+pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
+pub const PYTHON_VENV: Tool =
+    Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
+
+impl Tool {
+    pub fn require(&self) -> Result<()> {
+        let Self { probe, package } = self;
+        if succeeds(Command::new(probe[0]).args(&probe[1..])) {
+            return Ok(());
+        }
+        ensure!(
+            succeeds(Command::new("apt-get").arg("--version")) && can_become_root(),
+            "`{}` fails, and installing it takes apt-get and root; install {package} or its like",
+            probe.join(" ")
+        );
+        eprintln!("xtask: installing {package}");
+        let apt = |args: &[&str]| {
+            run(as_root("env")
+                .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
+                .args(args))
+        };
+        apt(&["update"])?;
+        apt(&["install", "--yes", "--no-install-recommends", package])
+    }
+}
