@@ -1,0 +1,153 @@
+// The host, kernels, copies and memsets all see each other's writes.
+
+#include <sys/resource.h>
+
+#include <barrier>
+#include <cstring>
+#include <thread>
+
+#include "case.h"
+
+// Where an array's newest values are when an operation starts.
+static int *(*const STARTS[])(size_t) = {host_counted, device_counted};
+
+CASE(a1_interior_pointer_keeps_its_offset) {
+    int *a = host_counted();
+    EXPECT_EQ(seen_by_kernel(a + 100, 1)[0], 100);
+    EXPECT_EQ(seen_by_kernel(a + N - 1, 1)[0], N - 1);
+}
+
+CASE(a2_host_write_between_launches_reaches_the_kernel) {
+    int *a = host_counted();
+    gpu::run(add, a, N, 1);
+    a[0] = 7;
+    EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i + 1);
+}
+
+CASE(a3_host_reads_each_launch_s_result) {
+    int *a = gpu::managed(N);
+    for (int round = 1; round <= 2; round++) {
+        gpu::run(add, a, N, 1);
+        EXPECT_EACH(a, N, round);
+    }
+}
+
+CASE(a4_launch_leaves_the_caller_s_arguments_alone) {
+    int *a = host_counted();
+    Span span{a, N};
+    int amount = 3;
+    void *params[] = {&span, &amount};
+    gpu::launch_with(gpu::Form::Plain, nullptr, (const void *)add_to_span, params);
+    gpu::synchronize();
+    EXPECT(span.start == a && span.count == N && amount == 3);
+    EXPECT(params[0] == &span && params[1] == &amount);
+    EXPECT_EACH(a, N, i + 3);
+}
+
+CASE(a5_copy_out_before_any_launch_gives_the_host_s_data) {
+    for (Direction direction : {Direction::Any, Direction::ToHost}) {
+        std::vector<int> out(N);
+        gpu::copy(out.data(), host_counted(), BYTES, direction);
+        EXPECT_EACH(out, N, i);
+    }
+    for (Direction direction : {Direction::Any, Direction::ToDevice, Direction::OnDevice}) {
+        int *on_device = gpu::device(N);
+        gpu::copy(on_device, host_counted(), BYTES, direction);
+        std::vector<int> out = seen_by_kernel(on_device, N);
+        EXPECT_EACH(out, N, i);
+    }
+}
+
+CASE(a6_copy_out_sees_a_host_write_after_a_launch) {
+    for (Direction direction : {Direction::Any, Direction::ToHost}) {
+        int *a = device_counted();
+        a[0] = 7;
+        std::vector<int> out(N);
+        gpu::copy(out.data(), a, BYTES, direction);
+        EXPECT_EACH(out, N, i == 0 ? 7 : i);
+    }
+}
+
+CASE(a7_small_copy_in_keeps_the_rest) {
+    const int patch[] = {-1, -1, -1, -1};
+    for (auto counted : STARTS) {
+        for (Direction direction : {Direction::Any, Direction::ToDevice}) {
+            int *a = counted(N);
+            gpu::copy(a + N / 2, patch, sizeof patch, direction);
+            EXPECT_ON_BOTH_SIDES(a, N, within(i, N / 2, 4) ? -1 : int(i));
+        }
+    }
+}
+
+CASE(a8_partial_memset_keeps_the_rest) {
+    for (auto counted : STARTS) {
+        int *a = counted(N);
+        gpu::memset(a, 1, N / 3 * sizeof(int));
+        EXPECT_ON_BOTH_SIDES(a, N, i < N / 3 ? repeated(1) : int(i));
+    }
+}
+
+CASE(a9_kernel_sees_a_memset) {
+    for (auto counted : STARTS) {
+        int *a = counted(N);
+        gpu::memset(a, 0, BYTES);
+        gpu::run(add, a, N, 5);
+        EXPECT_EACH(a, N, 5);
+    }
+}
+
+CASE(a10_memset_from_an_interior_pointer_sets_just_that_range) {
+    for (auto counted : STARTS) {
+        for (size_t count : {size_t(2), N / 2}) {
+            int *a = counted(N);
+            gpu::memset(a + 3, 2, count * sizeof(int));
+            EXPECT_ON_BOTH_SIDES(a, N, within(i, 3, count) ? repeated(2) : int(i));
+        }
+    }
+}
+
+CASE(a11_copy_between_managed_arrays_makes_them_equal) {
+    for (auto counted : STARTS) {
+        for (auto overwritten : STARTS) {
+            int *a = counted(N), *b = overwritten(N);
+            a[N / 2] = -1;
+            b[5] = -2;
+            gpu::copy(b, a, BYTES, Direction::OnDevice);
+            EXPECT_ON_BOTH_SIDES(b, N, i == N / 2 ? -1 : int(i));
+            EXPECT_EQ(std::memcmp(a, b, BYTES), 0);
+        }
+    }
+}
+
+CASE(a13_null_dereference_dies_at_once) {
+    EXPECT_EQ(device_counted()[1], 1);
+    rlimit no_core_file{};
+    EXPECT_OK(setrlimit(RLIMIT_CORE, &no_core_file));
+    std::puts("dying");
+    std::fflush(stdout);
+    volatile int *volatile nowhere = nullptr;
+    *nowhere = 1;
+}
+
+CASE(a14_eight_threads_read_fresh_data_after_a_kernel) {
+    constexpr int READERS = 8, ROUNDS = 10;
+    int *a = host_counted();
+    std::barrier step(READERS + 1);
+    std::vector<std::jthread> readers;
+    for (int reader = 0; reader < READERS; reader++) {
+        // Readers go in pairs: the two of a pair race for the same blocks.
+        readers.emplace_back([&, first = N / READERS * (reader & ~1)] {
+            for (int round = 1; round <= ROUNDS; round++) {
+                step.arrive_and_wait();
+                EXPECT_EACH(a + first, N - first, first + i + round);
+                EXPECT_EACH(a, first, i + round);
+                step.arrive_and_wait();
+            }
+        });
+    }
+    for (int round = 1; round <= ROUNDS; round++) {
+        gpu::run(add, a, N, 1);
+        step.arrive_and_wait();
+        step.arrive_and_wait();
+    }
+}

@@ -1,0 +1,140 @@
+// The driver's own behaviour, with no agent. The driver_ cases run on a GPU too, which keeps the
+// simulator honest; the simulator_ cases check what it adds.
+
+#include <sys/mman.h>
+
+#include "../../shim/driver.h"
+#include "../case.h"
+
+using gpu::address;
+
+constexpr size_t PAGE = 4096, GRANULE = 2 << 20;
+
+// Zeroed pages, at `place` unless that is null.
+static char *map_pages(void *place, size_t bytes) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0);
+    void *pages = mmap(place, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    EXPECT(pages != MAP_FAILED);
+    return static_cast<char *>(pages);
+}
+
+CASE(driver_refuses_ranges_across_a_registration_s_edge) {
+    char *pages = map_pages(nullptr, 4 * PAGE);
+    CUdeviceptr on_device = address(gpu::device(N));
+    EXPECT_OK(cuMemHostRegister_v2(pages, 2 * PAGE, 0));
+    EXPECT_EQ(cuMemHostRegister_v2(pages + PAGE, 2 * PAGE, 0),
+              CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    EXPECT_OK(cuMemcpyHtoD_v2(on_device, pages, 2 * PAGE));
+    EXPECT_EQ(cuMemcpyHtoD_v2(on_device, pages, 3 * PAGE), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_OK(cuMemHostUnregister(pages));
+    EXPECT_OK(cuMemcpyHtoD_v2(on_device, pages, 3 * PAGE));
+}
+
+CASE(driver_keeps_cpu_and_gpu_pages_apart_at_one_address) {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr range;
+    CUmemGenericAllocationHandle memory;
+    EXPECT_OK(cuMemAddressReserve(&range, size_t(1) << 40, 0, 0, 0));
+    EXPECT_OK(cuMemCreate(&memory, GRANULE, &properties, 0));
+    EXPECT_OK(cuMemMap(range, GRANULE, 0, memory, 0));
+    EXPECT_OK(cuMemRelease(memory));
+    EXPECT_OK(cuMemSetAccess(range, GRANULE, &access, 1));
+    int *both = reinterpret_cast<int *>(map_pages(reinterpret_cast<void *>(range), GRANULE));
+
+    both[5] = -1;
+    gpu::run(count_up, both, N);
+    int copied = 0;
+    gpu::copy(&copied, both + 5, sizeof copied);
+    EXPECT_EQ(copied, 5);
+    EXPECT_EQ(both[5], -1);
+
+    // Without device pages, a registration gives kernels the host's.
+    EXPECT_OK(cuMemUnmap(range, GRANULE));
+    EXPECT_OK(cuMemHostRegister_v2(both, GRANULE, 0));
+    gpu::run(add, both, N, 10);
+    EXPECT_EACH(both, N, i == 5 ? 9 : 10);
+}
+
+CASE(driver_tells_kernel_handles_from_function_handles) {
+    CUlibrary library;
+    CUkernel kernel;
+    CUfunction function;
+    const void *code = gpu::image("common");
+    EXPECT_OK(cuLibraryLoadData(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0));
+    EXPECT_OK(cuLibraryGetKernel(&kernel, library, "add_packed"));
+    EXPECT_OK(cuKernelGetFunction(&function, kernel));
+    size_t offset, size;
+    EXPECT_OK(cuKernelGetParamInfo(kernel, 0, &offset, &size));
+    EXPECT(offset == 0 && size == sizeof(Packed));
+    EXPECT_OK(cuFuncGetParamInfo(function, 1, &offset, &size));
+    EXPECT(offset == 24 && size == 8);
+    EXPECT_EQ(cuFuncGetParamInfo(function, 2, &offset, &size), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(cuFuncGetParamInfo(CUfunction(kernel), 0, &offset, &size), CUDA_ERROR_INVALID_HANDLE);
+    EXPECT(cuKernelGetParamInfo(CUkernel(function), 0, &offset, &size) != CUDA_SUCCESS);
+    EXPECT(std::string_view(reinterpret_cast<const char **>(kernel)[1]) == "add_packed");
+}
+
+CASE(driver_breaks_a_capture_that_is_waited_for) {
+    CUstream stream;
+    CUgraph graph;
+    EXPECT_OK(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    auto expect_broken_by = [&](auto wait, int code) {
+        EXPECT_OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        EXPECT_EQ(wait(), code);
+        EXPECT_EQ(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    };
+    int unsupported = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    expect_broken_by([&] { return cuStreamSynchronize(stream); }, unsupported);
+    expect_broken_by([&] { return cuStreamQuery(stream); }, unsupported);
+    expect_broken_by([] { return cuCtxSynchronize(); }, unsupported);
+    expect_broken_by([] { return cuStreamQuery(nullptr); }, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+}
+
+CASE(driver_frees_a_destroyed_context_s_memory) {
+    CUcontext context;
+    EXPECT_OK(cuCtxCreate_v4(&context, nullptr, 0, 0));
+    char *registered = map_pages(nullptr, PAGE);
+    EXPECT_OK(cuMemHostRegister_v2(registered, PAGE, 0));
+    const void *owned[] = {gpu::device(N), gpu::pinned(N), registered};
+    auto is_known = [](const void *pointer) {
+        unsigned type;
+        return !cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address(pointer));
+    };
+    for (const void *pointer : owned) EXPECT(is_known(pointer));
+    EXPECT_OK(cuCtxDestroy_v2(context));
+    for (const void *pointer : owned) EXPECT(!is_known(pointer));
+}
+
+CASE(simulator_poisons_memory_and_counts_the_link) {
+    int *on_device = gpu::device(N), *a = gpu::managed(N), last = 0;
+    gpu::copy(on_device, a, PAGE);
+    gpu::copy(&last, on_device + N - 1, sizeof last);
+    EXPECT_EQ(last, repeated(0xa5));
+    gpu::run(assign, a, on_device + N - 100, 100);
+    EXPECT_EACH(a, N, i < 100 ? repeated(0xa5) : 0);
+}
+
+// The lag is set far above the time that these steps take.
+CASE(simulator_runs_work_late) {
+    int *pinned = gpu::pinned(1);
+    gpu::launch(gpu::create_stream(Blocking::Yes), add, pinned, 1, 1);
+    EXPECT_EQ(*pinned, 0);
+    EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+    EXPECT_OK(cuStreamQuery(CU_STREAM_PER_THREAD));
+    gpu::synchronize(gpu::Stream());
+    EXPECT_EQ(*pinned, 1);
+}
+
+CASE(simulator_fails_a_kernel_that_touches_unmapped_memory) {
+    int on_stack = 0;
+    void *later;
+    gpu::launch(nullptr, add, &on_stack, 1, 1);
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_EQ(gpu::allocate_device(&later, 1), CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_EQ(on_stack, 0);
+    gpu::reset_device();
+    EXPECT_OK(gpu::allocate_device(&later, 1));
+}

@@ -1,0 +1,138 @@
+// Allocations come and go, processes fork and exit, and devices fill up or start again.
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "case.h"
+
+constexpr size_t INTS_IN_MIB = (1 << 20) / sizeof(int);
+
+// Runs `body` in a forked child, and returns its wait status.
+template <class Body> static int in_child(Body body) {
+    pid_t child = fork();
+    if (child == 0) _exit(body());
+    int status = 0;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+CASE(c7_child_processes_leave_the_data_alone) {
+    int *a = device_counted();
+    a[0] = 7;
+    EXPECT_EQ(std::system("exit 3"), W_EXITCODE(3, 0));
+    FILE *pipe = popen("echo x", "r");
+    EXPECT(pipe && std::fgetc(pipe) == 'x' && pclose(pipe) == 0);
+    EXPECT_EQ(in_child([] { return 4; }), W_EXITCODE(4, 0));
+    a[1] = 7;
+    gpu::run(add, a, N, 1);
+    EXPECT_EACH(a, N, i < 2 ? 8 : i + 1);
+}
+
+CASE(c7_forked_child_cannot_change_the_parent_s_data) {
+    int *a = device_counted();
+    a[0] = 7;
+    rlimit no_core_file{};
+    EXPECT_OK(setrlimit(RLIMIT_CORE, &no_core_file));
+    for (size_t index : {size_t(0), N - 1}) {
+        // The child may die, but it may not read a stale value.
+        int status = in_child([&] { return a[index]++ != (index ? int(index) : 7); });
+        EXPECT(status == 0 || WIFSIGNALED(status));
+    }
+    EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i);
+}
+
+CASE(c7_exit_handler_reads_a_kernel_s_result) {
+    static int *a = device_counted();
+    EXPECT_OK(std::atexit([] { EXPECT_EACH(a, N, i); }));
+}
+
+CASE(c7_new_work_runs_after_a_device_reset) {
+    for (int round = 0; round < 2; round++) {
+        int *a = gpu::managed(N);
+        a[0] = 7;
+        gpu::run(add, a, N, 1);
+        EXPECT_EACH(a, N, i == 0 ? 8 : 1);
+        gpu::launch(gpu::create_stream(Blocking::No), add, a, N, 1);
+        gpu::reset_device();
+    }
+}
+
+// The device has 16 MiB.
+CASE(c8_arrays_that_outgrow_the_device_are_demoted) {
+    constexpr size_t COUNT = 7 * INTS_IN_MIB;
+    int *arrays[] = {host_counted(COUNT), host_counted(COUNT), host_counted(COUNT)};
+    for (int round = 1; round <= 2; round++) {
+        for (int *a : arrays) gpu::run(add, a, COUNT, 1);
+        for (int *a : arrays) EXPECT_EACH(a, COUNT, i + round);
+    }
+}
+
+// The device has 16 MiB.
+CASE(c8_mirror_makes_way_for_the_program_s_allocation) {
+    constexpr size_t COUNT = 10 * INTS_IN_MIB;
+    int *a = device_counted(COUNT), *own = gpu::device(COUNT);
+    gpu::run(assign, own, a, COUNT);
+    gpu::run(add, own, COUNT, 1);
+    gpu::run(assign, a, own, COUNT);
+    EXPECT_EACH(a, COUNT, i + 1);
+}
+
+CASE(c9_two_devices_use_an_array_in_turn) {
+    int *a = host_counted();
+    for (int turn = 0; turn < 4; turn++) {
+        gpu::use_device(turn % 2);
+        gpu::run(add, a, N, 1);
+        EXPECT_EQ(a[turn], 2 * turn + 1);
+    }
+    EXPECT_EACH(a, N, i + 4);
+}
+
+CASE(allocations_under_a_page_work_beside_a_large_one) {
+    int *large = host_counted();
+    for (size_t count : {1, 25, 1023}) {
+        int *small = gpu::managed(count);
+        EXPECT_EACH(small, count, 0);
+        gpu::run(assign, small, large + 1, count);
+        EXPECT_EACH(small, count, i + 1);
+        EXPECT(gpu::attributes(small).managed);
+        EXPECT_OK(gpu::release(small));
+        EXPECT_EQ(large[1], 1);
+    }
+}
+
+CASE(reused_memory_reads_as_zero_on_both_sides) {
+    std::vector<Span> live(40);
+    for (size_t step = 0; step < 300; step++) {
+        Span &span = live[step * 7 % live.size()];
+        if (span.start) {
+            EXPECT_EACH(span.start, span.count, span.count);
+            EXPECT_OK(gpu::release(span.start));
+        }
+        span.count = 1024 + step * 997 % 20'000;
+        span.start = gpu::managed(span.count);
+        // The host looks first on some steps; on all, the kernel adds to what it finds.
+        if (step % 2) EXPECT_EACH(span.start, span.count, 0);
+        gpu::run(add_to_span, span, int(span.count));
+    }
+    for (Span span : live) EXPECT_EACH(span.start, span.count, span.count);
+}
+
+CASE(touching_one_value_moves_few_bytes) {
+    constexpr size_t COUNT = 32 * INTS_IN_MIB, MIDDLE = COUNT / 2;
+    int *a = device_counted(COUNT);
+    for (int round = 0; round < 10; round++) {
+        EXPECT_EQ(a[MIDDLE], MIDDLE + 11 * round);
+        a[MIDDLE] += 10;
+        gpu::run(add, a + MIDDLE - N, 2 * N, 1);
+    }
+}
+
+CASE(untouched_memory_moves_nothing) {
+    constexpr size_t COUNT = 32 * INTS_IN_MIB;
+    int *unused = gpu::managed(COUNT), *a = gpu::managed(COUNT);
+    gpu::run(add, a, COUNT, 5);
+    EXPECT_EQ(seen_by_kernel(a + COUNT - 1, 1)[0], 5);
+    EXPECT_OK(gpu::release(a));
+    EXPECT_OK(gpu::release(unused));
+}

@@ -1,0 +1,167 @@
+// Pointers reach their data in every form, and nothing else is taken for a pointer.
+
+#include <bit>
+#include <cstring>
+
+#include "case.h"
+
+CASE(b1_end_pointer_belongs_to_its_own_allocation) {
+    // Sizes that leave an allocator no reason to pad.
+    for (size_t bytes : {64 << 10, 2 << 20}) {
+        size_t count = bytes / sizeof(int);
+        int *arrays[] = {gpu::managed(count), gpu::managed(count), gpu::managed(count)};
+        int *length = gpu::managed(N), mark = 0;
+        for (int *a : arrays) a[0] = a[count - 1] = ++mark;
+        for (int *a : arrays) {
+            gpu::run(measure, length, a, a + count);
+            EXPECT_EQ(*length, count);
+        }
+    }
+}
+
+CASE(b2_pointers_in_a_packed_struct_reach_the_data) {
+    int *a = host_counted(), *b = gpu::managed(N);
+    gpu::run(add_packed, Packed{1, a, 20, b}, N);
+    EXPECT_EACH(b, N, i + 21);
+}
+
+CASE(b2_pointers_in_lambda_captures_reach_the_data) {
+    int *a = host_counted(), *b = gpu::managed(N);
+    gpu::run(apply, scaling(b, 3, a), N);
+    EXPECT_EACH(b, N, 3 * i);
+}
+
+CASE(b2_pointers_in_an_argument_buffer_reach_the_data) {
+    int *a = host_counted(), *b = gpu::managed(N);
+    struct {
+        int *dst, *src;
+        size_t count;
+    } buffer{b, a + 1, N - 1};
+    gpu::launch_packed((const void *)assign, &buffer, sizeof buffer);
+    gpu::synchronize();
+    EXPECT(buffer.dst == b && buffer.src == a + 1);
+    EXPECT_EACH(b, N - 1, i + 1);
+}
+
+CASE(b4_kept_pointer_sees_later_host_writes) {
+    int *a = host_counted();
+    gpu::run(keep, a + N / 2);
+    for (int value : {21, 50}) {
+        a[N / 2] = value;
+        gpu::run(double_first_of_kept);
+        EXPECT_EQ(a[N / 2], 2 * value);
+    }
+}
+
+CASE(b5_arguments_that_are_not_pointers_are_unchanged) {
+    Scalars *out = gpu::managed<Scalars>(N);
+    const uint64_t patterns[] = {
+        0, 1, ~0ull, 1ull << 32, 1ull << 40, 1ull << 46, 1ull << 47, 1'000'000'000'000,
+        0x0000'0400'0000'0400, 0x7fff'ffff'ffff, std::bit_cast<uint64_t>(0.4),
+    };
+    for (uint64_t bits : patterns) {
+        Padded padded;
+        std::memset(&padded, 0xab, sizeof padded);
+        padded.tag = 'x';
+        padded.ratio = 1.5;
+        padded.count = -3;
+        uint32_t low = uint32_t(bits), high = uint32_t(bits >> 32);
+        gpu::run(echo, out, bits, low, high, std::bit_cast<double>(bits), padded);
+        EXPECT_EQ(out->wide, bits);
+        EXPECT(out->low == low && out->high == high);
+        EXPECT_EQ(std::bit_cast<uint64_t>(out->real), bits);
+        EXPECT(out->padded.tag == 'x' && out->padded.ratio == 1.5 && out->padded.count == -3);
+    }
+}
+
+CASE(b6_only_managed_memory_is_reported_as_managed) {
+    for (int *a : {host_counted(), device_counted()}) {
+        gpu::Attributes found = gpu::attributes(a + 5);
+        EXPECT(found.managed);
+        EXPECT_EQ(found.host_pointer, a + 5);
+        EXPECT_EQ(found.device_pointer, a + 5);
+        EXPECT_EQ(a[5], 5);
+    }
+    std::vector<int> heap(N);
+    int *on_device = gpu::device(N);
+    EXPECT(!gpu::attributes(heap.data() + 5).managed);
+    EXPECT(!gpu::attributes(gpu::pinned(N) + 5).managed);
+    EXPECT(!gpu::attributes(on_device + 5).managed);
+    EXPECT_EQ(gpu::attributes(on_device + 5).device_pointer, on_device + 5);
+}
+
+CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
+    // APIs differ on an empty allocation, but none gives it an address.
+    void *empty = nullptr;
+    gpu::Status status = gpu::allocate_managed(&empty, 0);
+    EXPECT(status == gpu::INVALID_VALUE || status == gpu::allocate_device(&empty, 0));
+    EXPECT_EQ(empty, nullptr);
+    EXPECT_EQ(gpu::allocate_managed(nullptr, BYTES), gpu::INVALID_VALUE);
+
+    // Device memory shows what this API answers.
+    int *a = device_counted(), *on_device = gpu::device(N), foreign = 0;
+    EXPECT_OK(gpu::release(nullptr));
+    EXPECT_EQ(gpu::release(&foreign), gpu::INVALID_VALUE);
+    EXPECT_EQ(gpu::release(a + 1024), gpu::release(on_device + 1024));
+    EXPECT_EACH(a, N, i);
+    EXPECT_OK(gpu::release(a));
+    EXPECT_OK(gpu::release(on_device));
+    EXPECT_EQ(gpu::release(a), gpu::release(on_device));
+}
+
+CASE(kernel_walks_a_list_that_the_host_built) {
+    // The list goes back and forth between two allocations, and through all their blocks.
+    constexpr size_t NODES = 1000, STRIDE = 50;
+    Node *pools[] = {gpu::managed<Node>(NODES * STRIDE), gpu::managed<Node>(NODES * STRIDE)};
+    Node *head = nullptr;
+    for (size_t i = 0; i < NODES; i++) {
+        Node *node = pools[i % 2] + i * STRIDE;
+        *node = {head, 2};
+        head = node;
+    }
+    gpu::run(accumulate_list, head);
+    size_t visited = 0;
+    for (Node *node = head; node; node = node->next) EXPECT_EQ(node->value, 2 * ++visited);
+    EXPECT_EQ(visited, NODES);
+}
+
+// A managed structure that holds what a program passes to the GPU API.
+struct State {
+    int touched;
+    void *managed, *on_device, *pinned;
+    int *array;
+    size_t count;
+    int amount;
+    void *params[3];
+};
+
+CASE(c14_outputs_may_lie_in_a_closed_block) {
+    State *state = gpu::managed<State>(1000);
+    gpu::run(add, &state->touched, 1, 1);
+    EXPECT_OK(gpu::allocate_device(&state->on_device, BYTES));
+    gpu::run(add, &state->touched, 1, 1);
+    EXPECT_OK(gpu::allocate_pinned(&state->pinned, BYTES));
+    gpu::run(add, &state->touched, 1, 1);
+    EXPECT_OK(gpu::allocate_managed(&state->managed, BYTES));
+    gpu::run(add, &state->touched, 1, 1);
+    EXPECT_EQ(state->touched, 4);
+    for (void *output : {state->managed, state->on_device, state->pinned}) {
+        gpu::run(count_up, static_cast<int *>(output), N);
+        EXPECT_EQ(seen_by_kernel(static_cast<int *>(output), N).back(), N - 1);
+    }
+}
+
+CASE(c14_argument_arrays_may_lie_in_a_closed_block) {
+    State *state = gpu::managed<State>(1000);
+    int *a = state->array = host_counted();
+    state->count = N;
+    state->params[0] = &state->array;
+    state->params[1] = &state->count;
+    state->params[2] = &state->amount;
+    for (gpu::Form form : {gpu::Form::Plain, gpu::Form::Extended, gpu::Form::Cooperative}) {
+        gpu::run(add, &state->amount, 1, 1);
+        gpu::launch_with(form, nullptr, (const void *)add, state->params);
+        gpu::synchronize();
+    }
+    EXPECT_EACH(a, N, i + 1 + 2 + 3);
+}

@@ -1,0 +1,80 @@
+// The kernels that the cases launch.
+#pragma once
+
+#include <cstdint>
+
+#include "../shim/kernel.h"
+
+KERNEL(add, int *array, size_t count, int amount) { FOR_EACH(i, count) at(array + i) += amount; }
+
+KERNEL(count_up, int *array, size_t count) { FOR_EACH(i, count) at(array + i) = int(i); }
+
+KERNEL(assign, int *dst, const int *src, size_t count) { FOR_EACH(i, count) at(dst + i) = at(src + i); }
+
+KERNEL(measure, int *length, const int *begin, const int *end) {
+    FOR_EACH(i, 1) at(length) = at(end - 1) == at(begin) ? int(end - begin) : -1;
+}
+
+struct Span {
+    int *start;
+    size_t count;
+};
+
+KERNEL(add_to_span, Span span, int amount) { FOR_EACH(i, span.count) at(span.start + i) += amount; }
+
+// Neither pointer is aligned.
+struct __attribute__((packed)) Packed {
+    char tag;
+    const int *src;
+    short amount;
+    int *dst;
+};
+
+KERNEL(add_packed, Packed packed, size_t count) {
+    FOR_EACH(i, count) at(packed.dst + i) = at(packed.src + i) + packed.amount + packed.tag;
+}
+
+ON_BOTH_SIDES inline auto scaling(int *dst, char factor, const int *src) {
+    return [=](size_t i) { at(dst + i) = factor * at(src + i); };
+}
+
+using Scaling = decltype(scaling(nullptr, 0, nullptr));
+
+KERNEL(apply, Scaling lambda, size_t count) { FOR_EACH(i, count) lambda(i); }
+
+DEVICE_VARIABLE int *kept;
+
+KERNEL(keep, int *array) { FOR_EACH(i, 1) kept = array; }
+
+KERNEL(double_first_of_kept) { FOR_EACH(i, 1) at(kept) *= 2; }
+
+// Has padding after `tag` and after `count`.
+struct Padded {
+    char tag;
+    double ratio;
+    int count;
+};
+
+struct Scalars {
+    uint64_t wide;
+    uint32_t low, high;
+    double real;
+    Padded padded;
+};
+
+KERNEL(echo, Scalars *out, uint64_t wide, uint32_t low, uint32_t high, double real, Padded padded) {
+    FOR_EACH(i, 1) at(out) = {wide, low, high, real, padded};
+}
+
+struct Node {
+    Node *next;
+    int value;
+};
+
+// Replaces each value with the sum of the values up to it.
+KERNEL(accumulate_list, Node *head) {
+    FOR_EACH(i, 1) {
+        int sum = 0;
+        for (Node *node = head; node; node = at(node).next) at(node).value = sum += at(node).value;
+    }
+}

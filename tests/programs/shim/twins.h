@@ -1,0 +1,64 @@
+// The kernels that a host compiler has seen: their names, layouts and twins.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "../sim/twin.h"
+
+namespace twins {
+
+struct Entry {
+    const void *function;
+    std::string_view module;
+    twin_kernel twin;
+};
+
+inline std::vector<Entry> &all() {
+    static std::vector<Entry> entries;
+    return entries;
+}
+
+inline thread_local twin_run *running;
+
+template <auto Kernel> struct Twin;
+
+template <class... Params, void (*Kernel)(Params...)> struct Twin<Kernel> {
+    // Each parameter at the next multiple of its alignment, as a GPU compiler lays them out.
+    static constexpr std::array<twin_param, sizeof...(Params)> layout = [] {
+        size_t end = 0;
+        [[maybe_unused]] auto place = [&end](size_t size, size_t alignment) {
+            size_t offset = (end + alignment - 1) / alignment * alignment;
+            end = offset + size;
+            return twin_param{offset, size};
+        };
+        return std::array<twin_param, sizeof...(Params)>{place(sizeof(Params), alignof(Params))...};
+    }();
+
+    template <class T> static T argument(size_t index) {
+        std::array<unsigned char, sizeof(T)> bytes;
+        std::memcpy(bytes.data(), running->args + layout[index].offset, sizeof(T));
+        return std::bit_cast<T>(bytes);
+    }
+
+    static void body(twin_run *run) {
+        running = run;
+        []<size_t... Index>(std::index_sequence<Index...>) {
+            Kernel(argument<Params>(Index)...);
+        }(std::index_sequence_for<Params...>{});
+    }
+};
+
+template <auto Kernel> bool add(std::string_view file, const char *name) {
+    std::string_view module = file.substr(file.rfind('/') + 1);
+    auto &layout = Twin<Kernel>::layout;
+    all().push_back({reinterpret_cast<const void *>(Kernel), module.substr(0, module.find('.')),
+                     {name, Twin<Kernel>::body, layout.size(), layout.data()}});
+    return true;
+}
+
+} // namespace twins
