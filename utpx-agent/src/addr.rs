@@ -1,0 +1,100 @@
+//! Typed addresses, so that the three views of one byte cannot be mixed up.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+
+pub const PAGE: u64 = 4096;
+
+macro_rules! address {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+
+        impl Add<u64> for $name {
+            type Output = Self;
+            fn add(self, bytes: u64) -> Self {
+                Self(self.0 + bytes)
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+            fn sub(self, earlier: Self) -> u64 {
+                self.0 - earlier.0
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:#x}", self.0)
+            }
+        }
+    };
+}
+
+address! {
+    /// An address as the program knows it.
+    HostAddr
+}
+address! {
+    /// An address of device pages.
+    DeviceAddr
+}
+address! {
+    /// An address in the agent's second, always open, mapping of the host pages.
+    AliasAddr
+}
+
+impl HostAddr {
+    pub fn page(self) -> Span {
+        Span::at(HostAddr(self.0 - self.0 % PAGE), PAGE)
+    }
+}
+
+/// The host addresses from `start` up to, but not including, `end`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    pub start: HostAddr,
+    pub end: HostAddr,
+}
+
+impl Span {
+    /// Lengths come from the program, so one that would wrap stops at the last address.
+    pub fn at(start: HostAddr, len: u64) -> Span {
+        Span { start, end: HostAddr(start.0.saturating_add(len)) }
+    }
+
+    pub fn len(self) -> u64 {
+        self.end - self.start
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    pub fn contains(self, addr: HostAddr) -> bool {
+        self.start <= addr && addr < self.end
+    }
+
+    pub fn covers(self, other: Span) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    /// The part within `bounds`, which may be empty.
+    pub fn clip(self, bounds: Span) -> Span {
+        let start = self.start.max(bounds.start);
+        Span { start, end: self.end.min(bounds.end).max(start) }
+    }
+
+    /// Consecutive pieces of at most `len` bytes.
+    pub fn pieces(self, len: u64) -> impl Iterator<Item = Span> {
+        (0..self.len().div_ceil(len)).map(move |i| Span::at(self.start + i * len, len).clip(self))
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}..{:?}", self.start, self.end)
+    }
+}

@@ -1,0 +1,56 @@
+//! The settings, read once from the environment.
+
+use std::env;
+use std::path::{self, PathBuf};
+use std::sync::OnceLock;
+
+use utpx_common::settings::{self, Addressing, Choice, Fallback, LogLevel, Mode, Stats};
+
+use crate::sys;
+
+/// The exit status for a bad setting, as for a bad flag of `utpx-trace`.
+const USAGE: i32 = 2;
+
+#[derive(Debug)]
+pub struct Config {
+    pub mode: Mode,
+    pub addressing: Addressing,
+    pub fallback: Fallback,
+    pub log: LogLevel,
+    pub stats: Stats,
+    pub stats_file: Option<PathBuf>,
+    pub root_pid: Option<u32>,
+}
+
+/// Ends the process on a bad value: running on a guess could allocate what the user ruled out.
+pub fn get() -> &'static Config {
+    static CONFIG: OnceLock<Config> = OnceLock::new();
+    CONFIG.get_or_init(|| {
+        read().unwrap_or_else(|message| {
+            sys::write_stderr(format!("utpx: {message}\n").as_bytes());
+            sys::exit_now(USAGE)
+        })
+    })
+}
+
+fn read() -> Result<Config, String> {
+    Ok(Config {
+        mode: choice()?,
+        addressing: choice()?,
+        fallback: choice()?,
+        log: choice()?,
+        stats: choice()?,
+        // Made absolute now, since the program may change directory before it exits.
+        stats_file: env::var_os(settings::STATS_FILE).and_then(|file| path::absolute(file).ok()),
+        root_pid: env::var(settings::ROOT_PID).ok().and_then(|pid| pid.parse().ok()),
+    })
+}
+
+fn choice<T: Choice + Default>() -> Result<T, String> {
+    match env::var_os(T::VARIABLE).filter(|value| !value.is_empty()) {
+        None => Ok(T::default()),
+        Some(value) => {
+            T::parse(&value.to_string_lossy()).map_err(|error| format!("{}: {error}", T::VARIABLE))
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The mirror's `Device` on the driver API.
+//!
+//! Device pages are mapped into one reserved range, at a fixed distance from the host's addresses:
+//! none under `same`. The mirror serves one context at a time, its home.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use super::driver::{Context, Driver, Result, Stream};
+use super::pending::Pending;
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+use crate::mirror::Device;
+
+pub struct Gpu {
+    driver: &'static Driver,
+    /// What to add, wrapping, to a host address for its device address.
+    distance: u64,
+    home: Mutex<Option<Home>>,
+    /// The home's context again, for launches to compare without a lock.
+    context: AtomicU64,
+    /// Whether the process has ever begun a graph capture.
+    captures: &'static AtomicBool,
+}
+
+struct Home {
+    context: Context,
+    device: c_int,
+    total_memory: u64,
+    /// For the mirror's own copies.
+    stream: Stream,
+    pending: Pending,
+}
+
+impl Gpu {
+    pub fn new(driver: &'static Driver, distance: u64, captures: &'static AtomicBool) -> Gpu {
+        Gpu { driver, distance, home: Mutex::new(None), context: AtomicU64::new(0), captures }
+    }
+
+    pub fn is_home(&self, context: Context) -> bool {
+        context != Context::default() && context.0 == self.context.load(Ordering::Acquire)
+    }
+
+    /// Makes the current context the home. The mirror must hold nothing in the old one.
+    pub fn move_home(&self, context: Context) -> Result<()> {
+        let driver = self.driver;
+        let new = driver.within(context, || {
+            let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
+            let (stream, pending) = (driver.create_stream()?, Pending::default());
+            Ok(Home { context, device, total_memory, stream, pending })
+        })?;
+        let old = self.lock().replace(new);
+        self.context.store(context.0, Ordering::Release);
+        if let Some(old) = old {
+            driver.destroy_stream(old.stream);
+            old.pending.destroy(driver);
+        }
+        Ok(())
+    }
+
+    /// The home context is gone, and its streams, events and registrations with it.
+    pub fn forget_home(&self) {
+        self.context.store(0, Ordering::Release);
+        *self.lock() = None;
+    }
+
+    /// The home's context, device number and bytes of memory.
+    pub fn describe(&self) -> Option<(Context, c_int, u64)> {
+        self.lock().as_ref().map(|home| (home.context, home.device, home.total_memory))
+    }
+
+    /// Notes that the calling thread, in the home context, has queued work in `stream`.
+    pub fn queued(&self, stream: Stream) -> Result<()> {
+        let mut home = self.lock();
+        let Some(home) = home.as_mut() else { return Ok(()) };
+        // Read under the lock, so that `before_capture` sees every stream noted before it.
+        let captures = self.captures.load(Ordering::SeqCst);
+        if captures && self.driver.is_capturing(stream) {
+            return Ok(());
+        }
+        if captures || stream == Stream::PER_THREAD {
+            return self.driver.within(home.context, || home.pending.mark(self.driver, stream));
+        }
+        home.pending.add(stream);
+        Ok(())
+    }
+
+    pub fn before_capture(&self) -> Result<()> {
+        self.at_home(|home| home.pending.mark_all(self.driver))
+    }
+
+    pub fn before_destroy(&self, stream: Stream) -> Result<()> {
+        self.at_home(|home| home.pending.detach(self.driver, stream))
+    }
+
+    /// Without a home the mirror only cleans up, and there is nothing left to clean.
+    fn at_home(&self, body: impl FnOnce(&mut Home) -> Result<()>) -> Result<()> {
+        match self.lock().as_mut() {
+            Some(home) => self.driver.within(home.context, || body(home)),
+            None => Ok(()),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Home>> {
+        self.home.lock().expect("a panic ends the process")
+    }
+}
+
+impl Device for &Gpu {
+    fn allocate(&self, span: Span) -> Result<DeviceAddr> {
+        let (at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
+        self.at_home(|home| {
+            self.driver.map_new(at, len, home.device)?;
+            let zeroed = self.driver.queue_zero(at, len, home.stream);
+            zeroed
+                .and_then(|()| self.driver.wait_for_stream(home.stream))
+                .inspect_err(|_| _ = self.driver.unmap(at, len))
+        })?;
+        Ok(at)
+    }
+
+    fn release(&self, at: DeviceAddr, len: u64) -> Result<()> {
+        // These pages belong to no context, so they outlive the home.
+        match self.describe() {
+            Some((context, ..)) => self.driver.within(context, || self.driver.unmap(at, len)),
+            None => self.driver.unmap(at, len),
+        }
+    }
+
+    fn zero(&self, at: DeviceAddr, len: u64) -> Result<()> {
+        self.at_home(|home| self.driver.queue_zero(at, len, home.stream))
+    }
+
+    fn upload(&self, to: DeviceAddr, from: AliasAddr, len: u64) -> Result<()> {
+        self.at_home(|home| self.driver.queue_copy(to.0, from.0, len, home.stream))
+    }
+
+    fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<()> {
+        self.at_home(|home| self.driver.queue_copy(to.0, from.0, len, home.stream))
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.at_home(|home| self.driver.wait_for_stream(home.stream))
+    }
+
+    fn wait_for_program(&self) -> Result<()> {
+        self.at_home(|home| home.pending.wait(self.driver))
+    }
+
+    fn pin(&self, at: AliasAddr, len: u64) -> Result<()> {
+        self.at_home(|_| self.driver.pin(at, len))
+    }
+
+    fn unpin(&self, at: AliasAddr) -> Result<()> {
+        self.at_home(|_| self.driver.unregister(at.0))
+    }
+
+    fn map_host(&self, span: Span) -> Result<()> {
+        self.at_home(|_| self.driver.map_host(span))
+    }
+
+    fn unmap_host(&self, at: HostAddr) -> Result<()> {
+        self.at_home(|_| self.driver.unregister(at.0))
+    }
+}

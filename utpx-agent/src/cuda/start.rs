@@ -1,0 +1,150 @@
+//! Setting up a mirror, at the first managed allocation, and checking what it relies on.
+//!
+//! That one address can name host pages for the CPU and device pages for the GPU is observed, not
+//! documented. So it is tried out, and `rewrite` takes over if it fails.
+
+#![allow(unsafe_code)]
+
+use std::io;
+
+use utpx_common::settings::{Addressing, Choice};
+
+use super::Cuda;
+use super::driver::Context;
+use super::gpu::Gpu;
+use super::session::Session;
+use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
+use crate::config;
+use crate::log::log;
+use crate::mirror::{Device, DeviceError, GRANULE, HostPages, Mirror, PagesError};
+use crate::pages::{Arena, Placement, UffdPages};
+use crate::stats::{self, STATUS, size};
+
+/// Addresses only: a limit on the address space or on file sizes makes it shorter.
+const ARENA_LEN: u64 = 1 << 40;
+const MIN_ARENA_LEN: u64 = 16 * GRANULE;
+
+/// Under `rewrite`, an argument that looks like one of these addresses is translated. No round
+/// number, and no pair of small integers or floats, does. The later ones are for when the first is
+/// taken.
+const REWRITE_BASES: [u64; 3] = [0x6b1d_9e00_0000, 0x5d37_9e00_0000, 0x4e6b_9e00_0000];
+
+/// Translation keeps an address's low 32 bits. A 32-bit member, followed by padding that holds the
+/// top half of a stale pointer, looks like a pointer; this way only the padding changes.
+const KEPT_BITS: u64 = 1 << 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error("{0}{remedy}", remedy = remedy(.0))]
+    Pages(#[from] PagesError),
+    #[error("the limit on file sizes is too low (raise `ulimit -f`)")]
+    FileSizeLimit,
+    #[error("the driver does not keep the host's and the device's pages apart")]
+    NotSeparate,
+    #[error("rewriting needs a driver for CUDA 12.4 or later")]
+    NoLayouts,
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+}
+
+fn remedy(error: &PagesError) -> &'static str {
+    match error.call {
+        "userfaultfd" => " (in a container, allow userfaultfd in the seccomp profile)",
+        "UFFDIO_API" => " (a mirror needs Linux 5.14 or later)",
+        _ => "",
+    }
+}
+
+/// `context` is current.
+pub fn start(cuda: &'static Cuda, context: Context) -> Result<&'static Session, Error> {
+    let mut addressing = config::get().addressing;
+    let (gpu, pages) = match set_up(cuda, context, addressing) {
+        Err(error @ (Error::NotSeparate | Error::Device(_))) if addressing == Addressing::Same => {
+            addressing = Addressing::Rewrite;
+            let second = set_up(cuda, context, addressing)?;
+            log!(Warn, "using {}=rewrite, since `same` fails here: {error}", Addressing::VARIABLE);
+            second
+        }
+        first => first?,
+    };
+    log!(
+        Info,
+        "mirroring with `{}` addressing, in {}",
+        addressing.name(),
+        size(pages.arena().len())
+    );
+
+    let faults = pages.fault_source();
+    let gpu: &Gpu = Box::leak(Box::new(gpu));
+    let mirror = Mirror::new(gpu, pages, addressing, &STATUS);
+    let session: &Session = Box::leak(Box::new(Session::new(cuda, gpu, mirror)));
+    faults.serve(|fault| session.serve(fault))?;
+    let _ = stats::ADDRESSING.set(addressing);
+    Ok(session)
+}
+
+fn set_up(
+    cuda: &'static Cuda,
+    context: Context,
+    addressing: Addressing,
+) -> Result<(Gpu, UffdPages), Error> {
+    if addressing == Addressing::Rewrite && !cuda.driver.describes_parameters() {
+        return Err(Error::NoLayouts);
+    }
+    let mut placed = Err(Error::FileSizeLimit);
+    let lengths =
+        (0..).map(|halvings| ARENA_LEN >> halvings).take_while(|len| *len >= MIN_ARENA_LEN);
+    for len in lengths.filter(|len| *len <= Arena::max_len()) {
+        placed = place(cuda, addressing, len);
+        if placed.is_ok() {
+            break;
+        }
+    }
+    let (arena, device) = placed?;
+    let gpu = Gpu::new(&cuda.driver, device.0.wrapping_sub(arena.span().start.0), &cuda.captures);
+    let pages = UffdPages::new(arena)?;
+    gpu.move_home(context)?;
+    check(&gpu, &pages)?;
+    Ok((gpu, pages))
+}
+
+/// The arena, and the device address of its start.
+fn place(cuda: &Cuda, addressing: Addressing, len: u64) -> Result<(Arena, DeviceAddr), Error> {
+    let reserved_len = if addressing == Addressing::Same { len } else { len + KEPT_BITS };
+    let reserved = cuda.driver.reserve(reserved_len, GRANULE)?;
+    let arena = match addressing {
+        Addressing::Same => Arena::new(Placement::Reserved(HostAddr(reserved.0)), len),
+        Addressing::Rewrite => {
+            let at = |base| Arena::new(Placement::Vacant(HostAddr(base)), len);
+            let [first, others @ ..] = REWRITE_BASES;
+            others.into_iter().fold(at(first), |arena, base| arena.or_else(|_| at(base)))
+        }
+    };
+    let arena = arena.inspect_err(|_| cuda.driver.unreserve(reserved, reserved_len))?;
+    let device = reserved + arena.span().start.0.wrapping_sub(reserved.0) % KEPT_BITS;
+    Ok((arena, device))
+}
+
+/// Tries each step of a mirror's life on the scratch granule.
+fn check(gpu: &Gpu, pages: &UffdPages) -> Result<(), Error> {
+    const MARK: u64 = 0x7574_7078_7574_7078;
+    let scratch = pages.scratch();
+    let (words, alias) = (scratch.start.0 as *mut [u64; 4], pages.alias(scratch.start));
+    // SAFETY: the scratch granule is mapped, writable, unwatched, and used for nothing else.
+    unsafe { words.write_volatile([MARK, 0, MARK, 0]) };
+
+    let device = gpu.allocate(scratch)?;
+    let copied = gpu
+        .upload(device + 8, alias, 8)
+        .and_then(|()| gpu.download(alias + 16, device, 16))
+        .and_then(|()| gpu.finish());
+    copied.and(gpu.release(device, scratch.len()))?;
+    // SAFETY: as above.
+    if unsafe { words.read_volatile() } != [MARK, 0, 0, MARK] {
+        return Err(Error::NotSeparate);
+    }
+    // As in a demotion. Left in place, since undoing it would wait for the program's kernels.
+    Ok(gpu.map_host(Span::at(scratch.start, PAGE))?)
+}

@@ -1,0 +1,85 @@
+//! The long tail of calls that give the GPU an address: textures, tensor maps, stream memory
+//! operations and more. They are not decoded in full: any word of theirs that lies in the arena is
+//! taken for a pointer, and the call is treated as a kernel that gets those.
+
+use utpx_common::api::{Arg, Operand, Place};
+
+use super::driver::Code;
+use super::forward;
+use super::session::{Admitted, Session, code_for, stream_of};
+use crate::hook::{Call, Staged};
+use crate::mirror::{Reason, Work};
+
+/// More elements than this in an array are the driver's to refuse.
+const MAX_ELEMENTS: u32 = 1 << 20;
+
+/// The words of one operand, and where they go back into the call.
+enum Words {
+    Pointer(Arg),
+    Copied(Arg, Staged),
+    /// Reached through a second pointer, so there is no argument to replace.
+    Nested(Staged),
+}
+
+pub fn run(
+    session: &Session,
+    call: &mut Call,
+    operands: &[Operand],
+    stream: Option<Arg>,
+) -> Result<(), Code> {
+    let mut operands: Vec<_> = operands.iter().filter_map(|operand| read(call, *operand)).collect();
+    let mut addresses = Vec::new();
+    for words in &operands {
+        let all = match words {
+            Words::Pointer(arg) => &[call.word(*arg)],
+            Words::Copied(_, staged) | Words::Nested(staged) => staged.words(),
+        };
+        for addr in all.iter().filter_map(|word| session.in_arena(*word)) {
+            if matches!(words, Words::Nested(_)) && session.rewrites() {
+                session.mirror.demote(addr, Reason::Untranslatable).map_err(code_for)?;
+            }
+            addresses.push(addr);
+        }
+    }
+    if addresses.is_empty() {
+        return forward(call);
+    }
+
+    let work = Work::Kernel(&addresses);
+    if stream.is_none() {
+        session.expose(work, |admitted| translate(&mut operands, call, admitted))?;
+        return forward(call);
+    }
+    session.submit(work, stream_of(call, stream), |admitted| {
+        translate(&mut operands, call, admitted);
+        call.forward()
+    })
+}
+
+fn read(call: &Call, operand: Operand) -> Option<Words> {
+    Some(match operand {
+        Operand::Pointer(arg) => Words::Pointer(arg),
+        Operand::Struct { arg, size } => Words::Copied(arg, call.pointer(arg)?.stage(size.into())),
+        Operand::Array { array, count, stride } => {
+            let count = Some(call.word_at(count)? as u32).filter(|count| *count <= MAX_ELEMENTS)?;
+            let staged = call.pointer_at(array)?.stage(count as usize * usize::from(stride));
+            match array {
+                Place::Arg(arg) => Words::Copied(arg, staged),
+                Place::Field { .. } => Words::Nested(staged),
+            }
+        }
+    })
+}
+
+fn translate(operands: &mut [Words], call: &mut Call, admitted: &Admitted<'_>) {
+    for words in operands {
+        match words {
+            Words::Pointer(arg) => call.set_word(*arg, admitted.translate(call.word(*arg))),
+            Words::Copied(arg, staged) => {
+                staged.words_mut().iter_mut().for_each(|word| *word = admitted.translate(*word));
+                call.set_word(*arg, staged.address());
+            }
+            Words::Nested(_) => {}
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The GPU libraries that are loaded, and their functions as their files have them.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{io, ptr, slice};
+
+use goblin::elf::Elf;
+use goblin::elf::program_header::PT_LOAD;
+use utpx_common::api::Vendor;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library {
+    pub vendor: Vendor,
+    pub path: PathBuf,
+    pub base: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Function<'file> {
+    pub address: u64,
+    pub code: &'file [u8],
+}
+
+impl Library {
+    pub fn loaded() -> Vec<Library> {
+        unsafe extern "C" fn visit(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            found: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader passes a valid record with a C string, and the vector below.
+            let (base, name, found) = unsafe {
+                let found = &mut *found.cast::<Vec<Library>>();
+                ((*info).dlpi_addr, CStr::from_ptr((*info).dlpi_name), found)
+            };
+            let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+            let vendor = path.file_name().and_then(|name| Vendor::of_file_name(name.as_bytes()));
+            found.extend(vendor.map(|vendor| Library { vendor, path: path.to_owned(), base }));
+            0
+        }
+
+        let mut found = Vec::<Library>::new();
+        // SAFETY: `visit` takes the pointer as this type, and does not keep it.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+        found
+    }
+
+    /// Whether two addresses lie in the same loaded file.
+    pub fn same_object(a: usize, b: usize) -> bool {
+        let base = |address| {
+            let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
+            // SAFETY: `dladdr` takes any address, and all zeros is a valid record.
+            unsafe {
+                libc::dladdr(address as *const c_void, info.as_mut_ptr());
+                info.assume_init().dli_fbase
+            }
+        };
+        base(a) == base(b)
+    }
+
+    /// Keeps the library loaded for good. This takes the loader's lock.
+    pub fn pin(&self) {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the library is loaded already, so no initialiser runs.
+        drop(unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) });
+    }
+
+    /// Mapped and not read: the file is about 100 MB, of which a few pages matter.
+    pub(super) fn map_file(&self) -> io::Result<MappedFile> {
+        let file = File::open(&self.path)?;
+        let (fd, len) = (file.as_raw_fd(), file.metadata()?.len() as usize);
+        // SAFETY: a new mapping, at an address of the kernel's choice.
+        let at =
+            unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, fd, 0) };
+        if at == libc::MAP_FAILED {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(MappedFile { at, len })
+        }
+    }
+
+    pub(super) fn functions<'file>(
+        &self,
+        file: &'file [u8],
+    ) -> goblin::error::Result<HashMap<&'file str, Function<'file>>> {
+        let elf = Elf::parse(file)?;
+        let text =
+            || elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());
+        let defined =
+            elf.dynsyms.iter().filter(|symbol| symbol.is_function() && symbol.st_shndx != 0);
+        let functions = defined.filter_map(|symbol| {
+            let segment = text().find(|it| it.vm_range().contains(&(symbol.st_value as usize)))?;
+            let offset = (symbol.st_value - segment.p_vaddr + segment.p_offset) as usize;
+            let code = file.get(offset..)?.get(..symbol.st_size as usize)?;
+            let function = Function { address: self.base.wrapping_add(symbol.st_value), code };
+            Some((elf.dynstrtab.get_at(symbol.st_name)?, function))
+        });
+        Ok(functions.collect())
+    }
+}
+
+pub struct MappedFile {
+    at: *mut c_void,
+    len: usize,
+}
+
+impl Deref for MappedFile {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the mapping lives as long as `self`. The process runs this file's code, so it
+        // already depends on nobody rewriting the file.
+        unsafe { slice::from_raw_parts(self.at.cast(), self.len) }
+    }
+}
+
+impl Drop for MappedFile {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no borrow of it is left.
+        unsafe { libc::munmap(self.at, self.len) };
+    }
+}

@@ -1,0 +1,48 @@
+//! Messages on standard error: one `write` for each line, and no lock that a fork could inherit.
+
+use std::fmt::Arguments;
+
+use utpx_common::settings::Choice;
+pub use utpx_common::settings::LogLevel;
+
+use crate::{config, sys};
+
+pub fn enabled(level: LogLevel) -> bool {
+    level <= config::get().log
+}
+
+/// Prints whatever the log level.
+pub fn print(message: Arguments<'_>) {
+    sys::write_stderr(format!("utpx[{}]: {message}\n", std::process::id()).as_bytes());
+}
+
+pub fn write(level: LogLevel, message: Arguments<'_>) {
+    let label = if level == LogLevel::Warn { "warning" } else { level.name() };
+    print(format_args!("{label}: {message}"));
+}
+
+/// Stops the program where going on could give it a wrong value.
+pub fn stop(message: Arguments<'_>) -> ! {
+    write(LogLevel::Error, message);
+    sys::abort()
+}
+
+macro_rules! log {
+    ($level:ident, $($message:tt)+) => {
+        if $crate::log::enabled($crate::log::LogLevel::$level) {
+            $crate::log::write($crate::log::LogLevel::$level, format_args!($($message)+));
+        }
+    };
+}
+
+/// Logs the first time that this line is reached.
+macro_rules! log_once {
+    ($level:ident, $($message:tt)+) => {{
+        static SAID: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        if !SAID.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            $crate::log::log!($level, $($message)+);
+        }
+    }};
+}
+
+pub(crate) use {log, log_once};

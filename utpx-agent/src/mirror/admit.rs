@@ -1,0 +1,136 @@
+//! Getting memory ready for GPU work. The cost follows the pages that the host has opened since
+//! the last work, not the number or size of allocations.
+
+use utpx_common::settings::Addressing;
+
+use super::demote::Reason;
+use super::state::{Allocation, Backing, Place, State};
+use super::{Access, Device, Error, Failure, HostPages};
+use crate::addr::{HostAddr, Span};
+use crate::log::log;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work<'a> {
+    /// May use every allocation that the GPU was ever given. Under `rewrite`, it is now given
+    /// those that these words point into; under `same`, it can reach them all.
+    Kernel(&'a [HostAddr]),
+    /// Uses these bytes and no others.
+    Transfer(&'a [Operand]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
+    pub start: HostAddr,
+    /// `None` stands for any part of the allocation.
+    pub len: Option<u64>,
+    pub access: Access,
+}
+
+impl<D: Device, P: HostPages> State<D, P> {
+    pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
+        match work {
+            Work::Kernel(pointers) => {
+                Ok(self.open.is_empty() && self.unexposed_for(pointers).next().is_none())
+            }
+            Work::Transfer(operands) => operands.iter().try_fold(true, |ready, operand| {
+                let (allocation, blocks) = self.locate(operand)?;
+                let in_the_way = match operand.access {
+                    Access::Read => &self.dirty,
+                    Access::Write => &self.open,
+                };
+                Ok(ready && allocation.place != Place::Unexposed && !in_the_way.overlaps(blocks))
+            }),
+        }
+    }
+
+    pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {
+        match work {
+            Work::Kernel(pointers) => {
+                self.expose(self.unexposed_for(pointers).collect())?;
+                self.hand_over(self.open.runs().collect(), Access::Write)
+            }
+            Work::Transfer(operands) => operands.iter().try_for_each(|operand| {
+                let (allocation, blocks) = self.locate(operand)?;
+                self.expose(vec![allocation.span.start])?;
+                let runs = match operand.access {
+                    Access::Read => self.dirty.within(blocks).collect(),
+                    Access::Write => self.open.within(blocks).collect(),
+                };
+                self.hand_over(runs, operand.access)
+            }),
+        }
+    }
+
+    fn unexposed_for(&self, pointers: &[HostAddr]) -> impl Iterator<Item = HostAddr> {
+        let all = (self.addressing == Addressing::Same).then_some(&self.unexposed);
+        let named = pointers.iter().filter_map(|pointer| self.allocation_at(*pointer));
+        let named = named.filter(|allocation| allocation.place == Place::Unexposed);
+        all.into_iter().flatten().copied().chain(named.map(|allocation| allocation.span.start))
+    }
+
+    fn locate(&self, operand: &Operand) -> Result<(Allocation, Span), Error> {
+        let span = Span::at(operand.start, operand.len.unwrap_or(0));
+        let allocation = self.allocation_at(span.start).filter(|found| found.span.covers(span));
+        let allocation = allocation.ok_or(Error::NotAllocated(span))?;
+        let blocks = operand.len.map_or(allocation.pages(), |_| allocation.blocks(span));
+        Ok((allocation, blocks))
+    }
+
+    /// Gives device pages to those of the allocations that have none. What the host has touched
+    /// becomes Host; the rest is zero on the device already, and becomes Device without moving.
+    fn expose(&mut self, starts: Vec<HostAddr>) -> Result<(), Error> {
+        let mut watched = Vec::new();
+        let exposed = starts.into_iter().try_for_each(|start| {
+            let allocation = self.allocations[&start];
+            if allocation.place != Place::Unexposed {
+                return Ok(());
+            }
+            let segment = self.segment_of(&allocation);
+            let device = match segment.backing {
+                Backing::Device(device) => device,
+                Backing::None | Backing::Host => match self.device.allocate(segment.body) {
+                    Ok(device) => {
+                        self.pages.watch(segment.span)?;
+                        self.set_backing(segment, Backing::Device(device));
+                        watched.push(segment);
+                        device
+                    }
+                    Err(error) if error.failure == Failure::OutOfMemory => {
+                        return self.demote(segment, Reason::DeviceFull);
+                    }
+                    Err(error) => return Err(error.into()),
+                },
+            };
+            // Watched by now, so no page can appear between this look and the upload.
+            for run in self.pages.present(allocation.pages())? {
+                self.open.insert(run);
+                self.dirty.insert(run);
+            }
+            self.set_place(allocation, Place::Mirrored(device + (start - segment.span.start)));
+            log!(Debug, "exposed {:?}", allocation.span);
+            Ok(())
+        });
+        for bystander in watched.into_iter().flat_map(|segment| self.members(segment)) {
+            if bystander.place == Place::Unexposed {
+                self.keep_open(bystander.pages())?;
+            }
+        }
+        exposed
+    }
+
+    /// Lets the GPU have `access` to open pages: they become Shared for a read, or Device.
+    fn hand_over(&mut self, runs: Vec<Span>, access: Access) -> Result<(), Error> {
+        let share = access == Access::Read && self.pages.can_protect();
+        // Host writes stop first, so that none lands behind the upload.
+        for run in &runs {
+            if share { self.pages.protect(*run, Access::Read)? } else { self.pages.close(*run)? }
+        }
+        let dirty: Vec<Span> = runs.iter().flat_map(|run| self.dirty.within(*run)).collect();
+        // On failure the records still say Host, and a fault reopens the pages as they are.
+        self.upload(&dirty)?;
+        for run in runs {
+            if share { self.dirty.remove(run) } else { self.forget(run) }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! What the mirror needs from a GPU and from the host's page tables. Everything it does to the
+//! outside world passes through these two traits.
+
+use std::io;
+
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+
+/// Device pages come in multiples of this, at addresses that are multiples of it.
+pub const GRANULE: u64 = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    OutOfMemory,
+    /// The program's own GPU work failed. Device memory is gone, and every later call says so.
+    Crashed,
+    /// The driver has shut down, as it does while the process exits.
+    ShutDown,
+    Other,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{call} returned {name}")]
+pub struct DeviceError {
+    pub failure: Failure,
+    pub call: &'static str,
+    /// The vendor's code and its name.
+    pub code: u32,
+    pub name: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{call} failed: {cause}")]
+pub struct PagesError {
+    pub call: &'static str,
+    pub cause: io::Error,
+}
+
+pub trait Device {
+    /// Makes zeroed device pages to stand for `span`.
+    fn allocate(&self, span: Span) -> Result<DeviceAddr, DeviceError>;
+    fn release(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
+
+    /// These three only queue their work, in order; `finish` waits for it.
+    fn zero(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
+    fn upload(&self, to: DeviceAddr, from: AliasAddr, len: u64) -> Result<(), DeviceError>;
+    fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<(), DeviceError>;
+    fn finish(&self) -> Result<(), DeviceError>;
+
+    /// Waits for all the work that the mirror has admitted.
+    fn wait_for_program(&self) -> Result<(), DeviceError>;
+
+    /// Pins pages for DMA. One copy must not cross the edge of a pinned range.
+    fn pin(&self, at: AliasAddr, len: u64) -> Result<(), DeviceError>;
+    fn unpin(&self, at: AliasAddr) -> Result<(), DeviceError>;
+
+    /// Lets kernels use the host pages of `span`, at the host's addresses.
+    fn map_host(&self, span: Span) -> Result<(), DeviceError>;
+    fn unmap_host(&self, at: HostAddr) -> Result<(), DeviceError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// A thread is held at an access that its page's protection does not allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub addr: HostAddr,
+    pub access: Access,
+    pub thread: u32,
+}
+
+/// The arena's host pages. Spans are whole pages. Outside a watched span they are ordinary
+/// memory; inside one, a page that is missing or closed faults.
+pub trait HostPages {
+    fn arena(&self) -> Span;
+    fn alias(&self, addr: HostAddr) -> AliasAddr;
+    /// Whether a page can be opened, or made, read-only.
+    fn can_protect(&self) -> bool;
+
+    /// Makes `span` usable. Until it is touched it takes no memory, and it reads as zeros.
+    fn provide(&self, span: Span) -> Result<(), PagesError>;
+    /// Gives the memory back; the pages are missing again.
+    fn discard(&self, span: Span) -> Result<(), PagesError>;
+    /// Creates the pages that are missing, without opening them.
+    fn populate(&self, span: Span) -> Result<(), PagesError>;
+    /// The runs of pages that are not missing.
+    fn present(&self, span: Span) -> Result<Vec<Span>, PagesError>;
+
+    fn watch(&self, span: Span) -> Result<(), PagesError>;
+    /// Also lets go of the threads that are held there.
+    fn unwatch(&self, span: Span) -> Result<(), PagesError>;
+
+    /// Makes every access fault, and keeps the contents.
+    fn close(&self, span: Span) -> Result<(), PagesError>;
+    /// Opens closed pages in one step, and lets go of the threads held there. None may be missing.
+    fn open(&self, span: Span, access: Access) -> Result<(), PagesError>;
+    /// Changes what open pages allow; for `Write`, lets go of the threads held there.
+    fn protect(&self, span: Span, access: Access) -> Result<(), PagesError>;
+    /// Lets the threads held in `span` try again.
+    fn wake(&self, span: Span) -> Result<(), PagesError>;
+}

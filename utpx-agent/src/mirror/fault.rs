@@ -1,0 +1,129 @@
+//! Serving the host's access to a page that is closed or write-protected.
+
+use std::time::Instant;
+
+use super::spans::SpanSet;
+use super::state::{Allocation, Backing, Place, State};
+use super::{Access, Device, DeviceError, Error, Failure, Fault, HostPages};
+use crate::addr::{HostAddr, Span};
+use crate::log::{log, log_once};
+
+/// The most that one fault opens.
+const MAX_WINDOW: u64 = 32 << 20;
+
+impl<D: Device, P: HostPages> State<D, P> {
+    pub fn serve(&mut self, fault: Fault) -> Result<(), Error> {
+        log!(Trace, "{fault:?}");
+        let page = fault.addr.page();
+        let allocation = self.allocation_at(page.start).filter(|found| found.pages().covers(page));
+        match allocation {
+            Some(allocation @ Allocation { place: Place::Mirrored(_), .. }) => {
+                self.serve_mirrored(allocation, page, fault.access)?;
+            }
+            // Padding, or an unexposed page that the kernel unmapped: there is nothing to fetch.
+            _ if self.is_watched(page.start) => {
+                self.keep_open(page)?;
+                self.pages.protect(page, Access::Write)?;
+                self.pages.wake(page)?;
+            }
+            // Freed or demoted since the fault was reported.
+            _ => self.pages.wake(page)?,
+        }
+        self.last_fault = Some((fault.thread, Instant::now()));
+        Ok(())
+    }
+
+    fn is_watched(&self, addr: HostAddr) -> bool {
+        self.segment_at(addr).is_some_and(|segment| matches!(segment.backing, Backing::Device(_)))
+    }
+
+    fn serve_mirrored(
+        &mut self,
+        allocation: Allocation,
+        page: Span,
+        access: Access,
+    ) -> Result<(), Error> {
+        let access = if self.pages.can_protect() { access } else { Access::Write };
+        let block = allocation.blocks(page);
+        let Some(run) = self.open.run_at(page.start) else {
+            let closed = self.open.gap_at(page.start, allocation.pages());
+            let behind = if access == Access::Write { &self.dirty } else { &self.open };
+            return self.fetch(window(block, closed, behind), access);
+        };
+        if self.dirty.overlaps(page) {
+            self.reopen(page, Access::Write)
+        } else if access == Access::Read {
+            self.reopen(page, Access::Read)
+        } else {
+            let shared = self.dirty.gap_at(page.start, run);
+            self.make_writable(window(block, shared, &self.dirty))
+        }
+    }
+
+    /// Device to Shared or Host.
+    fn fetch(&mut self, span: Span, access: Access) -> Result<(), Error> {
+        self.status.faults.add(1);
+        if let Err(error) = self.device.wait_for_program().and_then(|()| self.download(&[span])) {
+            survive(error)?;
+            self.pages.populate(span)?;
+        }
+        self.open.insert(span);
+        if access == Access::Write {
+            self.dirty.insert(span);
+        }
+        Ok(self.pages.open(span, access)?)
+    }
+
+    /// Shared to Host.
+    fn make_writable(&mut self, span: Span) -> Result<(), Error> {
+        self.status.faults.add(1);
+        // A queued copy may have yet to read the device's pages, which the next upload replaces.
+        match self.device.wait_for_program() {
+            Err(error) if error.failure == Failure::Other => return Err(error.into()),
+            // With the device gone, the host's copy is the only one, and it is up to date.
+            Ok(()) | Err(_) => {}
+        }
+        self.dirty.insert(span);
+        Ok(self.pages.protect(span, Access::Write)?)
+    }
+
+    /// The records allow the access. Either another thread's fault has opened the page since, or
+    /// the page tables lag: the kernel unmapped the page, or an upload failed.
+    fn reopen(&mut self, page: Span, access: Access) -> Result<(), Error> {
+        self.pages.populate(page)?;
+        self.pages.open(page, access)?;
+        if access == Access::Write {
+            self.pages.protect(page, access)?;
+        }
+        Ok(self.pages.wake(page)?)
+    }
+}
+
+/// After its own kernel has crashed, a program must be able to go on and see the GPU's error.
+fn survive(error: DeviceError) -> Result<(), DeviceError> {
+    if error.failure != Failure::Crashed {
+        return Err(error);
+    }
+    log_once!(
+        Warn,
+        "the program's GPU work failed ({}), and its results went with the device's memory: \
+         managed memory now shows what the host last had",
+        error.name
+    );
+    Ok(())
+}
+
+/// What to open for a fault in `block`, within `limit`. A run of `done` that leads up to the fault,
+/// from either side, is taken for a scan and is doubled. No state is kept, so any number of
+/// threads can scan at once.
+fn window(block: Span, limit: Span, done: &SpanSet) -> Span {
+    let block = block.clip(limit);
+    let reach = |addr| done.run_at(addr).map_or(0, |run| run.len().min(MAX_WINDOW));
+    let (before, after) = (reach(HostAddr(block.start.0 - 1)), reach(block.end));
+    let wanted = if before > 0 {
+        Span::at(block.start, before.max(block.len()))
+    } else {
+        Span { start: HostAddr(block.end.0 - after.max(block.len())), end: block.end }
+    };
+    wanted.clip(limit)
+}

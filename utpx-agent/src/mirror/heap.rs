@@ -1,0 +1,121 @@
+//! Allocating and freeing within the arena.
+//!
+//! An unused page follows each allocation, so a pointer just past one belongs to no other. Free
+//! space holds zeros on both sides, as fresh managed memory does.
+
+use super::state::{Allocation, Backing, Place, Segment, State};
+use super::{Access, Device, Error, GRANULE, HostPages};
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::log::log;
+
+/// Allocations below this share a granule, so that each does not cost one on the device.
+const SMALL: u64 = GRANULE / 2;
+
+impl<D: Device, P: HostPages> State<D, P> {
+    pub fn allocate(&mut self, len: u64) -> Result<Option<HostAddr>, Error> {
+        if len > self.pages.arena().len() {
+            return Ok(None);
+        }
+        let room = len.next_multiple_of(PAGE) + PAGE;
+        let start = if len < SMALL {
+            self.take_from_slab(room)?
+        } else {
+            self.add_segment(room, len)?.map(|segment| segment.span.start)
+        };
+        let Some(start) = start else { return Ok(None) };
+
+        self.next_id += 1;
+        let allocation =
+            Allocation { span: Span::at(start, len), id: self.next_id, place: Place::Unexposed };
+        if self.segment_of(&allocation).backing != Backing::None {
+            self.keep_open(allocation.pages())?;
+        }
+        self.set_place(allocation, Place::Unexposed);
+        self.status.mirrored.add(1);
+        self.status.mirrored_bytes.add(len);
+        log!(Debug, "allocated {:?}", allocation.span);
+        Ok(Some(start))
+    }
+
+    /// Lets pages of a watched segment behave as plain memory, in system calls too.
+    pub fn keep_open(&self, span: Span) -> Result<(), Error> {
+        self.pages.populate(span)?;
+        Ok(self.pages.open(span, Access::Write)?)
+    }
+
+    fn take_from_slab(&mut self, room: u64) -> Result<Option<HostAddr>, Error> {
+        if let Some(span) = self.free_in_slabs.take(room) {
+            return Ok(Some(span.start));
+        }
+        let Some(slab) = self.add_segment(GRANULE, GRANULE)? else { return Ok(None) };
+        // The last page stays out, so that the free space of two slabs never merges.
+        self.free_in_slabs.give(Span::at(slab.span.start + room, GRANULE - room - PAGE));
+        Ok(Some(slab.span.start))
+    }
+
+    fn add_segment(&mut self, room: u64, body: u64) -> Result<Option<Segment>, Error> {
+        let Some(span) = self.free_arena.take(room.next_multiple_of(GRANULE)) else {
+            return Ok(None);
+        };
+        self.pages.provide(span)?;
+        let body = Span::at(span.start, body.next_multiple_of(GRANULE));
+        let segment = Segment { span, body, backing: Backing::None };
+        self.segments.insert(span.start, segment);
+        Ok(Some(segment))
+    }
+
+    /// The allocation is freed even when the result is the error of earlier GPU work.
+    pub fn free(&mut self, start: HostAddr) -> Result<(), Error> {
+        let allocation =
+            *self.allocations.get(&start).ok_or(Error::NotAllocated(Span::at(start, 0)))?;
+        let waited = self.device.wait_for_program();
+        self.allocations.remove(&start);
+        self.unexposed.remove(&start);
+        self.forget(allocation.pages());
+        log!(Debug, "freed {:?}", allocation.span);
+
+        let segment = self.segment_of(&allocation);
+        if self.members(segment).next().is_none() {
+            self.remove_segment(segment)?;
+        } else if segment.backing != Backing::Host {
+            self.pages.discard(allocation.pages())?;
+            if let Place::Mirrored(device) = allocation.place {
+                self.device.zero(device, allocation.pages().len())?;
+                self.device.finish()?;
+            }
+            self.free_in_slabs.give(Span::at(start, allocation.pages().len() + PAGE));
+        }
+        Ok(waited?)
+    }
+
+    pub fn free_all(&mut self) -> Result<(), Error> {
+        self.allocations.clear();
+        self.unexposed.clear();
+        self.forget(self.pages.arena());
+        while let Some((_, &segment)) = self.segments.first_key_value() {
+            self.remove_segment(segment)?;
+        }
+        Ok(())
+    }
+
+    fn remove_segment(&mut self, segment: Segment) -> Result<(), Error> {
+        self.segments.remove(&segment.span.start);
+        self.free_in_slabs.withdraw(segment.span);
+        let unpinned = self.unpin(segment.span);
+        let released = match segment.backing {
+            Backing::None => Ok(()),
+            Backing::Device(device) => {
+                self.pages.unwatch(segment.span)?;
+                self.device.release(device, segment.body.len())
+            }
+            Backing::Host => self.device.unmap_host(segment.span.start),
+        };
+        self.pages.discard(segment.span)?;
+        match unpinned.and(released) {
+            Ok(()) => self.free_arena.give(segment.span),
+            // The GPU may still map the old pages there, so the addresses are never used again.
+            Err(error) => log!(Debug, "retired {:?}: {error}", segment.span),
+        }
+        Ok(())
+    }
+}

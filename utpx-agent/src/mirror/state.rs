@@ -1,0 +1,164 @@
+//! The mirror's records. The sibling modules each add one job's methods.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use utpx_common::settings::Addressing;
+use utpx_common::status::Status;
+
+use super::demote::Reason;
+use super::free_list::FreeList;
+use super::spans::SpanSet;
+use super::{Device, HostPages};
+use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
+
+/// The unit of a fault and of a partial copy, counted from an allocation's start.
+pub const BLOCK: u64 = 64 << 10;
+
+pub struct State<D, P> {
+    pub device: D,
+    pub pages: P,
+    pub addressing: Addressing,
+    pub status: &'static Status,
+
+    pub allocations: BTreeMap<HostAddr, Allocation>,
+    pub next_id: u64,
+    /// The allocations that are `Place::Unexposed`.
+    pub unexposed: BTreeSet<HostAddr>,
+    pub segments: BTreeMap<HostAddr, Segment>,
+    pub free_arena: FreeList,
+    pub free_in_slabs: FreeList,
+
+    /// The Host and Shared pages of mirrored allocations. An unused page lies between any two
+    /// allocations, so a run never spans two.
+    pub open: SpanSet,
+    /// The Host pages among them.
+    pub dirty: SpanSet,
+    /// The ranges whose alias is pinned: each one's start and end.
+    pub pins: BTreeMap<HostAddr, HostAddr>,
+
+    /// The thread that was last let go, and when.
+    pub last_fault: Option<(u32, Instant)>,
+    pub reasons_given: BTreeSet<Reason>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    /// The bytes that the program asked for.
+    pub span: Span,
+    pub id: u64,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The GPU has not been given its address. It is plain host memory, and never closes.
+    Unexposed,
+    /// It has device pages, from this address.
+    Mirrored(DeviceAddr),
+    /// The GPU uses its host pages.
+    Demoted,
+}
+
+/// Whole granules that get device pages, or are demoted, together: one large allocation, or a
+/// slab of small ones.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub span: Span,
+    /// The part that allocations can occupy, and that the GPU must therefore reach.
+    pub body: Span,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    None,
+    /// The segment is watched exactly while it has device pages.
+    Device(DeviceAddr),
+    Host,
+}
+
+impl Allocation {
+    pub fn pages(&self) -> Span {
+        Span::at(self.span.start, self.span.len().next_multiple_of(PAGE))
+    }
+
+    /// The blocks that `span`, a part of this allocation, touches.
+    pub fn blocks(&self, span: Span) -> Span {
+        let base = self.span.start;
+        let (start, end) = (span.start - base, span.end - base);
+        Span { start: base + (start - start % BLOCK), end: base + end.next_multiple_of(BLOCK) }
+            .clip(self.pages())
+    }
+}
+
+impl<D: Device, P: HostPages> State<D, P> {
+    pub fn new(device: D, pages: P, addressing: Addressing, status: &'static Status) -> Self {
+        let mut free_arena = FreeList::default();
+        free_arena.give(pages.arena());
+        State {
+            device,
+            pages,
+            addressing,
+            status,
+            allocations: BTreeMap::new(),
+            next_id: 0,
+            unexposed: BTreeSet::new(),
+            segments: BTreeMap::new(),
+            free_arena,
+            free_in_slabs: FreeList::default(),
+            open: SpanSet::default(),
+            dirty: SpanSet::default(),
+            pins: BTreeMap::new(),
+            last_fault: None,
+            reasons_given: BTreeSet::new(),
+        }
+    }
+
+    /// The allocation whose pages hold `addr`, or end at it.
+    pub fn allocation_at(&self, addr: HostAddr) -> Option<Allocation> {
+        let (_, allocation) = self.allocations.range(..=addr).next_back()?;
+        (addr <= allocation.pages().end).then_some(*allocation)
+    }
+
+    pub fn segment_at(&self, addr: HostAddr) -> Option<Segment> {
+        let (_, segment) = self.segments.range(..=addr).next_back()?;
+        segment.span.contains(addr).then_some(*segment)
+    }
+
+    pub fn segment_of(&self, allocation: &Allocation) -> Segment {
+        self.segment_at(allocation.span.start).expect("an allocation lies in a segment")
+    }
+
+    pub fn members(&self, segment: Segment) -> impl Iterator<Item = Allocation> {
+        self.allocations.range(segment.span.start..segment.span.end).map(|(_, member)| *member)
+    }
+
+    pub fn device_address(&self, addr: HostAddr) -> Option<DeviceAddr> {
+        let allocation = self.allocation_at(addr)?;
+        match allocation.place {
+            Place::Mirrored(device) => Some(device + (addr - allocation.span.start)),
+            Place::Unexposed | Place::Demoted => None,
+        }
+    }
+
+    pub fn set_place(&mut self, allocation: Allocation, place: Place) {
+        let start = allocation.span.start;
+        self.allocations.insert(start, Allocation { place, ..allocation });
+        if place == Place::Unexposed {
+            self.unexposed.insert(start);
+        } else {
+            self.unexposed.remove(&start);
+        }
+    }
+
+    pub fn set_backing(&mut self, segment: Segment, backing: Backing) {
+        self.segments.insert(segment.span.start, Segment { backing, ..segment });
+    }
+
+    /// Makes `span` Device, as far as the records go.
+    pub fn forget(&mut self, span: Span) {
+        self.open.remove(span);
+        self.dirty.remove(span);
+    }
+}

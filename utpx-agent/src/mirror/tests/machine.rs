@@ -1,0 +1,256 @@
+//! A host and a GPU in plain data, as strict and as lazy as the traits allow: the program's work
+//! runs only when it is waited for. One number stands for a page's contents.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
+use crate::mirror::{Access, Device, DeviceError, Failure, HostPages, PagesError};
+
+pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr((1 << 40) + (1 << 30)) };
+const ALIAS_DISTANCE: u64 = 1 << 41;
+
+type Job = Box<dyn FnOnce(&mut Parts)>;
+
+#[derive(Default)]
+pub struct Parts {
+    /// What to add to a host address for its device address.
+    pub distance: u64,
+    pub can_protect: bool,
+    /// Pages by address; a page that is not listed is missing or unmapped.
+    pub file: BTreeMap<u64, u64>,
+    pub view: BTreeMap<u64, Access>,
+    pub watched: BTreeSet<u64>,
+    pub device: BTreeMap<u64, u64>,
+    pub device_limit: Option<usize>,
+    pub pins: BTreeMap<u64, u64>,
+    pub mapped_host: BTreeMap<u64, u64>,
+    pub program: Vec<Job>,
+    own: Vec<Job>,
+    /// The name of the next device call that fails, and how.
+    pub fail: Option<(&'static str, Failure)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Machine(pub Rc<RefCell<Parts>>);
+
+pub fn pages(start: u64, len: u64) -> impl Iterator<Item = u64> {
+    assert!(start.is_multiple_of(PAGE) && len.is_multiple_of(PAGE), "{start:#x}+{len:#x}");
+    (start..start + len).step_by(PAGE as usize)
+}
+
+fn pages_of(span: Span) -> impl Iterator<Item = u64> {
+    pages(span.start.0, span.len())
+}
+
+impl Parts {
+    /// The page as a kernel finds it.
+    pub fn gpu_page(&mut self, addr: u64) -> &mut u64 {
+        if self.mapped_host.range(..=addr).next_back().is_some_and(|(_, end)| addr < *end) {
+            return self.file.get_mut(&addr).expect("a registered page stays");
+        }
+        self.device.get_mut(&addr).unwrap_or_else(|| panic!("the GPU faults at {addr:#x}"))
+    }
+
+    /// The page as the program finds it, or `None` if the access faults.
+    pub fn host_page(&mut self, addr: u64, access: Access) -> Option<&mut u64> {
+        if !self.watched.contains(&addr) {
+            self.view.insert(addr, Access::Write);
+            return Some(self.file.entry(addr).or_default());
+        }
+        let allowed = *self.view.get(&addr)?;
+        (allowed == Access::Write || access == Access::Read)
+            .then(|| self.file.get_mut(&addr).unwrap())
+    }
+
+    fn assert_within_one_pin(&self, at: AliasAddr, len: u64) {
+        let mut edges = self.pins.iter().flat_map(|(start, end)| [*start, *end]);
+        assert!(!edges.any(|edge| at.0 < edge && edge < at.0 + len), "a copy crosses a pin's edge");
+    }
+}
+
+impl Machine {
+    fn call(&self, call: &'static str, body: impl FnOnce(&mut Parts)) -> Result<(), DeviceError> {
+        let parts = &mut *self.0.borrow_mut();
+        match parts.fail.take_if(|(name, _)| *name == call) {
+            Some((_, failure)) => {
+                Err(DeviceError { failure, call, code: 999, name: String::new() })
+            }
+            None => {
+                body(parts);
+                Ok(())
+            }
+        }
+    }
+
+    fn each(&self, span: Span, change: impl Fn(&mut Parts, u64)) -> Result<(), PagesError> {
+        pages_of(span).for_each(|page| change(&mut self.0.borrow_mut(), page));
+        Ok(())
+    }
+}
+
+impl Device for Machine {
+    fn allocate(&self, span: Span) -> Result<DeviceAddr, DeviceError> {
+        let mut parts = self.0.borrow_mut();
+        let at = span.start.0 + parts.distance;
+        if parts
+            .device_limit
+            .is_some_and(|limit| parts.device.len() + pages_of(span).count() > limit)
+        {
+            parts.fail = Some(("allocate", Failure::OutOfMemory));
+        }
+        drop(parts);
+        self.call("allocate", |parts| {
+            pages(at, span.len()).for_each(|page| assert_eq!(parts.device.insert(page, 0), None));
+        })?;
+        Ok(DeviceAddr(at))
+    }
+
+    fn release(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError> {
+        self.call("release", |parts| {
+            pages(at.0, len).for_each(|page| assert!(parts.device.remove(&page).is_some()));
+        })
+    }
+
+    fn zero(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError> {
+        let job =
+            move |parts: &mut Parts| pages(at.0, len).for_each(|page| *parts.gpu_page(page) = 0);
+        self.call("zero", |parts| parts.own.push(Box::new(job)))
+    }
+
+    fn upload(&self, to: DeviceAddr, from: AliasAddr, len: u64) -> Result<(), DeviceError> {
+        self.call("upload", |parts| {
+            parts.assert_within_one_pin(from, len);
+            parts.own.push(Box::new(move |parts| {
+                for (to, from) in pages(to.0, len).zip(pages(from.0 - ALIAS_DISTANCE, len)) {
+                    let writable = parts.view.get(&from) == Some(&Access::Write);
+                    assert!(!writable, "the host could write behind an upload");
+                    *parts.gpu_page(to) = parts.file[&from];
+                }
+            }));
+        })
+    }
+
+    fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<(), DeviceError> {
+        self.call("download", |parts| {
+            parts.assert_within_one_pin(to, len);
+            parts.own.push(Box::new(move |parts| {
+                for (to, from) in pages(to.0 - ALIAS_DISTANCE, len).zip(pages(from.0, len)) {
+                    assert!(
+                        !parts.view.contains_key(&to),
+                        "the host could read ahead of a download"
+                    );
+                    let value = *parts.gpu_page(from);
+                    parts.file.insert(to, value);
+                }
+            }));
+        })
+    }
+
+    fn finish(&self) -> Result<(), DeviceError> {
+        self.call("finish", |parts| {
+            std::mem::take(&mut parts.own).into_iter().for_each(|job| job(parts))
+        })
+    }
+
+    fn wait_for_program(&self) -> Result<(), DeviceError> {
+        self.call("wait", |parts| {
+            std::mem::take(&mut parts.program).into_iter().for_each(|job| job(parts))
+        })
+    }
+
+    fn pin(&self, at: AliasAddr, len: u64) -> Result<(), DeviceError> {
+        self.call("pin", |parts| {
+            assert!(parts.pins.iter().all(|(start, end)| *end <= at.0 || at.0 + len <= *start));
+            parts.pins.insert(at.0, at.0 + len);
+        })
+    }
+
+    fn unpin(&self, at: AliasAddr) -> Result<(), DeviceError> {
+        self.call("unpin", |parts| assert!(parts.pins.remove(&at.0).is_some()))
+    }
+
+    fn map_host(&self, span: Span) -> Result<(), DeviceError> {
+        self.call("map_host", |parts| {
+            for page in pages_of(span) {
+                assert!(!parts.watched.contains(&page) && !parts.device.contains_key(&page));
+                parts.file.entry(page).or_default();
+            }
+            parts.mapped_host.insert(span.start.0, span.end.0);
+        })
+    }
+
+    fn unmap_host(&self, at: HostAddr) -> Result<(), DeviceError> {
+        self.call("unmap_host", |parts| assert!(parts.mapped_host.remove(&at.0).is_some()))
+    }
+}
+
+impl HostPages for Machine {
+    fn arena(&self) -> Span {
+        ARENA
+    }
+
+    fn alias(&self, addr: HostAddr) -> AliasAddr {
+        AliasAddr(addr.0 + ALIAS_DISTANCE)
+    }
+
+    fn can_protect(&self) -> bool {
+        self.0.borrow().can_protect
+    }
+
+    fn provide(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| assert!(!parts.file.contains_key(&page)))
+    }
+
+    fn discard(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| {
+            parts.file.remove(&page);
+            parts.view.remove(&page);
+        })
+    }
+
+    fn populate(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| _ = parts.file.entry(page).or_default())
+    }
+
+    fn present(&self, span: Span) -> Result<Vec<Span>, PagesError> {
+        let parts = self.0.borrow();
+        Ok(parts
+            .file
+            .range(span.start.0..span.end.0)
+            .map(|(page, _)| HostAddr(*page).page())
+            .collect())
+    }
+
+    fn watch(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| assert!(parts.watched.insert(page)))
+    }
+
+    fn unwatch(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| assert!(parts.watched.remove(&page)))
+    }
+
+    fn close(&self, span: Span) -> Result<(), PagesError> {
+        self.each(span, |parts, page| _ = parts.view.remove(&page))
+    }
+
+    fn open(&self, span: Span, access: Access) -> Result<(), PagesError> {
+        self.each(span, |parts, page| {
+            assert!(parts.watched.contains(&page) && parts.file.contains_key(&page));
+            assert!(parts.can_protect || access == Access::Write);
+            parts.view.entry(page).or_insert(access);
+        })
+    }
+
+    fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
+        self.each(span, |parts, page| {
+            assert!(parts.can_protect || access == Access::Write);
+            parts.view.entry(page).and_modify(|allowed| *allowed = access);
+        })
+    }
+
+    fn wake(&self, _: Span) -> Result<(), PagesError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! A program's actions on a mirror, in whole pages.
+
+use utpx_common::settings::Addressing;
+use utpx_common::status::Status;
+
+use super::machine::{Machine, Parts, pages};
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::mirror::{Access, Device, Error, Fault, Mirror, Operand, Work};
+use crate::sys;
+
+pub struct Program {
+    pub machine: Machine,
+    pub mirror: Mirror<Machine, Machine>,
+    pub status: &'static Status,
+}
+
+impl Program {
+    pub fn new(addressing: Addressing, can_protect: bool) -> Program {
+        let machine = Machine::default();
+        machine.0.borrow_mut().can_protect = can_protect;
+        machine.0.borrow_mut().distance = if addressing == Addressing::Same { 0 } else { 1 << 44 };
+        let status = Box::leak(Box::new(Status::new()));
+        let mirror = Mirror::new(machine.clone(), machine.clone(), addressing, status);
+        Program { machine, mirror, status }
+    }
+
+    pub fn allocate(&self, pages: u64) -> Span {
+        Span::at(self.mirror.allocate(pages * PAGE, |_| true).unwrap().unwrap(), pages * PAGE)
+    }
+
+    pub fn read(&self, addr: HostAddr) -> u64 {
+        self.touch(addr, Access::Read, |page| *page)
+    }
+
+    pub fn fill(&self, span: Span, value: u64) {
+        for page in span.pieces(PAGE) {
+            self.touch(page.start, Access::Write, |page| *page = value);
+        }
+    }
+
+    /// Two faults must be enough: one to map the page, and one to make it writable.
+    fn touch<T>(&self, addr: HostAddr, access: Access, action: impl FnOnce(&mut u64) -> T) -> T {
+        for _ in 0..2 {
+            if self.machine.0.borrow_mut().host_page(addr.0, access).is_none() {
+                self.mirror.fault(Fault { addr, access, thread: sys::thread_id() }).unwrap();
+            }
+        }
+        action(self.machine.0.borrow_mut().host_page(addr.0, access).expect("the page is open"))
+    }
+
+    /// Queues a kernel that adds `amount` to each page.
+    pub fn add(&self, span: Span, amount: u64) -> Result<(), Error> {
+        let at = self.mirror.admit(Work::Kernel(&[span.start]))?.translate(span.start.0);
+        self.queue(move |gpu| pages(at, span.len()).for_each(|page| *gpu.gpu_page(page) += amount));
+        Ok(())
+    }
+
+    pub fn copy(&self, to: HostAddr, from: Span) -> Result<(), Error> {
+        let operand = |start, access| Operand { start, len: Some(from.len()), access };
+        let operands = [operand(from.start, Access::Read), operand(to, Access::Write)];
+        let admitted = self.mirror.admit(Work::Transfer(&operands))?;
+        let [to, source] = [to, from.start].map(|addr| admitted.translate(addr.0));
+        self.queue(move |gpu| {
+            let values: Vec<u64> =
+                pages(source, from.len()).map(|page| *gpu.gpu_page(page)).collect();
+            pages(to, from.len()).zip(values).for_each(|(page, value)| *gpu.gpu_page(page) = value);
+        });
+        Ok(())
+    }
+
+    pub fn synchronize(&self) {
+        self.machine.wait_for_program().unwrap();
+    }
+
+    /// Bytes up and bytes down.
+    pub fn moved(&self) -> (u64, u64) {
+        (self.status.bytes_up.get(), self.status.bytes_down.get())
+    }
+
+    fn queue(&self, job: impl FnOnce(&mut Parts) + 'static) {
+        self.machine.0.borrow_mut().program.push(Box::new(job));
+    }
+}

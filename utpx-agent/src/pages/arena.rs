@@ -1,0 +1,195 @@
+//! One sparse memory file, mapped twice: the program's view and the alias.
+//!
+//! Both start inaccessible, so that `mlockall` does not fill them, and stay out of children and
+//! core dumps, which would copy or fill them.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
+use nix::unistd::{Whence, ftruncate, lseek};
+
+use super::failed;
+use crate::addr::{AliasAddr, HostAddr, Span};
+use crate::mirror::PagesError;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Placement {
+    /// Over a range that the GPU's driver has reserved for the agent.
+    Reserved(HostAddr),
+    /// At this address, if nothing is there.
+    Vacant(HostAddr),
+}
+
+pub struct Arena {
+    file: OwnedFd,
+    inode: (u64, u64),
+    span: Span,
+    alias: AliasAddr,
+    /// How many bytes from the start are accessible.
+    provided: AtomicU64,
+}
+
+impl Arena {
+    /// The longest file that the process may make. Trying for more would kill it.
+    pub fn max_len() -> u64 {
+        getrlimit(Resource::RLIMIT_FSIZE).map_or(0, |(soft, _)| soft)
+    }
+
+    pub fn new(placement: Placement, len: u64) -> Result<Arena, PagesError> {
+        // SAFETY: the name is a C string, and a successful call returns a new descriptor.
+        let file = unsafe {
+            let fd = libc::memfd_create(c"utpx".as_ptr(), libc::MFD_CLOEXEC);
+            OwnedFd::from_raw_fd(Errno::result(fd).map_err(failed("memfd_create"))?)
+        };
+        let file = out_of_the_way(file);
+        ftruncate(&file, len.cast_signed()).map_err(failed("ftruncate"))?;
+        let stat = fstat(&file).map_err(failed("fstat"))?;
+
+        let alias = map(&file, 0, len, 0)?;
+        let view = match placement {
+            Placement::Reserved(at) => map(&file, at.0, len, libc::MAP_FIXED),
+            Placement::Vacant(at) => map(&file, at.0, len, libc::MAP_FIXED_NOREPLACE),
+        };
+        // SAFETY: the alias was mapped just above, and nothing else knows of it.
+        let view = view.inspect_err(|_| _ = unsafe { libc::munmap(alias as _, len as usize) })?;
+        let arena = Arena {
+            file,
+            inode: (stat.st_dev, stat.st_ino),
+            span: Span::at(HostAddr(view), len),
+            alias: AliasAddr(alias),
+            provided: AtomicU64::new(0),
+        };
+        for at in [view, alias] {
+            for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+                arena.advise(at, len, advice).map_err(failed("madvise"))?;
+            }
+        }
+        Ok(arena)
+    }
+
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    pub fn alias(&self, addr: HostAddr) -> AliasAddr {
+        self.alias + self.offset(Span::at(addr, 0))
+    }
+
+    /// The accessible part only grows, which keeps the number of mappings low.
+    pub fn provide(&self, span: Span) -> Result<(), PagesError> {
+        let (from, to) = (self.provided.load(Ordering::Relaxed), self.offset(span) + span.len());
+        if from < to {
+            for base in [self.span.start.0, self.alias.0] {
+                let (at, len) = ((base + from) as *mut c_void, (to - from) as usize);
+                // SAFETY: the range lies in one of the arena's own mappings.
+                let result = unsafe { libc::mprotect(at, len, libc::PROT_READ | libc::PROT_WRITE) };
+                Errno::result(result).map_err(failed("mprotect"))?;
+            }
+            self.provided.store(to, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn discard(&self, span: Span) -> Result<(), PagesError> {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let (offset, len) = (self.offset(span).cast_signed(), span.len().cast_signed());
+        fallocate(self.file()?, mode, offset, len).map_err(failed("fallocate"))
+    }
+
+    pub fn populate(&self, span: Span) -> Result<(), PagesError> {
+        self.advise(self.alias(span.start).0, span.len(), libc::MADV_POPULATE_WRITE)
+            .map_err(failed("madvise(MADV_POPULATE_WRITE)"))
+    }
+
+    /// Asks the file and not the page tables, so that pages in swap count.
+    pub fn present(&self, span: Span) -> Result<Vec<Span>, PagesError> {
+        let file = self.file()?;
+        let seek = |from: HostAddr, whence| match lseek(
+            file,
+            (from - self.span.start).cast_signed(),
+            whence,
+        ) {
+            Ok(offset) => Ok(span.end.min(self.span.start + offset.cast_unsigned())),
+            Err(Errno::ENXIO) => Ok(span.end),
+            Err(errno) => Err(failed("lseek")(errno)),
+        };
+        let mut runs = Vec::new();
+        let mut next = span.start;
+        while next < span.end {
+            let start = seek(next, Whence::SeekData)?;
+            next = if start < span.end { seek(start, Whence::SeekHole)? } else { start };
+            runs.extend((start < next).then_some(Span { start, end: next }));
+        }
+        Ok(runs)
+    }
+
+    /// Takes the pages out of the program's view; the file keeps them.
+    pub fn unmap_pages(&self, span: Span) -> Result<(), PagesError> {
+        let advise =
+            |advice| self.advise(self.span.start.0 + self.offset(span), span.len(), advice);
+        match advise(libc::MADV_DONTNEED) {
+            // The program has locked its memory.
+            Err(Errno::EINVAL) => advise(libc::MADV_DONTNEED_LOCKED),
+            result => result,
+        }
+        .map_err(failed("madvise(MADV_DONTNEED)"))
+    }
+
+    /// The file, unless the program has closed the descriptor, perhaps for a file of its own.
+    fn file(&self) -> Result<&OwnedFd, PagesError> {
+        match fstat(&self.file) {
+            Ok(stat) if (stat.st_dev, stat.st_ino) == self.inode => Ok(&self.file),
+            _ => Err(failed("fstat")(Errno::EBADF)),
+        }
+    }
+
+    fn offset(&self, span: Span) -> u64 {
+        assert!(self.span.covers(span), "{span:?} is outside the arena");
+        span.start - self.span.start
+    }
+
+    /// `at` is in the view or the alias.
+    fn advise(&self, at: u64, len: u64, advice: c_int) -> nix::Result<()> {
+        // SAFETY: the range is the arena's, and none of the advice given changes what a shared
+        // mapping holds.
+        Errno::result(unsafe { libc::madvise(at as *mut c_void, len as usize, advice) }).map(drop)
+    }
+}
+
+/// Only an arena that failed a start-up check is dropped.
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // The GPU may still know the addresses, so they stay taken.
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        let len = self.span.len() as usize;
+        // SAFETY: both ranges are the arena's, and no allocation was made in it.
+        unsafe {
+            libc::mmap(self.span.start.0 as *mut c_void, len, libc::PROT_NONE, flags, -1, 0);
+            libc::munmap(self.alias.0 as *mut c_void, len);
+        }
+    }
+}
+
+fn map(file: &OwnedFd, at: u64, len: u64, flags: c_int) -> Result<u64, PagesError> {
+    let (at, flags) = (at as *mut c_void, libc::MAP_SHARED | flags);
+    // SAFETY: a mapping is replaced only for `Placement::Reserved`, whose range is the agent's.
+    let mapped =
+        unsafe { libc::mmap(at, len as usize, libc::PROT_NONE, flags, file.as_raw_fd(), 0) };
+    if mapped == libc::MAP_FAILED { Err(failed("mmap")(Errno::last())) } else { Ok(mapped as u64) }
+}
+
+/// Moves a descriptor away from the low numbers, which programs overwrite with `dup2`.
+pub fn out_of_the_way(fd: OwnedFd) -> OwnedFd {
+    match fcntl(&fd, FcntlArg::F_DUPFD_CLOEXEC(500)) {
+        // SAFETY: the call returned a new descriptor.
+        Ok(high) => unsafe { OwnedFd::from_raw_fd(high) },
+        Err(_) => fd,
+    }
+}

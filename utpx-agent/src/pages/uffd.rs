@@ -1,0 +1,146 @@
+//! The userfaultfd system call and its ioctls.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::*;
+use nix::errno::Errno;
+
+use super::arena::out_of_the_way;
+use super::failed;
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::mirror::{Access, Fault, PagesError};
+
+// The headers define these two with casts, so the bindings lack them.
+const UFFDIO_CONTINUE_MODE_WP: u64 = 1 << 1;
+const UFFDIO_WRITEPROTECT_MODE_WP: u64 = 1 << 0;
+
+pub struct Userfaultfd {
+    fd: OwnedFd,
+    /// Whether faults of the kernel's own accesses come here too.
+    pub serves_system_calls: bool,
+    pub has_write_protect: bool,
+}
+
+impl Userfaultfd {
+    pub fn new() -> Result<Userfaultfd, PagesError> {
+        let needed = UFFD_FEATURE_MISSING_SHMEM | UFFD_FEATURE_MINOR_SHMEM | UFFD_FEATURE_THREAD_ID;
+        Self::with_features(needed | UFFD_FEATURE_WP_HUGETLBFS_SHMEM)
+            .or_else(|_| Self::with_features(needed))
+    }
+
+    fn with_features(features: u32) -> Result<Userfaultfd, PagesError> {
+        let create = |flags: u32| {
+            // SAFETY: the call takes only flags, and returns a new descriptor.
+            unsafe {
+                let fd = Errno::result(libc::syscall(libc::SYS_userfaultfd, O_CLOEXEC | flags))?;
+                Ok(OwnedFd::from_raw_fd(fd as RawFd))
+            }
+        };
+        let full = create(0);
+        let serves_system_calls = full.is_ok();
+        let fd =
+            full.or_else(|_: Errno| create(UFFD_USER_MODE_ONLY)).map_err(failed("userfaultfd"))?;
+        let uffd = Userfaultfd {
+            fd: out_of_the_way(fd),
+            serves_system_calls,
+            has_write_protect: features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM != 0,
+        };
+        let mut api = uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 };
+        uffd.ioctl(UFFDIO_API, &mut api).map_err(failed("UFFDIO_API"))?;
+        Ok(uffd)
+    }
+
+    pub fn register(&self, span: Span) -> Result<(), PagesError> {
+        let protect = if self.has_write_protect { UFFDIO_REGISTER_MODE_WP } else { 0 };
+        let mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_MINOR | protect;
+        let mut request = uffdio_register { range: range(span), mode: mode.into(), ioctls: 0 };
+        self.ioctl(UFFDIO_REGISTER, &mut request).map_err(failed("UFFDIO_REGISTER"))
+    }
+
+    pub fn unregister(&self, span: Span) -> Result<(), PagesError> {
+        self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).map_err(failed("UFFDIO_UNREGISTER"))
+    }
+
+    pub fn wake(&self, span: Span) -> Result<(), PagesError> {
+        self.ioctl(UFFDIO_WAKE, &mut range(span)).map_err(failed("UFFDIO_WAKE"))
+    }
+
+    /// Maps the file's pages into the view. A page that is mapped already stays as it is.
+    pub fn map_pages(&self, mut span: Span, access: Access) -> Result<(), PagesError> {
+        let mode = if access == Access::Read { UFFDIO_CONTINUE_MODE_WP } else { 0 };
+        while !span.is_empty() {
+            let mut request = uffdio_continue { range: range(span), mode, mapped: 0 };
+            let done = match self.ioctl(UFFDIO_CONTINUE, &mut request) {
+                Ok(()) => span.len(),
+                Err(Errno::EAGAIN) => request.mapped.max(0).cast_unsigned(),
+                Err(Errno::EEXIST) => PAGE,
+                Err(errno) => return Err(failed("UFFDIO_CONTINUE")(errno)),
+            };
+            span.start = span.start + done;
+        }
+        Ok(())
+    }
+
+    pub fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
+        let mode = if access == Access::Read { UFFDIO_WRITEPROTECT_MODE_WP } else { 0 };
+        let mut request = uffdio_writeprotect { range: range(span), mode };
+        self.ioctl(UFFDIO_WRITEPROTECT, &mut request).map_err(failed("UFFDIO_WRITEPROTECT"))
+    }
+
+    /// Blocks until a thread faults.
+    pub fn next_fault(&self) -> Result<Fault, PagesError> {
+        loop {
+            let mut message = MaybeUninit::<uffd_msg>::zeroed();
+            let len = size_of_val(&message);
+            // SAFETY: the buffer is `len` bytes long.
+            let read = unsafe { libc::read(self.fd.as_raw_fd(), message.as_mut_ptr().cast(), len) };
+            match Errno::result(read) {
+                Ok(read) if read.cast_unsigned() == len => {}
+                Err(Errno::EINTR | Errno::EAGAIN) => continue,
+                other => {
+                    return Err(failed("read(userfaultfd)")(other.err().unwrap_or(Errno::EBADF)));
+                }
+            }
+            // SAFETY: the message is plain integers, and page faults are the only events asked for.
+            let (fault, thread) = unsafe {
+                let fault = message.assume_init().arg.pagefault;
+                (fault, fault.feat.ptid)
+            };
+            let write = fault.flags & u64::from(UFFD_PAGEFAULT_FLAG_WRITE) != 0;
+            let access = if write { Access::Write } else { Access::Read };
+            return Ok(Fault { addr: HostAddr(fault.address), access, thread });
+        }
+    }
+
+    /// Gives the calling thread a descriptor table of its own that holds only this descriptor.
+    /// Once the last reference is closed, closed pages would read as stale without a fault.
+    pub fn keep_in_this_thread(&self) -> nix::Result<()> {
+        let fd = self.fd.as_raw_fd().cast_unsigned();
+        let close = |first: u32, last: u32| {
+            // SAFETY: the table is unshared first, so no other thread loses a descriptor.
+            let result = unsafe {
+                libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE)
+            };
+            Errno::result(result).map(drop)
+        };
+        close(fd + 1, u32::MAX)?;
+        fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
+    }
+
+    fn ioctl<T>(&self, request: u32, argument: &mut T) -> nix::Result<()> {
+        // A request's number encodes the size of its argument.
+        assert_eq!((request >> _IOC_SIZESHIFT & _IOC_SIZEMASK) as usize, size_of::<T>());
+        // SAFETY: the kernel accesses that many bytes, and otherwise only the arena's page tables.
+        let result =
+            unsafe { libc::ioctl(self.fd.as_raw_fd(), request.into(), &raw mut *argument) };
+        Errno::result(result).map(drop)
+    }
+}
+
+fn range(span: Span) -> uffdio_range {
+    uffdio_range { start: span.start.0, len: span.len() }
+}

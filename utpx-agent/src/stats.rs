@@ -1,0 +1,96 @@
+//! The counters, and their report at exit.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process;
+use std::sync::OnceLock;
+
+use serde_json::{Map, Value};
+use utpx_common::settings::{Addressing, Choice, Stats};
+use utpx_common::status::Status;
+
+use crate::config;
+use crate::log::{self, log};
+
+/// The version of the JSON line.
+const SCHEMA: u32 = 1;
+
+pub static STATUS: Status = Status::new();
+
+/// The addressing that passed its start-up check, which may not be the one asked for.
+pub static ADDRESSING: OnceLock<Addressing> = OnceLock::new();
+
+pub fn report(loaded_gpu_library: bool) {
+    let config = config::get();
+    if config.stats == Stats::On {
+        if loaded_gpu_library {
+            summary(&STATUS).iter().for_each(|line| log::print(format_args!("{line}")));
+        } else if config.root_pid == Some(process::id()) {
+            log::print(format_args!("{:?} loaded no GPU library", command()));
+        }
+    }
+    if let Some(path) = config.stats_file.as_deref().filter(|_| loaded_gpu_library)
+        && let Err(error) = append(path)
+    {
+        log!(Warn, "cannot append the statistics to {path:?}: {error}");
+    }
+}
+
+fn addressing() -> Addressing {
+    ADDRESSING.get().copied().unwrap_or(config::get().addressing)
+}
+
+fn command() -> String {
+    let name = fs::read("/proc/self/comm").unwrap_or_default();
+    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
+}
+
+fn summary(status: &Status) -> [String; 3] {
+    [
+        format!(
+            "{:?}: mode {}, addressing {}",
+            command(),
+            config::get().mode.name(),
+            addressing().name()
+        ),
+        format!(
+            "managed allocations: {} mirrored ({}), {} demoted, {} host, {} native, {} refused",
+            status.mirrored.get(),
+            size(status.mirrored_bytes.get()),
+            status.demoted.get(),
+            status.host.get(),
+            status.native.get(),
+            status.refused.get(),
+        ),
+        format!(
+            "moved {} up and {} down; {} faults; {} pointers rewritten",
+            size(status.bytes_up.get()),
+            size(status.bytes_down.get()),
+            status.faults.get(),
+            status.rewritten.get(),
+        ),
+    ]
+}
+
+fn append(path: &Path) -> io::Result<()> {
+    let mut line = Map::new();
+    line.insert("schema".into(), SCHEMA.into());
+    line.insert("pid".into(), process::id().into());
+    line.insert("command".into(), command().into());
+    line.insert("mode".into(), config::get().mode.name().into());
+    line.insert("addressing".into(), addressing().name().into());
+    line.extend(STATUS.iter().map(|(name, count)| (name.into(), count.into())));
+    // One write, so that the lines of processes that exit together do not interleave.
+    let line = format!("{}\n", Value::Object(line));
+    OpenOptions::new().create(true).append(true).open(path)?.write_all(line.as_bytes())
+}
+
+pub fn size(bytes: u64) -> String {
+    let unit =
+        ["KiB", "MiB", "GiB", "TiB"].into_iter().zip(1..).filter(|(_, i)| bytes >> (10 * i) > 0);
+    match unit.last() {
+        Some((name, i)) => format!("{:.1} {name}", bytes as f64 / (1u64 << (10 * i)) as f64),
+        None => format!("{bytes} B"),
+    }
+}

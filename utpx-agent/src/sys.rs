@@ -1,0 +1,88 @@
+//! The few process and thread services that the agent takes from libc directly.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+pub fn write_stderr(mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        match nix::unistd::write(io::stderr(), bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::EINTR) => {}
+            Err(_) => return,
+        }
+    }
+}
+
+/// Exits without running handlers, which may belong to code that has not started yet.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Aborts without the program's own handler, which could wait for the very thread that is here.
+pub fn abort() -> ! {
+    // SAFETY: the default action is always valid.
+    unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
+    std::process::abort()
+}
+
+/// False only while libraries start that come before libc's own initialisation.
+pub fn has_environment() -> bool {
+    unsafe extern "C" {
+        static environ: *const *const libc::c_char;
+    }
+    // SAFETY: this reads the pointer and nothing behind it.
+    !unsafe { environ }.is_null()
+}
+
+/// Runs `handler` at exit, before every handler that is already registered.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a plain function of this library, which is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+pub fn in_forked_child(handler: unsafe extern "C" fn()) {
+    // SAFETY: as in `at_exit`.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}
+
+/// Starts a detached thread that takes none of the program's signals.
+///
+/// `std::thread` will not do: its threads take the loader's lock as they start, and a program
+/// may hold that lock, in a library's constructor, while it waits for one of ours.
+pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
+    extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` leaked this box for this thread alone.
+        let (name, body) = *unsafe { Box::from_raw(argument.cast::<(&CStr, F)>()) };
+        let _ = nix::sys::prctl::set_name(name);
+        body();
+        ptr::null_mut()
+    }
+
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let argument = Box::into_raw(Box::new((name, body)));
+    let mut thread = MaybeUninit::uninit();
+    // SAFETY: `start::<F>` takes the box as this type, and `thread` is read only once it is set.
+    let error = unsafe {
+        match libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start::<F>, argument.cast()) {
+            0 => libc::pthread_detach(thread.assume_init()),
+            error => {
+                drop(Box::from_raw(argument));
+                error
+            }
+        }
+    };
+    mask.thread_set_mask()?;
+    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+pub fn thread_id() -> u32 {
+    nix::unistd::gettid().as_raw().cast_unsigned()
+}
