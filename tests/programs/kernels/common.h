@@ -35,7 +35,7 @@ KERNEL(add_packed, Packed packed, size_t count) {
 }
 
 ON_BOTH_SIDES inline auto scaling(int *dst, char factor, const int *src) {
-    return [=](size_t i) { at(dst + i) = factor * at(src + i); };
+    return [dst, factor, src](size_t i) { at(dst + i) = factor * at(src + i); };
 }
 
 using Scaling = decltype(scaling(nullptr, 0, nullptr));

@@ -1,0 +1,1 @@
+"""The sections of the GPU run, and what they share."""

@@ -1,0 +1,67 @@
+"""Compiles every program with nvcc."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import process
+from .process import Command
+from .section import BUNDLE, Section
+
+SOURCES = BUNDLE / "programs"
+BACK_ENDS = ("driver", "runtime")
+
+
+def run(section: Section, arch: str) -> None:
+    nvcc = [os.environ.get("NVCC", "nvcc"), "-O2", "-Wno-deprecated-gpu-targets"]
+    host_code = [*nvcc, "-std=c++20", "-cudart=none"]
+    gpu_code = [*nvcc, "-std=c++20", f"-arch={arch}"]
+    compiles: dict[str, Command] = {
+        "blas": [*gpu_code, SOURCES / "nvcc/blas.cu", "-lcublas", "-ldl"],
+        "stream-managed": [*gpu_code, SOURCES / "nvcc/stream.cu", "-ldl"],
+        "stream-explicit": [*gpu_code, "-DEXPLICIT_COPIES", SOURCES / "nvcc/stream.cu", "-ldl"],
+        "late_load": [*nvcc, "-cudart=none", SOURCES / "late_load.c", "-ldl"],
+    }
+    for module in SOURCES.glob("kernels/*.h"):
+        source: Command = ["-DKERNELS_ONLY", "-include", module, "-x", "cu", os.devnull]
+        compiles[f"{module.stem}.cubin"] = [*gpu_code, "-cubin", *source]
+
+    links: dict[str, Command] = {}
+    for back_end, compiler, linker, shim in [
+        ("runtime", [*gpu_code, "-x", "cu"], gpu_code, "runtime.cu"),
+        ("driver", host_code, [*host_code, "-lcuda"], "driver.cpp"),
+    ]:
+        cases = [*SOURCES.glob("cases/*.cpp"), *SOURCES.glob(f"cases/{back_end}/*.cpp")]
+        for program, sources in [("cases", cases), ("phases", [SOURCES / "phases.cpp"])]:
+            objects = {f"{back_end}-{s.stem}.o": s for s in [*sources, SOURCES / "shim" / shim]}
+            compiles |= {name: [*compiler, "-c", file] for name, file in objects.items()}
+            paths = [section.programs / name for name in objects]
+            links[f"{program}-{back_end}"] = [*linker, *paths, "-ldl", "-lpthread"]
+
+    changed = max(path.stat().st_mtime for path in SOURCES.rglob("*"))
+
+    def make(target: tuple[str, Command]) -> None:
+        name, command = target
+        output = section.programs / name
+        with section.check(name):
+            if not output.exists() or output.stat().st_mtime < changed:
+                process.run(section, [*command, "-o", output], limit=120).succeeded()
+
+    section.in_parallel(make, compiles.items())
+    section.in_parallel(make, links.items())
+
+
+@contextmanager
+def gpu_kept_awake(programs: Path) -> Iterator[None]:
+    """Holds an idle context, so that no program pays for waking the GPU."""
+    holder = programs / "phases-driver"
+    if not holder.exists():
+        yield
+        return
+    with subprocess.Popen([holder], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        try:
+            yield
+        finally:
+            child.kill()

@@ -1,0 +1,90 @@
+"""Every case of programs/cases.list, whose first lines describe its format."""
+
+import operator
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import process
+from .build import BACK_ENDS, SOURCES
+from .section import Section, expect
+from .utpx import LEGS, under_agent
+
+RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
+BOUND = re.compile(r"(\w+)([<>=]=)(\d+)")
+SIMULATOR_COUNTERS = re.compile(r"link_\w+|managed_allocations|illegal_accesses")
+CASE_LIMIT = 60
+
+
+@dataclass
+class Line:
+    name: str
+    words: list[str]
+
+    def value(self, key: str) -> str | None:
+        values = (word.removeprefix(f"{key}:") for word in self.words if word.startswith(f"{key}:"))
+        return next(values, None)
+
+    def bounds(self) -> dict[str, re.Match[str]]:
+        return {bound[1]: bound for word in self.words if (bound := BOUND.fullmatch(word))}
+
+    def legs(self) -> list[str]:
+        chosen = self.value("legs")
+        return [leg for leg in LEGS if not chosen or leg in chosen.split(",")] or ["no_agent"]
+
+    def programs(self) -> list[str]:
+        if source := self.value("program"):
+            return [Path(source).stem]
+        return [f"cases-{name}" for name in BACK_ENDS if self.value("only") in (None, name)]
+
+
+def read_list() -> dict[str, Line]:
+    rows = (line.split() for line in (SOURCES / "cases.list").read_text().splitlines())
+    return {row[0]: Line(row[0], row[1:]) for row in rows if row and not row[0].startswith("#")}
+
+
+def check_counters(stats: dict[str, Any], case: Line, leg: str, defaults: Line) -> None:
+    bounds = defaults.bounds()
+    if leg != "host":
+        expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
+        bounds |= case.bounds()
+    for counter, bound in bounds.items():
+        if not SIMULATOR_COUNTERS.fullmatch(counter):
+            holds = RELATIONS[bound[2]](stats[counter], int(bound[3]))
+            expect(holds, f"expected {bound[0]}, but it is {stats[counter]}")
+
+
+def run(section: Section) -> None:
+    lines = read_list()
+
+    def runs() -> Iterator[tuple[Line, str, str]]:
+        for case in lines.values():
+            if not case.name.startswith("@") and case.value("only") != "simulator":
+                yield from ((case, name, leg) for name in case.programs() for leg in case.legs())
+
+    def run_one(job: tuple[Line, str, str]) -> None:
+        case, program, leg = job
+        label = f"{case.name} {program} {leg}"
+        if not re.search(section.match, label):
+            return
+        with section.check(label):
+            command: process.Command = [section.programs / program, case.name]
+            if leg != "no_agent":
+                command = under_agent(leg, *command)
+            outcome = process.run(section, command, CASE_LIMIT)
+            if signal := case.value("signal"):
+                died = (outcome.status, outcome.stdout) == (-int(signal), "dying\n")
+                expect(died, f"status {outcome.status}, not signal {signal}: {outcome.stderr}")
+                return
+            outcome.succeeded()
+            if leg != "no_agent":
+                check_counters(outcome.stats(), case, leg, lines[f"@{leg}"])
+
+    section.in_parallel(run_one, runs())
+    for leg in LEGS:
+        with section.check(f"c12_shell_with_no_gpu_library_is_unchanged {leg}"):
+            shell = process.run(section, under_agent(leg, "sh", "-c", "echo a | tr a b; exit 7"))
+            found = (shell.status, shell.stdout, shell.stderr)
+            expect(found == (7, "b\n", ""), f"the shell gave {found}")
