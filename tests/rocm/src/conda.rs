@@ -1,0 +1,88 @@
+//! The ROCm 6.3 runtime and device libraries, as a conda environment in the cache.
+//!
+//! A marker file is written last, so an install that was cut short is never used.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cache::cache_dir;
+use crate::process::{run, succeeds};
+
+const PACKAGES: [&str; 2] = ["hip-runtime-amd=6.3.3", "rocm-device-libs=6.4.3"];
+const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
+#[derive(Clone, Debug)]
+pub struct Environment {
+    prefix: PathBuf,
+}
+
+impl Environment {
+    pub fn in_cache() -> Result<Self> {
+        // Named after the versions, so that a change of them installs afresh.
+        Ok(Self { prefix: cache_dir()?.join(PACKAGES.join("_").replace('=', "-")) })
+    }
+
+    pub fn prefix(&self) -> &Path {
+        &self.prefix
+    }
+
+    pub fn lib_dir(&self) -> PathBuf {
+        self.prefix.join("lib")
+    }
+
+    /// Links to libamdhip64 under each of its names, and to nothing else.
+    ///
+    /// The library has an RPATH of `$ORIGIN`, which outranks `LD_LIBRARY_PATH`. Loaded from
+    /// [`Self::lib_dir`], it would always take the real HSA runtime beside it.
+    pub fn hip_links_dir(&self) -> PathBuf {
+        self.prefix.join("hip-links")
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.marker().exists()
+    }
+
+    /// Creates the environment unless it is complete. The caller holds the cache's lock.
+    pub fn install(&self) -> Result<()> {
+        if self.is_complete() {
+            return Ok(());
+        }
+        let installer = INSTALLERS
+            .into_iter()
+            .find(|installer| succeeds(Command::new(installer).arg("--version")))
+            .context("its runtime is a conda package; put micromamba, mamba or conda on PATH")?;
+        let prefix = self.prefix.display();
+        eprintln!("rocm: installing {} in {prefix}", PACKAGES.join(" "));
+        if self.prefix.exists() {
+            fs::remove_dir_all(&self.prefix).with_context(|| format!("cannot clear {prefix}"))?;
+        }
+        run(Command::new(installer)
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .arg(&self.prefix)
+            .args(PACKAGES))?;
+        self.link_hip_runtime()
+            .and_then(|()| fs::write(self.marker(), ""))
+            .with_context(|| format!("cannot write in {prefix}"))
+    }
+
+    fn link_hip_runtime(&self) -> std::io::Result<()> {
+        let links = self.hip_links_dir();
+        fs::create_dir(&links)?;
+        for library in fs::read_dir(self.lib_dir())? {
+            let library = library?;
+            if library.file_name().as_encoded_bytes().starts_with(b"libamdhip64.") {
+                symlink(library.path(), links.join(library.file_name()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn marker(&self) -> PathBuf {
+        self.prefix.join("complete")
+    }
+}

@@ -1,0 +1,69 @@
+//! Packages from Debian 12. Other releases have other ROCm versions, so they are refused.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+
+use crate::process::{run, succeeds};
+
+/// Those of `packages` that are not installed.
+pub fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
+    ensure!(
+        fs::read_to_string("/etc/os-release").is_ok_and(|release| is_debian_12(&release)),
+        "it is made of Debian 12's packages, and this is another system; use a Debian 12 container"
+    );
+    // The exit status is no guide: it is 0 for a package that was installed and then removed.
+    let listing = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .args(packages)
+        .output()
+        .context("cannot run dpkg-query")?;
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    let installed: Vec<_> = listing.lines().filter_map(|l| l.strip_prefix("installed ")).collect();
+    Ok(packages.iter().copied().filter(|package| !installed.contains(package)).collect())
+}
+
+/// Installs those of `packages` that are missing, through sudo unless this process is root.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let packages = missing(packages)?;
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let names = packages.join(" ");
+    ensure!(
+        succeeds(apt_get().arg("--version")),
+        "apt-get needs root, and sudo failed; as root, run `apt-get install {names}`"
+    );
+    eprintln!("rocm: installing {names}");
+    run(apt_get().arg("update"))?;
+    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+}
+
+fn apt_get() -> Command {
+    // Both programs take variables before the command.
+    let mut command = Command::new(if geteuid().is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-oDPkg::Lock::Timeout=300"]);
+    command
+}
+
+fn is_debian_12(os_release: &str) -> bool {
+    let field = |key| {
+        let value = os_release.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(value.trim_matches('"'))
+    };
+    field("ID=") == Some("debian") && field("VERSION_ID=") == Some("12")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_debian_12_is_accepted() {
+        assert!(is_debian_12("VERSION_ID=\"12\"\nID=debian\n"));
+        assert!(!is_debian_12("VERSION_ID=\"13\"\nID=debian\n"));
+        assert!(!is_debian_12("VERSION_ID=\"12\"\nID=ubuntu\nID_LIKE=debian\n"));
+    }
+}

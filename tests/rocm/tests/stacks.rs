@@ -1,0 +1,45 @@
+//! Each stack builds a program that runs on its own runtime.
+
+use std::path::Path;
+use std::process::Command;
+
+use rocm::Stack;
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn check(stack: Stack, version: &str) {
+    let toolchain = match stack.find() {
+        Ok(toolchain) => toolchain,
+        Err(error) => return e2e::cannot_run(&format!("{error:#}")),
+    };
+    assert_eq!(toolchain.stack(), stack);
+    assert!(toolchain.runtime_library().exists());
+    assert!(toolchain.hsa_include_dir().join("hsa/hsa.h").exists());
+
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("version");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version.hip");
+    stdout(toolchain.compiler(&["gfx90a"]).arg(source).arg("-o").arg(&program));
+    let printed = stdout(Command::new(&program).envs(toolchain.runtime_env(&[]).unwrap()));
+    assert_eq!(printed.trim(), version);
+
+    let hsa = dir.path().join("libhsa-runtime64.so.1");
+    stdout(Command::new("cc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(&hsa));
+    let variables = toolchain.runtime_env(&[dir.path()]).unwrap();
+    let loaded = stdout(Command::new("ldd").arg(&program).envs(variables));
+    assert!(loaded.contains(hsa.to_str().unwrap()), "{loaded}");
+}
+
+#[test]
+fn rocm_5_programs_run_on_5_2_with_a_replaceable_hsa() {
+    check(Stack::Rocm5, "5.2");
+}
+
+#[test]
+fn rocm_6_programs_run_on_6_3_with_a_replaceable_hsa() {
+    check(Stack::Rocm6, "6.3");
+}
