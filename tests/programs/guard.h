@@ -6,16 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Call with the driver loaded, before allocating managed memory. Exits unless the device is the
-// simulator or the agent is certain to serve the allocation itself.
+// Whether the agent is certain to serve or refuse every managed allocation itself. Ask once the
+// driver is loaded.
+static inline int agent_prevents_managed_memory(void) {
+    int (*prevents)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "utpx_prevents_managed");
+    return prevents && prevents() == 1;
+}
+
+// Call before allocating managed memory. Exits unless that is safe.
 static inline void require_safe_managed_memory(const char *device_name) {
-    if (strcmp(device_name, "Simulated GPU") == 0) return;
-    int (*prevents_managed)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "utpx_prevents_managed");
-    if (prevents_managed && prevents_managed() == 1) return;
+    if (strcmp(device_name, "Simulated GPU") == 0 || agent_prevents_managed_memory()) return;
     fprintf(stderr,
-            "refusing to allocate managed memory on %s: %s; use `utpx-trace run --fallback host`\n",
-            device_name,
-            prevents_managed ? "the agent has no hooks in, or its fallback is native"
-                             : "the agent is not loaded");
+            "refusing to allocate managed memory on %s: the agent is missing, has no hooks in, or "
+            "has the native fallback; use `utpx-trace run --fallback host`\n",
+            device_name);
     exit(3);
 }

@@ -48,6 +48,11 @@ pub fn compile(source: &str) -> PathBuf {
     or_fail(Program::new(source).build())
 }
 
+/// The program that runs the case named by its argument.
+pub fn cases_program() -> PathBuf {
+    or_fail(Program::on_shim("cases").source("cases/driver").build())
+}
+
 #[track_caller]
 fn or_fail<T>(result: anyhow::Result<T>) -> T {
     result.unwrap_or_else(|error| panic!("{error:#}"))

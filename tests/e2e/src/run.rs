@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
+use nix::pty::openpty;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -62,6 +63,9 @@ impl Run {
             .env("GPU_SIM_COUNTERS", folder.path().join(SIMULATOR_COUNTERS))
             .env("UTPX_STATS_FILE", folder.path().join(AGENT_COUNTERS))
             .current_dir(folder.path())
+            .stdin(Stdio::piped())
+            .stdout(create(&folder, STDOUT))
+            .stderr(create(&folder, STDERR))
             .process_group(0);
         Self { command, folder, unprivileged: false }
     }
@@ -95,6 +99,16 @@ impl Run {
         }
     }
 
+    /// Makes stderr a terminal, for messages that only a person is given.
+    pub fn on_terminal(mut self) -> Self {
+        let terminal = openpty(None, None).expect("a pseudo-terminal is free");
+        let (mut screen, mut copy) = (File::from(terminal.master), create(&self.folder, STDERR));
+        // The copy ends with an error when the terminal's last user closes it.
+        thread::spawn(move || io::copy(&mut screen, &mut copy));
+        self.command.stderr(terminal.slave);
+        self
+    }
+
     /// For whatever else [`Command`] can set.
     pub fn with(mut self, change: impl FnOnce(&mut Command)) -> Self {
         change(&mut self.command);
@@ -103,8 +117,6 @@ impl Run {
 
     pub fn spawn(self) -> Running {
         let Self { mut command, folder, .. } = self;
-        let create = |name| File::create(folder.path().join(name)).expect("the folder is writable");
-        command.stdin(Stdio::piped()).stdout(create(STDOUT)).stderr(create(STDERR));
         let deadline = Instant::now() + TIME_LIMIT;
         let child = loop {
             match command.spawn() {
@@ -242,6 +254,10 @@ fn shared_folder() -> TempDir {
     let folder = tempfile::tempdir().expect("the temporary folder is writable");
     fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("the folder is ours");
     folder
+}
+
+fn create(folder: &TempDir, name: &str) -> File {
+    File::create(folder.path().join(name)).expect("the folder is writable")
 }
 
 fn copy_into(folder: &Path, file: &Path) -> PathBuf {

@@ -2,15 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 
-use e2e::{Case, Leg, Program, Run, compile};
+use e2e::{Case, Leg, Run, cases_program, compile};
 
 include!(concat!(env!("OUT_DIR"), "/cases.rs"));
-
-fn cases_program() -> PathBuf {
-    Program::on_shim("cases").source("cases/driver").build().unwrap_or_else(|error| panic!("{error:#}"))
-}
 
 fn check(name: &str, leg: Leg) {
     let case = Case::named(name);

@@ -1,0 +1,95 @@
+//! Uprobes and the agent's patches share the same functions, whichever comes or goes first.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use e2e::{Leg, Program, Run, Running, needs_root, tracer};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+/// All that one phase of `phases.cpp` calls, of the functions that the tracer counts.
+const PHASE: [(&str, u64); 5] = [
+    ("cuCtxSynchronize", 1),
+    ("cuLaunchKernel", 10),
+    ("cuLibraryGetKernel", 10),
+    ("cuMemAllocManaged", 1),
+    ("cuMemFree_v2", 1),
+];
+
+fn phases_program() -> PathBuf {
+    Program::on_shim("phases.cpp").build().unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+/// `utpx-trace OPTIONS -- utpx-trace run -- phases`, with the report as JSON on stderr.
+fn traced_from_the_start(leg: Leg, options: &[&str]) -> Running {
+    e2e::agent();
+    let run = Run::new(tracer()).args(["--format", "json"]).args(options).arg("--").arg(tracer());
+    run.args(["run", "--addressing", leg.name(), "--"]).arg(phases_program()).spawn()
+}
+
+fn run_phases(program: &mut Running, phases: RangeInclusive<u32>) {
+    phases.clone().for_each(|_| program.send_line(""));
+    program.wait_for(&format!("phase {} is right", phases.end()));
+}
+
+/// The report must have the calls of this many phases, and none of the agent's own.
+#[track_caller]
+fn assert_exact(report: &str, phases: u64) {
+    let parsed: Value = serde_json::from_str(report).unwrap_or_else(|e| panic!("{e}: {report}"));
+    let processes = parsed["processes"].as_array().expect("the report has processes");
+    let calls = processes.iter().filter_map(|process| process["calls"].as_object()).flatten();
+    let counted: Vec<_> = calls.map(|(name, n)| (name.as_str(), n["count"].as_u64())).collect();
+    assert_eq!(counted, PHASE.map(|(name, count)| (name, Some(count * phases))));
+}
+
+#[test]
+fn c13_probes_attached_before_the_agent_count_only_the_program_s_calls() {
+    if needs_root() {
+        return;
+    }
+    for leg in [Leg::Same, Leg::Rewrite] {
+        let mut both = traced_from_the_start(leg, &[]);
+        run_phases(&mut both, 1..=3);
+        let outcome = both.finish();
+        assert_exact(&outcome.assert_success().stderr, 3);
+        assert_eq!(outcome.agent.get("mirrored"), 3);
+    }
+}
+
+#[test]
+fn c13_hooks_outlast_probes_that_were_there_first() {
+    if needs_root() {
+        return;
+    }
+    let mut both = traced_from_the_start(Leg::Rewrite, &["--duration", "5"]);
+    run_phases(&mut both, 1..=2);
+    // The probes go right after the report, while these phases run.
+    both.wait_for("\n}\n");
+    run_phases(&mut both, 3..=50);
+    let outcome = both.finish();
+    assert_exact(&outcome.assert_success().stderr, 2);
+    assert_eq!(outcome.agent.get("mirrored"), 50);
+}
+
+#[test]
+fn c13_probes_come_and_go_while_the_agent_runs() {
+    if needs_root() {
+        return;
+    }
+    for leg in [Leg::Same, Leg::Rewrite] {
+        let mut program = Run::new(phases_program()).leg(leg).spawn();
+        run_phases(&mut program, 1..=1);
+        for first in [2, 5] {
+            let options = ["--format", "json", "--pid", &program.pid().to_string()];
+            let mut tracing = Run::new(tracer()).args(options).on_terminal().spawn();
+            tracing.wait_for("tracing pid");
+            run_phases(&mut program, first..=first + 1);
+            tracing.signal(Signal::SIGINT);
+            assert_exact(&tracing.finish().assert_success().stdout, 2);
+            run_phases(&mut program, first + 2..=first + 2);
+        }
+        let outcome = program.finish();
+        assert_eq!(outcome.assert_success().agent.get("mirrored"), 7);
+        assert_eq!(outcome.simulator.get("managed_allocations"), 0);
+    }
+}
