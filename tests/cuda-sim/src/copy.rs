@@ -93,7 +93,11 @@ pub fn copy<const PT: bool>(dst: End, src: End, extent: Extent, stream: Option<H
 
 macro_rules! linear {
     ($($blocking:ident, $asynchronous:ident: $dst:ident <- $src:ident;)+) => {$(
-        pub extern "C" fn $blocking<const PT: bool>(dst: Pointer, src: Pointer, size: u64) -> Status {
+        pub extern "C" fn $blocking<const PT: bool>(
+            dst: Pointer,
+            src: Pointer,
+            size: u64,
+        ) -> Status {
             copy::<PT>(End::$dst(dst), End::$src(src), Extent::linear(size), None)
         }
 

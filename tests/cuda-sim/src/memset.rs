@@ -31,7 +31,11 @@ fn fill<const PT: bool>(
 
 macro_rules! memsets {
     ($($element:ty: $row:ident, $row_async:ident, $rows:ident, $rows_async:ident;)+) => {$(
-        pub extern "C" fn $row<const PT: bool>(start: Pointer, value: $element, count: u64) -> Status {
+        pub extern "C" fn $row<const PT: bool>(
+            start: Pointer,
+            value: $element,
+            count: u64,
+        ) -> Status {
             $rows::<PT>(start, 0, value, count, 1)
         }
 

@@ -74,7 +74,7 @@ class Section:
 
     def summary(self) -> str:
         counts = f"{self._passed} passed, {len(self.failures)} failed"
-        lines = self._notes + [f"FAIL {text[:300]}" for text in self.failures[:FAILURES_SHOWN]]
+        lines = self._notes + [f"FAIL {text[:400]}" for text in self.failures[:FAILURES_SHOWN]]
         if len(self.failures) > FAILURES_SHOWN:
             lines.append(f"... more in {self.name}.log")
         heading = f"{self.name}: {counts} ({self._end - self._start:.0f} s)\n"

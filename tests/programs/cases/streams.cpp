@@ -64,8 +64,8 @@ CASE(c1_asynchronous_copies_are_ordered_with_kernels) {
     }
 }
 
-// The usual array as 20 slices of 20 rows of 500 elements, and a box inside it.
-constexpr size_t ROW = 500, ROWS = 20, CORNER = ROW * (ROWS + 2) + 7, WIDTH = 100;
+// The usual array as slices of 20 rows of 512 elements, and a box inside it.
+constexpr size_t ROW = 512, ROWS = 20, CORNER = ROW * (ROWS + 2) + 7, WIDTH = 100;
 
 static gpu::Pitched from_corner(int *array) { return {array + CORNER, ROW * sizeof(int), ROWS}; }
 

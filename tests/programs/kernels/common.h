@@ -9,7 +9,9 @@ KERNEL(add, int *array, size_t count, int amount) { FOR_EACH(i, count) at(array 
 
 KERNEL(count_up, int *array, size_t count) { FOR_EACH(i, count) at(array + i) = int(i); }
 
-KERNEL(assign, int *dst, const int *src, size_t count) { FOR_EACH(i, count) at(dst + i) = at(src + i); }
+KERNEL(assign, int *dst, const int *src, size_t count) {
+    FOR_EACH(i, count) at(dst + i) = at(src + i);
+}
 
 KERNEL(measure, int *length, const int *begin, const int *end) {
     FOR_EACH(i, 1) at(length) = at(end - 1) == at(begin) ? int(end - begin) : -1;

@@ -61,7 +61,8 @@ struct Array {
     void check(double expected) {
         download();
         size_t wrong = 0;
-        for (size_t i = 0; i < count; i++) wrong += !(std::abs(host[i] - expected) <= 1e-9 * expected);
+        for (size_t i = 0; i < count; i++)
+            wrong += !(std::abs(host[i] - expected) <= 1e-9 * expected);
         EXPECT_EQ(wrong, 0);
     }
 };
@@ -81,7 +82,7 @@ int main(int argc, char **argv) {
     size_t count = argc == 3 ? std::strtoull(argv[1], nullptr, 10) : 0;
     int rounds = argc == 3 ? std::atoi(argv[2]) : 0;
     if (count == 0 || count % BLOCK != 0 || rounds < 2) {
-        std::fprintf(stderr, "usage: %s ELEMENTS (a multiple of %u) ROUNDS (2 or more)\n", argv[0], BLOCK);
+        std::fprintf(stderr, "usage: stream ELEMENTS (a multiple of %u) ROUNDS (from 2)\n", BLOCK);
         return 2;
     }
     Array a(count), b(count), c(count);
@@ -121,9 +122,10 @@ int main(int argc, char **argv) {
     });
 
     double gigabytes_a_round = (2 + 2 + 3 + 3) * a.bytes / 1e9;
-    std::printf(R"({"steady_gbps":%.2f,"overall_gbps":%.2f,"fill_s":%.4f,"first_s":%.4f,"check_s":%.4f})"
-                "\n",
-                gigabytes_a_round * (rounds - 1) / rest, gigabytes_a_round * rounds / (first + rest),
-                fill, first, check);
+    double steady = gigabytes_a_round * (rounds - 1) / rest;
+    double overall = gigabytes_a_round * rounds / (first + rest);
+    std::printf(R"({"steady_gbps":%f,"overall_gbps":%f,"fill_s":%f,"first_s":%f,"check_s":%f})",
+                steady, overall, fill, first, check);
+    std::puts("");
     return 0;
 }

@@ -143,7 +143,7 @@ void copy_async(void *dst, const void *src, size_t bytes, Stream stream, Directi
 
 void copy_2d(Pitched dst, Pitched src, Box box, Stream stream) {
     auto copy = describe<CUDA_MEMCPY2D>(dst, src, box);
-    EXPECT_OK(stream ? cuMemcpy2DAsync_v2(&copy, raw(stream)) : cuMemcpy2D_v2(&copy));
+    EXPECT_OK(stream ? cuMemcpy2DAsync_v2(&copy, raw(stream)) : cuMemcpy2DUnaligned_v2(&copy));
 }
 
 void copy_3d(Pitched dst, Pitched src, Box box, Stream stream) {

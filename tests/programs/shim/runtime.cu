@@ -166,7 +166,9 @@ void launch(Graph graph, Stream stream) {
 void launch_with(Form form, Stream stream, const void *kernel, void **params) {
     cudaLaunchConfig_t config{GRID, BLOCK, 0, raw(stream), nullptr, 0};
     switch (form) {
-    case Form::Plain: EXPECT_OK(cudaLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream))); break;
+    case Form::Plain:
+        EXPECT_OK(cudaLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream)));
+        break;
     case Form::Extended: EXPECT_OK(cudaLaunchKernelExC(&config, kernel, params)); break;
     case Form::Cooperative:
         EXPECT_OK(cudaLaunchCooperativeKernel(kernel, GRID, BLOCK, params, 0, raw(stream)));

@@ -3,6 +3,9 @@
 
 #include <sys/mman.h>
 
+#include <set>
+#include <string>
+
 #include "../../shim/driver.h"
 #include "../case.h"
 
@@ -106,6 +109,48 @@ CASE(driver_frees_a_destroyed_context_s_memory) {
     for (const void *pointer : owned) EXPECT(is_known(pointer));
     EXPECT_OK(cuCtxDestroy_v2(context));
     for (const void *pointer : owned) EXPECT(!is_known(pointer));
+}
+
+CASE(driver_serves_pitched_and_stream_ordered_allocations) {
+    CUdeviceptr pitched, ordered;
+    size_t pitch;
+    EXPECT_OK(cuMemAllocPitch_v2(&pitched, &pitch, 1000, 3, 4));
+    EXPECT_EQ(pitch, 1024);
+    EXPECT_OK(cuMemsetD16_v2(pitched, 0x0102, 3 * pitch / 2));
+    EXPECT_OK(cuMemAllocAsync(&ordered, 3 * pitch, nullptr));
+    EXPECT_OK(cuMemcpyDtoDAsync_v2(ordered, pitched, 3 * pitch, nullptr));
+    std::vector<int> out(3 * pitch / sizeof(int));
+    EXPECT_OK(cuMemcpyDtoH_v2(out.data(), ordered, 3 * pitch));
+    EXPECT_EACH(out, out.size(), 0x01020102);
+    EXPECT_OK(cuMemFreeAsync(ordered, nullptr));
+    EXPECT_OK(cuMemFree_v2(pitched));
+    gpu::synchronize();
+}
+
+CASE(simulator_exports_start_with_each_real_prologue) {
+    std::set<std::string> starts;
+    for (const char *name : {"cuMemAlloc", "cuMemFree", "cuMemAllocManaged", "cuLaunchKernel",
+                             "cuLaunchKernelEx", "cuMemcpy", "cuMemcpyAsync", "cuMemcpyHtoD",
+                             "cuMemcpyDtoH", "cuMemsetD8", "cuMemFreeHost", "cuStreamDestroy"}) {
+        void *function;
+        EXPECT_OK(cuGetProcAddress_v2(name, &function, 13000, 0, nullptr));
+        const char *code = static_cast<const char *>(function);
+        // After the 10-byte compare, the jump tells two prologues apart.
+        starts.insert(code[0] == '\x81' ? std::string{code[0], code[10]} : std::string(code, 4));
+    }
+    std::set<std::string> real{"\x55\x48\x89\xe5", "\xf3\x0f\x1e\xfa", "\x81\x74", "\x81\x0f"};
+    EXPECT(starts == real);
+}
+
+CASE(simulator_reuses_an_unloaded_kernel_s_handle) {
+    CUfunction handles[2];
+    for (int turn = 0; turn < 2; turn++) {
+        CUmodule module;
+        EXPECT_OK(cuModuleLoadData(&module, gpu::image("common")));
+        EXPECT_OK(cuModuleGetFunction(&handles[turn], module, turn ? "add" : "assign"));
+        EXPECT_OK(cuModuleUnload(module));
+    }
+    EXPECT_EQ(handles[0], handles[1]);
 }
 
 CASE(simulator_poisons_memory_and_counts_the_link) {
