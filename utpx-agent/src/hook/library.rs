@@ -73,13 +73,14 @@ impl Library {
         drop(unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) });
     }
 
-    /// Mapped and not read: the file is about 100 MB, of which a few pages matter.
+    /// Mapped and not read: the file is about 100 MB, of which a few pages matter. The mapping is
+    /// shared because the kernel plants a uprobe's `int3` in every private one.
     pub(super) fn map_file(&self) -> io::Result<MappedFile> {
         let file = File::open(&self.path)?;
         let (fd, len) = (file.as_raw_fd(), file.metadata()?.len() as usize);
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let at =
-            unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, fd, 0) };
+            unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
         if at == libc::MAP_FAILED {
             Err(io::Error::last_os_error())
         } else {
