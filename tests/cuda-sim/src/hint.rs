@@ -1,4 +1,4 @@
-//! Prefetches and advice. They are checked, and move nothing: this GPU cannot migrate pages.
+//! Prefetches and advice. They are checked and counted, and move nothing: this GPU cannot migrate pages.
 
 use gpu_sim::Kind;
 
@@ -20,9 +20,18 @@ fn check_processor(device: i32) -> Status {
     if device == CPU { Ok(()) } else { device::index(device).map(drop) }
 }
 
-fn check_advice(address: u64, size: u64, advice: u32) -> Status {
-    check_managed(&*Context::current()?, address, size)?;
-    require((1..=6).contains(&advice))
+fn note_advice(address: u64, size: u64, advice: u32) -> Status {
+    let context = Context::current()?;
+    check_managed(&context, address, size)?;
+    require((1..=6).contains(&advice))?;
+    context.machine.counters.advice.add(1);
+    Ok(())
+}
+
+fn note_prefetch(context: &Context, address: u64, size: u64) -> Status {
+    check_managed(context, address, size)?;
+    context.machine.counters.prefetches.add(1);
+    Ok(())
 }
 
 pub extern "C" fn prefetch<const PT: bool>(
@@ -31,8 +40,8 @@ pub extern "C" fn prefetch<const PT: bool>(
     device: i32,
     stream: Handle,
 ) -> Status {
-    check_managed(&Stream::get::<PT>(stream)?.context, address, size)?;
-    check_processor(device)
+    check_processor(device)?;
+    note_prefetch(&Stream::get::<PT>(stream)?.context, address, size)
 }
 
 pub extern "C" fn prefetch_v2<const PT: bool>(
@@ -42,19 +51,19 @@ pub extern "C" fn prefetch_v2<const PT: bool>(
     flags: u32,
     stream: Handle,
 ) -> Status {
-    check_managed(&Stream::get::<PT>(stream)?.context, address, size)?;
     require(flags == 0)?;
-    location.check()
+    location.check()?;
+    note_prefetch(&Stream::get::<PT>(stream)?.context, address, size)
 }
 
 pub extern "C" fn advise(address: u64, size: u64, advice: u32, device: i32) -> Status {
-    check_advice(address, size, advice)?;
-    check_processor(device)
+    check_processor(device)?;
+    note_advice(address, size, advice)
 }
 
 pub extern "C" fn advise_v2(address: u64, size: u64, advice: u32, location: Location) -> Status {
-    check_advice(address, size, advice)?;
-    location.check()
+    location.check()?;
+    note_advice(address, size, advice)
 }
 
 /// A size of 0 means the whole allocation.

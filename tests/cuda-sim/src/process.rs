@@ -69,10 +69,7 @@ static DESTRUCTOR: extern "C" fn() = shut_down;
 
 extern "C" fn shut_down() {
     STATE.store(SHUT_DOWN, Relaxed);
-    if let Ok(machine) = machine()
-        && let Some(path) = &machine.settings.counters
-        && let Err(error) = machine.counters.append_to(path)
-    {
-        eprintln!("gpu-sim: cannot append the counters to {}: {error}", path.display());
+    if let Ok(machine) = machine() {
+        machine.report();
     }
 }

@@ -38,7 +38,7 @@ impl CpuAddress {
         if len == 0 {
             return;
         }
-        Self::copy_from(self, Self(pattern.as_ptr() as u64), pattern.len() as u64);
+        self.write(pattern);
         let mut done = pattern.len() as u64;
         while done < len {
             let step = done.min(len - done);
@@ -47,12 +47,32 @@ impl CpuAddress {
         }
     }
 
+    /// The address, if the program has `len` bytes of readable pages there.
+    pub(crate) fn if_mapped(address: u64, len: u64) -> Option<Self> {
+        Self(address).advise(len, libc::MADV_POPULATE_READ).ok().map(|()| Self(address))
+    }
+
+    pub(crate) fn read(self, len: u64) -> Vec<u8> {
+        let mut bytes = vec![0; len as usize];
+        Self(bytes.as_mut_ptr() as u64).copy_from(self, len);
+        bytes
+    }
+
+    pub(crate) fn write(self, bytes: &[u8]) {
+        self.copy_from(Self(bytes.as_ptr() as u64), bytes.len() as u64);
+    }
+
     /// Faults in the pages under `len` bytes for writing, as pinning them does.
     pub(crate) fn populate(self, len: u64) -> io::Result<()> {
+        self.advise(len, libc::MADV_POPULATE_WRITE)
+    }
+
+    /// `populate` is one of the two kinds of advice that fault pages in.
+    fn advise(self, len: u64, populate: i32) -> io::Result<()> {
         let start = self.0 - self.0 % PAGE;
         let len = (self.0 + len - start) as usize;
-        // SAFETY: this advice changes no byte, and fails on a range that is not writable.
-        match unsafe { libc::madvise(start as *mut c_void, len, libc::MADV_POPULATE_WRITE) } {
+        // SAFETY: this advice changes no byte, and fails on a range that lacks the access.
+        match unsafe { libc::madvise(start as *mut c_void, len, populate) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

@@ -31,13 +31,17 @@ pub struct Counters {
     pub kernels: Counter,
     /// Allocations made by the driver's own managed allocator.
     pub managed_allocations: Counter,
+    /// Pieces of advice about managed memory.
+    pub advice: Counter,
+    /// Prefetches of managed memory.
+    pub prefetches: Counter,
     /// Work that touched an address with no mapping.
     pub illegal_accesses: Counter,
 }
 
 impl Counters {
     /// Appends one line in one write, so that processes can share the file.
-    pub fn append_to(&self, path: &Path) -> io::Result<()> {
+    pub(crate) fn append_to(&self, path: &Path) -> io::Result<()> {
         let fields = [
             ("pid", process::id().into()),
             ("link_up", self.link_up.get()),
@@ -45,6 +49,8 @@ impl Counters {
             ("link_kernel", self.link_kernel.get()),
             ("kernels", self.kernels.get()),
             ("managed_allocations", self.managed_allocations.get()),
+            ("advice", self.advice.get()),
+            ("prefetches", self.prefetches.get()),
             ("illegal_accesses", self.illegal_accesses.get()),
         ];
         let fields = fields.map(|(name, value)| format!("\"{name}\":{value}"));

@@ -1,4 +1,4 @@
-//! A simulated machine of discrete GPUs, which no vendor's API has shaped.
+//! A simulated machine of GPUs, which no vendor's API has shaped.
 //!
 //! Device memory is separate from the host's and starts poisoned. The GPUs have an address space
 //! of their own, work runs late and on other threads, and every byte that crosses the link is
@@ -7,9 +7,11 @@
 //! No lock is held while the program's memory is touched: that may fault, and the fault's handler
 //! may call back in.
 
+pub mod amd;
 mod bytes;
 mod counters;
 mod device;
+mod loans;
 mod queue;
 mod region;
 mod settings;
@@ -25,7 +27,7 @@ pub use region::{Kind, Owner, Region};
 pub use settings::Settings;
 pub use space::{AddressSpace, GRANULE, MemoryError};
 pub use transfer::{Base, Extent, Fill, Side, Transfer};
-pub use twin::{Param, Twin};
+pub use twin::{Param, Twin, Variables};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -45,6 +47,15 @@ impl Machine {
             space: AddressSpace::default(),
             counters: Counters::default(),
             settings,
+        }
+    }
+
+    /// Appends the counters to the file that the settings name, if they name one.
+    pub fn report(&self) {
+        if let Some(path) = &self.settings.counters
+            && let Err(error) = self.counters.append_to(path)
+        {
+            eprintln!("gpu-sim: cannot append the counters to {}: {error}", path.display());
         }
     }
 }

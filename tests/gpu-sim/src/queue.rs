@@ -3,11 +3,10 @@
 //! Work starts a little late, and by a varying amount, so that a missing wait shows as a wrong
 //! value whichever two queues race.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::{Fault, Fill, Machine, Transfer, Twin, lock};
 
@@ -35,7 +34,8 @@ impl Engine {
         self.fault.get().copied()
     }
 
-    fn run(&self, work: &Work) {
+    /// Does `work` on this thread, now.
+    pub fn run(&self, work: &Work) {
         if self.fault().is_some() {
             return;
         }
@@ -107,8 +107,8 @@ impl Queue {
 
     /// Queues a wait for the points `after`, and then `work`.
     pub fn push(&mut self, after: Vec<Marker>, work: Option<Work>) -> Marker {
-        let eighths = work.as_ref().map_or(0, |_| 1 + RandomState::new().hash_one(()) as u32 % 8);
-        let not_before = Instant::now() + self.engine.machine.settings.lag * eighths / 8;
+        let lag = work.as_ref().map_or(Duration::ZERO, |_| self.engine.machine.settings.some_lag());
+        let not_before = Instant::now() + lag;
         let worker = self.worker.get_or_insert_with(|| {
             let (sender, jobs) = mpsc::channel();
             let (engine, progress) = (Arc::clone(&self.engine), Arc::clone(&self.tail.progress));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::DeviceMemory;
-use crate::bytes::{CpuAddress, Pages};
+use crate::bytes::{CpuAddress, PAGE, Pages};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -18,6 +18,8 @@ pub enum Kind {
     Registered,
     /// Managed memory. This GPU cannot migrate pages, so it stays on the host.
     Managed,
+    /// Host memory of the program's, which this GPU can use without being told of it.
+    Pageable,
 }
 
 /// The context that a region dies with.
@@ -48,14 +50,14 @@ impl Region {
         kind: Kind,
         bytes: CpuAddress,
         len: u64,
-        owner: Owner,
+        owner: Option<Owner>,
         pages: Option<Pages>,
     ) -> Self {
         Self {
             start: bytes.get(),
             len,
             kind,
-            owner: Some(owner),
+            owner,
             id: next_id(),
             access: AtomicU32::new(u32::MAX),
             bytes,
@@ -64,14 +66,20 @@ impl Region {
         }
     }
 
-    pub(crate) fn allocated(memory: Arc<DeviceMemory>, addresses: Pages, owner: Owner) -> Self {
+    /// At `addresses`, or without those at the CPU's own address for the bytes.
+    pub(crate) fn allocated(
+        memory: Arc<DeviceMemory>,
+        addresses: Option<Pages>,
+        owner: Owner,
+    ) -> Self {
+        let start = addresses.as_ref().map_or(memory.bytes(), Pages::start);
         Self {
             kind: Kind::Device,
             owner: Some(owner),
             access: AtomicU32::new(1 << memory.device),
-            ..Self::mapped(memory, addresses.start().get())
+            _pages: addresses,
+            ..Self::mapped(memory, start.get())
         }
-        .holding(addresses)
     }
 
     /// No device may use it yet.
@@ -89,12 +97,17 @@ impl Region {
         }
     }
 
-    fn holding(self, pages: Pages) -> Self {
-        Self { _pages: Some(pages), ..self }
+    /// The same bytes, at the same offset in the first page of `addresses`.
+    pub(crate) fn moved_to(self, addresses: Pages) -> Self {
+        Self { start: addresses.start().get() + self.start % PAGE, _pages: Some(addresses), ..self }
     }
 
     pub fn end(&self) -> u64 {
         self.start + self.len
+    }
+
+    pub(crate) fn covers(&self, start: u64, len: u64) -> bool {
+        (self.start..self.end()).contains(&start) && len <= self.end() - start
     }
 
     /// The device that holds the bytes; `None` for the host.
@@ -102,7 +115,7 @@ impl Region {
         self.memory.as_ref().map(|memory| memory.device)
     }
 
-    pub(crate) fn bytes_at(&self, address: u64) -> CpuAddress {
+    pub fn bytes_at(&self, address: u64) -> CpuAddress {
         self.bytes.add(address - self.start)
     }
 
@@ -115,7 +128,7 @@ impl Region {
         self.access.load(Relaxed) != 0
     }
 
-    pub(crate) fn set_access(&self, device: usize, allowed: bool) {
+    pub fn set_access(&self, device: usize, allowed: bool) {
         match allowed {
             true => self.access.fetch_or(1 << device, Relaxed),
             false => self.access.fetch_and(!(1 << device), Relaxed),

@@ -1,9 +1,14 @@
 //! The shape of the simulated machine, read from the environment.
 
 use std::env;
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// Gives the value of an environment variable.
+pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,17 +24,32 @@ pub struct Settings {
 impl Settings {
     /// The error is a message that names the bad variable.
     pub fn from_env() -> Result<Self, String> {
+        Self::read(&|name| env::var_os(name))
+    }
+
+    pub fn read(variables: Lookup) -> Result<Self, String> {
+        let number = |name, default, allowed| number(variables, name, default, allowed);
         Ok(Self {
             devices: number("GPU_SIM_DEVICES", 1, 1..=8)? as usize,
             memory: number("GPU_SIM_MEMORY_MIB", 4096, 1..=1 << 20)? << 20,
             lag: Duration::from_micros(number("GPU_SIM_LAG_US", 1000, 0..=1_000_000)?),
-            counters: env::var_os("GPU_SIM_COUNTERS").map(PathBuf::from),
+            counters: variables("GPU_SIM_COUNTERS").map(PathBuf::from),
         })
+    }
+
+    /// A random part of the lag, so that either of two queues may win a race.
+    pub fn some_lag(&self) -> Duration {
+        self.lag * (1 + RandomState::new().hash_one(()) as u32 % 8) / 8
     }
 }
 
-fn number(variable: &str, default: u64, allowed: RangeInclusive<u64>) -> Result<u64, String> {
-    let Some(text) = env::var_os(variable) else { return Ok(default) };
+pub(crate) fn number(
+    variables: Lookup,
+    variable: &str,
+    default: u64,
+    allowed: RangeInclusive<u64>,
+) -> Result<u64, String> {
+    let Some(text) = variables(variable) else { return Ok(default) };
     let value = text.to_str().and_then(|text| text.parse().ok());
     value.filter(|value| allowed.contains(value)).ok_or_else(|| {
         let (least, most) = allowed.into_inner();

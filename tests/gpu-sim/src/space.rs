@@ -1,13 +1,15 @@
 //! The GPUs' address space: a map from address to region, which owes nothing to the CPU's.
 //!
 //! Device and reserved addresses are inaccessible to the CPU, but the program may map pages of its
-//! own over them; the GPU goes on seeing what this map says. Regions never overlap.
+//! own over them; the GPU goes on seeing what this map says. Regions never overlap,
+//! except for loans, which count only where no other region is.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::bytes::{CpuAddress, PAGE, Pages};
-use crate::{DeviceMemory, Kind, Owner, Region, lock};
+use crate::loans::{self, Loans};
+use crate::{DeviceMemory, Fault, Kind, Owner, Region, lock};
 
 /// The unit in which addresses are reserved and mapped.
 pub const GRANULE: u64 = 2 << 20;
@@ -29,6 +31,8 @@ pub struct AddressSpace(Mutex<Maps>);
 struct Maps {
     regions: BTreeMap<u64, Arc<Region>>,
     reservations: BTreeMap<u64, Pages>,
+    loans: Loans,
+    reaches_pageable: bool,
 }
 
 impl AddressSpace {
@@ -36,20 +40,54 @@ impl AddressSpace {
     pub fn place(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
         let align = if memory.len() < GRANULE { PAGE } else { GRANULE };
         let addresses = Pages::reserve(0, memory.len(), align).ok_or(MemoryError::Exhausted)?;
-        lock(&self.0).insert(Region::allocated(memory, addresses, owner))
+        lock(&self.0).insert(Region::allocated(memory, Some(addresses), owner))
+    }
+
+    /// Gives device memory an address at which the CPU can touch it too.
+    pub fn place_in_view(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
+        lock(&self.0).insert(Region::allocated(memory, None, owner))
     }
 
     /// Allocates zeroed host memory, at one address for both sides.
     pub fn allocate_host(&self, kind: Kind, len: u64, owner: Owner) -> Result<u64> {
         let pages = Pages::new(len).ok_or(MemoryError::Exhausted)?;
-        lock(&self.0).insert(Region::on_host(kind, pages.start(), len, owner, Some(pages)))
+        lock(&self.0).insert(Region::on_host(kind, pages.start(), len, Some(owner), Some(pages)))
     }
 
     /// Lets the GPU use the program's pages at their own address.
     pub fn register(&self, start: CpuAddress, len: u64, owner: Owner) -> Result<u64> {
         lock(&self.0).check_vacant(start.get(), len)?;
         start.populate(len).map_err(|_| MemoryError::BadRange)?;
-        lock(&self.0).insert(Region::on_host(Kind::Registered, start, len, owner, None))
+        lock(&self.0).insert(Region::on_host(Kind::Registered, start, len, Some(owner), None))
+    }
+
+    /// Lends the GPU new managed pages of the driver's, without faulting them in.
+    pub fn lend_managed(&self, start: CpuAddress, len: u64) {
+        let loans = &mut lock(&self.0).loans;
+        loans.forget(start.get(), len);
+        loans.add(Region::on_host(Kind::Managed, start, len, None, None));
+    }
+
+    /// Lends the GPU the program's pages, and returns its address for them: another than the CPU's
+    /// if they go `elsewhere`.
+    pub fn lend(&self, start: CpuAddress, len: u64, elsewhere: bool) -> Result<u64> {
+        start.populate(len).map_err(|_| MemoryError::BadRange)?;
+        let mut region = Region::on_host(Kind::Registered, start, len, None, None);
+        if elsewhere {
+            region =
+                region.moved_to(Pages::reserve(0, len + PAGE, PAGE).ok_or(MemoryError::Exhausted)?);
+        }
+        Ok(lock(&self.0).loans.add(region))
+    }
+
+    /// Undoes one [`Self::lend`].
+    pub fn take_back(&self, start: CpuAddress) {
+        lock(&self.0).loans.end(start);
+    }
+
+    /// From now on, the GPU can use any page that the program has mapped.
+    pub fn open_pageable_memory(&self) {
+        lock(&self.0).reaches_pageable = true;
     }
 
     /// Removes the region that starts at `start`, if it is of one of these kinds.
@@ -112,7 +150,41 @@ impl AddressSpace {
     }
 
     pub fn find(&self, address: u64) -> Option<Arc<Region>> {
-        lock(&self.0).overlapping(address, 1).cloned()
+        self.covering(address, 1)
+    }
+
+    /// A region that holds the whole range.
+    pub(crate) fn covering(&self, start: u64, len: u64) -> Option<Arc<Region>> {
+        let maps = lock(&self.0);
+        if let Some(region) = maps.overlapping(start, 1).or(maps.loans.covering(start, len)) {
+            return region.covers(start, len).then(|| Arc::clone(region));
+        }
+        let reaches_pageable = maps.reaches_pageable;
+        drop(maps);
+        reaches_pageable.then(|| loans::pageable(start, len).map(Arc::new))?
+    }
+
+    /// Whether the GPU still has the bytes that `region` gave it.
+    pub(crate) fn still_has(&self, region: &Region) -> bool {
+        self.covering(region.start, region.len).is_some_and(|now| match region.home() {
+            Some(_) => now.id == region.id,
+            None => now.bytes_at(region.start) == region.bytes_at(region.start),
+        })
+    }
+
+    /// Reads as the GPU's own front end does: no counter changes.
+    pub fn read(&self, address: u64, len: u64) -> std::result::Result<Vec<u8>, Fault> {
+        if len == 0 {
+            return Ok(Vec::new());
+        }
+        Ok(self.covering(address, len).ok_or(Fault { address })?.bytes_at(address).read(len))
+    }
+
+    /// Writes as a loader does: no counter changes.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
+        let region = self.covering(address, bytes.len() as u64).ok_or(Fault { address })?;
+        region.bytes_at(address).write(bytes);
+        Ok(())
     }
 
     /// What one end of a copy is: the region where it starts, or `None` for pageable memory.
@@ -161,6 +233,7 @@ impl Maps {
     fn insert(&mut self, region: Region) -> Result<u64> {
         let start = region.start;
         self.check_vacant(start, region.len)?;
+        self.loans.forget(start, region.len);
         self.regions.insert(start, Arc::new(region));
         Ok(start)
     }

@@ -68,6 +68,11 @@ impl Run {
 }
 
 impl Side {
+    /// For an extent of one row.
+    pub fn linear(base: Base) -> Self {
+        Self { base, pitch: 0, slice_pitch: 0 }
+    }
+
     /// A new buffer that holds `extent` without gaps.
     pub fn staging(extent: Extent) -> Result<Self, MemoryError> {
         let slice_pitch = extent.width * extent.height;

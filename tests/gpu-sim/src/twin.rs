@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -15,12 +16,15 @@ const MAGIC: &CStr = c"gpu-sim";
 const WINDOWS: usize = 4;
 
 /// Where a parameter lies in a kernel's argument bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Param {
     pub offset: usize,
     pub size: usize,
 }
+
+/// The GPU address of each variable in a kernel's module, by its symbol.
+pub type Variables = BTreeMap<CString, u64>;
 
 type Body = unsafe extern "C" fn(*mut Run);
 
@@ -53,10 +57,12 @@ struct Window {
 struct Run<'a> {
     args: *const u8,
     miss: extern "C" fn(&mut Run, u64, u64) -> *mut u8,
+    variable: unsafe extern "C" fn(&Run, *const c_char) -> u64,
     link_bytes: u64,
     windows: [Window; WINDOWS],
     machine: &'a Machine,
     device: usize,
+    variables: &'a Variables,
     /// Every region that has been in a window, kept alive until the twin returns.
     regions: Vec<Arc<Region>>,
     fault: Option<Fault>,
@@ -64,12 +70,14 @@ struct Run<'a> {
     void: [u128; 16],
 }
 
-#[derive(Debug)]
+/// By default, a kernel that takes nothing and does nothing.
+#[derive(Clone, Debug, Default)]
 pub struct Twin {
     pub name: CString,
     pub params: Vec<Param>,
     /// `None` for a kernel that does nothing.
     body: Option<Body>,
+    variables: Arc<Variables>,
 }
 
 impl Twin {
@@ -90,9 +98,14 @@ impl Twin {
                 name: CStr::from_ptr(kernel.name).to_owned(),
                 params: array(kernel.params, kernel.param_count).to_vec(),
                 body: kernel.body,
+                variables: Arc::default(),
             });
             Some(twins.collect())
         }
+    }
+
+    pub fn with_variables(self, variables: Arc<Variables>) -> Self {
+        Self { variables, ..self }
     }
 
     /// How many argument bytes the kernel takes.
@@ -107,10 +120,12 @@ impl Twin {
         let mut run = Run {
             args: args.as_ptr(),
             miss,
+            variable,
             link_bytes: 0,
             windows: Default::default(),
             machine,
             device,
+            variables: &self.variables,
             regions: Vec::new(),
             fault: None,
             void: [0; 16],
@@ -119,17 +134,15 @@ impl Twin {
         unsafe { body(&raw mut run) };
         machine.counters.link_kernel.add(run.link_bytes);
         // A window outlives its mapping, which a real kernel's view of memory would not.
-        let gone = run.regions.iter().find(|region| {
-            machine.space.find(region.start).is_none_or(|current| current.id != region.id)
-        });
+        let gone = run.regions.iter().find(|region| !machine.space.still_has(region));
         run.fault.or(gone.map(|region| Fault { address: region.start })).map_or(Ok(()), Err)
     }
 }
 
 /// The bytes behind an address that is in no window.
 extern "C" fn miss(run: &mut Run, address: u64, size: u64) -> *mut u8 {
-    let region = run.machine.space.find(address);
-    let Some(region) = region.filter(|r| r.open_to(run.device) && size <= r.end() - address) else {
+    let region = run.machine.space.covering(address, size);
+    let Some(region) = region.filter(|region| region.open_to(run.device)) else {
         assert!(size <= size_of_val(&run.void) as u64, "a twin made an access of {size} bytes");
         run.fault.get_or_insert(Fault { address });
         run.void.fill(0);
@@ -146,6 +159,16 @@ extern "C" fn miss(run: &mut Run, address: u64, size: u64) -> *mut u8 {
     let bytes = region.bytes_at(address);
     run.regions.push(region);
     ptr::with_exposed_provenance_mut(bytes.get() as usize)
+}
+
+/// The GPU address of a variable, or 0, which faults, if the module has none of that name.
+///
+/// # Safety
+///
+/// `symbol` must be a terminated string.
+unsafe extern "C" fn variable(run: &Run, symbol: *const c_char) -> u64 {
+    // SAFETY: the caller's promise.
+    run.variables.get(unsafe { CStr::from_ptr(symbol) }).copied().unwrap_or(0)
 }
 
 /// # Safety

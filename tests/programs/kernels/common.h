@@ -46,9 +46,9 @@ KERNEL(apply, Scaling lambda, size_t count) { FOR_EACH(i, count) lambda(i); }
 
 DEVICE_VARIABLE int *kept;
 
-KERNEL(keep, int *array) { FOR_EACH(i, 1) kept = array; }
+KERNEL(keep, int *array) { FOR_EACH(i, 1) ON_DEVICE(kept) = array; }
 
-KERNEL(double_first_of_kept) { FOR_EACH(i, 1) at(kept) *= 2; }
+KERNEL(double_first_of_kept) { FOR_EACH(i, 1) at(ON_DEVICE(kept)) *= 2; }
 
 // Has padding after `tag` and after `count`.
 struct Padded {

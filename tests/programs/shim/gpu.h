@@ -1,10 +1,15 @@
-// The GPU API that the cases are written against. driver.cpp and runtime.cu each implement it.
+// The GPU API that the cases are written against. driver.cpp, runtime.cu and runtime.hip each
+// implement it.
 //
 // A function that returns nothing ends the program if the call behind it fails.
 #pragma once
 
 #include <cstddef>
 #include <type_traits>
+
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
 
 #include "check.h"
 
@@ -84,7 +89,7 @@ void launch_with(Form, Stream, const void *kernel, void **params);
 // `buffer` holds the arguments themselves, laid out as the kernel takes them.
 void launch_packed(const void *kernel, void *buffer, size_t bytes);
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 void check_launch();
 #endif
 
@@ -92,6 +97,9 @@ template <class... Params>
 void launch(Stream stream, void (*kernel)(Params...), std::type_identity_t<Params>... args) {
 #ifdef __CUDACC__
     kernel<<<GRID, BLOCK, 0, reinterpret_cast<cudaStream_t>(stream)>>>(args...);
+    check_launch();
+#elif defined(__HIP__)
+    kernel<<<GRID, BLOCK, 0, reinterpret_cast<hipStream_t>(stream)>>>(args...);
     check_launch();
 #else
     void *params[] = {&args..., nullptr};

@@ -1,6 +1,8 @@
 // The kernels that a host compiler has seen: their names, layouts and twins.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <array>
 #include <bit>
 #include <cstring>
@@ -60,5 +62,29 @@ template <auto Kernel> bool add(std::string_view file, const char *name) {
                      {name, Twin<Kernel>::body, layout.size(), layout.data()}});
     return true;
 }
+
+// Offers a HIP kernel's twin to the simulator, if that is there, for as long as this object lives.
+template <auto Kernel> class Offer {
+  public:
+    // A module that is built from the same source has the kernel under its plain name.
+    Offer(const char *symbol, const char *plain_name) : kernels{named(symbol), named(plain_name)} {
+        call("gpu_sim_offer_twins");
+    }
+    Offer(const Offer &) = delete;
+    ~Offer() { call("gpu_sim_withdraw_twins"); }
+
+  private:
+    static twin_kernel named(const char *name) {
+        return {name, Twin<Kernel>::body, Twin<Kernel>::layout.size(), Twin<Kernel>::layout.data()};
+    }
+
+    void call(const char *function) const {
+        void *found = dlsym(RTLD_DEFAULT, function);
+        if (found) reinterpret_cast<void (*)(const twin_image *)>(found)(&image);
+    }
+
+    twin_kernel kernels[2];
+    twin_image image{TWIN_MAGIC, 2, kernels};
+};
 
 } // namespace twins

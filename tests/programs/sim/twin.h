@@ -1,5 +1,7 @@
-// How a program gives the simulator its kernels: as CPU twins, in an image that it passes to
-// cuModuleLoadData or cuLibraryLoadData. tests/gpu-sim/src/twin.rs has the same layouts.
+// How a program gives the simulator its kernels: as CPU twins, in an image. A CUDA program passes
+// the image to cuModuleLoadData or cuLibraryLoadData. A HIP program has real code objects, and
+// passes it to the HSA library's gpu_sim_offer_twins, and later to gpu_sim_withdraw_twins.
+// tests/gpu-sim/src/twin.rs has the same layouts.
 #pragma once
 
 #include <stddef.h>
@@ -18,6 +20,8 @@ enum { TWIN_WINDOWS = 4 };
 struct twin_run {
     const unsigned char *args;
     void *(*miss)(struct twin_run *, uint64_t address, uint64_t size);
+    // The GPU address of a variable in the kernel's code object.
+    void *(*variable)(struct twin_run *, const char *symbol);
     uint64_t link_bytes;
     struct twin_window windows[TWIN_WINDOWS];
 };

@@ -1,0 +1,36 @@
+// What HIP programs share: the guard on managed memory, and ways around the runtimes' differences.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#include "../guard.h"
+#include "check.h"
+
+// Calls a function that only newer runtimes have, and that older headers therefore lack.
+#define LOOKED_UP(name, ...) gpu::looked_up<hipError_t(__VA_ARGS__)>(#name)
+
+namespace gpu {
+
+template <class Function> Function *looked_up(const char *name) {
+    void *found = dlsym(RTLD_DEFAULT, name);
+    if (!found) fail_at(__FILE__, __LINE__, name, 0, 1);
+    return reinterpret_cast<Function *>(found);
+}
+
+// The major version of the runtime, which may be newer than the headers.
+inline int runtime_version() {
+    int version = 0;
+    EXPECT_OK(hipRuntimeGetVersion(&version));
+    return version / 10'000'000;
+}
+
+// Call before allocating managed memory. An AMD card takes no harm from that, so a run that is meant
+// to have no agent says so; any other must have the agent's hooks in.
+inline void guard_managed_memory() {
+    if (getenv("E2E_NO_AGENT")) return;
+    char name[256] = "";
+    EXPECT_OK(hipDeviceGetName(name, sizeof name, 0));
+    require_safe_managed_memory(name);
+}
+
+} // namespace gpu

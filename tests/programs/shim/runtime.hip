@@ -1,0 +1,188 @@
+// gpu.h on the HIP runtime, from version 5.2 on.
+
+#include "gpu.h"
+#include "hip.h"
+
+namespace gpu {
+namespace {
+
+hipStream_t raw(Stream stream) { return reinterpret_cast<hipStream_t>(stream); }
+hipEvent_t raw(Event event) { return reinterpret_cast<hipEvent_t>(event); }
+
+hipMemcpyKind raw(Direction direction) {
+    switch (direction) {
+    case Direction::ToDevice: return hipMemcpyHostToDevice;
+    case Direction::ToHost: return hipMemcpyDeviceToHost;
+    case Direction::OnDevice: return hipMemcpyDeviceToDevice;
+    default: return hipMemcpyDefault;
+    }
+}
+
+int processor(Place place) { return place == Place::Host ? hipCpuDeviceId : 0; }
+
+// The caller deals with `status`, so it must not linger as the last error.
+Status handed_over(hipError_t status) {
+    (void)hipGetLastError();
+    return status;
+}
+
+} // namespace
+
+void use_device(int ordinal) { EXPECT_OK(hipSetDevice(ordinal)); }
+
+void reset_device() {
+    EXPECT_OK(hipDeviceReset());
+    use_device(0);
+}
+
+void synchronize() { EXPECT_OK(hipDeviceSynchronize()); }
+
+Status allocate_managed(void **out, size_t bytes) {
+    guard_managed_memory();
+    return handed_over(hipMallocManaged(out, bytes));
+}
+
+Status allocate_device(void **out, size_t bytes) { return handed_over(hipMalloc(out, bytes)); }
+
+Status allocate_pinned(void **out, size_t bytes) { return handed_over(hipHostMalloc(out, bytes)); }
+
+Status release(void *pointer) { return handed_over(hipFree(pointer)); }
+
+Attributes attributes(const void *pointer) {
+    hipPointerAttribute_t found{};
+    Status status = handed_over(hipPointerGetAttributes(&found, pointer));
+    // ROCm 5 refuses memory that it does not know.
+    if (status == INVALID_VALUE && runtime_version() == 5) return {};
+    EXPECT_OK(status);
+    return {found.isManaged != 0, found.devicePointer, found.hostPointer};
+}
+
+void copy(void *dst, const void *src, size_t bytes, Direction direction) {
+    EXPECT_OK(hipMemcpy(dst, src, bytes, raw(direction)));
+}
+
+void copy_async(void *dst, const void *src, size_t bytes, Stream stream, Direction direction) {
+    EXPECT_OK(hipMemcpyAsync(dst, src, bytes, raw(direction), raw(stream)));
+}
+
+void copy_2d(Pitched dst, Pitched src, Box box, Stream stream) {
+    EXPECT_OK(stream ? hipMemcpy2DAsync(dst.start, dst.pitch, src.start, src.pitch, box.bytes,
+                                        box.rows, hipMemcpyDefault, raw(stream))
+                     : hipMemcpy2D(dst.start, dst.pitch, src.start, src.pitch, box.bytes, box.rows,
+                                   hipMemcpyDefault));
+}
+
+void copy_3d(Pitched dst, Pitched src, Box box, Stream stream) {
+    hipMemcpy3DParms copy{};
+    copy.srcPtr = {src.start, src.pitch, src.pitch, src.rows};
+    copy.dstPtr = {dst.start, dst.pitch, dst.pitch, dst.rows};
+    copy.extent = {box.bytes, box.rows, box.slices};
+    copy.kind = hipMemcpyDefault;
+    EXPECT_OK(stream ? hipMemcpy3DAsync(&copy, raw(stream)) : hipMemcpy3D(&copy));
+}
+
+void memset(void *start, int byte, size_t bytes) { EXPECT_OK(hipMemset(start, byte, bytes)); }
+
+void memset_async(void *start, int byte, size_t bytes, Stream stream) {
+    EXPECT_OK(hipMemsetAsync(start, byte, bytes, raw(stream)));
+}
+
+void memset_2d(Pitched dst, int byte, Box box) {
+    EXPECT_OK(hipMemset2D(dst.start, dst.pitch, byte, box.bytes, box.rows));
+}
+
+void prefetch(void *start, size_t bytes, Place place, Stream stream) {
+    EXPECT_OK(hipMemPrefetchAsync(start, bytes, processor(place), raw(stream)));
+}
+
+void prefer(void *start, size_t bytes, Place place) {
+    EXPECT_OK(hipMemAdvise(start, bytes, hipMemAdviseSetPreferredLocation, processor(place)));
+}
+
+void attach(void *allocation, Stream stream) {
+    EXPECT_OK(hipStreamAttachMemAsync(raw(stream), allocation, 0, hipMemAttachSingle));
+}
+
+Stream create_stream(Blocking blocking) {
+    hipStream_t stream;
+    unsigned flags = blocking == Blocking::Yes ? hipStreamDefault : hipStreamNonBlocking;
+    EXPECT_OK(hipStreamCreateWithFlags(&stream, flags));
+    return reinterpret_cast<Stream>(stream);
+}
+
+Stream per_thread_stream() { return reinterpret_cast<Stream>(hipStreamPerThread); }
+
+void destroy(Stream stream) { EXPECT_OK(hipStreamDestroy(raw(stream))); }
+
+void synchronize(Stream stream) { EXPECT_OK(hipStreamSynchronize(raw(stream))); }
+
+Event record(Stream stream) {
+    hipEvent_t event;
+    EXPECT_OK(hipEventCreate(&event));
+    EXPECT_OK(hipEventRecord(event, raw(stream)));
+    return reinterpret_cast<Event>(event);
+}
+
+void wait(Stream stream, Event event) { EXPECT_OK(hipStreamWaitEvent(raw(stream), raw(event), 0)); }
+
+void synchronize(Event event) { EXPECT_OK(hipEventSynchronize(raw(event))); }
+
+void run_on_host(Stream stream, void (*function)(void *), void *data) {
+    if (runtime_version() > 5) {
+        auto launch = LOOKED_UP(hipLaunchHostFunc, hipStream_t, void (*)(void *), void *);
+        EXPECT_OK(launch(raw(stream), function, data));
+        return;
+    }
+    struct Call {
+        void (*function)(void *), *data;
+    };
+    hipStreamCallback_t callback = [](hipStream_t, hipError_t, void *boxed) {
+        Call *call = static_cast<Call *>(boxed);
+        call->function(call->data);
+        delete call;
+    };
+    EXPECT_OK(hipStreamAddCallback(raw(stream), callback, new Call{function, data}, 0));
+}
+
+void begin_capture(Stream stream) {
+    EXPECT_OK(hipStreamBeginCapture(raw(stream), hipStreamCaptureModeGlobal));
+}
+
+// The graph is kept, because ROCm 5's executable graphs go on using it.
+Graph end_capture(Stream stream, size_t nodes) {
+    hipGraph_t graph;
+    hipGraphExec_t executable;
+    size_t captured = 0;
+    EXPECT_OK(hipStreamEndCapture(raw(stream), &graph));
+    EXPECT_OK(hipGraphGetNodes(graph, nullptr, &captured));
+    EXPECT_EQ(captured, nodes);
+    EXPECT_OK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    return reinterpret_cast<Graph>(executable);
+}
+
+void launch(Graph graph, Stream stream) {
+    EXPECT_OK(hipGraphLaunch(reinterpret_cast<hipGraphExec_t>(graph), raw(stream)));
+}
+
+void launch_with(Form form, Stream stream, const void *kernel, void **params) {
+    switch (form) {
+    case Form::Plain: EXPECT_OK(hipLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream))); break;
+    case Form::Extended:
+        EXPECT_OK(hipExtLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream), nullptr, nullptr, 0));
+        break;
+    case Form::Cooperative:
+        EXPECT_OK(hipLaunchCooperativeKernel(kernel, GRID, BLOCK, params, 0, raw(stream)));
+        break;
+    }
+}
+
+// For a kernel that is not from a module, these older calls are the way to pass one buffer.
+void launch_packed(const void *kernel, void *buffer, size_t bytes) {
+    EXPECT_OK(hipConfigureCall(GRID, BLOCK));
+    EXPECT_OK(hipSetupArgument(buffer, bytes, 0));
+    EXPECT_OK(hipLaunchByPtr(kernel));
+}
+
+void check_launch() { EXPECT_OK(hipGetLastError()); }
+
+} // namespace gpu
