@@ -1,1 +1,218 @@
 //! Layouts that the probes and the tracer exchange.
+//!
+//! The probes compile this file and nothing else of the crate, so it uses only `core`. Every
+//! structure is made of integers, without padding: any bytes of the right length are a value.
+
+/// The one entry of the `CONFIG` map.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Config {
+    /// The tracer's pid namespace, which gives processes their numbers. Zero for the initial one.
+    pub namespace_device: u64,
+    pub namespace_inode: u64,
+    /// When not zero, the probes are attached to this process alone.
+    pub only_pid: u32,
+    /// When zero, the probes do nothing.
+    pub enabled: u32,
+}
+
+/// What the probes do for one symbol. The attach cookie is its index in the `SPECS` map.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Spec {
+    pub flags: u32,
+    /// A call's bytes are the product of `scale` and the `factors` that are present.
+    pub scale: u32,
+    pub factors: [Source; 3],
+    /// Their meaning depends on `flags`.
+    pub words: [Source; 4],
+}
+
+impl Spec {
+    /// The symbol has a return probe.
+    pub const RETURNS: u32 = 1 << 0;
+    /// The call starts work on the GPU. Word 0, if present, is the kernel's handle.
+    pub const LAUNCH: u32 = 1 << 1;
+    /// Kernel handles may mean something else after the call.
+    pub const UNLOAD: u32 = 1 << 2;
+    /// On success, send a [`Call`] with the words.
+    pub const SEND_CALL: u32 = 1 << 3;
+    /// On success, send [`Batch`]es. The words are the three arrays and their length.
+    pub const SEND_BATCH: u32 = 1 << 4;
+    /// On success, send a [`Name`]. The words are the handle and the name's address.
+    pub const SEND_NAME: u32 = 1 << 5;
+
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+/// Where the probes find a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Source {
+    pub kind: u8,
+    /// Less than [`SAVED_ARGS`].
+    pub arg: u8,
+    pub offset: u16,
+}
+
+impl Source {
+    pub const ABSENT: u8 = 0;
+    /// The argument itself.
+    pub const ARG: u8 = 1;
+    /// The 32 bits at `offset` from where the argument points.
+    pub const FIELD_32: u8 = 2;
+    /// The 64 bits there.
+    pub const FIELD_64: u8 = 3;
+}
+
+/// The probes keep the arguments that are passed in registers.
+pub const SAVED_ARGS: usize = 6;
+
+/// The key of the `COUNTS`, `KERNELS` and `PENDING` maps: something that belongs to a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Key {
+    pub pid: u32,
+    /// In `COUNTS`, the symbol's index. Otherwise zero.
+    pub symbol: u32,
+    /// In `COUNTS`, the status returned or [`Key::ENTERED`]; in `KERNELS`, the handle; in
+    /// `PENDING`, the thread.
+    pub item: u64,
+}
+
+impl Key {
+    /// Counts entries to a function. No status is this large.
+    pub const ENTERED: u64 = u64::MAX;
+}
+
+/// A value of `COUNTS`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Count {
+    pub calls: u64,
+    pub bytes: u64,
+}
+
+/// A value of `KERNELS`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Kernel {
+    pub launches: u64,
+    /// One more than the generation in which the handle's name was last sent.
+    pub named_in: u64,
+}
+
+/// A value of `PENDING`: a call that has not returned.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Pending {
+    pub symbol: u64,
+    pub stack: u64,
+    pub entered: u64,
+    pub args: [u64; SAVED_ARGS],
+}
+
+/// A value of `PROCESSES`, whose key is the pid.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Process {
+    /// Set by the tracer on a process that is none of its business.
+    pub ignored: u64,
+    /// Grows whenever kernel handles may have changed their meaning.
+    pub generation: u64,
+    /// Calls with [`Spec::LAUNCH`].
+    pub launches: u64,
+    pub lost: Lost,
+}
+
+/// What the probes could not record for a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Lost {
+    /// Events that found the ring buffer full.
+    pub events: u64,
+    /// Updates that found a map full.
+    pub updates: u64,
+    /// Calls whose operands could not all be read.
+    pub operands: u64,
+}
+
+/// The one entry of the `STRAYS` map: calls that were counted for no process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Strays {
+    /// The caller is in another pid namespace, which the tracer's does not number.
+    pub foreign: u64,
+    /// `PROCESSES` was full.
+    pub overflow: u64,
+}
+
+/// The start of every event in the `EVENTS` ring buffer.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u32,
+    pub pid: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// The process's [`Process::generation`].
+    pub generation: u64,
+}
+
+impl Header {
+    pub const CALL: u32 = 1;
+    pub const BATCH: u32 = 2;
+    /// A [`Name`] that the program gave to obtain a handle.
+    pub const LOOKUP: u32 = 3;
+    /// A [`Name`] found through a handle, at its first launch in a generation.
+    pub const SIGHTING: u32 = 4;
+}
+
+/// A call that succeeded.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Call {
+    pub header: Header,
+    pub symbol: u64,
+    /// The time of the call's entry.
+    pub entered: u64,
+    /// The process's [`Process::launches`].
+    pub launches: u64,
+    pub bytes: u64,
+    pub words: [u64; 4],
+}
+
+/// Some of the copies of a batched call that succeeded.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Batch {
+    pub header: Header,
+    pub symbol: u32,
+    pub len: u32,
+    pub dsts: [u64; Batch::CAPACITY],
+    pub srcs: [u64; Batch::CAPACITY],
+    pub sizes: [u64; Batch::CAPACITY],
+}
+
+impl Batch {
+    pub const CAPACITY: usize = 128;
+}
+
+/// A kernel's name, whose `len` bytes follow.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Name {
+    pub header: Header,
+    pub handle: u64,
+    /// In a sighting, how many launches the handle had before this one.
+    pub earlier_launches: u64,
+    /// Zero when there was nothing to read.
+    pub len: u64,
+}
+
+impl Name {
+    /// Longer names are cut to this length.
+    pub const MAX_LEN: usize = (16 << 10) - 1;
+}

@@ -1,1 +1,27 @@
-fn main() {}
+//! The `utpx-trace` command: traces GPU programs, and starts them under the agent.
+//!
+//! Data flows one way: [`discover`] finds GPU libraries, [`probe`] watches their calls, [`model`]
+//! adds them up, [`verdict`] judges the totals and [`output`] prints both. [`trace`] drives them.
+
+mod cli;
+mod discover;
+mod failure;
+mod model;
+mod output;
+mod probe;
+mod run;
+mod text;
+mod trace;
+mod verdict;
+
+use std::process::ExitCode;
+
+use cli::Invocation;
+
+fn main() -> ExitCode {
+    let outcome = cli::parse().and_then(|invocation| match invocation {
+        Invocation::Run(args) => Err(run::exec(&args)),
+        Invocation::Trace(args) => trace::trace(&args),
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))
+}

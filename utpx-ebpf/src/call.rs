@@ -1,0 +1,121 @@
+//! What happens when a call starts and when it returns.
+//!
+//! A call made from inside another that has a return probe is the library's own, and is not
+//! counted.
+
+use crate::event::{Kernel, Key, Pending, SAVED_ARGS, Source, Spec};
+use crate::maps::{self, KERNELS, PENDING, SPECS, Shared, field};
+use crate::process::Caller;
+use crate::send;
+use crate::sys::{self, Registers};
+
+#[inline(always)]
+pub fn enter(registers: &Registers) -> Option<()> {
+    let caller = Caller::current(1)?;
+    let thread = caller.key(sys::thread().into());
+    let stack = registers.stack();
+    if maps::pending(&thread).is_some_and(|outer| encloses(&outer, stack)) {
+        return None;
+    }
+
+    let symbol = registers.cookie();
+    let spec = SPECS.get(symbol)?;
+    let args = registers.args();
+    caller.count(symbol, Key::ENTERED, 0);
+    if spec.has(Spec::LAUNCH) {
+        caller.launches().add(1);
+        if spec.words[0].kind != Source::ABSENT {
+            count_launch(&caller, value(spec.words[0], &args)?);
+        }
+    }
+    if spec.has(Spec::UNLOAD) {
+        caller.generation().add(1);
+    }
+    if spec.has(Spec::RETURNS) {
+        let call = Pending { symbol: symbol.into(), stack, entered: sys::now(), args };
+        if PENDING.insert(thread, call, 0).is_err() {
+            caller.lose_update();
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub fn leave(registers: &Registers) -> Option<()> {
+    let caller = Caller::current(0)?;
+    let thread = caller.key(sys::thread().into());
+    // Only the call that was entered here returns to this stack address; inner ones are deeper.
+    let call = maps::pending(&thread).filter(|call| registers.stack() == call.stack + 8)?;
+    let _ = PENDING.remove(thread);
+
+    let symbol = call.symbol as u32;
+    let spec = SPECS.get(symbol)?;
+    if spec.has(Spec::UNLOAD) {
+        // Again, for a handle that another thread reused while the call ran.
+        caller.generation().add(1);
+    }
+    let status = registers.status();
+    let operands = if status == 0 { operands(spec, &call.args) } else { None };
+    caller.count(symbol, status.into(), operands.map_or(0, |(bytes, _)| bytes));
+    match operands {
+        Some((bytes, words)) if spec.has(Spec::SEND_CALL) => {
+            send::call(&caller, &call, bytes, words);
+        }
+        Some((_, words)) if spec.has(Spec::SEND_BATCH) => send::batch(&caller, symbol, words),
+        Some((_, [handle, name, ..])) if spec.has(Spec::SEND_NAME) => {
+            send::lookup(&caller, handle, name);
+        }
+        None if status == 0 => caller.lose_operands(),
+        _ => {}
+    }
+    Some(())
+}
+
+/// Whether `outer` is still running, and made the call that has `stack`.
+///
+/// A call that was left by `longjmp` or an exception never returns, and must not hide later ones.
+/// While a call runs, its return address is the kernel's trampoline, which starts a page.
+#[inline(always)]
+fn encloses(outer: &Pending, stack: u64) -> bool {
+    stack <= outer.stack
+        && sys::read_u64(outer.stack).is_some_and(|to| to != 0 && to.is_multiple_of(4096))
+}
+
+#[inline(always)]
+fn count_launch(caller: &Caller, handle: u64) {
+    let Some(kernel) = Shared::entry(&KERNELS, &caller.key(handle)) else {
+        return caller.lose_update();
+    };
+    // Read before counting, so that among racing threads the first to count sends the name.
+    let generation = caller.generation().get() + 1;
+    let named = field!(Kernel, kernel, named_in).get() == generation;
+    let earlier = field!(Kernel, kernel, launches).add(1);
+    if !named && send::sighting(caller, handle, earlier) {
+        field!(Kernel, kernel, named_in).set(generation);
+    }
+}
+
+/// A successful call's bytes and words.
+#[inline(always)]
+fn operands(spec: &Spec, args: &[u64; SAVED_ARGS]) -> Option<(u64, [u64; 4])> {
+    let mut bytes = u64::from(spec.scale);
+    for factor in spec.factors {
+        if factor.kind != Source::ABSENT {
+            bytes = bytes.wrapping_mul(value(factor, args)?);
+        }
+    }
+    let [a, b, c, d] = spec.words;
+    Some((bytes, [value(a, args)?, value(b, args)?, value(c, args)?, value(d, args)?]))
+}
+
+#[inline(always)]
+fn value(source: Source, args: &[u64; SAVED_ARGS]) -> Option<u64> {
+    let arg = *args.get(usize::from(source.arg))?;
+    let address = arg.wrapping_add(source.offset.into());
+    match source.kind {
+        Source::ARG => Some(arg),
+        Source::FIELD_32 => sys::read_u32(address).map(u64::from),
+        Source::FIELD_64 => sys::read_u64(address),
+        _ => Some(0),
+    }
+}

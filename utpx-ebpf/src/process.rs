@@ -1,0 +1,74 @@
+//! The calling process and its counters.
+
+use crate::event::{Count, Header, Key, Process, Strays};
+use crate::maps::{CONFIG, COUNTS, PROCESSES, STRAYS, Shared, Word, field};
+use crate::sys;
+
+pub struct Caller {
+    pid: u32,
+    state: Shared<Process>,
+}
+
+impl Caller {
+    /// `None` when the call is not to be recorded. One that should be and cannot be is added to
+    /// the strays `weight` times, so that its two probes can count it once.
+    #[inline(always)]
+    pub fn current(weight: u64) -> Option<Self> {
+        let config = CONFIG.get(0).filter(|config| config.enabled != 0)?;
+        let Some(pid) = sys::pid(config) else {
+            field!(Strays, Shared::only_entry(&STRAYS)?, foreign).add(weight);
+            return None;
+        };
+        let Some(state) = Shared::entry(&PROCESSES, &pid) else {
+            field!(Strays, Shared::only_entry(&STRAYS)?, overflow).add(weight);
+            return None;
+        };
+        (field!(Process, state, ignored).get() == 0).then_some(Self { pid, state })
+    }
+
+    #[inline(always)]
+    pub fn key(&self, item: u64) -> Key {
+        Key { pid: self.pid, symbol: 0, item }
+    }
+
+    #[inline(always)]
+    pub fn header(&self, kind: u32) -> Header {
+        Header { kind, pid: self.pid, time: sys::now(), generation: self.generation().get() }
+    }
+
+    #[inline(always)]
+    pub fn count(&self, symbol: u32, outcome: u64, bytes: u64) {
+        let Some(count) = Shared::entry(&COUNTS, &Key { symbol, ..self.key(outcome) }) else {
+            return self.lose_update();
+        };
+        field!(Count, count, calls).add(1);
+        if bytes != 0 {
+            field!(Count, count, bytes).add(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub fn generation(&self) -> Word {
+        field!(Process, self.state, generation)
+    }
+
+    #[inline(always)]
+    pub fn launches(&self) -> Word {
+        field!(Process, self.state, launches)
+    }
+
+    #[inline(always)]
+    pub fn lose_event(&self) {
+        field!(Process, self.state, lost.events).add(1);
+    }
+
+    #[inline(always)]
+    pub fn lose_update(&self) {
+        field!(Process, self.state, lost.updates).add(1);
+    }
+
+    #[inline(always)]
+    pub fn lose_operands(&self) {
+        field!(Process, self.state, lost.operands).add(1);
+    }
+}

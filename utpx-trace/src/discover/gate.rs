@@ -1,0 +1,175 @@
+//! Holds a process inside `open` when the file is a GPU library, until the probes are in it.
+//!
+//! The hold is a fanotify permission event on the mounts of a namespace that only the traced
+//! command uses, so nothing else on the machine ever waits. The process gets no signal and cannot
+//! tell. When the gate's descriptor closes, for whatever reason, the kernel lets every open through.
+//!
+//! A thread of its own answers, and opens no file: the tracer's reading of a library passes the gate
+//! too, and would otherwise wait for itself.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+
+use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::fanotify::{
+    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MarkFlags, MaskFlags,
+    Response,
+};
+
+use super::{Library, Role, procfs};
+
+/// The kernel opens each file for the tracer too, and fails the program's `open` if it cannot. So
+/// only filesystems that never refuse root are gated: not NFS, not FUSE.
+const LOCAL_FILESYSTEMS: &[&str] = &[
+    "btrfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "ramfs", "rootfs", "squashfs",
+    "tmpfs", "xfs", "zfs",
+];
+
+pub struct Gate {
+    held: Receiver<(Library, Hold)>,
+    /// The thread owns the fanotify group, and ends when the pipe closes or anything fails.
+    keeper: Option<(PipeWriter, JoinHandle<nix::Result<()>>)>,
+}
+
+/// An `open` that waits until this is dropped.
+pub struct Hold {
+    group: Weak<Fanotify>,
+    event: FanotifyEvent,
+}
+
+impl Gate {
+    /// `pid` must be alone in its mount namespace.
+    pub fn install(pid: u32) -> io::Result<Self> {
+        let flags = InitFlags::FAN_CLASS_CONTENT
+            | InitFlags::FAN_CLOEXEC
+            | InitFlags::FAN_NONBLOCK
+            | InitFlags::FAN_UNLIMITED_QUEUE;
+        let group = Fanotify::init(flags, EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC)?;
+        for point in local_mounts(&fs::read(procfs::path(pid, "mountinfo"))?) {
+            let mut path = procfs::path(pid, "root").into_os_string();
+            path.push(point);
+            let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_MOUNT;
+            // A library on a mount that takes no mark is still noticed, and reported as late.
+            let _ = group.mark(flags, MaskFlags::FAN_OPEN_PERM, AT_FDCWD, Some(path.as_os_str()));
+        }
+        let (hold, held) = mpsc::channel();
+        let (stopped, stop) = io::pipe()?;
+        let keeper =
+            thread::Builder::new().spawn(move || keep(Arc::new(group), &stopped, &hold))?;
+        Ok(Self { held, keeper: Some((stop, keeper)) })
+    }
+
+    /// A GPU library that a process is waiting to open.
+    pub fn next_held(&self) -> Option<(Library, Hold)> {
+        self.held.try_recv().ok()
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        if let Some((stop, keeper)) = self.keeper.take() {
+            drop(stop);
+            // A gate that failed has opened, and what then came late has been reported as such.
+            let _ = keeper.join();
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let (Some(group), Some(fd)) = (self.group.upgrade(), self.event.fd()) {
+            // This fails only if the process was killed while it waited.
+            let _ = group.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
+        }
+    }
+}
+
+/// Lets every open through at once, but for another process's of a GPU library.
+fn keep(
+    group: Arc<Fanotify>,
+    stopped: &PipeReader,
+    held: &Sender<(Library, Hold)>,
+) -> nix::Result<()> {
+    loop {
+        let mut fds = [group.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let events = match poll(&mut fds, PollTimeout::NONE) {
+            Ok(_) if fds[1].any() != Some(false) => return Ok(()),
+            ready => ready.and_then(|_| group.read_events()),
+        };
+        let events = match events {
+            Err(Errno::EAGAIN | Errno::EINTR) => continue,
+            events => events?,
+        };
+        for event in events {
+            let hold = Hold { group: Arc::downgrade(&group), event };
+            if let Some(library) = gpu_library(&hold.event) {
+                // With nobody to receive it, the hold is dropped.
+                let _ = held.send((library, hold));
+            }
+        }
+    }
+}
+
+fn gpu_library(event: &FanotifyEvent) -> Option<Library> {
+    let path = procfs::descriptor_path(event.fd()?);
+    match Role::of(&fs::read_link(&path).ok()?)? {
+        Role::Gpu(vendor) if event.pid() as u32 != std::process::id() => {
+            Library::open(&path, vendor).ok()
+        }
+        _ => None,
+    }
+}
+
+/// The mount points whose topmost filesystem is local.
+fn local_mounts(mountinfo: &[u8]) -> Vec<OsString> {
+    let mount = |line: &[u8]| {
+        let mut fields = line.split(|&byte| byte == b' ');
+        let point = unescape(fields.nth(4)?);
+        let kind = fields.skip_while(|&field| field != b"-").nth(1)?;
+        Some((point, LOCAL_FILESYSTEMS.iter().any(|local| local.as_bytes() == kind)))
+    };
+    let topmost: BTreeMap<_, _> =
+        mountinfo.split(|&byte| byte == b'\n').filter_map(mount).collect();
+    topmost.into_iter().filter_map(|(point, local)| local.then_some(point)).collect()
+}
+
+/// Undoes the kernel's `\040` for a space, and the like.
+fn unescape(mut field: &[u8]) -> OsString {
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, rest) = match field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return OsString::from_vec(bytes),
+        };
+        bytes.push(byte);
+        field = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_local_mounts_that_are_not_covered_are_gated() {
+        let mountinfo = br"1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
+2 1 0:5 / /proc rw - proc proc rw
+3 1 8:2 / /home rw - xfs /dev/sda2 rw
+4 3 0:9 / /home rw master:2 - nfs4 server:/home rw
+5 1 0:7 / /my\040env rw - tmpfs none rw
+";
+        assert_eq!(local_mounts(mountinfo), ["/", "/my env"]);
+    }
+}

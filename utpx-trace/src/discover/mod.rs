@@ -1,0 +1,66 @@
+//! Finds GPU libraries, and the processes that load them.
+
+mod gate;
+mod library;
+mod lifecycle;
+mod perf_ring;
+pub mod procfs;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use utpx_common::api::Vendor;
+
+pub use gate::Gate;
+pub use library::{FileId, Library, Site};
+pub use lifecycle::{Change, Lifecycle, Notice};
+
+pub const AGENT_FILE_NAME: &str = "libutpx.so";
+
+/// What the tracer has to know about a file that a process maps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Gpu(Vendor),
+    Agent,
+}
+
+impl Role {
+    /// Judges by a path as the kernel prints it.
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.as_bytes();
+        let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        if name == AGENT_FILE_NAME.as_bytes() {
+            return Some(Self::Agent);
+        }
+        Vendor::of_file_name(name).map(Self::Gpu)
+    }
+}
+
+/// Part of a file in a process's address space.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub role: Role,
+    pub start: u64,
+    pub end: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+/// The GPU libraries that the loader would find for a command started from here.
+pub fn installed() -> Vec<Library> {
+    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    // Whatever the cache's version, its paths are C strings.
+    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
+    let cached = cache.split(|&byte| byte == 0).map(|text| Path::new(OsStr::from_bytes(text)));
+    let of_vendor = |&vendor: &Vendor| {
+        let searched = env::split_paths(&search_path).map(|dir| dir.join(vendor.library()));
+        let cached = cached.clone().filter(|path| path.is_absolute());
+        searched
+            .chain(cached.filter(|path| path.ends_with(vendor.library())).map(Path::to_owned))
+            .filter_map(|path| Library::open(&path, vendor).ok())
+            .collect::<Vec<_>>()
+    };
+    Vendor::ALL.iter().flat_map(of_vendor).collect()
+}

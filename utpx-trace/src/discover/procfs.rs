@@ -1,0 +1,129 @@
+//! What `/proc` says about a process.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Mapping, Role};
+
+pub fn path(pid: u32, entry: &str) -> PathBuf {
+    format!("/proc/{pid}/{entry}").into()
+}
+
+/// Whether `/proc` numbers processes as this one's pid namespace does.
+pub fn is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&std::process::id().to_string()))
+}
+
+/// Stays with one process, even when its pid is given to another.
+pub struct Handle(File);
+
+impl Handle {
+    pub fn open(pid: u32) -> Option<Self> {
+        File::open(path(pid, "")).ok().map(Self)
+    }
+
+    /// Whether any of its threads is. The main one may end first, and shows as a zombie meanwhile.
+    pub fn is_running(&self) -> bool {
+        let field = |name| field(&descriptor_path(&self.0).join("status"), name);
+        field("State").is_some_and(|state| {
+            !state.starts_with(['Z', 'X']) || field("Threads").is_some_and(|count| count != "1")
+        })
+    }
+}
+
+pub fn is_running(pid: u32) -> bool {
+    Handle::open(pid).is_some_and(|process| process.is_running())
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    status(pid, "PPid")?.parse().ok()
+}
+
+/// The process that has the thread `tid`.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status(tid, "Tgid")?.parse().ok()
+}
+
+pub fn has_seccomp_filter(pid: u32) -> bool {
+    status(pid, "Seccomp").is_some_and(|mode| mode != "0")
+}
+
+pub fn name(pid: u32) -> Vec<u8> {
+    let mut name = fs::read(path(pid, "comm")).unwrap_or_default();
+    name.pop();
+    name
+}
+
+pub fn command(pid: u32) -> Vec<OsString> {
+    let line = fs::read(path(pid, "cmdline")).unwrap_or_default();
+    let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
+    words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
+}
+
+/// The code of each file with a [`Role`] that the process has mapped.
+pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
+    Ok(fs::read(path(pid, "maps"))?.split(|&byte| byte == b'\n').filter_map(mapping).collect())
+}
+
+/// Names the file behind a mapping, for as long as that lasts.
+pub fn mapped_file(pid: u32, mapping: &Mapping) -> PathBuf {
+    path(pid, &format!("map_files/{:x}-{:x}", mapping.start, mapping.end))
+}
+
+/// Names the file behind one of the tracer's own descriptors.
+pub fn descriptor_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
+
+fn status(pid: u32, name: &str) -> Option<String> {
+    field(&path(pid, "status"), name)
+}
+
+fn field(file: &Path, name: &str) -> Option<String> {
+    let lines = fs::read(file).ok()?;
+    let lines = String::from_utf8_lossy(&lines);
+    let value = lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+fn mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = |skip| str::from_utf8(fields.nth(skip)?).ok();
+    let (range, access, inode) = (text(0)?, text(0)?, text(2)?);
+    let path = Path::new(OsStr::from_bytes(fields.next()?.trim_ascii_start()));
+    let (start, end) = range.split_once('-')?;
+    Some(Mapping {
+        role: Role::of(path).filter(|_| access.contains('x'))?,
+        start: u64::from_str_radix(start, 16).ok()?,
+        end: u64::from_str_radix(end, 16).ok()?,
+        inode: inode.parse().ok()?,
+        path: path.to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use utpx_common::api::Vendor;
+
+    use super::*;
+
+    #[test]
+    fn a_deleted_library_under_a_path_with_spaces_is_found() {
+        let line = b"7f00-7f80 r-xp 0001 fe:00 42      /my env/libcuda.so.580.1 (deleted)";
+        let path = "/my env/libcuda.so.580.1 (deleted)".into();
+        let role = Role::Gpu(Vendor::Cuda);
+        let expected = Mapping { role, start: 0x7f00, end: 0x7f80, inode: 42, path };
+        assert_eq!(mapping(line), Some(expected));
+    }
+
+    #[test]
+    fn data_and_other_files_are_not_mappings_of_interest() {
+        assert_eq!(mapping(b"7f00-7f80 r--p 0001 fe:00 42  /lib/libcuda.so.1"), None);
+        assert_eq!(mapping(b"7f00-7f80 r-xp 0001 fe:00 42  /lib/libcudart.so.13"), None);
+        assert_eq!(mapping(b"7f00-7f80 r-xp 0000 00:00 0 "), None);
+    }
+}

@@ -1,0 +1,105 @@
+//! Launches by kernel name.
+//!
+//! The probes count launches by handle, and a handle may name several kernels in turn. Each
+//! sighting says at which count a name takes over.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use super::demangle::demangle;
+use crate::text;
+
+type Symbol = Rc<[u8]>;
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Kernel {
+    /// Demangled. `None`, like `symbol`, for the launches whose kernel could not be named.
+    pub name: Option<String>,
+    pub symbol: Option<String>,
+    pub launches: u64,
+}
+
+#[derive(Default)]
+pub struct Kernels {
+    /// For each handle, the name that it was last looked up by, and in which generation.
+    lookups: HashMap<u64, (Symbol, u64)>,
+    /// For each handle, its names, each with the count of launches at which it took over.
+    reigns: HashMap<u64, Vec<(u64, Option<Symbol>)>>,
+}
+
+impl Kernels {
+    pub fn look_up(&mut self, handle: u64, generation: u64, name: Symbol) {
+        self.bind(handle, (!name.is_empty()).then_some((name, generation)));
+    }
+
+    pub fn alias(&mut self, handle: u64, of: u64) {
+        self.bind(handle, self.lookups.get(&of).cloned());
+    }
+
+    pub fn forget_lookups(&mut self) {
+        self.lookups.clear();
+    }
+
+    /// A lookup is the documented source of a name, and is trusted within its generation. After
+    /// an unload its module may be gone, so a plausible guess then comes first.
+    pub fn sight(&mut self, handle: u64, generation: u64, earlier_launches: u64, guess: Symbol) {
+        let name = match self.lookups.get(&handle) {
+            Some((name, since)) if *since == generation || !is_identifier(&guess) => {
+                Some(name.clone())
+            }
+            _ => is_identifier(&guess).then_some(guess),
+        };
+        let reigns = self.reigns.entry(handle).or_default();
+        match reigns.last_mut() {
+            // Racing threads each report the same name, in any order.
+            Some((start, last)) if *last == name => *start = earlier_launches.min(*start),
+            Some(_) => reigns.push((earlier_launches, name)),
+            None => reigns.push((0, name)),
+        }
+    }
+
+    /// Shares out `launches`, of which `handles` accounts for some or all. The busiest is first.
+    pub fn finish(self, handles: &[(u64, u64)], launches: u64) -> Vec<Kernel> {
+        let mut named = BTreeMap::<&Symbol, u64>::new();
+        for (handle, total) in handles {
+            let mut end = *total;
+            for (start, name) in self.reigns.get(handle).into_iter().flatten().rev() {
+                if let Some(name) = name.as_ref().filter(|_| *start < end) {
+                    *named.entry(name).or_default() += end - start;
+                }
+                end = end.min(*start);
+            }
+        }
+        let unnamed = launches.saturating_sub(named.values().sum());
+        let kernel = |(symbol, launches): (&Symbol, u64)| {
+            let name = demangle(symbol).map(|name| text::plain(name.as_bytes()));
+            let symbol = Some(text::plain(symbol));
+            Kernel { name: name.or_else(|| symbol.clone()), symbol, launches }
+        };
+        let mut kernels: Vec<_> = named.into_iter().map(kernel).collect();
+        kernels.extend((unnamed != 0).then_some(Kernel {
+            name: None,
+            symbol: None,
+            launches: unnamed,
+        }));
+        kernels.sort_by_key(|kernel| Reverse(kernel.launches));
+        kernels
+    }
+
+    fn bind(&mut self, handle: u64, lookup: Option<(Symbol, u64)>) {
+        match lookup {
+            Some(lookup) => self.lookups.insert(handle, lookup),
+            None => self.lookups.remove(&handle),
+        };
+    }
+}
+
+/// Whether the bytes could be a kernel's name in PTX. A single letter is as likely to be chance.
+fn is_identifier(name: &[u8]) -> bool {
+    name.len() > 1
+        && !name[0].is_ascii_digit()
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_$".contains(byte))
+}

@@ -1,0 +1,122 @@
+//! `utpx-trace run`: checks the agent's settings, then becomes the command with the agent
+//! preloaded.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::OpenOptions;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{self, Command};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use utpx_common::settings::{self, Addressing, Choice, Fallback, LogLevel, Mode, Stats};
+
+use crate::cli::RunArgs;
+use crate::discover::AGENT_FILE_NAME;
+use crate::failure;
+
+/// Names the agent's file, where it is not installed with the command.
+const AGENT_VARIABLE: &str = "UTPX_AGENT";
+
+/// Returns only on failure.
+pub fn exec(args: &RunArgs) -> anyhow::Error {
+    match prepare(args) {
+        Ok(mut command) => failure::cannot_execute(&args.command[0], &command.exec()),
+        Err(error) => error,
+    }
+}
+
+fn prepare(args: &RunArgs) -> Result<Command> {
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).env(settings::ROOT_PID, process::id().to_string());
+    choose::<Mode>(&mut command, "--mode", args.mode.as_deref())?;
+    choose::<Addressing>(&mut command, "--addressing", args.addressing.as_deref())?;
+    choose::<Fallback>(&mut command, "--fallback", args.fallback.as_deref())?;
+    choose::<LogLevel>(&mut command, "--log", args.log.as_deref())?;
+    choose::<Stats>(&mut command, "--stats", args.stats.then(|| Stats::On.name().as_ref()))?;
+    preload(&mut command, &find_agent()?)?;
+    match args.stats_file.clone().or_else(|| variable(settings::STATS_FILE)) {
+        Some(file) => command.env(settings::STATS_FILE, stats_file(file.as_ref())?),
+        None => command.env_remove(settings::STATS_FILE),
+    };
+    Ok(command)
+}
+
+/// An empty variable is an unset one.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Passes a setting on from its flag, or else from its variable.
+fn choose<C: Choice>(command: &mut Command, flag: &str, given: Option<&OsStr>) -> Result<()> {
+    let inherited = variable(C::VARIABLE);
+    let (source, text) = match (given, &inherited) {
+        (Some(text), _) => (flag, text.to_string_lossy()),
+        (None, Some(text)) => (C::VARIABLE, text.to_string_lossy()),
+        (None, None) => {
+            command.env_remove(C::VARIABLE);
+            return Ok(());
+        }
+    };
+    let value = C::parse(&text).map_err(|error| failure::usage(format!("{source}: {error}")))?;
+    command.env(C::VARIABLE, value.name());
+    Ok(())
+}
+
+/// The path made absolute, for a program that changes its directory.
+fn stats_file(path: &Path) -> Result<PathBuf> {
+    let open = |path| OpenOptions::new().append(true).create(true).open(&path).map(|_| path);
+    path::absolute(path).and_then(open).map_err(|error| {
+        anyhow!("cannot append to {}: {error}; choose another --stats-file", path.display())
+    })
+}
+
+fn find_agent() -> Result<PathBuf> {
+    if let Some(path) = variable(AGENT_VARIABLE) {
+        let path = path::absolute(path)?;
+        ensure!(
+            path.is_file(),
+            "{AGENT_VARIABLE}: {} is not a file; set it to the path of {AGENT_FILE_NAME}",
+            path.display()
+        );
+        return Ok(path);
+    }
+    let executable = env::current_exe().context("cannot find this executable")?;
+    let dirs = executable.ancestors().skip(1).zip(["", "lib"]).map(|(dir, sub)| dir.join(sub));
+    dirs.map(|dir| dir.join(AGENT_FILE_NAME)).find(|path| path.is_file()).with_context(|| {
+        format!(
+            "{AGENT_FILE_NAME} is neither beside {} nor in ../lib; build it with `cargo build \
+             --release`, or set {AGENT_VARIABLE} to its path",
+            executable.display()
+        )
+    })
+}
+
+/// The loader splits `LD_PRELOAD` at spaces and colons, and has no escapes. It does not split its
+/// search path at spaces, so a directory that has one goes there.
+fn preload(command: &mut Command, agent: &Path) -> Result<()> {
+    let has = |path: &OsStr, any: &[u8]| path.as_bytes().iter().any(|byte| any.contains(byte));
+    let mut entry = agent.as_os_str();
+    if has(entry, b" :") {
+        let dir = agent.parent().unwrap_or(agent).as_os_str();
+        entry = agent.file_name().unwrap_or(entry);
+        ensure!(
+            !has(dir, b":;") && !has(entry, b" :"),
+            "the loader cannot preload {}; move it to a path without spaces or colons",
+            agent.display()
+        );
+        append(command, "LD_LIBRARY_PATH", dir);
+    }
+    append(command, "LD_PRELOAD", entry);
+    Ok(())
+}
+
+fn append(command: &mut Command, name: &str, entry: &OsStr) {
+    match variable(name) {
+        Some(list)
+            if list.as_bytes().split(|&byte| byte == b':').any(|e| e == entry.as_bytes()) => {}
+        Some(list) => _ = command.env(name, [&list, entry].join(OsStr::new(":"))),
+        None => _ = command.env(name, entry),
+    }
+}

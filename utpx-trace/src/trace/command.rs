@@ -1,0 +1,113 @@
+//! `utpx-trace -- CMD`: traces a new command and its descendants from their first call.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::Signal;
+
+use super::child::Child;
+use super::session::Session;
+use super::signals::Interrupts;
+use super::user::User;
+use super::{Deadline, Destination, probe_options};
+use crate::cli::TraceArgs;
+use crate::discover::{self, Gate};
+use crate::{failure, text};
+
+/// How long an interrupted command gets to end before the report is written without it.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// How long descendants may outlive the command before the user is told what keeps the tracer.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Returns the command's exit status.
+pub fn trace(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
+    let destination = Destination::open(args, user, io::stderr())?;
+    let mut child = Child::fork(&args.command, user, !args.no_hold)?;
+    let interrupts = Interrupts::catch()?;
+    let mut session = Session::new(child.pid(), probe_options(args, None))?;
+    // Where there can be no gate, a library that is probed late is reported as such.
+    if child.has_own_mounts()
+        && let Ok(gate) = Gate::install(child.pid())
+    {
+        session.hold_loads_at(gate);
+    }
+    // These are then safe in a container, or on a filesystem, that the gate does not cover.
+    for library in discover::installed() {
+        // If it is ever loaded, the failure is met again and reported.
+        let _ = session.attach(library);
+    }
+    child.release()?;
+
+    let interrupted = follow(&mut session, &mut child, &interrupts, args.duration)?;
+    let (report, probes) = session.finish(&text::command_line(&args.command))?;
+    if child.never_ran() {
+        drop(destination);
+    } else {
+        destination.write(&report, args)?;
+    }
+    drop(probes);
+
+    match (child.status()?, interrupted) {
+        (Some(status), _) => Ok(status),
+        (None, Some(signal)) => {
+            failure::note(&format!("the command is still running, as pid {}", child.pid()));
+            Ok(128 + signal as u8)
+        }
+        (None, None) => outlast(&mut child, &interrupts),
+    }
+}
+
+/// Traces until the whole family has ended, the time is up or the user interrupts. Returns the
+/// signal that the user sent.
+fn follow(
+    session: &mut Session,
+    child: &mut Child,
+    interrupts: &Interrupts,
+    duration: Option<Duration>,
+) -> Result<Option<Signal>> {
+    let time_limit = Deadline::after(duration);
+    let mut interrupted: Option<(Signal, Deadline)> = None;
+    let mut patience = None;
+    loop {
+        session.step(interrupts.as_fd())?;
+        if let Some(signal) = relay(interrupts, child)? {
+            let wait = if interrupted.is_none() { GRACE } else { Duration::ZERO };
+            interrupted = Some((signal, Deadline::after(Some(wait))));
+        }
+        let ended = child.status()?.is_some();
+        if (ended && session.is_deserted())
+            || time_limit.has_passed()
+            || interrupted.is_some_and(|(_, grace)| grace.has_passed())
+        {
+            return Ok(interrupted.map(|(signal, _)| signal));
+        }
+        if ended && patience.get_or_insert(Deadline::after(Some(PATIENCE))).has_passed() {
+            failure::note("the command has ended, but not its children; Ctrl-C ends the trace");
+            patience = Some(Deadline::after(None));
+        }
+    }
+}
+
+/// Waits for a command that is no longer traced.
+fn outlast(child: &mut Child, interrupts: &Interrupts) -> Result<u8> {
+    loop {
+        if let Some(status) = child.status()? {
+            return Ok(status);
+        }
+        let _ = poll(&mut [PollFd::new(interrupts.as_fd(), PollFlags::POLLIN)], 50u8);
+        relay(interrupts, child)?;
+    }
+}
+
+/// Takes an interrupt, if there is one, and sees that the command gets it once.
+fn relay(interrupts: &Interrupts, child: &Child) -> Result<Option<Signal>> {
+    let Some(interrupt) = interrupts.take()? else { return Ok(None) };
+    if !interrupt.from_terminal {
+        child.signal(interrupt.signal);
+    }
+    Ok(Some(interrupt.signal))
+}

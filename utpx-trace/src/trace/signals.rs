@@ -1,0 +1,37 @@
+//! The signals that end a trace, taken as data and not by a handler.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+pub struct Interrupts(SignalFd);
+
+#[derive(Clone, Copy)]
+pub struct Interrupt {
+    pub signal: Signal,
+    /// A terminal signals its whole foreground group, the traced command included.
+    pub from_terminal: bool,
+}
+
+impl Interrupts {
+    pub fn catch() -> Result<Self> {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let fd = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
+        fd.map(Self).context("cannot catch signals")
+    }
+
+    pub fn take(&self) -> Result<Option<Interrupt>> {
+        let Some(info) = self.0.read_signal()? else { return Ok(None) };
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        Ok(Some(Interrupt { signal, from_terminal: info.ssi_code == libc::SI_KERNEL }))
+    }
+}
+
+impl AsFd for Interrupts {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
