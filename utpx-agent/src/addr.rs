@@ -60,6 +60,8 @@ pub struct Span {
 }
 
 impl Span {
+    pub const EMPTY: Span = Span { start: HostAddr(0), end: HostAddr(0) };
+
     /// Lengths come from the program, so one that would wrap stops at the last address.
     pub fn at(start: HostAddr, len: u64) -> Span {
         Span { start, end: HostAddr(start.0.saturating_add(len)) }

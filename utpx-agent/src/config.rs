@@ -14,7 +14,10 @@ const USAGE: i32 = 2;
 #[derive(Debug)]
 pub struct Config {
     pub mode: Mode,
-    pub addressing: Addressing,
+    /// Whether the user chose the mode, which then holds even where the hardware needs no help.
+    pub mode_is_named: bool,
+    /// `None` leaves it to the vendor.
+    pub addressing: Option<Addressing>,
     pub fallback: Fallback,
     pub log: LogLevel,
     pub stats: Stats,
@@ -34,23 +37,22 @@ pub fn get() -> &'static Config {
 }
 
 fn read() -> Result<Config, String> {
+    let mode = choice()?;
     Ok(Config {
-        mode: choice()?,
+        mode: mode.unwrap_or_default(),
+        mode_is_named: mode.is_some(),
         addressing: choice()?,
-        fallback: choice()?,
-        log: choice()?,
-        stats: choice()?,
+        fallback: choice()?.unwrap_or_default(),
+        log: choice()?.unwrap_or_default(),
+        stats: choice()?.unwrap_or_default(),
         // Made absolute now, since the program may change directory before it exits.
         stats_file: env::var_os(settings::STATS_FILE).and_then(|file| path::absolute(file).ok()),
         root_pid: env::var(settings::ROOT_PID).ok().and_then(|pid| pid.parse().ok()),
     })
 }
 
-fn choice<T: Choice + Default>() -> Result<T, String> {
-    match env::var_os(T::VARIABLE).filter(|value| !value.is_empty()) {
-        None => Ok(T::default()),
-        Some(value) => {
-            T::parse(&value.to_string_lossy()).map_err(|error| format!("{}: {error}", T::VARIABLE))
-        }
-    }
+fn choice<T: Choice>() -> Result<Option<T>, String> {
+    let value = env::var_os(T::VARIABLE).filter(|value| !value.is_empty());
+    let parse = |text: &str| T::parse(text).map_err(|error| format!("{}: {error}", T::VARIABLE));
+    value.map(|value| parse(&value.to_string_lossy())).transpose()
 }

@@ -1,15 +1,18 @@
 //! `libutpx.so`: the agent that mirrors a program's managed memory on the GPU.
 //!
-//! A call flows one way: `hook` catches it, `cuda` decodes it, and `mirror` keeps the two copies
-//! coherent through a `Device` (in `cuda`) and `HostPages` (in `pages`).
+//! A call flows one way: `hook` catches it, `runtime` decodes it by the API table, and `mirror`
+//! keeps the two copies coherent through a `Device` (in `runtime`) and `HostPages` (in `pages`).
+//! `cuda` and `hip` hold what is each vendor's own.
 
 mod addr;
 mod config;
 mod cuda;
+mod hip;
 mod hook;
 mod lifecycle;
 mod log;
 mod mirror;
 mod pages;
+mod runtime;
 mod stats;
 mod sys;

@@ -12,7 +12,7 @@ use utpx_common::settings::{Choice, Fallback};
 
 use crate::hook::{self, Installed, Library};
 use crate::log::{self, LogLevel, log};
-use crate::{config, cuda, stats, sys};
+use crate::{config, cuda, hip, stats, sys};
 
 /// Each GPU library that is loaded, with its hooks unless they could not be put in.
 static LIBRARIES: Mutex<Vec<(Library, Option<Installed>)>> = Mutex::new(Vec::new());
@@ -71,6 +71,7 @@ fn hook_new_libraries() {
             SAW_LIBRARY.store(true, Ordering::Relaxed);
             let hooks = match library.vendor {
                 Vendor::Cuda => cuda::install(&library),
+                Vendor::Hip => hip::install(&library),
             };
             match &hooks {
                 Ok(hooks) => log!(Info, "hooked {} functions of {:?}", hooks.len(), library.path),

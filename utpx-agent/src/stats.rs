@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value};
 use utpx_common::settings::{Addressing, Choice, Stats};
@@ -18,8 +18,12 @@ const SCHEMA: u32 = 1;
 
 pub static STATUS: Status = Status::new();
 
-/// The addressing that passed its start-up check, which may not be the one asked for.
-pub static ADDRESSING: OnceLock<Addressing> = OnceLock::new();
+static REWRITES: AtomicBool = AtomicBool::new(false);
+
+/// The addressing in use, which may not be the one asked for.
+pub fn note_addressing(addressing: Addressing) {
+    REWRITES.store(addressing == Addressing::Rewrite, Ordering::Relaxed);
+}
 
 pub fn report(loaded_gpu_library: bool) {
     let config = config::get();
@@ -38,7 +42,7 @@ pub fn report(loaded_gpu_library: bool) {
 }
 
 fn addressing() -> Addressing {
-    ADDRESSING.get().copied().unwrap_or(config::get().addressing)
+    if REWRITES.load(Ordering::Relaxed) { Addressing::Rewrite } else { Addressing::Same }
 }
 
 fn command() -> String {
@@ -47,6 +51,15 @@ fn command() -> String {
 }
 
 fn summary(status: &Status) -> [String; 3] {
+    let others = [
+        ("host", &status.host),
+        ("device", &status.device),
+        ("advised", &status.advised),
+        ("native", &status.native),
+        ("refused", &status.refused),
+    ];
+    let others = others.into_iter().filter(|(_, count)| count.get() > 0);
+    let others = others.map(|(name, count)| format!(", {} {name}", count.get()));
     [
         format!(
             "{:?}: mode {}, addressing {}",
@@ -55,13 +68,11 @@ fn summary(status: &Status) -> [String; 3] {
             addressing().name()
         ),
         format!(
-            "managed allocations: {} mirrored ({}), {} demoted, {} host, {} native, {} refused",
+            "managed allocations: {} mirrored ({}), {} demoted{}",
             status.mirrored.get(),
             size(status.mirrored_bytes.get()),
             status.demoted.get(),
-            status.host.get(),
-            status.native.get(),
-            status.refused.get(),
+            others.collect::<String>(),
         ),
         format!(
             "moved {} up and {} down; {} faults; {} pointers rewritten",

@@ -86,3 +86,11 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
 pub fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw().cast_unsigned()
 }
+
+/// Takes a range of addresses out of use, if all of it is free.
+pub fn occupy(address: u64, len: u64) {
+    let flags =
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: with these flags the call never replaces a mapping.
+    unsafe { libc::mmap(address as *mut c_void, len as usize, libc::PROT_NONE, flags, -1, 0) };
+}

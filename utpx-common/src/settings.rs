@@ -63,6 +63,10 @@ choice! {
         /// Host pages and device pages, kept coherent.
         #[default]
         Mirror = "MIRROR",
+        /// Real managed memory, with placement advice and a prefetch before launches.
+        Advise = "ADVISE",
+        /// Plain device memory, which the host reaches over the link. HIP only.
+        Device = "DEVICE",
         /// Pinned host memory, which kernels reach over the link.
         Host = "HOST",
     }
@@ -71,7 +75,7 @@ choice! {
 choice! {
     /// How a kernel reaches the device's side of a mirror.
     Addressing in "UTPX_ADDRESSING" {
-        /// At the address that the host uses.
+        /// At the address that the host uses. CUDA only, and its default.
         #[default]
         Same = "same",
         /// At another address, put into its arguments at each launch.

@@ -48,6 +48,10 @@ counters! {
         demoted,
         /// Allocations placed in pinned host memory from the start.
         host,
+        /// Allocations placed in plain device memory, under `DEVICE`.
+        device,
+        /// Real managed allocations that were given advice, under `ADVISE`.
+        advised,
         /// Allocations left to the driver's managed allocator.
         native,
         /// Allocations refused under `UTPX_FALLBACK=fail`.

@@ -1,188 +1,217 @@
-//! The agent on the CUDA driver API: which calls it hooks, and where each goes.
+//! The agent on the CUDA driver API.
+//!
+//! Device pages are mapped into one reserved range, at a fixed distance from the host's addresses.
+//! The driver itself describes a kernel's parameters.
 
-mod alloc;
-mod copy;
-mod driver;
-mod gpu;
-mod graph;
-mod kernel;
-mod launch;
-mod pending;
-mod pinned;
-mod query;
-mod session;
-mod start;
-mod teardown;
-mod uses;
+#![allow(unsafe_code)]
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+mod attributes;
 
-use utpx_common::api::{Memory, Op, Symbol};
-use utpx_common::settings::Mode;
+use std::ffi::c_int;
+use std::ops::Range;
 
-use self::driver::{Code, Driver, SUCCESS, Stream};
-use self::kernel::Layouts;
-use self::pinned::PinnedSet;
-use self::session::{Session, untracked};
-use crate::config;
-use crate::hook::{self, Call, Handler, Installed, Library};
-use crate::mirror::Reason;
+use utpx_common::api::Teardown;
 
-/// The agent's state for one loaded driver.
-struct Cuda {
-    library: Library,
-    driver: Driver,
-    /// Set at the first allocation that could be mirrored: `None` if a start-up check failed.
-    session: OnceLock<Option<&'static Session>>,
-    /// Why nothing more is mirrored, once the program has done something a mirror cannot serve.
-    refusal: OnceLock<Reason>,
-    pinned: PinnedSet,
-    layouts: Layouts,
-    /// Whether the process has ever begun a graph capture.
-    captures: AtomicBool,
+use crate::addr::DeviceAddr;
+use crate::hook::{self, Call, Installed, Library, Pointer};
+use crate::mirror::GRANULE;
+use crate::runtime;
+use crate::runtime::dialect::{Constants, Dialect, Question};
+use crate::runtime::driver::{Context, Driver, Kernel, Stream};
+use crate::runtime::ffi::{Code, INVALID_VALUE, Result, SUCCESS, call, code, functions};
+use crate::runtime::unmirrored::Managed;
+
+const ALLOCATION_PINNED: u32 = 1;
+const LOCATION_DEVICE: u32 = 1;
+const ACCESS_READ_WRITE: u32 = 3;
+
+/// `CUmemAllocationProp`.
+#[derive(Default)]
+#[repr(C)]
+struct AllocationProperties {
+    kind: u32,
+    handle_types: u32,
+    location: [u32; 2],
+    unused: [u64; 2],
 }
 
-pub fn install(library: &Library) -> Result<Installed, hook::Error> {
-    hook::install(library, is_hooked, Driver::FUNCTIONS, |originals| {
-        Ok(Box::leak(Box::new(Cuda {
-            library: library.clone(),
-            driver: Driver::new(originals)?,
-            session: OnceLock::new(),
-            refusal: OnceLock::new(),
-            pinned: PinnedSet::default(),
-            layouts: Layouts::default(),
-            captures: AtomicBool::new(false),
-        })))
+functions! {
+    struct Table {
+        get_context(&mut Context) = "cuCtxGetCurrent";
+        push_context(Context) = "cuCtxPushCurrent_v2";
+        pop_context(&mut Context) = "cuCtxPopCurrent_v2";
+        primary_state(c_int, &mut u32, &mut c_int) = "cuDevicePrimaryCtxGetState";
+        primary_retain(&mut Context, c_int) = "cuDevicePrimaryCtxRetain";
+        primary_release(c_int) = "cuDevicePrimaryCtxRelease_v2";
+        reserve(&mut u64, u64, u64, u64, u64) = "cuMemAddressReserve";
+        unreserve(u64, u64) = "cuMemAddressFree";
+        create(&mut u64, u64, &AllocationProperties, u64) = "cuMemCreate";
+        map(u64, u64, u64, u64, u64) = "cuMemMap";
+        set_access(u64, u64, &[u32; 3], u64) = "cuMemSetAccess";
+        unmap(u64, u64) = "cuMemUnmap";
+        release(u64) = "cuMemRelease";
+        copy(u64, u64, u64) = "cuMemcpy";
+        copy_per_thread(u64, u64, u64) = "cuMemcpy_ptds";
+        queue_copy(u64, u64, u64, Stream) = "cuMemcpyAsync";
+        function_parameter(Kernel, u64, &mut usize, &mut usize) = "cuFuncGetParamInfo";
+        kernel_parameter(Kernel, u64, &mut usize, &mut usize) = "cuKernelGetParamInfo";
+    }
+}
+
+struct Cuda {
+    table: Table,
+}
+
+pub fn install(library: &Library) -> std::result::Result<Installed, hook::Error> {
+    runtime::install(library, Table::SYMBOLS, |originals| {
+        Box::new(Cuda { table: Table::resolve(originals) })
     })
 }
 
-fn is_hooked(symbol: &Symbol) -> bool {
-    match symbol.op {
-        Op::Alloc { memory: Memory::Managed, .. }
-        | Op::Free { .. }
-        | Op::Prefetch { .. }
-        | Op::Advise { .. }
-        | Op::HintBatch { .. }
-        | Op::Query(_)
-        | Op::Teardown(_) => true,
-        Op::Map { memory: Memory::Device, .. }
-        | Op::Unmap { .. }
-        | Op::Wait
-        | Op::KernelByName { .. }
-        | Op::KernelByHandle { .. } => false,
-        // Pinned host memory needs no help with GPU work.
-        _ => config::get().mode == Mode::Mirror,
-    }
-}
-
-impl Handler for Cuda {
-    fn handle(&'static self, call: &mut Call) -> Code {
-        self.route(call).err().unwrap_or(SUCCESS)
-    }
-}
-
 impl Cuda {
-    fn route(&'static self, call: &mut Call) -> Result<(), Code> {
-        match *call.symbol().op {
-            Op::Alloc { memory: Memory::Managed, out, size } => {
-                alloc::managed(self, call, out, size)
+    fn primary_is_active(&self, device: c_int) -> Result<bool> {
+        call!(out <- self.primary_state(device, &mut 0, out)).map(|active| active != 0)
+    }
+
+    /// `None` if the handle is of the other kind.
+    fn parameters_as(&self, kernel: Kernel, as_kernel: bool) -> Option<Vec<Range<usize>>> {
+        let mut parameters = Vec::new();
+        loop {
+            let (index, mut offset, mut size) = (parameters.len() as u64, 0, 0);
+            let code = if as_kernel {
+                code!(self.kernel_parameter(kernel, index, &mut offset, &mut size))
+            } else {
+                code!(self.function_parameter(kernel, index, &mut offset, &mut size))
+            };
+            match code {
+                SUCCESS => parameters.push(offset..offset + size),
+                // Past the last one.
+                INVALID_VALUE => return Some(parameters),
+                _ => return None,
             }
-            Op::Free { pointer, host } => alloc::free(self, call, pointer, host),
-            Op::Map { pointer, .. } => query::refuse_if_managed(self, call, pointer),
-            Op::Prefetch { pointer, size } | Op::Advise { pointer, size } => {
-                query::hint(self, call, pointer, size)
-            }
-            Op::HintBatch { pointers, count, .. } => query::hint_batch(self, call, pointers, count),
-            Op::Query(query) => query::answer(self, call, query),
-            Op::Teardown(teardown) => teardown::run(self, call, teardown),
-            Op::Unload => {
-                // Beforehand: once the call is made, another thread can be given the same handles.
-                self.layouts.clear();
-                forward(call)
-            }
-            Op::HostFunction { .. } | Op::LaunchIndirect => self.forward_unmirrored(call),
-            Op::GraphNode { node, params } => graph::node(self, call, node, params),
-            Op::StreamDestroy => {
-                if let Some(session) = self.session() {
-                    session.gpu.before_destroy(Stream(call.word(0))).or_else(untracked)?;
-                }
-                forward(call)
-            }
-            Op::BeginCapture => {
-                self.captures.store(true, Ordering::SeqCst);
-                if let Some(session) = self.session() {
-                    session.gpu.before_capture().or_else(untracked)?;
-                }
-                forward(call)
-            }
-            _ => match self.active() {
-                Some(session) => self.route_work(session, call),
-                None => forward(call),
-            },
         }
-    }
-
-    /// The calls that matter only while there are mirrors.
-    fn route_work(&self, session: &Session, call: &mut Call) -> Result<(), Code> {
-        match *call.symbol().op {
-            Op::Launch { kernel, stream, params, extra } => {
-                launch::kernel(self, session, call, kernel, stream, params, extra)
-            }
-            Op::GraphLaunch { stream } => launch::graph(session, call, stream),
-            Op::Copy { direction, dst, src, size, stream } => {
-                let copy = copy::Linear { direction, dst, src, size, stream };
-                copy.run(&self.driver, session, call)
-            }
-            Op::CopyShaped { shape, params, stream } => {
-                copy::shaped(session, call, shape, params, stream)
-            }
-            Op::CopyBatch { dsts, srcs, sizes, count, stream } => {
-                copy::batch(session, call, [dsts, srcs, sizes], count, stream)
-            }
-            Op::Memset { pointer, element, count, rows, stream } => {
-                copy::memset(session, call, pointer, element, count, rows, stream)
-            }
-            Op::Uses { operands, stream } => uses::run(session, call, operands, stream),
-            Op::Alloc { memory, out, size } => {
-                let wanted = (memory == Memory::Device).then(|| call.word(size));
-                alloc::own(&self.driver, session, call, &[out], wanted)
-            }
-            Op::AllocPitched { out, pitch_out, height } => {
-                // The width comes right before the height.
-                let wanted = call.word(height - 1).saturating_mul(call.word(height));
-                alloc::own(&self.driver, session, call, &[out, pitch_out], Some(wanted))
-            }
-            _ => forward(call),
-        }
-    }
-
-    fn session(&self) -> Option<&'static Session> {
-        self.session.get().copied().flatten()
-    }
-
-    fn active(&self) -> Option<&'static Session> {
-        self.session().filter(|session| session.is_active())
-    }
-
-    /// Demotes every mirror, and makes no more.
-    fn stand_down(&self, reason: Reason) -> Result<(), Code> {
-        let reason = *self.refusal.get_or_init(|| reason);
-        self.session().map_or(Ok(()), |session| session.retire(reason))
-    }
-
-    /// For a call after which mirrors cannot be kept coherent. A host function, for one, runs
-    /// inside the very work that its faults would have to wait for.
-    fn forward_unmirrored(&self, call: &Call) -> Result<(), Code> {
-        self.stand_down(Reason::Unsupported(call.symbol().name))?;
-        forward(call)
     }
 }
 
-fn result(code: Code) -> Result<(), Code> {
-    if code == SUCCESS { Ok(()) } else { Err(code) }
-}
+impl Dialect for Cuda {
+    fn constants(&self) -> &'static Constants {
+        &Constants {
+            default_stream: Stream(1),
+            extra_end: 0,
+            integrated_attribute: 18,
+            reserves_addresses: true,
+            may_show_device_memory: false,
+            answers_empty_allocations: false,
+        }
+    }
 
-fn forward(call: &Call) -> Result<(), Code> {
-    result(call.forward())
+    fn current_context(&self) -> Context {
+        call!(out <- self.get_context(out)).unwrap_or_default()
+    }
+
+    fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {
+        let switch = self.current_context() != context;
+        if switch {
+            call!(self.push_context(context))?;
+        }
+        body();
+        if switch {
+            code!(self.pop_context(&mut Context::default()));
+        }
+        Ok(())
+    }
+
+    fn ending(&self, teardown: Teardown, word: u64) -> Option<Context> {
+        if teardown == Teardown::Context {
+            return Some(Context(word));
+        }
+        let device = word as c_int;
+        self.primary_is_active(device).ok().filter(|active| *active)?;
+        let primary = call!(out <- self.primary_retain(out, device)).ok()?;
+        code!(self.primary_release(device));
+        Some(primary)
+    }
+
+    fn has_ended(&self, teardown: Teardown, word: u64) -> bool {
+        teardown != Teardown::Release
+            || self.primary_is_active(word as c_int).is_ok_and(|active| !active)
+    }
+
+    fn reserve(&self, len: u64) -> Result<DeviceAddr> {
+        call!(out <- self.reserve(out, len, GRANULE, 0, 0)).map(DeviceAddr)
+    }
+
+    fn unreserve(&self, at: DeviceAddr, len: u64) {
+        code!(self.unreserve(at.0, len));
+    }
+
+    fn allocate(&self, at: DeviceAddr, len: u64, device: c_int) -> Result<DeviceAddr> {
+        let location = [LOCATION_DEVICE, device.cast_unsigned()];
+        let properties =
+            AllocationProperties { kind: ALLOCATION_PINNED, location, ..Default::default() };
+        let pages = call!(out <- self.create(out, len, &properties, 0))?;
+        let mapped = call!(self.map(at.0, len, 0, pages, 0));
+        // From here on, unmapping frees them.
+        code!(self.release(pages));
+        mapped?;
+        let access = [location[0], location[1], ACCESS_READ_WRITE];
+        call!(self.set_access(at.0, len, &access, 1))
+            .inspect_err(|_| _ = code!(self.unmap(at.0, len)))?;
+        Ok(at)
+    }
+
+    /// Only the segment that had these addresses can get them again, so they retire by themselves.
+    fn release(&self, at: DeviceAddr, len: u64, _retire: bool) -> Result<()> {
+        call!(self.unmap(at.0, len))
+    }
+
+    fn pages_outlive_context(&self) -> bool {
+        true
+    }
+
+    fn copy(&self, to: u64, from: u64, len: u64, per_thread: bool) -> Code {
+        if per_thread {
+            code!(self.copy_per_thread(to, from, len))
+        } else {
+            code!(self.copy(to, from, len))
+        }
+    }
+
+    fn queue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()> {
+        call!(self.queue_copy(to, from, len, stream))
+    }
+
+    /// Since CUDA 12.4.
+    fn describes_parameters(&self) -> bool {
+        self.table.function_parameter.entry.is_some()
+    }
+
+    fn parameters(&self, kernel: Kernel) -> std::result::Result<Vec<Range<usize>>, String> {
+        // The handle is a `CUkernel` or a `CUfunction`. Should a driver answer the wrong kind with
+        // "no parameters", the right kind's answer is the longer one.
+        let answers =
+            [true, false].into_iter().filter_map(|as_kernel| self.parameters_as(kernel, as_kernel));
+        answers.max_by_key(Vec::len).ok_or_else(|| "the driver does not describe it".into())
+    }
+
+    fn watch_modules(&self, call: &Call) -> Code {
+        call.forward()
+    }
+
+    fn describe(
+        &self,
+        _: &Driver,
+        managed: &Managed,
+        pointer: u64,
+        question: Question,
+        out: Pointer,
+    ) -> Code {
+        match question {
+            Question::Attribute(attribute) => attributes::store(managed, pointer, attribute, out),
+            Question::Summary => INVALID_VALUE,
+        }
+    }
+
+    /// The driver API keeps no last error.
+    fn note_failure(&self, _: Code) {}
 }

@@ -4,13 +4,9 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::ops::Deref;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{io, ptr, slice};
 
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
@@ -73,21 +69,6 @@ impl Library {
         drop(unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) });
     }
 
-    /// Mapped and not read: the file is about 100 MB, of which a few pages matter. The mapping is
-    /// shared because the kernel plants a uprobe's `int3` in every private one.
-    pub(super) fn map_file(&self) -> io::Result<MappedFile> {
-        let file = File::open(&self.path)?;
-        let (fd, len) = (file.as_raw_fd(), file.metadata()?.len() as usize);
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        let at =
-            unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
-        if at == libc::MAP_FAILED {
-            Err(io::Error::last_os_error())
-        } else {
-            Ok(MappedFile { at, len })
-        }
-    }
-
     pub(super) fn functions<'file>(
         &self,
         file: &'file [u8],
@@ -105,27 +86,5 @@ impl Library {
             Some((elf.dynstrtab.get_at(symbol.st_name)?, function))
         });
         Ok(functions.collect())
-    }
-}
-
-pub struct MappedFile {
-    at: *mut c_void,
-    len: usize,
-}
-
-impl Deref for MappedFile {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        // SAFETY: the mapping lives as long as `self`. The process runs this file's code, so it
-        // already depends on nobody rewriting the file.
-        unsafe { slice::from_raw_parts(self.at.cast(), self.len) }
-    }
-}
-
-impl Drop for MappedFile {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no borrow of it is left.
-        unsafe { libc::munmap(self.at, self.len) };
     }
 }

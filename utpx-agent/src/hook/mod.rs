@@ -7,6 +7,7 @@ mod call;
 mod code;
 mod detour;
 mod library;
+mod mapped_file;
 mod user;
 
 use std::collections::HashMap;
@@ -19,7 +20,8 @@ pub use self::call::{Call, Handler, disable, is_disabled, shielded};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError};
 pub use self::library::Library;
-pub use self::user::{Pointer, Staged};
+pub use self::mapped_file::MappedFile;
+pub use self::user::{Pointer, Staged, is_readable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,9 +29,9 @@ pub enum Error {
     Read(#[source] io::Error),
     #[error("cannot parse its file: {0}")]
     Parse(#[from] goblin::error::Error),
-    #[error("it has no {0} (the driver is too old, or is a stub)")]
-    Missing(&'static str),
-    #[error("{0} {1} (this version of utpx does not know this driver)")]
+    #[error("it lacks basic functions (it is too old, or is a stub)")]
+    Incomplete,
+    #[error("{0} {1} (this version of utpx does not know this library)")]
     Detour(&'static str, DetourError),
     #[error("{0} differs from the file's (a debugger or another tool has changed it)")]
     Changed(&'static str),
@@ -49,10 +51,10 @@ pub struct Installed(Vec<Patch>);
 pub fn install(
     library: &Library,
     wanted: impl Fn(&Symbol) -> bool,
-    also_called: &[&'static str],
+    also_called: &[&[&'static str]],
     handler: impl FnOnce(&Originals) -> Result<&'static dyn Handler, Error>,
 ) -> Result<Installed, Error> {
-    let file = library.map_file().map_err(Error::Read)?;
+    let file = MappedFile::open(&library.path).map_err(Error::Read)?;
     let functions = library.functions(&file)?;
     let hooked: Vec<_> = SYMBOLS
         .iter()
@@ -60,7 +62,7 @@ pub fn install(
         .filter(|symbol| functions.contains_key(symbol.name))
         .collect();
 
-    let mut pages = CodePages::near(library.base, 2 * hooked.len() + also_called.len())
+    let mut pages = CodePages::near(library.base, 2 * hooked.len() + also_called.concat().len())
         .map_err(Error::Place)?;
     let mut originals = Originals::new();
     let mut detours = Vec::new();
@@ -73,7 +75,7 @@ pub fn install(
         originals.insert(symbol.name, pages.add(|at| detour.original(at)).map_err(failed)?);
         detours.push((symbol, detour));
     }
-    for name in also_called {
+    for name in also_called.iter().copied().flatten() {
         if let Some(function) = functions.get(name).filter(|_| !originals.contains_key(name)) {
             // Where there is no way round a probe's site, a tracer counts the agent's call.
             let bypass = Detour::plan(*function).and_then(|plan| pages.add(|at| plan.original(at)));

@@ -4,9 +4,12 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::{ptr, slice};
 
-use crate::addr::HostAddr;
+use nix::errno::Errno;
+
+use crate::addr::{HostAddr, PAGE};
 
 /// A pointer that the program passed to a hooked function, directly or inside what it passed.
 ///
@@ -18,6 +21,7 @@ pub struct Pointer(u64);
 
 /// Integers: any bytes are a value.
 pub trait Plain: Copy {}
+impl Plain for u8 {}
 impl Plain for u32 {}
 impl Plain for u64 {}
 
@@ -59,11 +63,48 @@ impl Pointer {
         unsafe { ptr::copy_nonoverlapping(self.0 as *const u8, bytes.as_mut_ptr(), bytes.len()) }
     }
 
+    /// The bytes here, which the program leaves alone during the call.
+    pub fn bytes<'call>(self, len: usize) -> &'call [u8] {
+        // SAFETY: see the type.
+        unsafe { slice::from_raw_parts(self.0 as *const u8, len) }
+    }
+
+    /// The same, up to a NUL.
+    pub fn string<'call>(self) -> &'call [u8] {
+        // SAFETY: see the type.
+        unsafe { CStr::from_ptr(self.0 as *const _) }.to_bytes()
+    }
+
+    /// Whether every page of `len` bytes from here can be read.
+    pub fn is_readable(self, len: usize) -> bool {
+        let end = self.0.saturating_add(len as u64);
+        (self.0 - self.0 % PAGE..end).step_by(PAGE as usize).all(is_readable)
+    }
+
+    /// Reads as many words as lie in ordinary host memory, where the pointer may also be the
+    /// device's. Returns how many that was.
+    pub fn try_read_into(self, words: &mut [u64]) -> usize {
+        let iov_len = size_of_val(words);
+        let to = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len };
+        let from = libc::iovec { iov_base: self.0 as *mut _, iov_len };
+        // SAFETY: the kernel checks the source, and writes no more than `words` holds.
+        let read = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
+        read.max(0).cast_unsigned() / size_of::<u64>()
+    }
+
     pub fn stage(self, len: usize) -> Staged {
         let mut staged = Staged::zeroed(len);
         self.read_into(staged.bytes_mut());
         staged
     }
+}
+
+/// Whether the host can read the word at `address`.
+pub fn is_readable(address: u64) -> bool {
+    // SAFETY: the kernel reads the mask before it rejects the operation, and changes nothing.
+    let result =
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, size_of::<u64>()) };
+    Errno::result(result) == Err(Errno::EINVAL)
 }
 
 /// A private, word-aligned buffer to pass in place of the program's. Moving it keeps its address.

@@ -4,8 +4,9 @@
 use utpx_common::settings::Addressing;
 
 use super::demote::Reason;
+use super::reach::Walk;
 use super::state::{Allocation, Backing, Place, State};
-use super::{Access, Device, Error, Failure, HostPages};
+use super::{Access, Device, Error, HostPages};
 use crate::addr::{HostAddr, Span};
 use crate::log::log;
 
@@ -28,6 +29,25 @@ pub struct Operand {
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
+        Ok(self.is_on_device(work)? && self.finds_nothing(self.walk_from(work)))
+    }
+
+    pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {
+        self.put_on_device(work)?;
+        self.demote_reached(self.walk_from(work))
+    }
+
+    fn walk_from(&self, work: Work<'_>) -> Walk {
+        match work {
+            Work::Kernel(pointers) => self.walk_from_arguments(pointers.iter().copied()),
+            Work::Transfer(operands) => {
+                let sources = operands.iter().filter(|operand| operand.access == Access::Read);
+                self.walk_from_arguments(sources.map(|operand| operand.start))
+            }
+        }
+    }
+
+    fn is_on_device(&self, work: Work<'_>) -> Result<bool, Error> {
         match work {
             Work::Kernel(pointers) => {
                 Ok(self.open.is_empty() && self.unexposed_for(pointers).next().is_none())
@@ -43,7 +63,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         }
     }
 
-    pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {
+    fn put_on_device(&mut self, work: Work<'_>) -> Result<(), Error> {
         match work {
             Work::Kernel(pointers) => {
                 self.expose(self.unexposed_for(pointers).collect())?;
@@ -86,27 +106,24 @@ impl<D: Device, P: HostPages> State<D, P> {
                 return Ok(());
             }
             let segment = self.segment_of(&allocation);
-            let device = match segment.backing {
-                Backing::Device(device) => device,
-                Backing::None | Backing::Host => match self.device.allocate(segment.body) {
-                    Ok(device) => {
-                        self.pages.watch(segment.span)?;
-                        self.set_backing(segment, Backing::Device(device));
-                        watched.push(segment);
-                        device
-                    }
-                    Err(error) if error.failure == Failure::OutOfMemory => {
+            let pages = match segment.backing {
+                Backing::Device(pages) => pages,
+                _ => {
+                    let Some(pages) = self.device_pages(segment)? else {
                         return self.demote(segment, Reason::DeviceFull);
-                    }
-                    Err(error) => return Err(error.into()),
-                },
+                    };
+                    self.pages.watch(segment.span)?;
+                    self.set_backing(segment, Backing::Device(pages));
+                    watched.push(segment);
+                    pages
+                }
             };
             // Watched by now, so no page can appear between this look and the upload.
             for run in self.pages.present(allocation.pages())? {
                 self.open.insert(run);
                 self.dirty.insert(run);
             }
-            self.set_place(allocation, Place::Mirrored(device + (start - segment.span.start)));
+            self.set_place(allocation, Place::Mirrored(pages.at + (start - segment.span.start)));
             log!(Debug, "exposed {:?}", allocation.span);
             Ok(())
         });
@@ -131,6 +148,6 @@ impl<D: Device, P: HostPages> State<D, P> {
         for run in runs {
             if share { self.dirty.remove(run) } else { self.forget(run) }
         }
-        Ok(())
+        self.demote_reached(Walk::from_memory(self.pointers_in(&dirty)))
     }
 }

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use crate::addr::{HostAddr, Span};
+use super::Interest;
+use crate::addr::HostAddr;
 
 const WORD: usize = size_of::<u64>();
 
-/// The words of a buffer that lie in the arena.
+/// The words of a buffer that may point to managed memory.
 #[derive(Debug, Default)]
 pub struct Pointers {
     offsets: Vec<usize>,
@@ -17,13 +18,17 @@ pub struct Pointers {
 }
 
 impl Pointers {
-    pub fn find(bytes: &[u8], arguments: impl Iterator<Item = Range<usize>>, arena: Span) -> Self {
+    pub fn find(
+        bytes: &[u8],
+        arguments: impl Iterator<Item = Range<usize>>,
+        interest: Interest,
+    ) -> Self {
         let mut found = Pointers::default();
         for argument in arguments {
             let windows = bytes[argument.clone()].array_windows::<WORD>();
             for (offset, window) in (argument.start..).zip(windows) {
                 let address = HostAddr(u64::from_ne_bytes(*window));
-                if arena.contains(address) {
+                if interest.contains(address.0) {
                     found.offsets.push(offset);
                     found.addresses.push(address);
                 }
@@ -58,6 +63,7 @@ impl Pointers {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::addr::Span;
 
     const BASE: u64 = 0x6b1d_9e00_0000;
     const DELTA: u64 = 0x0100_0000_0000;
@@ -67,7 +73,11 @@ mod tests {
             *end += size;
             Some(*end - size..*end)
         });
-        let pointers = Pointers::find(&bytes, arguments, Span::at(HostAddr(BASE), 1 << 40));
+        let pointers = Pointers::find(
+            &bytes,
+            arguments,
+            Interest(Span::at(HostAddr(BASE), 1 << 40), Span::EMPTY),
+        );
         pointers.rewrite(&mut bytes, |word| if word <= BASE + 4096 { word + DELTA } else { word });
         bytes
     }

@@ -1,5 +1,5 @@
 //! What the mirror needs from a GPU and from the host's page tables. Everything it does to the
-//! outside world passes through these two traits.
+//! outside world passes through these traits.
 
 use std::io;
 
@@ -18,14 +18,14 @@ pub enum Failure {
     Other,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{call} returned {name}")]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("{call} returned error {code} ({meaning})")]
 pub struct DeviceError {
     pub failure: Failure,
     pub call: &'static str,
-    /// The vendor's code and its name.
+    /// The vendor's code.
     pub code: u32,
-    pub name: String,
+    pub meaning: &'static str,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,9 +36,16 @@ pub struct PagesError {
 }
 
 pub trait Device {
+    /// Whether `allocate` gives addresses with the low 32 bits of its span's. If not, it heeds only
+    /// the span's length.
+    fn keeps_low_bits(&self) -> bool;
+
     /// Makes zeroed device pages to stand for `span`.
     fn allocate(&self, span: Span) -> Result<DeviceAddr, DeviceError>;
     fn release(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
+    /// Releases pages whose address a kernel may have kept, and keeps that address from being
+    /// used again, so that such a kernel faults.
+    fn retire(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
 
     /// These three only queue their work, in order; `finish` waits for it.
     fn zero(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
@@ -82,12 +89,17 @@ pub trait HostPages {
 
     /// Makes `span` usable. Until it is touched it takes no memory, and it reads as zeros.
     fn provide(&self, span: Span) -> Result<(), PagesError>;
+    /// Undoes `provide`, so that a use after free crashes as it would without the agent.
+    fn retract(&self, span: Span) -> Result<(), PagesError>;
     /// Gives the memory back; the pages are missing again.
     fn discard(&self, span: Span) -> Result<(), PagesError>;
     /// Creates the pages that are missing, without opening them.
     fn populate(&self, span: Span) -> Result<(), PagesError>;
     /// The runs of pages that are not missing.
     fn present(&self, span: Span) -> Result<Vec<Span>, PagesError>;
+
+    /// Reads through the alias, so it never faults.
+    fn read(&self, start: HostAddr, words: &mut [u64]);
 
     fn watch(&self, span: Span) -> Result<(), PagesError>;
     /// Also lets go of the threads that are held there.
@@ -101,4 +113,13 @@ pub trait HostPages {
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError>;
     /// Lets the threads held in `span` try again.
     fn wake(&self, span: Span) -> Result<(), PagesError>;
+}
+
+/// The managed allocations that are too small to mirror. They stay on the host, outside the arena,
+/// and may hold pointers into it.
+pub trait SmallAllocations: Sync {
+    /// A span that holds them all.
+    fn bounds(&self) -> Span;
+    /// The start and the contents of the one that `addr` points into.
+    fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)>;
 }

@@ -5,7 +5,6 @@ use std::fmt;
 
 use super::state::{Backing, Place, Segment, State};
 use super::{Device, Error, HostPages};
-use crate::addr::HostAddr;
 use crate::log::log;
 use crate::stats::size;
 
@@ -16,7 +15,9 @@ pub enum Reason {
     Unsupported(&'static str),
     OtherContext,
     /// Under `rewrite`: the GPU gets the address where it cannot be translated.
-    Untranslatable,
+    AddressInMemory,
+    /// Under `rewrite`: a kernel's pointers cannot be found, for this reason.
+    UnknownLayout(&'static str),
 }
 
 impl fmt::Display for Reason {
@@ -34,36 +35,38 @@ impl fmt::Display for Reason {
                 "the program uses more than one device or context (give each process one device, \
                  or run it without the agent)"
             ),
-            Reason::Untranslatable => write!(
+            Reason::AddressInMemory => write!(
                 f,
-                "the GPU is given its address in a form that cannot be rewritten (use \
-                 UTPX_ADDRESSING=same)"
+                "its address lies in memory that a kernel can read, where it cannot be rewritten \
+                 (pass it in the kernel's arguments instead)"
+            ),
+            Reason::UnknownLayout(why) => write!(
+                f,
+                "the layout of a kernel's arguments is unknown, since {why} (see what \
+                 `utpx-trace inspect` says of its file)"
             ),
         }
     }
 }
 
 impl<D: Device, P: HostPages> State<D, P> {
-    pub fn demote_at(&mut self, addr: HostAddr, reason: Reason) -> Result<(), Error> {
-        match self.allocation_at(addr) {
-            Some(allocation) => self.demote(self.segment_of(&allocation), reason),
-            None => Ok(()),
-        }
-    }
-
     pub fn demote_all(&mut self, reason: Reason) -> Result<(), Error> {
         let segments: Vec<Segment> = self.segments.values().copied().collect();
         segments.into_iter().try_for_each(|segment| self.demote(segment, reason))
     }
 
     pub fn make_room(&mut self, needed: u64) -> Result<bool, Error> {
-        let resident = || {
-            self.segments.values().filter(|segment| matches!(segment.backing, Backing::Device(_)))
+        let held = |segment: &Segment| match segment.backing {
+            Backing::Reserved(pages) | Backing::Device(pages) => pages.len,
+            Backing::None | Backing::Host => 0,
         };
-        let total: u64 = resident().map(|segment| segment.body.len()).sum();
-        match resident().max_by_key(|segment| segment.body.len()).copied() {
-            Some(largest) if total >= needed => self.demote(largest, Reason::DeviceFull)?,
-            _ => return Ok(false),
+        if self.segments.values().map(held).sum::<u64>() < needed.max(1) {
+            return Ok(false);
+        }
+        if !self.drop_a_reservation()?
+            && let Some(largest) = self.segments.values().copied().max_by_key(held)
+        {
+            self.demote(largest, Reason::DeviceFull)?;
         }
         Ok(true)
     }
@@ -73,13 +76,17 @@ impl<D: Device, P: HostPages> State<D, P> {
             return Ok(());
         }
         let members: Vec<_> = self.members(segment).collect();
-        if let Backing::Device(device) = segment.backing {
+        if let Backing::Reserved(pages) = segment.backing {
+            self.device.release(pages.base, pages.len)?;
+            self.set_backing(segment, Backing::None);
+        }
+        if let Backing::Device(pages) = segment.backing {
             let mirrored = members.iter().filter(|member| member.place != Place::Unexposed);
             let closed: Vec<_> =
                 mirrored.flat_map(|member| self.open.gaps(member.pages())).collect();
             self.device.wait_for_program()?;
             self.download(&closed)?;
-            self.device.release(device, segment.body.len())?;
+            self.device.retire(pages.base, pages.len)?;
             self.pages.unwatch(segment.span)?;
             // Plain host memory for now, which is how it stays if the next step fails.
             self.forget(segment.span);
@@ -90,6 +97,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.set_backing(segment, Backing::Host);
         self.free_in_slabs.withdraw(segment.span);
         members.iter().for_each(|member| self.set_place(*member, Place::Demoted));
+        self.unsearched.extend(members.iter().map(|member| member.span.start));
 
         self.status.demoted.add(members.len() as u64);
         log!(Debug, "demoted {:?}: {reason:?}", segment.span);

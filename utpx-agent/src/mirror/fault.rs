@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::spans::SpanSet;
-use super::state::{Allocation, Backing, Place, State};
+use super::state::{Allocation, Place, State};
 use super::{Access, Device, DeviceError, Error, Failure, Fault, HostPages};
 use crate::addr::{HostAddr, Span};
 use crate::log::{log, log_once};
@@ -21,7 +21,7 @@ impl<D: Device, P: HostPages> State<D, P> {
                 self.serve_mirrored(allocation, page, fault.access)?;
             }
             // Padding, or an unexposed page that the kernel unmapped: there is nothing to fetch.
-            _ if self.is_watched(page.start) => {
+            _ if self.segment_at(page.start).is_some_and(|segment| segment.is_watched()) => {
                 self.keep_open(page)?;
                 self.pages.protect(page, Access::Write)?;
                 self.pages.wake(page)?;
@@ -31,10 +31,6 @@ impl<D: Device, P: HostPages> State<D, P> {
         }
         self.last_fault = Some((fault.thread, Instant::now()));
         Ok(())
-    }
-
-    fn is_watched(&self, addr: HostAddr) -> bool {
-        self.segment_at(addr).is_some_and(|segment| matches!(segment.backing, Backing::Device(_)))
     }
 
     fn serve_mirrored(
@@ -108,7 +104,7 @@ fn survive(error: DeviceError) -> Result<(), DeviceError> {
         Warn,
         "the program's GPU work failed ({}), and its results went with the device's memory: \
          managed memory now shows what the host last had",
-        error.name
+        error.meaning
     );
     Ok(())
 }

@@ -27,7 +27,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.next_id += 1;
         let allocation =
             Allocation { span: Span::at(start, len), id: self.next_id, place: Place::Unexposed };
-        if self.segment_of(&allocation).backing != Backing::None {
+        if self.segment_of(&allocation).is_watched() {
             self.keep_open(allocation.pages())?;
         }
         self.set_place(allocation, Place::Unexposed);
@@ -53,17 +53,6 @@ impl<D: Device, P: HostPages> State<D, P> {
         Ok(Some(slab.span.start))
     }
 
-    fn add_segment(&mut self, room: u64, body: u64) -> Result<Option<Segment>, Error> {
-        let Some(span) = self.free_arena.take(room.next_multiple_of(GRANULE)) else {
-            return Ok(None);
-        };
-        self.pages.provide(span)?;
-        let body = Span::at(span.start, body.next_multiple_of(GRANULE));
-        let segment = Segment { span, body, backing: Backing::None };
-        self.segments.insert(span.start, segment);
-        Ok(Some(segment))
-    }
-
     /// The allocation is freed even when the result is the error of earlier GPU work.
     pub fn free(&mut self, start: HostAddr) -> Result<(), Error> {
         let allocation =
@@ -71,6 +60,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         let waited = self.device.wait_for_program();
         self.allocations.remove(&start);
         self.unexposed.remove(&start);
+        self.unsearched.remove(&start);
         self.forget(allocation.pages());
         log!(Debug, "freed {:?}", allocation.span);
 
@@ -91,6 +81,7 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn free_all(&mut self) -> Result<(), Error> {
         self.allocations.clear();
         self.unexposed.clear();
+        self.unsearched.clear();
         self.forget(self.pages.arena());
         while let Some((_, &segment)) = self.segments.first_key_value() {
             self.remove_segment(segment)?;
@@ -99,20 +90,23 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     fn remove_segment(&mut self, segment: Segment) -> Result<(), Error> {
+        self.set_backing(segment, Backing::None);
         self.segments.remove(&segment.span.start);
         self.free_in_slabs.withdraw(segment.span);
         let unpinned = self.unpin(segment.span);
         let released = match segment.backing {
             Backing::None => Ok(()),
-            Backing::Device(device) => {
+            Backing::Reserved(pages) => self.device.release(pages.base, pages.len),
+            Backing::Device(pages) => {
                 self.pages.unwatch(segment.span)?;
-                self.device.release(device, segment.body.len())
+                self.device.release(pages.base, pages.len)
             }
             Backing::Host => self.device.unmap_host(segment.span.start),
         };
         self.pages.discard(segment.span)?;
+        self.pages.retract(segment.span)?;
         match unpinned.and(released) {
-            Ok(()) => self.free_arena.give(segment.span),
+            Ok(()) => self.vacancies.give(segment.span),
             // The GPU may still map the old pages there, so the addresses are never used again.
             Err(error) => log!(Debug, "retired {:?}: {error}", segment.span),
         }

@@ -12,7 +12,7 @@
 //! page. Work is admitted once that holds, and keeps the gate shared until it is queued. A fault
 //! takes the gate exclusively and waits for all admitted work before it opens anything.
 //!
-//! Nothing here touches the program's memory, so a thread that holds the gate never faults.
+//! Nothing here touches the program's view of the arena, so a thread that holds the gate never faults.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,9 @@ mod demote;
 mod fault;
 mod free_list;
 mod heap;
+mod interest;
+mod placement;
+mod reach;
 mod spans;
 mod state;
 #[cfg(test)]
@@ -39,6 +42,9 @@ use utpx_common::status::Status;
 pub use self::admit::{Operand, Work};
 pub use self::backend::*;
 pub use self::demote::Reason;
+pub use self::interest::Interest;
+pub use self::placement::KEPT_BITS;
+use self::reach::Walk;
 use self::state::State;
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::sys;
@@ -80,10 +86,16 @@ pub struct Mirror<D, P> {
 pub struct Admitted<'a, D, P>(RwLockReadGuard<'a, State<D, P>>);
 
 impl<D: Device, P: HostPages> Mirror<D, P> {
-    pub fn new(device: D, pages: P, addressing: Addressing, status: &'static Status) -> Self {
+    pub fn new(
+        device: D,
+        pages: P,
+        small: &'static dyn SmallAllocations,
+        addressing: Addressing,
+        status: &'static Status,
+    ) -> Self {
         Mirror {
             arena: pages.arena(),
-            gate: RwLock::new(State::new(device, pages, addressing, status)),
+            gate: RwLock::new(State::new(device, pages, small, addressing, status)),
             addressing,
             in_use: AtomicBool::new(false),
         }
@@ -120,10 +132,10 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         self.change(|state| state.free(start))
     }
 
-    /// Runs `teardown` with the gate held exclusively. If it returns true, the context that held
-    /// the mirror's device state is gone, and all allocations are freed.
-    pub fn during_teardown(&self, teardown: impl FnOnce() -> bool) -> Result<(), Error> {
-        self.change(|state| if teardown() { state.free_all() } else { Ok(()) })
+    /// Runs `decide` with the gate held exclusively, and frees every allocation if it says so. No
+    /// admitted work may be running by then.
+    pub fn free_all_if(&self, decide: impl FnOnce() -> bool) -> Result<(), Error> {
+        self.change(|state| if decide() { state.free_all() } else { Ok(()) })
     }
 
     pub fn find(&self, addr: HostAddr) -> Option<Found> {
@@ -168,8 +180,12 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         self.exclusive().serve(fault)
     }
 
-    pub fn demote(&self, addr: HostAddr, reason: Reason) -> Result<(), Error> {
-        self.exclusive().demote_at(addr, reason)
+    /// The GPU is about to be given memory that holds these words, untranslated.
+    pub fn reveal(&self, found: Vec<HostAddr>) -> Result<(), Error> {
+        if self.shared().finds_nothing(Walk::from_memory(found.clone())) {
+            return Ok(());
+        }
+        self.exclusive().demote_reached(Walk::from_memory(found))
     }
 
     pub fn demote_all(&self, reason: Reason) -> Result<(), Error> {

@@ -8,8 +8,9 @@ use utpx_common::status::Status;
 
 use super::demote::Reason;
 use super::free_list::FreeList;
+use super::placement::Vacancies;
 use super::spans::SpanSet;
-use super::{Device, HostPages};
+use super::{Device, HostPages, SmallAllocations};
 use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 
 /// The unit of a fault and of a partial copy, counted from an allocation's start.
@@ -18,6 +19,7 @@ pub const BLOCK: u64 = 64 << 10;
 pub struct State<D, P> {
     pub device: D,
     pub pages: P,
+    pub small: &'static dyn SmallAllocations,
     pub addressing: Addressing,
     pub status: &'static Status,
 
@@ -25,8 +27,12 @@ pub struct State<D, P> {
     pub next_id: u64,
     /// The allocations that are `Place::Unexposed`.
     pub unexposed: BTreeSet<HostAddr>,
+    /// The demoted allocations that have not been searched for pointers yet.
+    pub unsearched: BTreeSet<HostAddr>,
     pub segments: BTreeMap<HostAddr, Segment>,
-    pub free_arena: FreeList,
+    /// The start and length of the device pages of each segment that is `Backing::Device`.
+    pub device_ranges: BTreeMap<DeviceAddr, u64>,
+    pub vacancies: Vacancies,
     pub free_in_slabs: FreeList,
 
     /// The Host and Shared pages of mirrored allocations. An unused page lies between any two
@@ -73,9 +79,26 @@ pub struct Segment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
     None,
-    /// The segment is watched exactly while it has device pages.
-    Device(DeviceAddr),
+    /// Device pages that nothing uses yet.
+    Reserved(DevicePages),
+    /// The segment is watched exactly while it has these.
+    Device(DevicePages),
     Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DevicePages {
+    /// What the device allocated.
+    pub base: DeviceAddr,
+    pub len: u64,
+    /// Where the segment's body starts within that.
+    pub at: DeviceAddr,
+}
+
+impl Segment {
+    pub fn is_watched(&self) -> bool {
+        matches!(self.backing, Backing::Device(_))
+    }
 }
 
 impl Allocation {
@@ -93,19 +116,26 @@ impl Allocation {
 }
 
 impl<D: Device, P: HostPages> State<D, P> {
-    pub fn new(device: D, pages: P, addressing: Addressing, status: &'static Status) -> Self {
-        let mut free_arena = FreeList::default();
-        free_arena.give(pages.arena());
+    pub fn new(
+        device: D,
+        pages: P,
+        small: &'static dyn SmallAllocations,
+        addressing: Addressing,
+        status: &'static Status,
+    ) -> Self {
         State {
+            vacancies: Vacancies::new(pages.arena(), device.keeps_low_bits()),
             device,
             pages,
+            small,
             addressing,
             status,
             allocations: BTreeMap::new(),
             next_id: 0,
             unexposed: BTreeSet::new(),
             segments: BTreeMap::new(),
-            free_arena,
+            device_ranges: BTreeMap::new(),
+            unsearched: BTreeSet::new(),
             free_in_slabs: FreeList::default(),
             open: SpanSet::default(),
             dirty: SpanSet::default(),
@@ -153,7 +183,13 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     pub fn set_backing(&mut self, segment: Segment, backing: Backing) {
-        self.segments.insert(segment.span.start, Segment { backing, ..segment });
+        let old = self.segments.insert(segment.span.start, Segment { backing, ..segment });
+        if let Some(Segment { backing: Backing::Device(pages), .. }) = old {
+            self.device_ranges.remove(&pages.at);
+        }
+        if let Backing::Device(pages) = backing {
+            self.device_ranges.insert(pages.at, segment.body.len());
+        }
     }
 
     /// Makes `span` Device, as far as the records go.

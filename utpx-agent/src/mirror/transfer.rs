@@ -24,6 +24,7 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn download(&mut self, spans: &[Span]) -> Result<(), DeviceError> {
         let bytes = self.transfer(spans, D::download)?;
         self.status.bytes_down.add(bytes);
+        self.check_download(spans);
         Ok(())
     }
 

@@ -7,7 +7,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ptr;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
@@ -32,8 +32,6 @@ pub struct Arena {
     inode: (u64, u64),
     span: Span,
     alias: AliasAddr,
-    /// How many bytes from the start are accessible.
-    provided: AtomicU64,
 }
 
 impl Arena {
@@ -64,7 +62,6 @@ impl Arena {
             inode: (stat.st_dev, stat.st_ino),
             span: Span::at(HostAddr(view), len),
             alias: AliasAddr(alias),
-            provided: AtomicU64::new(0),
         };
         for at in [view, alias] {
             for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
@@ -82,19 +79,24 @@ impl Arena {
         self.alias + self.offset(Span::at(addr, 0))
     }
 
-    /// The accessible part only grows, which keeps the number of mappings low.
-    pub fn provide(&self, span: Span) -> Result<(), PagesError> {
-        let (from, to) = (self.provided.load(Ordering::Relaxed), self.offset(span) + span.len());
-        if from < to {
-            for base in [self.span.start.0, self.alias.0] {
-                let (at, len) = ((base + from) as *mut c_void, (to - from) as usize);
-                // SAFETY: the range lies in one of the arena's own mappings.
-                let result = unsafe { libc::mprotect(at, len, libc::PROT_READ | libc::PROT_WRITE) };
-                Errno::result(result).map_err(failed("mprotect"))?;
-            }
-            self.provided.store(to, Ordering::Relaxed);
+    pub fn set_accessible(&self, span: Span, accessible: bool) -> Result<(), PagesError> {
+        let protection =
+            if accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
+        for base in [self.span.start.0, self.alias.0] {
+            let at = (base + self.offset(span)) as *mut c_void;
+            // SAFETY: the range lies in one of the arena's own mappings.
+            let result = unsafe { libc::mprotect(at, span.len() as usize, protection) };
+            Errno::result(result).map_err(failed("mprotect"))?;
         }
         Ok(())
+    }
+
+    /// The range must be accessible. The program may be writing there, and then gets what it
+    /// would from a kernel that read at the same moment.
+    pub fn read(&self, start: HostAddr, words: &mut [u64]) {
+        let from = self.alias + self.offset(Span::at(start, size_of_val(words) as u64));
+        // SAFETY: the range lies in the alias, to which no reference exists.
+        unsafe { ptr::copy_nonoverlapping(from.0 as *const u64, words.as_mut_ptr(), words.len()) };
     }
 
     pub fn discard(&self, span: Span) -> Result<(), PagesError> {

@@ -68,7 +68,15 @@ impl HostPages for UffdPages {
     }
 
     fn provide(&self, span: Span) -> Result<(), PagesError> {
-        self.arena.provide(span)
+        self.arena.set_accessible(span, true)
+    }
+
+    fn retract(&self, span: Span) -> Result<(), PagesError> {
+        self.arena.set_accessible(span, false)
+    }
+
+    fn read(&self, start: HostAddr, words: &mut [u64]) {
+        self.arena.read(start, words);
     }
 
     fn discard(&self, span: Span) -> Result<(), PagesError> {

@@ -5,8 +5,11 @@
 use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Unified};
 use super::Memory::{Device, Managed, Pinned};
 use super::Op::*;
+use super::Operand::{Pointer, Struct};
+use super::When::{InStream, Later};
+use super::rows::*;
 use super::{
-    Arg, Direction, Function, Node, Op, Operand, Place, Query as Ask, Rows, Shape, ShapeEnd,
+    Arg, Function, KernelNode, Node, Op, Operand, Place, Query as Ask, Shape, ShapeEnd,
     Teardown as End,
 };
 
@@ -21,7 +24,7 @@ const PLANE: &Shape = &Shape {
 };
 
 /// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`.
-pub const CUDA_VOLUME: &Shape = &Shape {
+const VOLUME: &Shape = &Shape {
     size: 200,
     src: ShapeEnd { memory_type: 32, host: 40, device: 48 },
     dst: ShapeEnd { memory_type: 120, host: 128, device: 136 },
@@ -30,48 +33,23 @@ pub const CUDA_VOLUME: &Shape = &Shape {
     depth: Some(192),
 };
 
-/// The operations of the `CUDA_BATCH_MEM_OP_NODE_PARAMS` that `arg` points to, `at` bytes in.
-pub const fn cuda_node_operations(arg: Arg, at: u16) -> Operand {
-    Operand::Array {
-        array: Place::Field { arg, offset: at + 16 },
-        count: Place::Field { arg, offset: at + 8 },
-        stride: 48,
-    }
+/// `CUDA_KERNEL_NODE_PARAMS`: its first version, and the later ones, which can name a `CUkernel`.
+const KERNEL_V1: Node = Node::Kernel(&KernelNode { size: 56, kernel: &[0], params: 40, extra: 48 });
+const KERNEL_NODE: &KernelNode = &KernelNode { size: 72, kernel: &[0, 56], params: 40, extra: 48 };
+const KERNEL: Node = Node::Kernel(KERNEL_NODE);
+const TAGGED: Node = Node::Tagged { kernel: KERNEL_NODE, operations: Some(12) };
+
+const fn volume(arg: Arg) -> Operand {
+    Struct { arg, size: VOLUME.size }
+}
+
+/// `CUDA_MEMSET_NODE_PARAMS`.
+const fn memset_node(arg: Arg) -> Operand {
+    Struct { arg, size: 40 }
 }
 
 const fn array(array: Arg, count: Arg, stride: u16) -> Operand {
     Operand::Array { array: Place::Arg(array), count: Place::Arg(count), stride }
-}
-
-const fn copy(direction: Direction, stream: Option<Arg>) -> Op {
-    Copy { direction, dst: Some(0), src: Some(1), size: 2, stream }
-}
-
-const fn to_array(direction: Direction, stream: Option<Arg>) -> Op {
-    Copy { direction, dst: None, src: Some(2), size: 3, stream }
-}
-
-const fn from_array(direction: Direction, stream: Option<Arg>) -> Op {
-    Copy { direction, dst: Some(0), src: None, size: 3, stream }
-}
-
-const fn peer(stream: Option<Arg>) -> Op {
-    Copy { direction: DeviceToDevice, dst: Some(0), src: Some(2), size: 4, stream }
-}
-
-const fn memset(element: u8, stream: Option<Arg>) -> Op {
-    Memset { pointer: 0, element, count: 2, rows: None, stream }
-}
-
-const fn memset_2d(element: u8, stream: Option<Arg>) -> Op {
-    Memset { pointer: 0, element, count: 3, rows: Some(Rows { pitch: 1, count: 4 }), stream }
-}
-
-/// `"name" + "suffix"` stands for the symbol both without and with the suffix.
-macro_rules! table {
-    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr;)+) => {
-        &[$(Function { symbols: &[$($name $(, concat!($name, $suffix))?),+], op: $op }),+]
-    };
 }
 
 pub(super) const FUNCTIONS: &[Function] = table! {
@@ -104,22 +82,21 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemcpyAtoH_v2" + "_ptds" => from_array(DeviceToHost, None);
     "cuMemcpyAtoHAsync_v2" + "_ptsz" => from_array(DeviceToHost, Some(4));
     "cuMemcpyAtoD_v2" + "_ptds" => from_array(DeviceToDevice, None);
-    "cuMemcpyAtoA_v2" + "_ptds"
-        => Copy { direction: DeviceToDevice, dst: None, src: None, size: 4, stream: None };
+    "cuMemcpyAtoA_v2" + "_ptds" => BETWEEN_ARRAYS;
     "cuMemcpy2D_v2" + "_ptds", "cuMemcpy2DUnaligned_v2" + "_ptds"
         => CopyShaped { shape: PLANE, params: 0, stream: None };
     "cuMemcpy2DAsync_v2" + "_ptsz" => CopyShaped { shape: PLANE, params: 0, stream: Some(1) };
     "cuMemcpy3D_v2" + "_ptds", "cuMemcpy3DPeer" + "_ptds"
-        => CopyShaped { shape: CUDA_VOLUME, params: 0, stream: None };
+        => CopyShaped { shape: VOLUME, params: 0, stream: None };
     "cuMemcpy3DAsync_v2" + "_ptsz", "cuMemcpy3DPeerAsync" + "_ptsz"
-        => CopyShaped { shape: CUDA_VOLUME, params: 0, stream: Some(1) };
+        => CopyShaped { shape: VOLUME, params: 0, stream: Some(1) };
     "cuMemcpyBatchAsync" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 };
     "cuMemcpyBatchAsync_v2" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 };
-    "cuMemcpy3DBatchAsync" + "_ptsz" => Uses { operands: &[array(1, 0, 112)], stream: Some(4) };
-    "cuMemcpy3DBatchAsync_v2" + "_ptsz" => Uses { operands: &[array(1, 0, 112)], stream: Some(3) };
+    "cuMemcpy3DBatchAsync" + "_ptsz" => uses!(array(1, 0, 112); InStream(4));
+    "cuMemcpy3DBatchAsync_v2" + "_ptsz" => uses!(array(1, 0, 112); InStream(3));
     "cuMemcpy3DWithAttributesAsync" + "_ptsz"
-        => Uses { operands: &[Operand::Struct { arg: 0, size: 112 }], stream: Some(2) };
-    "cuMemBatchDecompressAsync" + "_ptsz" => Uses { operands: &[array(0, 1, 64)], stream: Some(4) };
+        => uses!(Struct { arg: 0, size: 112 }; InStream(2));
+    "cuMemBatchDecompressAsync" + "_ptsz" => uses!(array(0, 1, 64); InStream(4));
 
     "cuMemsetD8_v2" + "_ptds" => memset(1, None);
     "cuMemsetD16_v2" + "_ptds" => memset(2, None);
@@ -142,45 +119,44 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: None };
     "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
         => LaunchIndirect;
-    "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz", "cuStreamAddCallback" + "_ptsz"
-        => HostFunction { stream: Some(0) };
+    "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz", "cuStreamAddCallback" + "_ptsz",
+    "cuGraphAddHostNode" => HostFunction;
 
     "cuGraphLaunch" + "_ptsz" => GraphLaunch { stream: 1 };
-    "cuGraphAddKernelNode" => GraphNode { node: Node::Kernel { size: 56 }, params: 4 };
-    "cuGraphKernelNodeSetParams" => GraphNode { node: Node::Kernel { size: 56 }, params: 1 };
-    "cuGraphExecKernelNodeSetParams" => GraphNode { node: Node::Kernel { size: 56 }, params: 2 };
-    "cuGraphAddKernelNode_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 4 };
-    "cuGraphKernelNodeSetParams_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 1 };
-    "cuGraphExecKernelNodeSetParams_v2" => GraphNode { node: Node::Kernel { size: 72 }, params: 2 };
-    "cuGraphAddMemcpyNode" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 4 };
-    "cuGraphMemcpyNodeSetParams" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 1 };
-    "cuGraphExecMemcpyNodeSetParams" => GraphNode { node: Node::Copy(CUDA_VOLUME), params: 2 };
-    "cuGraphAddMemsetNode" => GraphNode { node: Node::Memset, params: 4 };
-    "cuGraphMemsetNodeSetParams" => GraphNode { node: Node::Memset, params: 1 };
-    "cuGraphExecMemsetNodeSetParams" => GraphNode { node: Node::Memset, params: 2 };
-    "cuGraphAddNode" => GraphNode { node: Node::Tagged, params: 4 };
-    "cuGraphAddNode_v2" => GraphNode { node: Node::Tagged, params: 5 };
-    "cuGraphNodeSetParams" => GraphNode { node: Node::Tagged, params: 1 };
-    "cuGraphExecNodeSetParams" => GraphNode { node: Node::Tagged, params: 2 };
-    "cuGraphAddHostNode" => HostFunction { stream: None };
-    "cuGraphAddBatchMemOpNode" => Uses { operands: &[cuda_node_operations(4, 0)], stream: None };
-    "cuGraphBatchMemOpNodeSetParams" => Uses { operands: &[cuda_node_operations(1, 0)], stream: None };
+    "cuGraphAddKernelNode" => GraphNode { node: KERNEL_V1, params: 4 };
+    "cuGraphKernelNodeSetParams" => GraphNode { node: KERNEL_V1, params: 1 };
+    "cuGraphExecKernelNodeSetParams" => GraphNode { node: KERNEL_V1, params: 2 };
+    "cuGraphAddKernelNode_v2" => GraphNode { node: KERNEL, params: 4 };
+    "cuGraphKernelNodeSetParams_v2" => GraphNode { node: KERNEL, params: 1 };
+    "cuGraphExecKernelNodeSetParams_v2" => GraphNode { node: KERNEL, params: 2 };
+    "cuGraphAddMemcpyNode" => uses!(volume(4); Later);
+    "cuGraphMemcpyNodeSetParams" => uses!(volume(1); Later);
+    "cuGraphExecMemcpyNodeSetParams" => uses!(volume(2); Later);
+    "cuGraphAddMemsetNode" => uses!(memset_node(4); Later);
+    "cuGraphMemsetNodeSetParams" => uses!(memset_node(1); Later);
+    "cuGraphExecMemsetNodeSetParams" => uses!(memset_node(2); Later);
+    "cuGraphAddNode" => GraphNode { node: TAGGED, params: 4 };
+    "cuGraphAddNode_v2" => GraphNode { node: TAGGED, params: 5 };
+    "cuGraphNodeSetParams" => GraphNode { node: TAGGED, params: 1 };
+    "cuGraphExecNodeSetParams" => GraphNode { node: TAGGED, params: 2 };
+    "cuGraphAddBatchMemOpNode" => uses!(Operand::node_operations(4, 0); Later);
+    "cuGraphBatchMemOpNodeSetParams" => uses!(Operand::node_operations(1, 0); Later);
     "cuGraphExecBatchMemOpNodeSetParams"
-        => Uses { operands: &[cuda_node_operations(2, 0)], stream: None };
+        => uses!(Operand::node_operations(2, 0); Later);
 
     "cuStreamWriteValue32" + "_ptsz", "cuStreamWriteValue32_v2" + "_ptsz",
     "cuStreamWriteValue64" + "_ptsz", "cuStreamWriteValue64_v2" + "_ptsz",
     "cuStreamWaitValue32" + "_ptsz", "cuStreamWaitValue32_v2" + "_ptsz",
     "cuStreamWaitValue64" + "_ptsz", "cuStreamWaitValue64_v2" + "_ptsz"
-        => Uses { operands: &[Operand::Pointer(1)], stream: Some(0) };
+        => uses!(Pointer(1); InStream(0));
     "cuStreamBatchMemOp" + "_ptsz", "cuStreamBatchMemOp_v2" + "_ptsz"
-        => Uses { operands: &[array(2, 1, 48)], stream: Some(0) };
-    "cuTexObjectCreate" => Uses { operands: &[Operand::Struct { arg: 1, size: 16 }], stream: None };
+        => uses!(array(2, 1, 48); InStream(0));
+    "cuTexObjectCreate" => uses!(Struct { arg: 1, size: 144 }; Later);
     "cuTexRefSetAddress_v2", "cuTexRefSetAddress2D_v2", "cuTexRefSetAddress2D_v3"
-        => Uses { operands: &[Operand::Pointer(2)], stream: None };
+        => uses!(Pointer(2); Later);
     "cuTensorMapEncodeTiled", "cuTensorMapEncodeIm2col", "cuTensorMapEncodeIm2colWide"
-        => Uses { operands: &[Operand::Pointer(3)], stream: None };
-    "cuTensorMapReplaceAddress" => Uses { operands: &[Operand::Pointer(1)], stream: None };
+        => uses!(Pointer(3); Later);
+    "cuTensorMapReplaceAddress" => uses!(Pointer(1); Later);
 
     "cuCtxSynchronize" + "_v2", "cuStreamSynchronize" + "_ptsz", "cuEventSynchronize" => Wait;
     "cuMemPrefetchAsync" + "_ptsz", "cuMemPrefetchAsync_v2" + "_ptsz"
@@ -191,7 +167,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => HintBatch { pointers: 0, count: 2, prefetch: true };
     "cuMemDiscardBatchAsync" + "_ptsz" => HintBatch { pointers: 0, count: 2, prefetch: false };
 
-    "cuModuleGetFunction", "cuLibraryGetKernel" => KernelByName { out: 0, name: 2 };
+    "cuModuleGetFunction", "cuLibraryGetKernel" => KernelByName { out: 0, module: 1, name: 2 };
     "cuKernelGetFunction" => KernelByHandle { out: 0, kernel: 1 };
     "cuModuleUnload", "cuLibraryUnload" => Unload;
     "cuCtxDestroy" + "_v2" => Teardown(End::Context);

@@ -19,8 +19,23 @@ pub enum Direction {
     HostToDevice,
     DeviceToHost,
     DeviceToDevice,
+    HostToHost,
     /// The pointers decide.
     Unified,
+    /// The argument is a `hipMemcpyKind`; see [`Direction::of_kind`].
+    Kind(Arg),
+}
+
+impl Direction {
+    pub fn of_kind(kind: u32) -> Direction {
+        match kind {
+            0 => Direction::HostToHost,
+            1 => Direction::HostToDevice,
+            2 => Direction::DeviceToHost,
+            3 => Direction::DeviceToDevice,
+            _ => Direction::Unified,
+        }
+    }
 }
 
 /// Where a word is found.
@@ -70,6 +85,12 @@ pub enum Operand {
         arg: Arg,
         size: u16,
     },
+    /// The same, for a structure that has grown to as much as `max` bytes in later versions.
+    Grown {
+        arg: Arg,
+        size: u16,
+        max: u16,
+    },
     /// Any word of an array of structures; the low 32 bits of `count` are its length.
     Array {
         array: Place,
@@ -78,17 +99,55 @@ pub enum Operand {
     },
 }
 
+impl Operand {
+    /// The operations of the `CUDA_BATCH_MEM_OP_NODE_PARAMS` that `arg` points to, `at` bytes in.
+    pub const fn node_operations(arg: Arg, at: u16) -> Operand {
+        Operand::Array {
+            array: Place::Field { arg, offset: at + 16 },
+            count: Place::Field { arg, offset: at + 8 },
+            stride: 48,
+        }
+    }
+}
+
+/// When the GPU uses what a call gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    DefaultStream,
+    InStream(Arg),
+    /// In a launch to come: the call only describes a texture, a graph's node or the like.
+    Later,
+}
+
+/// Byte offsets in the structure that describes a graph's kernel node.
+#[derive(Debug, PartialEq, Eq)]
+pub struct KernelNode {
+    pub size: u16,
+    /// The first of these that is not null is the kernel.
+    pub kernel: &'static [u16],
+    pub params: u16,
+    pub extra: u16,
+}
+
 /// What a graph node's parameter structure describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
-    /// A kernel, in a structure of `size` bytes.
-    Kernel {
-        size: u16,
+    Kernel(&'static KernelNode),
+    /// Any kind of node: the structure starts with its type. `operations` is the type of a batch
+    /// of memory operations.
+    Tagged {
+        kernel: &'static KernelNode,
+        operations: Option<u32>,
     },
-    Copy(&'static Shape),
-    Memset,
-    /// Any of these and more: the structure starts with the node's type.
-    Tagged,
+}
+
+/// Where a module's code comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Module {
+    /// The argument is a path.
+    File(Arg),
+    /// The argument points to the code, and its length is not given.
+    Image(Arg),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,14 +158,21 @@ pub enum Teardown {
     Reset,
     /// Drops a reference to the primary context of the device in word 0; the last destroys it.
     Release,
+    /// Resets the calling thread's current device.
+    Current,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Query {
     Attribute,
     Attributes,
+    /// The main attributes, in one structure.
+    Summary,
     SetAttribute,
     AddressRange,
+    Size,
+    DevicePointer,
+    HostFlags,
     RangeAttribute,
     RangeAttributes,
 }
@@ -126,6 +192,12 @@ pub enum Op {
         pitch_out: Arg,
         height: Arg,
     },
+    /// Device memory: stores an address, then a pitch, in the structure that `out` points to.
+    AllocVolume {
+        out: Arg,
+        height: Arg,
+        depth: Arg,
+    },
     /// Frees an allocation. `host` marks the function that frees pinned memory only.
     Free {
         pointer: Arg,
@@ -142,12 +214,21 @@ pub enum Op {
         pointer: Arg,
         size: Option<Arg>,
     },
-    /// A linear copy. An end without a pointer is an opaque array on the device.
+    /// A linear copy. An end without a pointer is an opaque array or a symbol, on the device.
     Copy {
         direction: Direction,
         dst: Option<Arg>,
         src: Option<Arg>,
         size: Arg,
+        stream: Option<Arg>,
+    },
+    /// A 2D copy of `height` rows of `width` bytes.
+    CopyPitched {
+        direction: Direction,
+        dst: Option<Arg>,
+        src: Option<Arg>,
+        width: Arg,
+        height: Arg,
         stream: Option<Arg>,
     },
     /// A 2D or 3D copy, described by the structure that `params` points to.
@@ -180,7 +261,7 @@ pub enum Op {
         params: Arg,
         extra: Option<Arg>,
     },
-    /// Launches kernels whose arguments are not in the call.
+    /// Launches kernels in a form that is not decoded.
     LaunchIndirect,
     GraphLaunch {
         stream: Arg,
@@ -190,11 +271,8 @@ pub enum Op {
         node: Node,
         params: Arg,
     },
-    /// Arranges for a function of the program's to run in stream order: once, in `stream`, with
-    /// its address and argument in the next two words; or, without a stream, as a graph's node.
-    HostFunction {
-        stream: Option<Arg>,
-    },
+    /// Arranges for a function of the program's to run in stream order.
+    HostFunction,
     /// Blocks until GPU work ends.
     Wait,
     /// Moves managed memory ahead of its use.
@@ -213,9 +291,20 @@ pub enum Op {
         count: Arg,
         prefetch: bool,
     },
-    /// Stores through `out` the handle of the kernel whose name `name` points to.
+    /// Loads a module, and stores its handle through `out`.
+    Load {
+        out: Arg,
+        module: Module,
+    },
+    /// Stores through `out` the handle of the module's kernel whose name `name` points to.
     KernelByName {
         out: Arg,
+        module: Arg,
+        name: Arg,
+    },
+    /// Makes `kernel` a handle of the kernel whose name `name` points to. Returns no status.
+    KernelRegister {
+        kernel: Arg,
         name: Arg,
     },
     /// Stores through `out` another handle of the kernel `kernel`.
@@ -223,8 +312,10 @@ pub enum Op {
         out: Arg,
         kernel: Arg,
     },
-    /// Unloads kernels, whose handles may then be reused.
+    /// Unloads the module in word 0, whose kernels' handles may then be reused.
     Unload,
+    /// The same for the registered kernels of one translation unit. Returns no status.
+    Unregister,
     /// Ends a context, with its allocations.
     Teardown(Teardown),
     /// Destroys the stream in word 0; its queued work goes on.
@@ -233,9 +324,9 @@ pub enum Op {
     BeginCapture,
     /// Asks what a pointer is.
     Query(Query),
-    /// Lets the GPU use the device addresses in `operands`, now (in `stream`) or later.
+    /// Lets the GPU use the device addresses in `operands`.
     Uses {
         operands: &'static [Operand],
-        stream: Option<Arg>,
+        when: When,
     },
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
 use crate::mirror::{Access, Device, DeviceError, Failure, HostPages, PagesError};
 
-pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr((1 << 40) + (1 << 30)) };
-const ALIAS_DISTANCE: u64 = 1 << 41;
+pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr(2 << 40) };
+const ALIAS_DISTANCE: u64 = 1 << 42;
 
 type Job = Box<dyn FnOnce(&mut Parts)>;
 
@@ -17,7 +17,11 @@ type Job = Box<dyn FnOnce(&mut Parts)>;
 pub struct Parts {
     /// What to add to a host address for its device address.
     pub distance: u64,
+    /// If set, the device ignores `distance` and gives out addresses from here on.
+    pub next_device_address: Option<u64>,
     pub can_protect: bool,
+    /// Words of host memory by address, for the search for pointers. The rest read as zero.
+    pub words: BTreeMap<u64, u64>,
     /// Pages by address; a page that is not listed is missing or unmapped.
     pub file: BTreeMap<u64, u64>,
     pub view: BTreeMap<u64, Access>,
@@ -75,7 +79,7 @@ impl Machine {
         let parts = &mut *self.0.borrow_mut();
         match parts.fail.take_if(|(name, _)| *name == call) {
             Some((_, failure)) => {
-                Err(DeviceError { failure, call, code: 999, name: String::new() })
+                Err(DeviceError { failure, call, code: 999, meaning: "injected" })
             }
             None => {
                 body(parts);
@@ -91,9 +95,18 @@ impl Machine {
 }
 
 impl Device for Machine {
+    fn keeps_low_bits(&self) -> bool {
+        self.0.borrow().next_device_address.is_none()
+    }
+
+    fn retire(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError> {
+        self.release(at, len)
+    }
+
     fn allocate(&self, span: Span) -> Result<DeviceAddr, DeviceError> {
         let mut parts = self.0.borrow_mut();
-        let at = span.start.0 + parts.distance;
+        let at = parts.next_device_address.unwrap_or(span.start.0 + parts.distance);
+        parts.next_device_address = parts.next_device_address.map(|at| at + span.len() + PAGE);
         if parts
             .device_limit
             .is_some_and(|limit| parts.device.len() + pages_of(span).count() > limit)
@@ -201,6 +214,18 @@ impl HostPages for Machine {
 
     fn provide(&self, span: Span) -> Result<(), PagesError> {
         self.each(span, |parts, page| assert!(!parts.file.contains_key(&page)))
+    }
+
+    fn retract(&self, span: Span) -> Result<(), PagesError> {
+        self.provide(span)
+    }
+
+    fn read(&self, start: HostAddr, words: &mut [u64]) {
+        words.fill(0);
+        for (at, word) in self.0.borrow().words.range(start.0..start.0 + size_of_val(words) as u64)
+        {
+            words[(at - start.0) as usize / 8] = *word;
+        }
     }
 
     fn discard(&self, span: Span) -> Result<(), PagesError> {

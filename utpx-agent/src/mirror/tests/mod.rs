@@ -1,13 +1,13 @@
 mod machine;
+mod pointers;
 mod program;
 
 use std::collections::BTreeMap;
 
-use utpx_common::settings::Addressing::{self, Rewrite, Same};
-
+use self::program::Addresses::{self, Picked, Same, Shifted};
 use self::program::Program;
 use super::state::BLOCK;
-use super::{Access, Error, Failure, GRANULE, Reason, Work};
+use super::{Access, Error, Failure, GRANULE, Work};
 use crate::addr::{HostAddr, PAGE, Span};
 
 const LARGE: u64 = 1024;
@@ -37,8 +37,9 @@ impl Random {
     }
 }
 
-fn random_program(seed: u64, addressing: Addressing, can_protect: bool) {
-    let program = Program::new(addressing, can_protect);
+fn random_program(seed: u64, addresses: Addresses) {
+    let program = Program::new(addresses);
+    program.machine.0.borrow_mut().can_protect = seed % 4 != 1;
     program.machine.0.borrow_mut().device_limit = seed.is_multiple_of(3).then_some(2048);
     let mut random = Random(seed);
     let mut expected = BTreeMap::<HostAddr, u64>::new();
@@ -87,9 +88,7 @@ fn random_program(seed: u64, addressing: Addressing, can_protect: bool) {
                 .borrow_mut()
                 .view
                 .retain(|page, _| !span.contains(HostAddr(*page))),
-            94 if seed.is_multiple_of(2) => {
-                program.mirror.demote(span.start, Reason::DeviceFull).unwrap()
-            }
+            94 if seed.is_multiple_of(2) => program.mirror.reveal(vec![span.start]).unwrap(),
             _ => program.mirror.free(live.swap_remove(index).start).unwrap(),
         }
     }
@@ -112,15 +111,15 @@ fn random_program(seed: u64, addressing: Addressing, can_protect: bool) {
 #[test]
 fn random_programs_compute_what_a_plain_array_does_and_leak_nothing() {
     for seed in 1..=12 {
-        for addressing in [Same, Rewrite] {
-            random_program(seed, addressing, seed % 4 != 1);
+        for addresses in [Same, Shifted, Picked] {
+            random_program(seed, addresses);
         }
     }
 }
 
 #[test]
 fn an_array_crosses_the_link_once_each_way_however_many_kernels_run() {
-    let program = Program::new(Same, true);
+    let program = Program::new(Same);
     let a = program.allocate(LARGE);
     program.fill(a, 1);
     (0..100).for_each(|_| program.add(a, 1).unwrap());
@@ -134,7 +133,7 @@ fn an_array_crosses_the_link_once_each_way_however_many_kernels_run() {
 #[test]
 fn a_scan_in_either_direction_takes_few_faults() {
     for backwards in [false, true] {
-        let program = Program::new(Same, true);
+        let program = Program::new(Same);
         let a = program.allocate(LARGE);
         program.add(a, 1).unwrap();
         for index in 0..LARGE {
@@ -146,7 +145,7 @@ fn a_scan_in_either_direction_takes_few_faults() {
 
 #[test]
 fn one_value_between_launches_moves_one_block_and_untouched_memory_nothing() {
-    let program = Program::new(Same, true);
+    let program = Program::new(Same);
     let a = program.allocate(LARGE);
     program.add(a, 1).unwrap();
     assert_eq!((program.moved(), program.machine.0.borrow().file.len()), ((0, 0), 0));
@@ -157,7 +156,7 @@ fn one_value_between_launches_moves_one_block_and_untouched_memory_nothing() {
 
 #[test]
 fn under_rewrite_an_allocation_that_no_kernel_was_given_never_closes() {
-    let program = Program::new(Rewrite, true);
+    let program = Program::new(Shifted);
     let [given, neighbour, large] = [4, 4, LARGE].map(|pages| program.allocate(pages));
     program.add(given, 1).unwrap();
     for span in [neighbour, large, program.allocate(4)] {
@@ -169,7 +168,7 @@ fn under_rewrite_an_allocation_that_no_kernel_was_given_never_closes() {
 #[test]
 fn one_past_the_end_is_translated_with_its_own_allocation() {
     for pages in [1, GRANULE / PAGE] {
-        let program = Program::new(Rewrite, true);
+        let program = Program::new(Shifted);
         let [a, _behind] = [pages; 2].map(|pages| program.allocate(pages));
         let admitted = program.mirror.admit(Work::Kernel(&[a.end])).unwrap();
         assert_ne!(admitted.translate(a.end.0), a.end.0);
@@ -179,7 +178,7 @@ fn one_past_the_end_is_translated_with_its_own_allocation() {
 
 #[test]
 fn a_copy_past_the_end_and_a_bad_free_are_refused() {
-    let program = Program::new(Same, true);
+    let program = Program::new(Same);
     let [a, b] = [2, 3].map(|pages| program.allocate(pages));
     assert!(matches!(program.copy(a.start, b), Err(Error::NotAllocated(_))));
     assert!(matches!(program.mirror.free(a.start + 8), Err(Error::NotAllocated(_))));
@@ -190,7 +189,7 @@ fn a_copy_past_the_end_and_a_bad_free_are_refused() {
 #[test]
 fn a_launch_that_the_device_fails_loses_none_of_the_hosts_data() {
     for call in ["allocate", "upload"] {
-        let program = Program::new(Same, true);
+        let program = Program::new(Same);
         let a = program.allocate(LARGE);
         program.fill(a, 5);
         program.machine.0.borrow_mut().fail = Some((call, Failure::Other));
@@ -203,7 +202,7 @@ fn a_launch_that_the_device_fails_loses_none_of_the_hosts_data() {
 
 #[test]
 fn a_failure_to_pin_costs_only_speed() {
-    let program = Program::new(Same, true);
+    let program = Program::new(Same);
     let a = program.allocate(LARGE);
     program.fill(a, 5);
     program.machine.0.borrow_mut().fail = Some(("pin", Failure::OutOfMemory));
@@ -214,7 +213,7 @@ fn a_failure_to_pin_costs_only_speed() {
 
 #[test]
 fn device_pages_are_given_up_only_for_a_request_that_they_could_meet() {
-    let program = Program::new(Same, true);
+    let program = Program::new(Same);
     let [small, large] = [LARGE, 2 * LARGE].map(|pages| program.allocate(pages));
     program.add(large, 3).unwrap();
     assert!(!program.mirror.make_room(small.len() + large.len() + 1).unwrap());

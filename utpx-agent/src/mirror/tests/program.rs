@@ -1,27 +1,80 @@
 //! A program's actions on a mirror, in whole pages.
 
+use std::sync::Mutex;
+
 use utpx_common::settings::Addressing;
 use utpx_common::status::Status;
 
 use super::machine::{Machine, Parts, pages};
 use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::{Access, Device, Error, Fault, Mirror, Operand, Work};
+use crate::mirror::{Access, Device, Error, Fault, Mirror, Operand, SmallAllocations, Work};
 use crate::sys;
+
+/// The address of the one small allocation.
+pub const SMALL: HostAddr = HostAddr(0x1000);
+
+/// Its one word.
+#[derive(Default)]
+pub struct Small(pub Mutex<u64>);
+
+impl SmallAllocations for Small {
+    fn bounds(&self) -> Span {
+        Span::at(SMALL, 8)
+    }
+
+    fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)> {
+        self.bounds().contains(addr).then(|| (SMALL, vec![*self.0.lock().unwrap()]))
+    }
+}
+
+/// How device addresses relate to the host's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Addresses {
+    Same,
+    /// Rewritten by a fixed distance, as on CUDA.
+    Shifted,
+    /// Rewritten to what the device picks, as on HIP.
+    Picked,
+}
 
 pub struct Program {
     pub machine: Machine,
     pub mirror: Mirror<Machine, Machine>,
+    pub small: &'static Small,
     pub status: &'static Status,
 }
 
 impl Program {
-    pub fn new(addressing: Addressing, can_protect: bool) -> Program {
+    pub fn new(addresses: Addresses) -> Program {
+        let same = addresses == Addresses::Same;
         let machine = Machine::default();
-        machine.0.borrow_mut().can_protect = can_protect;
-        machine.0.borrow_mut().distance = if addressing == Addressing::Same { 0 } else { 1 << 44 };
-        let status = Box::leak(Box::new(Status::new()));
-        let mirror = Mirror::new(machine.clone(), machine.clone(), addressing, status);
-        Program { machine, mirror, status }
+        machine.0.borrow_mut().can_protect = true;
+        machine.0.borrow_mut().distance = if same { 0 } else { 1 << 44 };
+        machine.0.borrow_mut().next_device_address =
+            (addresses == Addresses::Picked).then_some(0x7f12_3456_7000);
+        let (small, status) =
+            (Box::leak(Box::<Small>::default()), Box::leak(Box::new(Status::new())));
+        let addressing = if same { Addressing::Same } else { Addressing::Rewrite };
+        let mirror = Mirror::new(machine.clone(), machine.clone(), small, addressing, status);
+        Program { machine, mirror, small, status }
+    }
+
+    /// The host stores consecutive words.
+    pub fn store(&self, at: HostAddr, words: &[u64]) {
+        self.fill(at.page(), 0);
+        self.machine.0.borrow_mut().words.extend((at.0..).step_by(8).zip(words.iter().copied()));
+    }
+
+    /// Whether a kernel with these arguments can use the host's address of `span`.
+    pub fn launch_reaches(&self, arguments: &[HostAddr], span: Span) -> bool {
+        drop(self.mirror.admit(Work::Kernel(arguments)).unwrap());
+        self.machine
+            .0
+            .borrow()
+            .mapped_host
+            .range(..=span.start.0)
+            .next_back()
+            .is_some_and(|(_, end)| span.end.0 <= *end)
     }
 
     pub fn allocate(&self, pages: u64) -> Span {

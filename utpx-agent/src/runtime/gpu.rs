@@ -1,20 +1,19 @@
-//! The mirror's `Device` on the driver API.
-//!
-//! Device pages are mapped into one reserved range, at a fixed distance from the host's addresses:
-//! none under `same`. The mirror serves one context at a time, its home.
+//! The mirror's `Device`, on either vendor's library. It serves one context at a time, its home.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use super::driver::{Context, Driver, Result, Stream};
+use super::driver::{Context, Driver, Stream};
+use super::ffi::Result;
 use super::pending::Pending;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 use crate::mirror::Device;
 
 pub struct Gpu {
     driver: &'static Driver,
-    /// What to add, wrapping, to a host address for its device address.
+    /// What to add, wrapping, to a host address for its device address, where the library lets
+    /// the agent choose. It is zero under `same`.
     distance: u64,
     home: Mutex<Option<Home>>,
     /// The home's context again, for launches to compare without a lock.
@@ -51,11 +50,28 @@ impl Gpu {
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);
-        if let Some(old) = old {
-            driver.destroy_stream(old.stream);
-            old.pending.destroy(driver);
-        }
+        self.destroy(old);
         Ok(())
+    }
+
+    /// Gives up the home while its context is still there. The mirror must hold nothing in it.
+    pub fn leave_home(&self) {
+        self.context.store(0, Ordering::Release);
+        let old = self.lock().take();
+        self.destroy(old);
+    }
+
+    fn destroy(&self, home: Option<Home>) {
+        if let Some(home) = home {
+            self.driver.destroy_stream(home.stream);
+            home.pending.destroy(self.driver);
+        }
+    }
+
+    fn give_back(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {
+        let release = || self.driver.dialect.release(at, len, retire);
+        // Without a home, these are pages that have outlived it.
+        self.describe().map_or_else(release, |(context, ..)| self.driver.within(context, release))
     }
 
     /// The home context is gone, and its streams, events and registrations with it.
@@ -107,24 +123,29 @@ impl Gpu {
 }
 
 impl Device for &Gpu {
+    fn keeps_low_bits(&self) -> bool {
+        self.driver.constants().reserves_addresses
+    }
+
     fn allocate(&self, span: Span) -> Result<DeviceAddr> {
-        let (at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
+        let (mut at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
+        let driver = self.driver;
         self.at_home(|home| {
-            self.driver.map_new(at, len, home.device)?;
-            let zeroed = self.driver.queue_zero(at, len, home.stream);
+            at = driver.dialect.allocate(at, len, home.device)?;
+            let zeroed = driver.queue_zero(at, len, home.stream);
             zeroed
-                .and_then(|()| self.driver.wait_for_stream(home.stream))
-                .inspect_err(|_| _ = self.driver.unmap(at, len))
+                .and_then(|()| driver.wait_for_stream(home.stream))
+                .inspect_err(|_| _ = driver.dialect.release(at, len, false))
         })?;
         Ok(at)
     }
 
     fn release(&self, at: DeviceAddr, len: u64) -> Result<()> {
-        // These pages belong to no context, so they outlive the home.
-        match self.describe() {
-            Some((context, ..)) => self.driver.within(context, || self.driver.unmap(at, len)),
-            None => self.driver.unmap(at, len),
-        }
+        self.give_back(at, len, false)
+    }
+
+    fn retire(&self, at: DeviceAddr, len: u64) -> Result<()> {
+        self.give_back(at, len, true)
     }
 
     fn zero(&self, at: DeviceAddr, len: u64) -> Result<()> {
@@ -132,11 +153,11 @@ impl Device for &Gpu {
     }
 
     fn upload(&self, to: DeviceAddr, from: AliasAddr, len: u64) -> Result<()> {
-        self.at_home(|home| self.driver.queue_copy(to.0, from.0, len, home.stream))
+        self.at_home(|home| self.driver.dialect.queue_copy(to.0, from.0, len, home.stream))
     }
 
     fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<()> {
-        self.at_home(|home| self.driver.queue_copy(to.0, from.0, len, home.stream))
+        self.at_home(|home| self.driver.dialect.queue_copy(to.0, from.0, len, home.stream))
     }
 
     fn finish(&self) -> Result<()> {

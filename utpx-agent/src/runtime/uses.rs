@@ -2,13 +2,13 @@
 //! operations and more. They are not decoded in full: any word of theirs that lies in the arena is
 //! taken for a pointer, and the call is treated as a kernel that gets those.
 
-use utpx_common::api::{Arg, Operand, Place};
+use utpx_common::api::{Arg, Operand, Place, When};
 
-use super::driver::Code;
+use super::ffi::Code;
 use super::forward;
-use super::session::{Admitted, Session, code_for, stream_of};
+use super::session::{Admitted, Session};
 use crate::hook::{Call, Staged};
-use crate::mirror::{Reason, Work};
+use crate::mirror::Work;
 
 /// More elements than this in an array are the driver's to refuse.
 const MAX_ELEMENTS: u32 = 1 << 20;
@@ -25,41 +25,51 @@ pub fn run(
     session: &Session,
     call: &mut Call,
     operands: &[Operand],
-    stream: Option<Arg>,
+    when: When,
 ) -> Result<(), Code> {
-    let mut operands: Vec<_> = operands.iter().filter_map(|operand| read(call, *operand)).collect();
+    let mut operands: Vec<_> =
+        operands.iter().filter_map(|operand| read(session, call, *operand)).collect();
     let mut addresses = Vec::new();
     for words in &operands {
         let all = match words {
             Words::Pointer(arg) => &[call.word(*arg)],
             Words::Copied(_, staged) | Words::Nested(staged) => staged.words(),
         };
-        for addr in all.iter().filter_map(|word| session.in_arena(*word)) {
-            if matches!(words, Words::Nested(_)) && session.rewrites() {
-                session.mirror.demote(addr, Reason::Untranslatable).map_err(code_for)?;
-            }
-            addresses.push(addr);
+        if matches!(words, Words::Nested(_)) && session.rewrites() {
+            session.reveal(all)?;
         }
+        addresses.extend(all.iter().filter_map(|word| session.in_arena(*word)));
     }
     if addresses.is_empty() {
         return forward(call);
     }
 
     let work = Work::Kernel(&addresses);
-    if stream.is_none() {
-        session.expose(work, |admitted| translate(&mut operands, call, admitted))?;
-        return forward(call);
-    }
-    session.submit(work, stream_of(call, stream), |admitted| {
+    let stream = match when {
+        When::DefaultStream => None,
+        When::InStream(arg) => Some(arg),
+        When::Later => {
+            session.expose(work, |admitted| translate(&mut operands, call, admitted))?;
+            return forward(call);
+        }
+    };
+    session.submit(work, session.runtime.stream_of(call, stream), |admitted| {
         translate(&mut operands, call, admitted);
         call.forward()
     })
 }
 
-fn read(call: &Call, operand: Operand) -> Option<Words> {
+fn read(session: &Session, call: &Call, operand: Operand) -> Option<Words> {
     Some(match operand {
         Operand::Pointer(arg) => Words::Pointer(arg),
         Operand::Struct { arg, size } => Words::Copied(arg, call.pointer(arg)?.stage(size.into())),
+        Operand::Grown { arg, size, max } => {
+            let pointer = call.pointer(arg)?;
+            // The library reads only its own version's bytes, so any beyond those do no harm.
+            let whole =
+                session.in_arena(call.word(arg)).is_some() || pointer.is_readable(max.into());
+            Words::Copied(arg, pointer.stage(if whole { max } else { size }.into()))
+        }
         Operand::Array { array, count, stride } => {
             let count = Some(call.word_at(count)? as u32).filter(|count| *count <= MAX_ELEMENTS)?;
             let staged = call.pointer_at(array)?.stage(count as usize * usize::from(stride));

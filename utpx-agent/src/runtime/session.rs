@@ -3,14 +3,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use utpx_common::api::Arg;
 use utpx_common::settings::Addressing;
 
-use super::Cuda;
-use super::driver::{Code, INVALID_VALUE, SUCCESS, Stream};
+use super::Runtime;
+use super::driver::Stream;
+use super::ffi::{Code, INVALID_VALUE, SUCCESS};
 use super::gpu::Gpu;
 use crate::addr::HostAddr;
-use crate::hook::Call;
 use crate::log::{self, log, log_once};
 use crate::mirror::{self, DeviceError, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::UffdPages;
@@ -18,20 +17,28 @@ use crate::pages::UffdPages;
 pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, UffdPages>;
 
 pub struct Session {
-    cuda: &'static Cuda,
+    pub runtime: &'static Runtime,
     pub gpu: &'static Gpu,
     pub mirror: Mirror<&'static Gpu, UffdPages>,
     /// Everything is demoted and nothing more will be mirrored, so calls need no attention.
     retired: AtomicBool,
+    /// Whether that drew a warning.
+    pub explained: AtomicBool,
 }
 
 impl Session {
     pub fn new(
-        cuda: &'static Cuda,
+        runtime: &'static Runtime,
         gpu: &'static Gpu,
         mirror: Mirror<&'static Gpu, UffdPages>,
     ) -> Self {
-        Session { cuda, gpu, mirror, retired: AtomicBool::new(false) }
+        Session {
+            runtime,
+            gpu,
+            mirror,
+            retired: AtomicBool::new(false),
+            explained: AtomicBool::new(false),
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -47,6 +54,13 @@ impl Session {
         Some(HostAddr(word)).filter(|addr| self.mirror.arena().contains(*addr))
     }
 
+    /// Under `rewrite`: the GPU is about to be given memory that holds these words as they are.
+    pub fn reveal(&self, words: &[u64]) -> Result<(), Code> {
+        let interest = self.runtime.interest(self);
+        let found: Vec<_> = interest.matches(words).map(|(_, word)| HostAddr(word)).collect();
+        if found.is_empty() { Ok(()) } else { self.mirror.reveal(found).map_err(code_for) }
+    }
+
     /// Readies memory for `work`, lets `queue` put it in `stream`, and remembers that it did.
     /// `queue` must not touch the program's memory, nor have the driver do so.
     pub fn submit(
@@ -55,9 +69,9 @@ impl Session {
         stream: Stream,
         queue: impl FnOnce(&Admitted<'_>) -> Code,
     ) -> Result<(), Code> {
-        let context = self.cuda.driver.current_context();
+        let context = self.runtime.driver.current_context();
         if !self.gpu.is_home(context) {
-            self.cuda.stand_down(Reason::OtherContext)?;
+            self.runtime.stand_down(|| Reason::OtherContext)?;
         }
         let admitted = self.mirror.admit(work).map_err(code_for)?;
         super::result(queue(&admitted))?;
@@ -79,6 +93,7 @@ impl Session {
     pub fn retire(&self, reason: Reason) -> Result<(), Code> {
         if !self.retired.load(Ordering::Acquire) {
             self.mirror.demote_all(reason).map_err(code_for)?;
+            self.explained.fetch_or(self.mirror.in_use(), Ordering::Relaxed);
             self.retired.store(true, Ordering::Release);
         }
         Ok(())
@@ -96,19 +111,6 @@ impl Session {
             }
             Err(error) => stop(&error),
         }
-    }
-}
-
-/// The stream that a call's argument names. Without one, the call uses its default stream.
-pub fn stream_of(call: &Call, arg: Option<Arg>) -> Stream {
-    resolve_stream(call, arg.map_or(0, |arg| call.word(arg)))
-}
-
-pub fn resolve_stream(call: &Call, handle: u64) -> Stream {
-    match handle {
-        0 if call.symbol().per_thread() => Stream::PER_THREAD,
-        0 => Stream::LEGACY,
-        handle => Stream(handle),
     }
 }
 

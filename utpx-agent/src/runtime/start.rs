@@ -9,29 +9,27 @@ use std::io;
 
 use utpx_common::settings::{Addressing, Choice};
 
-use super::Cuda;
+use super::Runtime;
 use super::driver::Context;
 use super::gpu::Gpu;
 use super::session::Session;
-use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
+use crate::addr::{HostAddr, PAGE, Span};
 use crate::config;
 use crate::log::log;
-use crate::mirror::{Device, DeviceError, GRANULE, HostPages, Mirror, PagesError};
+use crate::mirror::{Device, DeviceError, GRANULE, HostPages, KEPT_BITS, Mirror, PagesError};
 use crate::pages::{Arena, Placement, UffdPages};
 use crate::stats::{self, STATUS, size};
 
-/// Addresses only: a limit on the address space or on file sizes makes it shorter.
-const ARENA_LEN: u64 = 1 << 40;
+/// Addresses only: a limit on the address space or on file sizes makes it shorter. Where the
+/// device picks its own addresses, the mirror spreads out more.
+const RESERVED_ARENA_LEN: u64 = 1 << 40;
+const SPARSE_ARENA_LEN: u64 = 1 << 42;
 const MIN_ARENA_LEN: u64 = 16 * GRANULE;
 
 /// Under `rewrite`, an argument that looks like one of these addresses is translated. No round
 /// number, and no pair of small integers or floats, does. The later ones are for when the first is
 /// taken.
 const REWRITE_BASES: [u64; 3] = [0x6b1d_9e00_0000, 0x5d37_9e00_0000, 0x4e6b_9e00_0000];
-
-/// Translation keeps an address's low 32 bits. A 32-bit member, followed by padding that holds the
-/// top half of a stale pointer, looks like a pointer; this way only the padding changes.
-const KEPT_BITS: u64 = 1 << 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -58,12 +56,15 @@ fn remedy(error: &PagesError) -> &'static str {
 }
 
 /// `context` is current.
-pub fn start(cuda: &'static Cuda, context: Context) -> Result<&'static Session, Error> {
-    let mut addressing = config::get().addressing;
-    let (gpu, pages) = match set_up(cuda, context, addressing) {
+pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Session, Error> {
+    let mut addressing = runtime.addressing();
+    if config::get().addressing.is_some_and(|asked| asked != addressing) {
+        log!(Warn, "using {}=rewrite, the only way on this vendor's GPUs", Addressing::VARIABLE);
+    }
+    let (gpu, pages) = match set_up(runtime, context, addressing) {
         Err(error @ (Error::NotSeparate | Error::Device(_))) if addressing == Addressing::Same => {
             addressing = Addressing::Rewrite;
-            let second = set_up(cuda, context, addressing)?;
+            let second = set_up(runtime, context, addressing)?;
             log!(Warn, "using {}=rewrite, since `same` fails here: {error}", Addressing::VARIABLE);
             second
         }
@@ -78,53 +79,61 @@ pub fn start(cuda: &'static Cuda, context: Context) -> Result<&'static Session, 
 
     let faults = pages.fault_source();
     let gpu: &Gpu = Box::leak(Box::new(gpu));
-    let mirror = Mirror::new(gpu, pages, addressing, &STATUS);
-    let session: &Session = Box::leak(Box::new(Session::new(cuda, gpu, mirror)));
+    let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, &STATUS);
+    let session: &Session = Box::leak(Box::new(Session::new(runtime, gpu, mirror)));
     faults.serve(|fault| session.serve(fault))?;
-    let _ = stats::ADDRESSING.set(addressing);
+    stats::note_addressing(addressing);
     Ok(session)
 }
 
 fn set_up(
-    cuda: &'static Cuda,
+    runtime: &'static Runtime,
     context: Context,
     addressing: Addressing,
 ) -> Result<(Gpu, UffdPages), Error> {
-    if addressing == Addressing::Rewrite && !cuda.driver.describes_parameters() {
+    if addressing == Addressing::Rewrite && !runtime.driver.dialect.describes_parameters() {
         return Err(Error::NoLayouts);
     }
+    let reserves = runtime.driver.constants().reserves_addresses;
+    let longest = if reserves { RESERVED_ARENA_LEN } else { SPARSE_ARENA_LEN };
     let mut placed = Err(Error::FileSizeLimit);
-    let lengths =
-        (0..).map(|halvings| ARENA_LEN >> halvings).take_while(|len| *len >= MIN_ARENA_LEN);
+    let lengths = (0..).map(|halvings| longest >> halvings).take_while(|len| *len >= MIN_ARENA_LEN);
     for len in lengths.filter(|len| *len <= Arena::max_len()) {
-        placed = place(cuda, addressing, len);
+        placed = place(runtime, addressing, len);
         if placed.is_ok() {
             break;
         }
     }
-    let (arena, device) = placed?;
-    let gpu = Gpu::new(&cuda.driver, device.0.wrapping_sub(arena.span().start.0), &cuda.captures);
+    let (arena, distance) = placed?;
+    let gpu = Gpu::new(&runtime.driver, distance, &runtime.captures);
     let pages = UffdPages::new(arena)?;
     gpu.move_home(context)?;
     check(&gpu, &pages)?;
     Ok((gpu, pages))
 }
 
-/// The arena, and the device address of its start.
-fn place(cuda: &Cuda, addressing: Addressing, len: u64) -> Result<(Arena, DeviceAddr), Error> {
+/// The arena, and the distance from its addresses to the device's.
+fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, u64), Error> {
+    let dialect = &runtime.driver.dialect;
+    let apart = || {
+        let at = |base| Arena::new(Placement::Vacant(HostAddr(base)), len);
+        let [first, others @ ..] = REWRITE_BASES;
+        others.into_iter().fold(at(first), |arena, base| arena.or_else(|_| at(base)))
+    };
+    if !dialect.constants().reserves_addresses {
+        return Ok((apart()?, 0));
+    }
+    // With 4 GiB to spare, the distance can be a multiple of that, which keeps the low bits.
     let reserved_len = if addressing == Addressing::Same { len } else { len + KEPT_BITS };
-    let reserved = cuda.driver.reserve(reserved_len, GRANULE)?;
+    let reserved = dialect.reserve(reserved_len)?;
     let arena = match addressing {
         Addressing::Same => Arena::new(Placement::Reserved(HostAddr(reserved.0)), len),
-        Addressing::Rewrite => {
-            let at = |base| Arena::new(Placement::Vacant(HostAddr(base)), len);
-            let [first, others @ ..] = REWRITE_BASES;
-            others.into_iter().fold(at(first), |arena, base| arena.or_else(|_| at(base)))
-        }
+        Addressing::Rewrite => apart(),
     };
-    let arena = arena.inspect_err(|_| cuda.driver.unreserve(reserved, reserved_len))?;
-    let device = reserved + arena.span().start.0.wrapping_sub(reserved.0) % KEPT_BITS;
-    Ok((arena, device))
+    let arena = arena.inspect_err(|_| dialect.unreserve(reserved, reserved_len))?;
+    let start = arena.span().start.0;
+    let device = reserved + start.wrapping_sub(reserved.0) % KEPT_BITS;
+    Ok((arena, device.0.wrapping_sub(start)))
 }
 
 /// Tries each step of a mirror's life on the scratch granule.

@@ -1,0 +1,83 @@
+//! Where CUDA and HIP differ.
+
+use std::ffi::c_int;
+use std::ops::Range;
+
+use utpx_common::api::Teardown;
+
+use super::driver::{Context, Driver, Kernel, Stream};
+use super::ffi::{Code, Result};
+use super::unmirrored::Managed;
+use crate::addr::DeviceAddr;
+use crate::hook::{Call, Pointer};
+
+pub struct Constants {
+    /// The default stream that all threads share.
+    pub default_stream: Stream,
+    /// The key that ends a launch's `extra` list.
+    pub extra_end: u64,
+    /// The device attribute that is set for a GPU that shares the host's memory.
+    pub integrated_attribute: u32,
+    /// Whether `reserve` works. It is what `same` addressing needs.
+    pub reserves_addresses: bool,
+    /// Whether the host may be able to use device memory directly.
+    pub may_show_device_memory: bool,
+    /// Whether a managed allocation of no bytes is the library's to answer.
+    pub answers_empty_allocations: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Question {
+    /// A pointer attribute, by its number.
+    Attribute(u32),
+    /// The main attributes, in one structure.
+    Summary,
+}
+
+pub trait Dialect: Sync {
+    fn constants(&self) -> &'static Constants;
+
+    /// The default value if the thread has none. On HIP, each device is a context.
+    fn current_context(&self) -> Context;
+    /// Runs `body` in `context`, leaving no trace in the thread's state.
+    fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()>;
+    /// The context that a call would end.
+    fn ending(&self, teardown: Teardown, word: u64) -> Option<Context>;
+    /// Whether that call, having succeeded, did end it.
+    fn has_ended(&self, teardown: Teardown, word: u64) -> bool;
+
+    /// Device addresses with no pages behind them, which the host does not use either.
+    fn reserve(&self, len: u64) -> Result<DeviceAddr>;
+    fn unreserve(&self, at: DeviceAddr, len: u64);
+    /// Device pages at `reserved` addresses, or wherever the library likes if it has no `reserve`.
+    fn allocate(&self, reserved: DeviceAddr, len: u64, device: c_int) -> Result<DeviceAddr>;
+    /// With `retire`, the addresses should never be valid again.
+    fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()>;
+    /// Whether what `allocate` makes is still there when its context has ended.
+    fn pages_outlive_context(&self) -> bool;
+
+    /// Blocks, in order with the shared or the thread's own default stream.
+    fn copy(&self, to: u64, from: u64, len: u64, per_thread: bool) -> Code;
+    fn queue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()>;
+
+    /// Whether `parameters` can work at all.
+    fn describes_parameters(&self) -> bool;
+    /// Where each parameter lies in a kernel's packed arguments, or why that is unknown.
+    fn parameters(&self, kernel: Kernel) -> std::result::Result<Vec<Range<usize>>, String>;
+    /// Makes a call that loads, names or unloads kernels, and learns from it.
+    fn watch_modules(&self, call: &Call) -> Code;
+
+    /// Stores through `out` what the library would say of `pointer` if it were its own managed
+    /// memory.
+    fn describe(
+        &self,
+        driver: &Driver,
+        managed: &Managed,
+        pointer: u64,
+        question: Question,
+        out: Pointer,
+    ) -> Code;
+
+    /// The program's call is about to return `code`, which is not success.
+    fn note_failure(&self, code: Code);
+}

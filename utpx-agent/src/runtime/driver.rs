@@ -1,0 +1,203 @@
+//! The functions that CUDA and HIP have in common, under their own names.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr;
+
+use super::dialect::{Constants, Dialect};
+use super::ffi::{Code, NOT_SUPPORTED, Result, SUCCESS, call, check, code, functions};
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+use crate::hook::{self, Originals};
+
+const PORTABLE_AND_MAPPED: u32 = 1 | 2;
+const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
+const CAPTURE_MODE_RELAXED: u32 = 2;
+const SET_PREFERRED_LOCATION: u32 = 3;
+const SET_ACCESSED_BY: u32 = 5;
+
+macro_rules! handles {
+    ($($name:ident),+) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name(pub u64);
+    )+};
+}
+
+handles!(Context, Stream, Event, Kernel);
+
+impl Stream {
+    pub const PER_THREAD: Stream = Stream(2);
+}
+
+functions! {
+    struct Table {
+        get_device(&mut c_int) = "cuCtxGetDevice" | "hipGetDevice";
+        get_attribute(&mut c_int, u32, c_int) = "cuDeviceGetAttribute" | "hipDeviceGetAttribute";
+        exchange_capture_mode(&mut u32)
+            = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode";
+        get_memory(&mut u64, &mut u64) = "cuMemGetInfo_v2" | "hipMemGetInfo";
+        host_allocate(&mut u64, u64, u32) = "cuMemHostAlloc" | "hipHostMalloc";
+        host_free(u64) = "cuMemFreeHost" | "hipHostFree";
+        register(u64, u64, u32) = "cuMemHostRegister_v2" | "hipHostRegister";
+        unregister(u64) = "cuMemHostUnregister" | "hipHostUnregister";
+        get_device_pointer(&mut u64, u64, u32)
+            = "cuMemHostGetDevicePointer_v2" | "hipHostGetDevicePointer";
+        memset(u64, u8, u64, Stream) = "cuMemsetD8Async" | "hipMemsetD8Async";
+        advise(u64, u64, u32, c_int) = "cuMemAdvise" | "hipMemAdvise";
+        prefetch(u64, u64, c_int, Stream) = "cuMemPrefetchAsync" | "hipMemPrefetchAsync";
+        stream_create(&mut Stream, u32) = "cuStreamCreate" | "hipStreamCreateWithFlags";
+        stream_destroy(Stream) = "cuStreamDestroy_v2" | "hipStreamDestroy";
+        stream_wait(Stream) = "cuStreamSynchronize" | "hipStreamSynchronize";
+        is_capturing(Stream, &mut u32) = "cuStreamIsCapturing" | "hipStreamIsCapturing";
+        event_create(&mut Event, u32) = "cuEventCreate" | "hipEventCreateWithFlags";
+        event_destroy(Event) = "cuEventDestroy_v2" | "hipEventDestroy";
+        event_record(Event, Stream) = "cuEventRecord" | "hipEventRecord";
+        event_query(Event) = "cuEventQuery" | "hipEventQuery";
+        event_wait(Event) = "cuEventSynchronize" | "hipEventSynchronize";
+    }
+}
+
+pub struct Driver {
+    table: Table,
+    pub dialect: Box<dyn Dialect>,
+}
+
+impl Driver {
+    pub const SYMBOLS: &[&str] = Table::SYMBOLS;
+
+    pub fn new(
+        originals: &Originals,
+        dialect: Box<dyn Dialect>,
+    ) -> std::result::Result<Driver, hook::Error> {
+        let table = Table::resolve(originals);
+        // What it takes to keep the promise of `UTPX_FALLBACK=host`; the mirror checks the rest.
+        if table.get_device.entry.is_none() || table.host_allocate.entry.is_none() {
+            return Err(hook::Error::Incomplete);
+        }
+        Ok(Driver { table, dialect })
+    }
+
+    pub fn constants(&self) -> &'static Constants {
+        self.dialect.constants()
+    }
+
+    pub fn current_context(&self) -> Context {
+        self.dialect.current_context()
+    }
+
+    pub fn current_device(&self) -> Result<c_int> {
+        call!(out <- self.get_device(out))
+    }
+
+    pub fn is_integrated(&self, device: c_int) -> bool {
+        let attribute = self.constants().integrated_attribute;
+        call!(out <- self.get_attribute(out, attribute, device)).is_ok_and(|value| value != 0)
+    }
+
+    /// Runs `body` in `context`, and exempt from the bans that a graph capture puts on this thread.
+    pub fn within<T>(&self, context: Context, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (mut body, mut result) = (Some(body), None);
+        self.dialect.within(context, &mut || {
+            let mut mode = CAPTURE_MODE_RELAXED;
+            let relaxed = code!(self.exchange_capture_mode(&mut mode)) == SUCCESS;
+            result = body.take().map(|body| body());
+            if relaxed {
+                code!(self.exchange_capture_mode(&mut mode));
+            }
+        })?;
+        result.expect("the dialect runs the body once")
+    }
+
+    /// Free and total bytes of the current device.
+    pub fn memory(&self) -> Result<(u64, u64)> {
+        let (mut free, mut total) = (0, 0);
+        call!(self.get_memory(&mut free, &mut total)).map(|()| (free, total))
+    }
+
+    /// Zeroed, as fresh managed memory is.
+    pub fn allocate_pinned(&self, len: u64) -> Result<HostAddr> {
+        let at = call!(out <- self.host_allocate(out, len, PORTABLE_AND_MAPPED))?;
+        // SAFETY: the library has just allocated that many bytes of host memory there.
+        unsafe { ptr::write_bytes(at as *mut u8, 0, len as usize) };
+        Ok(HostAddr(at))
+    }
+
+    pub fn free_pinned(&self, at: HostAddr) -> Result<()> {
+        call!(self.host_free(at.0))
+    }
+
+    pub fn pin(&self, at: AliasAddr, len: u64) -> Result<()> {
+        call!(self.register(at.0, len, PORTABLE_AND_MAPPED))
+    }
+
+    /// Fails unless kernels will find the pages at the host's own addresses.
+    pub fn map_host(&self, span: Span) -> Result<()> {
+        call!(self.register(span.start.0, span.len(), PORTABLE_AND_MAPPED))?;
+        call!(out <- self.get_device_pointer(out, span.start.0, 0))
+            .and_then(|at| {
+                let code = if at == span.start.0 { SUCCESS } else { NOT_SUPPORTED };
+                check("registering host memory at its own address", code)
+            })
+            .inspect_err(|_| _ = self.unregister(span.start.0))
+    }
+
+    /// Undoes `pin` or `map_host`. Waits until the device is idle.
+    pub fn unregister(&self, at: u64) -> Result<()> {
+        call!(self.unregister(at))
+    }
+
+    pub fn queue_zero(&self, at: DeviceAddr, len: u64, stream: Stream) -> Result<()> {
+        call!(self.memset(at.0, 0, len, stream))
+    }
+
+    /// Asks for real managed memory to live on `device`.
+    pub fn advise(&self, span: Span, device: c_int) -> Result<()> {
+        [SET_PREFERRED_LOCATION, SET_ACCESSED_BY]
+            .into_iter()
+            .try_for_each(|advice| call!(self.advise(span.start.0, span.len(), advice, device)))
+    }
+
+    pub fn prefetch(&self, span: Span, device: c_int, stream: Stream) -> Result<()> {
+        call!(self.prefetch(span.start.0, span.len(), device, stream))
+    }
+
+    /// A stream that waits for no other.
+    pub fn create_stream(&self) -> Result<Stream> {
+        call!(out <- self.stream_create(out, STREAM_NON_BLOCKING))
+    }
+
+    pub fn destroy_stream(&self, stream: Stream) {
+        code!(self.stream_destroy(stream));
+    }
+
+    pub fn wait_for_stream(&self, stream: Stream) -> Result<()> {
+        call!(self.stream_wait(stream))
+    }
+
+    pub fn is_capturing(&self, stream: Stream) -> bool {
+        let mut status = 0;
+        code!(self.is_capturing(stream, &mut status)) != SUCCESS || status != 0
+    }
+
+    pub fn create_event(&self) -> Result<Event> {
+        call!(out <- self.event_create(out, EVENT_DISABLE_TIMING))
+    }
+
+    pub fn destroy_event(&self, event: Event) {
+        code!(self.event_destroy(event));
+    }
+
+    pub fn record(&self, event: Event, stream: Stream) -> Result<()> {
+        call!(self.event_record(event, stream))
+    }
+
+    pub fn has_happened(&self, event: Event) -> bool {
+        code!(self.event_query(event)) == SUCCESS
+    }
+
+    pub fn wait_for_event(&self, event: Event) -> Result<()> {
+        call!(self.event_wait(event))
+    }
+}

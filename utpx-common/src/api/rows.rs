@@ -1,0 +1,54 @@
+//! Shorthands for the table's rows. The two vendors' functions often have the same parameters.
+
+use super::Direction::DeviceToDevice;
+use super::{Arg, Direction, Op, Rows};
+
+/// `"name" + "suffix"` stands for the symbol both without and with the suffix.
+macro_rules! table {
+    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr;)+) => {
+        &[$(Function { symbols: &[$($name $(, concat!($name, $suffix))?),+], op: $op }),+]
+    };
+}
+
+/// A row for a call that is not decoded in full; see [`Op::Uses`].
+macro_rules! uses {
+    ($($operand:expr),+; $when:expr) => {
+        Op::Uses { operands: &[$($operand),+], when: $when }
+    };
+}
+
+pub(super) use {table, uses};
+
+/// `(dst, src, size, ...)`
+pub const fn copy(direction: Direction, stream: Option<Arg>) -> Op {
+    Op::Copy { direction, dst: Some(0), src: Some(1), size: 2, stream }
+}
+
+/// `(array, offset, src, size, ...)`
+pub const fn to_array(direction: Direction, stream: Option<Arg>) -> Op {
+    Op::Copy { direction, dst: None, src: Some(2), size: 3, stream }
+}
+
+/// `(dst, array, offset, size, ...)`
+pub const fn from_array(direction: Direction, stream: Option<Arg>) -> Op {
+    Op::Copy { direction, dst: Some(0), src: None, size: 3, stream }
+}
+
+/// `(array, offset, array, offset, size)`
+pub const BETWEEN_ARRAYS: Op =
+    Op::Copy { direction: DeviceToDevice, dst: None, src: None, size: 4, stream: None };
+
+/// `(dst, device, src, device, size, ...)`
+pub const fn peer(stream: Option<Arg>) -> Op {
+    Op::Copy { direction: DeviceToDevice, dst: Some(0), src: Some(2), size: 4, stream }
+}
+
+/// `(pointer, value, count, ...)`
+pub const fn memset(element: u8, stream: Option<Arg>) -> Op {
+    Op::Memset { pointer: 0, element, count: 2, rows: None, stream }
+}
+
+/// `(pointer, pitch, value, width, height, ...)`
+pub const fn memset_2d(element: u8, stream: Option<Arg>) -> Op {
+    Op::Memset { pointer: 0, element, count: 3, rows: Some(Rows { pitch: 1, count: 4 }), stream }
+}
