@@ -106,17 +106,18 @@ fn preload(command: &mut Command, agent: &Path) -> Result<()> {
             "the loader cannot preload {}; move it to a path without spaces or colons",
             agent.display()
         );
-        append(command, "LD_LIBRARY_PATH", dir);
+        // First, so that no other file of the agent's name is found instead.
+        command.env("LD_LIBRARY_PATH", list([Some(dir), variable("LD_LIBRARY_PATH").as_deref()]));
     }
-    append(command, "LD_PRELOAD", entry);
+    // Last, because some preloads, such as sanitisers, insist on being first.
+    let others = variable("LD_PRELOAD");
+    let mut preloaded = others.iter().flat_map(|list| list.as_bytes().split(|&byte| byte == b':'));
+    if !preloaded.any(|other| other == entry.as_bytes()) {
+        command.env("LD_PRELOAD", list([others.as_deref(), Some(entry)]));
+    }
     Ok(())
 }
 
-fn append(command: &mut Command, name: &str, entry: &OsStr) {
-    match variable(name) {
-        Some(list)
-            if list.as_bytes().split(|&byte| byte == b':').any(|e| e == entry.as_bytes()) => {}
-        Some(list) => _ = command.env(name, [&list, entry].join(OsStr::new(":"))),
-        None => _ = command.env(name, entry),
-    }
+fn list(parts: [Option<&OsStr>; 2]) -> OsString {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(OsStr::new(":"))
 }

@@ -80,8 +80,8 @@ fn find_sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         .filter_map(|symbol| Some((elf.dynstrtab.get_at(symbol.st_name)?, symbol.st_value)))
         .collect();
     let file_offset = |address: u64| {
-        let code = elf.program_headers.iter().filter(|s| s.p_type == PT_LOAD && s.is_executable());
-        code.into_iter().find_map(|segment| {
+        let segments = elf.program_headers.iter();
+        segments.filter(|s| s.p_type == PT_LOAD && s.is_executable()).find_map(|segment| {
             let inside =
                 address.checked_sub(segment.p_vaddr).filter(|&at| at < segment.p_filesz)?;
             segment.p_offset.checked_add(inside)

@@ -50,6 +50,7 @@ enum Link {
 
 struct Attached {
     library: Library,
+    sites: Vec<Site>,
     /// When the last probe was in.
     since: u64,
     _links: Vec<Link>,
@@ -74,20 +75,30 @@ impl Attacher {
         {
             return Ok(known.since);
         }
-        // In a file that was rewritten, the old probes would lie in the middle of instructions.
-        self.attached.remove(&library.id);
-
         let spec = |site: &Site| plan::spec(&SYMBOLS[site.symbol], self.options.returns);
-        let mut entries = library.sites()?;
-        entries.retain(|site| spec(site).is_some());
-        let mut returns = entries.clone();
+        let sites = library.sites().map(|mut sites| {
+            sites.retain(|site| spec(site).is_some());
+            sites
+        });
+        // A file that was only touched keeps its probes, which processes may be relying on. In one
+        // that was rewritten they would lie in the middle of instructions.
+        if let Some(known) = self.attached.remove(&library.id)
+            && sites.as_ref().is_ok_and(|sites| *sites == known.sites)
+        {
+            let since = known.since;
+            self.attached.insert(library.id, Attached { library, ..known });
+            return Ok(since);
+        }
+
+        let sites = sites?;
+        let mut returns = sites.clone();
         returns.retain(|site| spec(site).is_some_and(|spec| spec.has(Spec::RETURNS)));
 
         // Returns first, so that a call whose entry is counted is seen to its end.
         let mut links = self.link(&library.path(), &returns, true)?;
-        links.extend(self.link(&library.path(), &entries, false)?);
+        links.extend(self.link(&library.path(), &sites, false)?);
         let since = super::now();
-        self.attached.insert(library.id, Attached { library, since, _links: links });
+        self.attached.insert(library.id, Attached { library, sites, since, _links: links });
         Ok(since)
     }
 

@@ -1,6 +1,6 @@
 //! `utpx-trace --pid PID`: traces one process that is already running.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,9 +29,7 @@ pub fn trace(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<()> {
     let interrupts = Interrupts::catch()?;
     let mut session = Session::new(pid, probe_options(args, Some(pid)))?;
     session.join(pid, &mappings)?;
-    if args.duration.is_none() && io::stderr().is_terminal() {
-        failure::note(&format!("tracing pid {pid}; Ctrl-C prints the report"));
-    }
+    failure::note(&format!("tracing pid {pid}; Ctrl-C prints the report"));
 
     let time_limit = Deadline::after(args.duration);
     while interrupts.take()?.is_none() && !time_limit.has_passed() {

@@ -1,0 +1,123 @@
+//! The command line: `utpx-trace run`, and the one line that each mistake gets.
+
+use std::fs;
+use std::path::Path;
+
+use e2e::{Outcome, Run, needs_root};
+
+fn utpx_trace(words: &str) -> Run {
+    let run = Run::new(e2e::tracer()).args(words.split_whitespace()).env("RUST_BACKTRACE", "1");
+    run.with(|command| _ = command.env_remove("SUDO_UID"))
+}
+
+fn run(words: &str) -> Run {
+    e2e::agent();
+    utpx_trace(&format!("run {words}"))
+}
+
+#[track_caller]
+fn assert_refused(run: Run, status: i32, phrases: [&str; 2]) {
+    let outcome = run.finish();
+    let Outcome { stdout, stderr, .. } = &outcome;
+    assert_eq!((outcome.status.code(), stdout.as_str()), (Some(status), ""), "{outcome}");
+    assert!(stderr.starts_with("utpx-trace: ") && stderr.lines().count() == 1, "{outcome}");
+    assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{outcome}");
+}
+
+/// Copies in another process: a file that this one had open for writing while another test forked
+/// could not be executed.
+fn install(file: &Path, to: &Path) {
+    Run::new("install").arg("-D").arg(file).arg(to).finish().assert_success();
+}
+
+#[test]
+fn no_arguments_give_a_short_help_and_fail() {
+    let outcome = utpx_trace("").finish();
+    assert_eq!(outcome.status.code(), Some(2));
+    assert!(
+        outcome.stderr.contains("--pid PID") && outcome.stderr.lines().count() < 30,
+        "{outcome}"
+    );
+}
+
+#[test]
+fn a_mistake_in_the_arguments_gets_one_line() {
+    assert_refused(utpx_trace("--duration soon -- true"), 2, ["'soon'", "such as 10"]);
+    assert_refused(utpx_trace("--duration -1 -- true"), 2, ["'-1'", "positive"]);
+    assert_refused(utpx_trace("--format xml -- true"), 2, ["'xml'", "text, json"]);
+    assert_refused(utpx_trace("--pid 0"), 2, ["--pid", "not in 1.."]);
+    assert_refused(utpx_trace("--pid 1 -- true"), 2, ["--pid", "--help"]);
+    assert_refused(utpx_trace("--format json"), 2, ["--pid", "CMD"]);
+    assert_refused(utpx_trace("./app"), 2, ["./app", "after `--`"]);
+    assert_refused(utpx_trace("run"), 2, ["CMD", "--help"]);
+}
+
+#[test]
+fn tracing_without_root_names_sudo() {
+    let tracer = Run::unprivileged(&e2e::tracer()).args(["--", "true"]);
+    assert_refused(tracer, 125, ["needs root", "sudo"]);
+}
+
+#[test]
+fn a_target_that_cannot_be_traced_gets_one_line() {
+    if needs_root() {
+        return;
+    }
+    assert_refused(utpx_trace("--pid 2147483647"), 125, ["no process has pid 2147483647", "pgrep"]);
+    let idle = Run::new("cat").spawn();
+    let no_gpu = utpx_trace(&format!("--pid {}", idle.pid()));
+    assert_refused(no_gpu, 125, ["has not loaded libcuda.so.1", "sudo utpx-trace -- CMD"]);
+    assert_refused(utpx_trace("-- no-such-program"), 127, ["no-such-program", "full path"]);
+    assert_refused(utpx_trace("-- /dev/null"), 126, ["/dev/null", "executable"]);
+    let unwritable = utpx_trace("--output missing/report -- echo started");
+    assert_refused(unwritable, 125, ["missing/report", "--output"]);
+}
+
+#[test]
+fn run_refuses_a_bad_setting_from_a_flag_or_a_variable() {
+    assert_refused(run("--mode turbo -- echo"), 2, [r#"--mode: unknown value "turbo""#, "MIRROR"]);
+    assert_refused(run("-- echo").env("UTPX_FALLBACK", "x"), 2, ["UTPX_FALLBACK", "host or fail"]);
+    assert_refused(run("--stats-file no/stats -- echo"), 125, ["no/stats", "--stats-file"]);
+    assert_refused(run("-- echo").env("UTPX_AGENT", "none.so"), 125, ["UTPX_AGENT", "libutpx.so"]);
+    assert_refused(run("-- no-such-program"), 127, ["no-such-program", "full path"]);
+    assert_refused(run("-- /dev/null"), 126, ["/dev/null", "executable"]);
+}
+
+#[test]
+fn run_becomes_the_command_with_each_setting_in_its_variable() {
+    let script = r#"test "$UTPX_ROOT_PID" = $$ && test "$UTPX_STATS_FILE" = "$(pwd -P)/stats" &&
+        echo $UTPX_MODE $UTPX_ADDRESSING ${UTPX_FALLBACK-unset} $UTPX_LOG $UTPX_STATS; exit 9"#;
+    let outcome = run("--mode host --log OFF --stats --stats-file stats -- sh -c")
+        .arg(script)
+        .env("UTPX_MODE", "overridden")
+        .env("UTPX_ADDRESSING", "Rewrite")
+        .env("UTPX_FALLBACK", "")
+        .finish();
+    assert_eq!(outcome.stdout, "HOST rewrite unset off 1\n", "{outcome}");
+    assert_eq!(outcome.status.code(), Some(9));
+}
+
+#[test]
+fn run_keeps_other_preloads_and_adds_the_agent_once() {
+    let nested = run("--").arg(e2e::tracer()).args(["run", "printenv", "LD_PRELOAD"]);
+    let outcome = nested.env("LD_PRELOAD", "libm.so.6").finish();
+    let agent = fs::canonicalize(e2e::agent()).unwrap();
+    assert_eq!(outcome.assert_success().stdout, format!("libm.so.6:{}\n", agent.display()));
+}
+
+#[test]
+fn run_finds_the_agent_in_lib_under_a_prefix_with_a_space_but_not_a_colon() {
+    let folder = tempfile::tempdir().unwrap();
+    let (spaced, with_colon) = (folder.path().join("my tools"), folder.path().join("a:b"));
+    let maps = |prefix: &Path| {
+        Run::new(prefix.join("bin/utpx-trace")).args(["run", "cat", "/proc/self/maps"])
+    };
+    install(&e2e::tracer(), &spaced.join("bin/utpx-trace"));
+    assert_refused(maps(&spaced), 125, ["libutpx.so", "UTPX_AGENT"]);
+
+    install(&e2e::agent(), &spaced.join("lib/libutpx.so"));
+    assert!(maps(&spaced).finish().assert_success().stdout.contains("my tools/lib/libutpx.so"));
+
+    fs::rename(&spaced, &with_colon).unwrap();
+    assert_refused(maps(&with_colon), 125, ["cannot preload", "colons"]);
+}

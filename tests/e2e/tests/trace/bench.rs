@@ -1,0 +1,105 @@
+//! A folder with its own copy of the simulator, so that one test's probes fire in no other's.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use e2e::{Outcome, Run, Running};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const NOBODY: &str = "65534";
+
+pub struct Bench(TempDir);
+
+impl Bench {
+    /// Commands start in the folder, which has `./workload` and `libcuda.so.1`.
+    pub fn new() -> Self {
+        let bench = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(&bench.0, Permissions::from_mode(0o777)).unwrap();
+        bench.install(&e2e::simulator(), "libcuda.so.1");
+        bench.install(&e2e::compile("trace/workload.c"), "workload");
+        bench
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Copies in another process: a file that this one had open for writing while another test
+    /// forked could not be executed.
+    pub fn install(&self, file: &Path, name: &str) {
+        Run::new("install").arg("-D").arg(file).arg(self.path(name)).finish().assert_success();
+    }
+
+    pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
+        Run::new(program).env("LD_LIBRARY_PATH", self.0.path()).with(|command| {
+            command.current_dir(&self.0).env_remove("SUDO_UID").env_remove("SUDO_GID");
+        })
+    }
+
+    /// The tracer, set to leave its report for [`Self::report`].
+    pub fn tracer(&self) -> Run {
+        self.run(e2e::tracer()).args(["--format", "json", "--output", "report.json"])
+    }
+
+    /// The processes in the report.
+    pub fn report(&self) -> Vec<Value> {
+        let report = fs::read(self.path("report.json")).unwrap();
+        let report: Value = serde_json::from_slice(&report).unwrap();
+        assert_eq!(report["schema"], 1);
+        report["processes"].as_array().unwrap().clone()
+    }
+
+    /// The only process in the report.
+    pub fn process(&self) -> Value {
+        let [process] = self.report().try_into().expect("the report has one process");
+        process
+    }
+
+    /// Runs the tracer with these words for arguments, and expects success.
+    pub fn trace(&self, words: &str) -> Outcome {
+        let outcome = self.tracer().args(words.split(' ')).finish();
+        outcome.assert_success();
+        outcome
+    }
+
+    pub fn trace_script(&self, script: &str) -> Run {
+        self.tracer().args(["--", "sh", "-c", script])
+    }
+
+    /// A workload that launches as many times as [`launch`] tells it.
+    pub fn serve(&self) -> Running {
+        let mut server = self.run(self.path("workload")).arg("serve").spawn();
+        server.wait_for("ready");
+        server
+    }
+}
+
+/// Each number can be used once with one server.
+pub fn launch(server: &mut Running, times: u32) {
+    server.send_line(&times.to_string());
+    server.wait_for(&format!("made {times}\n"));
+}
+
+pub fn launches(processes: &[Value]) -> Vec<u64> {
+    processes.iter().map(|process| process["launches"].as_u64().unwrap()).collect()
+}
+
+/// Each kernel's name, with its launches.
+pub fn kernels(process: &Value) -> Vec<(&str, u64)> {
+    let kernels = process["kernels"].as_array().unwrap().iter();
+    kernels.map(|k| (k["name"].as_str().unwrap_or("?"), k["launches"].as_u64().unwrap())).collect()
+}
+
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        thread::sleep(Duration::from_millis(5));
+    }
+}

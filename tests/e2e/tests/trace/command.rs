@@ -1,0 +1,170 @@
+//! `utpx-trace -- CMD`: who is traced, as whom, and how it ends.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use e2e::Run;
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::bench::{Bench, NOBODY, eventually, kernels, launch, launches};
+
+fn behind_sudo(run: Run) -> Run {
+    run.env("SUDO_UID", NOBODY).env("SUDO_GID", NOBODY)
+}
+
+#[test]
+fn the_status_and_stdout_are_the_commands_and_the_report_is_on_stderr() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    for (script, status) in [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)] {
+        let script = format!("echo out; ./workload launches 3; {script}");
+        let outcome = bench.run(e2e::tracer()).args(["--", "sh", "-c", &script]).finish();
+        assert_eq!((outcome.status.code(), outcome.stdout.as_str()), (Some(status), "out\n"));
+        assert!(outcome.stderr.contains("3  tick()\n"), "{outcome}");
+    }
+}
+
+#[test]
+fn children_are_counted_apart_even_when_they_outlive_the_command() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let script = "./workload launches 1; (sleep 0.2; ./workload launches 2) &";
+    bench.trace_script(script).finish().assert_success();
+    assert_eq!(launches(&bench.report()), [1, 2]);
+}
+
+#[test]
+fn children_that_do_not_exec_are_counted_apart() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    bench.trace("-- ./workload forks");
+    assert_eq!(launches(&bench.report()), Vec::from_iter(0..=20));
+}
+
+#[test]
+fn another_process_with_the_same_library_is_not_counted() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let mut stranger = bench.serve();
+    let mut tracer = bench.tracer().args(["--", "./workload", "serve"]).spawn();
+    launch(&mut tracer, 3);
+    launch(&mut stranger, 500);
+    launch(&mut tracer, 4);
+    tracer.finish().assert_success();
+    assert_eq!(launches(&bench.report()), [7]);
+    stranger.finish().assert_success();
+}
+
+#[test]
+fn in_a_pid_namespace_a_reused_pid_is_two_processes() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let unshare = bench.run("unshare").args(["--pid", "--fork", "--mount-proc"]);
+    let words = "--format json --output report.json -- ./workload reused_pid".split(' ');
+    unshare.arg(e2e::tracer()).args(words).finish().assert_success();
+    let [_, earlier, later] = bench.report().try_into().unwrap();
+    assert_eq!((&earlier["pid"], kernels(&earlier)), (&json!(1000), vec![("earlier", 1)]));
+    assert_eq!((&later["pid"], kernels(&later)), (&json!(1000), vec![("later", 2)]));
+}
+
+#[test]
+fn the_command_and_the_report_belong_to_the_user_who_called_sudo() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let tracer = bench.trace_script("./workload launches 2; id -u; id -ru; id -G");
+    let outcome = behind_sudo(tracer).finish();
+    assert_eq!(Vec::from_iter(outcome.assert_success().stdout.lines()), [NOBODY; 3]);
+    assert_eq!(fs::metadata(bench.path("report.json")).unwrap().uid().to_string(), NOBODY);
+    assert_eq!(launches(&bench.report()), [2]);
+}
+
+#[test]
+fn sudo_does_not_let_the_report_replace_a_file_of_roots() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    fs::write(bench.path("report.json"), "root's").unwrap();
+    fs::set_permissions(bench.path("report.json"), PermissionsExt::from_mode(0o664)).unwrap();
+    let outcome = behind_sudo(bench.trace_script("echo started")).finish();
+    assert_eq!((outcome.status.code(), outcome.stdout.as_str()), (Some(125), ""));
+    assert_eq!(fs::read_to_string(bench.path("report.json")).unwrap(), "root's");
+}
+
+#[test]
+fn when_the_time_is_up_the_report_is_written_and_the_command_goes_on() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let mut tracer = bench.tracer().args(["--duration", "2", "--", "./workload", "serve"]).spawn();
+    launch(&mut tracer, 3);
+    eventually(|| fs::read(bench.path("report.json")).unwrap().ends_with(b"\n}\n"));
+    launch(&mut tracer, 4);
+    tracer.finish().assert_success();
+    let process = bench.process();
+    assert_eq!((&process["launches"], &process["exited"]), (&json!(3), &json!(false)));
+}
+
+#[test]
+fn an_interrupt_reaches_the_command_and_the_report_is_written() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let script = "./workload launches 3; echo started; exec sleep 60";
+    let mut tracer = bench.trace_script(script).spawn();
+    tracer.wait_for("started");
+    tracer.signal(Signal::SIGTERM);
+    assert_eq!(tracer.finish().status.code(), Some(128 + 15));
+    assert_eq!(launches(&bench.report()), [3]);
+}
+
+#[test]
+fn killing_the_tracer_frees_a_command_that_it_holds() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let script = "echo started; read go; echo loading; ./workload threads; echo $? > status";
+    let mut tracer = bench.trace_script(script).spawn();
+    tracer.wait_for("started");
+    tracer.signal(Signal::SIGSTOP);
+    tracer.send_line("go");
+    tracer.wait_for("loading");
+    tracer.signal(Signal::SIGKILL);
+    eventually(|| fs::read(bench.path("status")).is_ok_and(|status| !status.is_empty()));
+    assert_eq!(fs::read_to_string(bench.path("status")).unwrap(), "0\n");
+}
+
+#[test]
+fn events_that_find_the_buffer_full_are_counted_and_calls_stay_exact() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let mut tracer = bench.tracer().args(["--", "./workload", "flood"]).spawn();
+    tracer.wait_for("ready");
+    tracer.signal(Signal::SIGSTOP);
+    tracer.send_line("");
+    tracer.wait_for("flooded");
+    tracer.signal(Signal::SIGCONT);
+    tracer.finish().assert_success();
+    let process = bench.process();
+    assert_eq!(process["calls"]["cuModuleGetFunction"]["count"], 1 + 1 + 2000);
+    assert!(process["missed"]["dropped_events"].as_u64().unwrap() > 900, "{process}");
+    assert_eq!(process["verdict"], "unknown");
+}

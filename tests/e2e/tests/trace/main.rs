@@ -1,0 +1,7 @@
+//! The tracer, on the simulator. Every test here needs root.
+
+mod bench;
+mod command;
+mod counting;
+mod loading;
+mod pid;

@@ -1,0 +1,306 @@
+// Makes known numbers of driver calls for the tracer to count. The first argument names a scenario.
+
+#define _GNU_SOURCE
+
+#include <cuda.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <twin.h>
+#include <unistd.h>
+
+#include "guard.h"
+
+#define EXPECT(condition)                                                                          \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition);               \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+#define CHECK(call) EXPECT((call) == CUDA_SUCCESS)
+
+enum { MIB = 1 << 20 };
+
+static CUcontext context;
+static CUfunction tick;
+static char **arguments;
+
+// The image of one kernel that does nothing.
+static const struct twin_image *image_of(const char *name) {
+    static struct twin_kernel kernel;
+    static struct twin_image image = {TWIN_MAGIC, 1, &kernel};
+    kernel.name = name;
+    return &image;
+}
+
+static CUfunction load(const char *name, CUmodule *module) {
+    CUfunction function;
+    CHECK(cuModuleLoadData(module, image_of(name)));
+    CHECK(cuModuleGetFunction(&function, *module, name));
+    return function;
+}
+
+static void start(void) {
+    CUmodule module;
+    CHECK(cuInit(0));
+    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK(cuCtxSetCurrent(context));
+    tick = load("_Z4tickv", &module);
+}
+
+static void launch(CUfunction function, int times) {
+    while (times--) CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+}
+
+static CUdeviceptr allocate(size_t bytes) {
+    CUdeviceptr address;
+    CHECK(cuMemAlloc_v2(&address, bytes));
+    return address;
+}
+
+static CUdeviceptr allocate_managed(size_t bytes) {
+    char name[256];
+    CUdeviceptr address;
+    CHECK(cuDeviceGetName(name, sizeof name, 0));
+    require_safe_managed_memory(name);
+    CHECK(cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL));
+    return address;
+}
+
+static void run_threads(int count, void *(*body)(void *), void *data) {
+    pthread_t threads[count];
+    for (int i = 0; i < count; i++) EXPECT(pthread_create(&threads[i], NULL, body, data) == 0);
+    for (int i = 0; i < count; i++) EXPECT(pthread_join(threads[i], NULL) == 0);
+}
+
+static void await(pid_t child) {
+    int status;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void launches(void) {
+    start();
+    launch(tick, atoi(arguments[0]));
+}
+
+static void *churn(void *unused) {
+    CHECK(cuCtxSetCurrent(context));
+    for (int round = 0; round < 100; round++) {
+        CUdeviceptr scratch = allocate(4096);
+        launch(tick, 20);
+        CHECK(cuMemFree_v2(scratch));
+    }
+    return unused;
+}
+
+static void threads(void) {
+    start();
+    run_threads(8, churn, NULL);
+}
+
+static void *release(void *address) {
+    CHECK(cuCtxSetCurrent(context));
+    CHECK(cuMemFree_v2((CUdeviceptr)address));
+    return NULL;
+}
+
+// Prints the pitch.
+static void memory(void) {
+    static char pages[8192] __attribute__((aligned(4096)));
+    CUdeviceptr address;
+    size_t pitch;
+    void *pinned;
+    start();
+    CUdeviceptr kept = allocate(1000);
+    EXPECT(cuMemAlloc_v2(&address, 1ull << 50) == CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT(cuMemFree_v2(kept + 8) == CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuMemAllocPitch_v2(&address, &pitch, 100, 30, 4));
+    run_threads(1, release, (void *)address);
+    CHECK(cuMemAllocHost_v2(&pinned, 500));
+    CHECK(cuMemHostRegister_v2(pages, sizeof pages, 0));
+    CHECK(cuMemHostUnregister(pages));
+    CHECK(cuMemFree_v2(allocate_managed(MIB)));
+
+    // Not the last reference, so this frees nothing.
+    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK(cuDevicePrimaryCtxRelease_v2(0));
+    printf("%zu", pitch);
+}
+
+static void copies(void) {
+    static char host[MIB];
+    start();
+    CUdeviceptr a = allocate(MIB), b = allocate(MIB);
+    CHECK(cuMemcpyHtoD_v2(a, host, 1));
+    CHECK(cuMemcpy(a + 5, (CUdeviceptr)host, 10));
+    CHECK(cuMemcpyDtoHAsync_v2(host, a, 2, NULL));
+    CHECK(cuMemcpyAsync((CUdeviceptr)host, b, 20, NULL));
+    CHECK(cuMemcpyDtoD_v2(b, a, 3));
+    EXPECT(cuMemcpyDtoD_v2(b, a, 2 * MIB) != CUDA_SUCCESS);
+    CHECK(cuMemcpy2D_v2(&(CUDA_MEMCPY2D){
+        .srcMemoryType = CU_MEMORYTYPE_HOST, .srcHost = host, .srcPitch = 64,
+        .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = a, .dstPitch = 64,
+        .WidthInBytes = 25, .Height = 4}));
+    CHECK(cuMemcpy3D_v2(&(CUDA_MEMCPY3D){
+        .srcMemoryType = CU_MEMORYTYPE_UNIFIED, .srcDevice = a, .srcPitch = 64, .srcHeight = 8,
+        .dstMemoryType = CU_MEMORYTYPE_UNIFIED, .dstDevice = b, .dstPitch = 64, .dstHeight = 8,
+        .WidthInBytes = 20, .Height = 5, .Depth = 3}));
+    CHECK(cuMemsetD32_v2(a, 0, 11));
+    CHECK(cuMemsetD2D8_v2(a, 64, 0, 7, 9));
+}
+
+static void names(void) {
+    static char long_name[10001];
+    CUmodule module;
+    CUlibrary library;
+    CUkernel kernel;
+    CUfunction function;
+    start();
+    CUfunction first = load("first", &module);
+    launch(first, 7);
+    CHECK(cuModuleUnload(module));
+    EXPECT(load("second", &module) == first);
+    launch(first, 6);
+
+    CHECK(cuLibraryLoadData(&library, image_of("_Z3addIfEvPT_"), NULL, NULL, 0, NULL, NULL, 0));
+    CHECK(cuLibraryGetKernel(&kernel, library, "_Z3addIfEvPT_"));
+    CHECK(cuKernelGetFunction(&function, kernel));
+    launch(function, 4);
+    CHECK(cuLaunchKernelEx(&(CUlaunchConfig){1, 1, 1, 1, 1, 1, 0, NULL, NULL, 0},
+                           (CUfunction)kernel, NULL, NULL));
+
+    launch(load("a\"b\n\033[2J\377", &module), 3);
+    launch(load(memset(long_name, 'k', sizeof long_name - 1), &module), 2);
+    EXPECT(prctl(PR_SET_NAME, "x\033[H\n\376") == 0);
+}
+
+static void failed_launch(void) {
+    start();
+    launch(tick, 2);
+    EXPECT(cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL) != CUDA_SUCCESS);
+}
+
+static void managed(void) {
+    start();
+    CUdeviceptr array = allocate_managed(MIB);
+    if (arguments[0]) {
+        CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+        CHECK(cuMemPrefetchAsync_v2(array, MIB, device, 0, NULL));
+    }
+    launch(tick, 10);
+}
+
+static void reset(void) {
+    start();
+    allocate(1000);
+    CHECK(cuDevicePrimaryCtxReset_v2(0));
+    start();
+    allocate(30);
+}
+
+static void exec(void) {
+    start();
+    allocate(1000);
+    launch(tick, 3);
+    execl("/proc/self/exe", "workload", "launches", "4", NULL);
+    EXPECT(!"a failed exec");
+}
+
+// Children that do not exec: the nth makes n launches.
+static void forks(void) {
+    pid_t children[20];
+    for (int i = 0; i < 20; i++) {
+        if ((children[i] = fork()) != 0) continue;
+        start();
+        launch(tick, i + 1);
+        _exit(0);
+    }
+    for (int i = 0; i < 20; i++) await(children[i]);
+}
+
+// Two children in turn with one pid. It needs a pid namespace of its own.
+static void reused_pid(void) {
+    for (int i = 1; i <= 2; i++) {
+        FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
+        EXPECT(last && fputs("999", last) >= 0 && fclose(last) == 0);
+        pid_t child = fork();
+        if (child == 0) {
+            CUmodule module;
+            start();
+            launch(load(i == 1 ? "earlier" : "later", &module), i);
+            _exit(0);
+        }
+        EXPECT(child == 1000);
+        await(child);
+        // No real machine runs through all of its pids faster than this.
+        usleep(500 * 1000);
+    }
+}
+
+static void *launch_some(void *times) {
+    CHECK(cuCtxSetCurrent(context));
+    launch(tick, *(int *)times);
+    return NULL;
+}
+
+// For each number on stdin, makes that many launches in a new thread.
+static void serve(void) {
+    start();
+    printf("ready %d\n", getpid());
+    for (int times; fflush(stdout) == 0 && scanf("%d", &times) == 1;) {
+        run_threads(1, launch_some, &times);
+        CHECK(cuMemFree_v2(allocate(64)));
+        printf("made %d\n", times);
+    }
+}
+
+// After a line on stdin, looks up a long name more often than the tracer's buffer has room for.
+static void flood(void) {
+    static char name[1000];
+    CUmodule module;
+    start();
+    CUfunction function = load(memset(name, 'k', sizeof name - 1), &module);
+    EXPECT(puts("ready") >= 0 && fflush(stdout) == 0 && getchar() == '\n');
+    for (int i = 0; i < 2000; i++) CHECK(cuModuleGetFunction(&function, module, name));
+    EXPECT(puts("flooded") >= 0 && fflush(stdout) == 0);
+}
+
+// Dies on the system call that some kernels' return probes make, as under an older allow-list.
+static void seccomp(void) {
+    enum { SYS_URETPROBE = 335 };
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_URETPROBE, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
+    start();
+    allocate(1000);
+}
+
+int main(int argc, char **argv) {
+#define SCENARIO(name) {#name, name}
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {
+        SCENARIO(launches), SCENARIO(threads), SCENARIO(memory),     SCENARIO(copies),
+        SCENARIO(names),    SCENARIO(managed), SCENARIO(reset),      SCENARIO(failed_launch),
+        SCENARIO(exec),     SCENARIO(forks),   SCENARIO(reused_pid), SCENARIO(serve),
+        SCENARIO(seccomp),  SCENARIO(flood),
+    };
+    for (size_t i = 0; argc > 1 && i < sizeof scenarios / sizeof *scenarios; i++) {
+        if (strcmp(argv[1], scenarios[i].name) != 0) continue;
+        arguments = argv + 2;
+        scenarios[i].run();
+        return 0;
+    }
+    fprintf(stderr, "usage: %s SCENARIO [ARGUMENT]\n", argv[0]);
+    return 2;
+}
