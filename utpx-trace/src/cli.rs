@@ -77,10 +77,10 @@ pub enum Format {
 /// The settings stay text here: `run` checks each against its variable's values.
 #[derive(Args)]
 pub struct RunArgs {
-    /// What a managed allocation becomes: MIRROR (default) or HOST [env: UTPX_MODE]
+    /// What a managed allocation becomes: MIRROR (default), ADVISE, DEVICE or HOST [env: UTPX_MODE]
     #[arg(long)]
     pub mode: Option<OsString>,
-    /// How kernels reach a mirror: same (default) or rewrite [env: UTPX_ADDRESSING]
+    /// How kernels reach a mirror: same (CUDA's default) or rewrite [env: UTPX_ADDRESSING]
     #[arg(long)]
     pub addressing: Option<OsString>,
     /// Where an unmirrored allocation goes: native (default), host or fail [env: UTPX_FALLBACK]

@@ -66,7 +66,11 @@ fn a_target_that_cannot_be_traced_gets_one_line() {
     assert_refused(utpx_trace("--pid 2147483647"), 125, ["no process has pid 2147483647", "pgrep"]);
     let idle = Run::new("cat").spawn();
     let no_gpu = utpx_trace(&format!("--pid {}", idle.pid()));
-    assert_refused(no_gpu, 125, ["has not loaded libcuda.so.1", "sudo utpx-trace -- CMD"]);
+    assert_refused(
+        no_gpu,
+        125,
+        ["has not loaded libcuda.so or libamdhip64.so", "sudo utpx-trace -- CMD"],
+    );
     assert_refused(utpx_trace("-- no-such-program"), 127, ["no-such-program", "full path"]);
     assert_refused(utpx_trace("-- /dev/null"), 126, ["/dev/null", "executable"]);
     let unwritable = utpx_trace("--output missing/report -- echo started");

@@ -34,6 +34,14 @@ impl Vendor {
         }
     }
 
+    /// The names under which programs ask the loader for it.
+    pub const fn sonames(self) -> &'static [&'static str] {
+        match self {
+            Vendor::Cuda => &["libcuda.so.1"],
+            Vendor::Hip => &["libamdhip64.so.5", "libamdhip64.so.6", "libamdhip64.so.7"],
+        }
+    }
+
     /// The vendor whose library has this file name, under any version suffix.
     pub fn of_file_name(name: &[u8]) -> Option<Vendor> {
         Vendor::ALL.iter().copied().find(|vendor| {

@@ -112,7 +112,7 @@ mod tests {
     fn a_file_that_is_no_gpu_library_is_an_error() {
         let program = fs::read("/bin/sh").unwrap();
         let error = find_sites(&program, Vendor::Cuda).unwrap_err();
-        assert_eq!(error.to_string(), "it exports no function of libcuda.so.1");
+        assert_eq!(error.to_string(), "it exports no function of libcuda.so");
         for len in [0, 3, 64, 1000, program.len() / 2] {
             assert!(find_sites(&program[..len], Vendor::Cuda).is_err(), "{len}");
         }

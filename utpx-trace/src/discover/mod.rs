@@ -54,13 +54,14 @@ pub fn installed() -> Vec<Library> {
     // Whatever the cache's version, its paths are C strings.
     let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
     let cached = cache.split(|&byte| byte == 0).map(|text| Path::new(OsStr::from_bytes(text)));
-    let of_vendor = |&vendor: &Vendor| {
-        let searched = env::split_paths(&search_path).map(|dir| dir.join(vendor.library()));
-        let cached = cached.clone().filter(|path| path.is_absolute());
+    let named = |(vendor, soname): (Vendor, &str)| {
+        let searched = env::split_paths(&search_path).map(|dir| dir.join(soname));
+        let cached = cached.clone().filter(|path| path.is_absolute() && path.ends_with(soname));
         searched
-            .chain(cached.filter(|path| path.ends_with(vendor.library())).map(Path::to_owned))
+            .chain(cached.map(Path::to_owned))
             .filter_map(|path| Library::open(&path, vendor).ok())
             .collect::<Vec<_>>()
     };
-    Vendor::ALL.iter().flat_map(of_vendor).collect()
+    let sonames = |&vendor: &Vendor| vendor.sonames().iter().map(move |soname| (vendor, *soname));
+    Vendor::ALL.iter().flat_map(sonames).flat_map(named).collect()
 }

@@ -54,7 +54,8 @@ impl Copies {
                 Direction::HostToDevice => (Host, Device),
                 Direction::DeviceToHost => (Device, Host),
                 Direction::DeviceToDevice => (Device, Device),
-                Direction::Unified => return None,
+                Direction::HostToHost => (Host, Host),
+                Direction::Unified | Direction::Kind(_) => return None,
             };
             Some(((Some(src), Some(dst)), tally.bytes))
         });

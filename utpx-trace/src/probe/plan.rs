@@ -20,7 +20,7 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
         Op::Map { pointer, size, .. } | Op::Unmap { pointer, size: Some(size) } => {
             new(SEND, &[arg(size)], &[arg(pointer)])
         }
-        Op::Copy { direction: Direction::Unified, dst, src, size, .. } => {
+        Op::Copy { direction: Direction::Unified | Direction::Kind(_), dst, src, size, .. } => {
             new(SEND, &[arg(size)], &[dst, src].map(|end| end.map(arg).unwrap_or_default()))
         }
         Op::Copy { size, .. } | Op::Advise { size, .. } => new(0, &[arg(size)], &[]),
@@ -42,7 +42,7 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
         Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
         Op::Prefetch { size, .. } => new(SEND, &[arg(size)], &[]),
         Op::HintBatch { prefetch: true, .. } => new(SEND, &[], &[]),
-        Op::KernelByName { out, name } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
+        Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
         Op::KernelByHandle { out, kernel } => new(SEND, &[], &[output(out), arg(kernel)]),
         Op::Unload | Op::Teardown(Teardown::Release) => new(Spec::UNLOAD, &[], &[]),
         Op::Teardown(Teardown::Context | Teardown::Reset) => new(Spec::UNLOAD | SEND, &[], &[]),
