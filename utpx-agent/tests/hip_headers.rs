@@ -1,0 +1,173 @@
+//! The API table and the agent's constants, against HIP's own headers. `CPATH` can name the headers
+//! of another version.
+
+use std::collections::HashMap;
+use std::process::Command;
+use std::{env, fs};
+
+use utpx_common::api::{Arg, Direction, Module, Op, Operand, Place, SYMBOLS, Vendor, When};
+
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hip_assumptions.c");
+
+/// What a word of a call must be.
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Pointer,
+    Size,
+    Stream,
+    CopyKind,
+    /// An array of pointers, or where one is stored.
+    Pointers,
+    Name,
+}
+
+impl Role {
+    fn fits(self, declared: &str) -> bool {
+        match self {
+            Role::Pointer => {
+                declared.ends_with('*')
+                    || ["hipDeviceptr_t", "hipFunction_t", "hipModule_t", "hipPitchedPtr"]
+                        .contains(&declared)
+            }
+            Role::Size => ["size_t", "hipExtent"].contains(&declared),
+            Role::Stream => declared == "hipStream_t",
+            Role::CopyKind => declared == "hipMemcpyKind",
+            Role::Pointers => {
+                declared.ends_with("**")
+                    || declared.ends_with("_t *")
+                    || declared == "hipPitchedPtr *"
+            }
+            Role::Name => declared == "const char *",
+        }
+    }
+}
+
+fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
+    use Role::*;
+    let each = |args: &[Arg], role| args.iter().map(|arg| (Some(*arg), role)).collect::<Vec<_>>();
+    let copy = |direction, dst, src, stream| {
+        let kind = if let Direction::Kind(arg) = direction { Some(arg) } else { None };
+        vec![(kind, CopyKind), (dst, Pointer), (src, Pointer), (stream, Stream)]
+    };
+    match *op {
+        Op::Alloc { out, size, .. } => [each(&[out], Pointers), each(&[size], Size)].concat(),
+        Op::AllocPitched { out, pitch_out, height } => {
+            [each(&[out, pitch_out], Pointers), each(&[height - 1, height], Size)].concat()
+        }
+        Op::AllocVolume { out, height, depth } => {
+            [each(&[out], Pointers), each(&[height, depth], Size)].concat()
+        }
+        Op::Free { pointer, .. } => each(&[pointer], Pointer),
+        Op::Unmap { pointer, size } => vec![(Some(pointer), Pointer), (size, Size)],
+        Op::Map { pointer, size, .. }
+        | Op::Prefetch { pointer, size }
+        | Op::Advise { pointer, size } => [each(&[pointer], Pointer), each(&[size], Size)].concat(),
+        Op::Copy { direction, dst, src, size, stream } => {
+            [copy(direction, dst, src, stream), each(&[size], Size)].concat()
+        }
+        Op::CopyPitched { direction, dst, src, width, height, stream } => {
+            [copy(direction, dst, src, stream), each(&[width, height], Size)].concat()
+        }
+        Op::Memset { pointer, count, rows, stream, .. } => {
+            let sizes = [Some(count), rows.map(|rows| rows.pitch), rows.map(|rows| rows.count)];
+            [&sizes.map(|arg| (arg, Size))[..], &[(Some(pointer), Pointer), (stream, Stream)]]
+                .concat()
+        }
+        Op::Launch { kernel, stream: Place::Arg(stream), params, extra } => {
+            vec![
+                (Some(kernel), Pointer),
+                (Some(stream), Stream),
+                (Some(params), Pointers),
+                (extra, Pointers),
+            ]
+        }
+        Op::GraphLaunch { stream } => each(&[stream], Stream),
+        Op::GraphNode { params, .. } => each(&[params], Pointer),
+        Op::Load { out, module: Module::File(path) } => {
+            vec![(Some(out), Pointers), (Some(path), Name)]
+        }
+        Op::Load { out, module: Module::Image(other) }
+        | Op::KernelByHandle { out, kernel: other } => {
+            vec![(Some(out), Pointers), (Some(other), Pointer)]
+        }
+        Op::KernelByName { out, module, name } => {
+            vec![(Some(out), Pointers), (Some(module), Pointer), (Some(name), Name)]
+        }
+        Op::StreamDestroy | Op::BeginCapture => each(&[0], Stream),
+        Op::Uses { operands, when } => {
+            let pointers = operands.iter().map(|operand| match *operand {
+                Operand::Pointer(arg)
+                | Operand::Struct { arg, .. }
+                | Operand::Grown { arg, .. } => (Some(arg), Pointer),
+                Operand::Array { .. } => panic!("no HIP function takes an array"),
+            });
+            let stream = if let When::InStream(arg) = when { Some(arg) } else { None };
+            pointers.chain([(stream, Stream)]).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The type of each machine word of a call, by the System V rules.
+fn words<'a>(parameters: impl Iterator<Item = &'a str>) -> HashMap<Arg, &'a str> {
+    let (mut words, mut register, mut stack) = (HashMap::new(), 0, 6);
+    for declared in parameters {
+        let len = match declared {
+            "dim3" => 2,
+            "hipExtent" => 3,
+            "hipPitchedPtr" => 4,
+            _ => 1,
+        };
+        let next = if len <= 2 && register + len <= 6 { &mut register } else { &mut stack };
+        words.extend((*next..*next + len).map(|word| (word, declared)));
+        *next += len;
+    }
+    words
+}
+
+#[test]
+fn the_table_and_the_constants_agree_with_the_headers() {
+    if let Err(error) = rocm::Stack::Rocm5.find() {
+        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{error:#}");
+        return eprintln!("skipped: {error:#}");
+    }
+    let listing = tempfile::NamedTempFile::new().unwrap();
+    let mut compiler = Command::new("gcc");
+    compiler.args(["-w", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", SOURCE, "-aux-info"]);
+    let output = compiler.arg(listing.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    // Lines such as `/* file:1:NC */ extern hipError_t hipFree (void *);`.
+    let listing =
+        fs::read_to_string(listing.path()).unwrap().replace("struct ", "").replace("enum ", "");
+    let declarations: HashMap<&str, &str> = (listing.lines())
+        .filter_map(|line| {
+            line.split_once("extern hipError_t ")?.1.strip_suffix(");")?.split_once(" (")
+        })
+        .collect();
+    let mut checked = 0;
+    for symbol in SYMBOLS.iter().filter(|symbol| symbol.vendor == Vendor::Hip) {
+        let Some(parameters) = declarations.get(symbol.name.trim_end_matches("_spt")) else {
+            continue;
+        };
+        let words = words(parameters.split(", "));
+        let roles = roles(symbol.op);
+        for (arg, role) in roles.iter().filter_map(|(arg, role)| Some(((*arg)?, *role))) {
+            let declared = words.get(&arg).copied().unwrap_or("nothing");
+            assert!(
+                role.fits(declared),
+                "word {arg} of {} is {declared}, not {role:?}",
+                symbol.name
+            );
+        }
+        // Work in a stream that the table does not know of would not be waited for.
+        let queues = matches!(
+            symbol.op,
+            Op::Copy { .. } | Op::CopyPitched { .. } | Op::Memset { .. } | Op::Uses { .. }
+        );
+        let names_stream = roles.iter().any(|role| matches!(role, (Some(_), Role::Stream)));
+        assert!(!queues || names_stream == parameters.contains("hipStream_t"), "{}", symbol.name);
+        checked += 1;
+    }
+    assert!(checked >= 130, "the headers declare only {checked} of the table's functions");
+}
