@@ -19,10 +19,13 @@ fn main() {
     for case in case::Case::all() {
         let name = case.name;
         writeln!(tests, "mod {name} {{").unwrap();
-        for leg in case.legs() {
-            let function = leg.name();
-            let call = format!("crate::check({name:?}, e2e::Leg::{leg:?})");
-            writeln!(tests, "#[test] fn {function}() {{ {call} }}").unwrap();
+        for runtime in case::Runtime::ALL {
+            for leg in case.legs(runtime) {
+                let function = format!("{}_{}", runtime.name(), leg.name());
+                let how = format!("e2e::Runtime::{runtime:?}, e2e::Leg::{leg:?}");
+                writeln!(tests, "#[test] fn {function}() {{ crate::check({name:?}, {how}) }}")
+                    .unwrap();
+            }
         }
         tests.push_str("}\n");
     }

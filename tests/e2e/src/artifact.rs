@@ -25,6 +25,8 @@ pub enum Artifact {
     Tracer,
     /// `libcuda.so.1`, in a folder of its own.
     Simulator,
+    /// `libhsa-runtime64.so.1`, in a folder of its own.
+    HsaSimulator,
 }
 
 impl Artifact {
@@ -35,13 +37,15 @@ impl Artifact {
             Self::Agent => ("utpx-agent", "libutpx.so"),
             Self::Tracer => ("utpx-trace", "utpx-trace"),
             Self::Simulator => ("cuda-sim", "sim/libcuda.so.1"),
+            Self::HsaSimulator => ("hsa-sim", "hsa-sim/libhsa-runtime64.so.1"),
         };
         let path = Path::new(PROFILE_DIR).join(file);
         let mut fresh = FRESH.lock().expect("no build panics");
         if let Some(cargo) = env::var_os("CARGO").filter(|_| !fresh.contains(&self)) {
             cargo_build(cargo, package)?;
-            if self == Self::Simulator {
-                install(&Path::new(PROFILE_DIR).join("libcuda_sim.so"), &path)
+            if matches!(self, Self::Simulator | Self::HsaSimulator) {
+                let built = format!("lib{}.so", package.replace('-', "_"));
+                install(&Path::new(PROFILE_DIR).join(built), &path)
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
             fresh.push(self);
@@ -50,10 +54,16 @@ impl Artifact {
         Ok(path)
     }
 
-    /// A value for `LD_LIBRARY_PATH` that puts the simulator before any real driver.
-    pub fn simulator_search_path() -> Result<OsString> {
-        let mut folder = Self::Simulator.build()?;
+    /// The folder that the built artifact is in.
+    pub fn folder(self) -> Result<PathBuf> {
+        let mut folder = self.build()?;
         folder.pop();
+        Ok(folder)
+    }
+
+    /// A value for `LD_LIBRARY_PATH` that puts the CUDA simulator before any real driver.
+    pub fn simulator_search_path() -> Result<OsString> {
+        let folder = Self::Simulator.folder()?;
         let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
         let inherited = inherited.iter().flat_map(env::split_paths);
         Ok(env::join_paths([folder].into_iter().chain(inherited))?)

@@ -1,7 +1,28 @@
-//! `tests/programs/cases.list`, whose first lines describe its format. The GPU script reads the
-//! same file.
+//! `tests/programs/cases.list`, whose first lines describe its format, and HIP's own list. The GPU
+//! script reads the first too.
 
 const LIST: &str = include_str!("../../programs/cases.list");
+const HIP_LIST: &str = include_str!("../../programs/hip/cases.list");
+
+/// The GPU library that a case runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    Cuda,
+    Rocm5,
+    Rocm6,
+}
+
+impl Runtime {
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::Rocm5, Self::Rocm6];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Rocm5 => "rocm5",
+            Self::Rocm6 => "rocm6",
+        }
+    }
+}
 
 /// One way to run a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +70,11 @@ impl Bound {
         Some(Self { text, counter, relation, limit })
     }
 
+    pub fn needs_simulator(self) -> bool {
+        self.counter.starts_with("link_")
+            || matches!(self.counter, "managed_allocations" | "illegal_accesses")
+    }
+
     pub fn holds_for(self, value: u64) -> bool {
         match self.relation {
             "<=" => value <= self.limit,
@@ -61,13 +87,16 @@ impl Bound {
 pub struct Case {
     pub name: &'static str,
     words: Vec<&'static str>,
+    only_hip: bool,
 }
 
 impl Case {
     fn lines() -> impl Iterator<Item = Self> {
-        LIST.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
-            let mut words = line.split_whitespace();
-            Some(Self { name: words.next()?, words: words.collect() })
+        [(LIST, false), (HIP_LIST, true)].into_iter().flat_map(|(list, only_hip)| {
+            list.lines().filter(|line| !line.starts_with('#')).filter_map(move |line| {
+                let mut words = line.split_whitespace();
+                Some(Self { name: words.next()?, words: words.collect(), only_hip })
+            })
         })
     }
 
@@ -83,15 +112,50 @@ impl Case {
         self.words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
     }
 
-    pub fn legs(&self) -> Vec<Leg> {
-        let mut legs = vec![Leg::NoAgent, Leg::Same, Leg::Rewrite, Leg::Host];
-        if let Some(chosen) = self.value("legs") {
-            legs.retain(|leg| chosen.split(',').any(|name| name == leg.name()));
+    /// Whether the list under `key` has `name`. A list that is not there has every name.
+    fn allows(&self, key: &str, name: &str) -> bool {
+        self.value(key).is_none_or(|chosen| chosen.split(',').any(|chosen| chosen == name))
+    }
+
+    /// The words that are for `leg` alone, without their prefix.
+    fn words_for(&self, leg: Leg) -> impl Iterator<Item = &'static str> {
+        self.words.iter().filter_map(move |word| word.strip_prefix(leg.name())?.strip_prefix(':'))
+    }
+
+    /// Whether the case has this word, for every leg or for `leg`.
+    pub fn has(&self, word: &str, leg: Leg) -> bool {
+        self.words.contains(&word) || self.words_for(leg).any(|found| found == word)
+    }
+
+    /// Whether the case is compiled for `runtime`, even if it is not run there.
+    pub fn is_written_for(&self, runtime: Runtime) -> bool {
+        let only_cuda = self.words.contains(&"only:driver")
+            || self.program().is_some_and(|file| file.ends_with(".c"))
+            || self.value("on") == Some("cuda");
+        if runtime == Runtime::Cuda { !self.only_hip } else { !only_cuda }
+    }
+
+    /// Empty if the case does not run on `runtime`.
+    pub fn legs(&self, runtime: Runtime) -> Vec<Leg> {
+        if !self.is_written_for(runtime) || !self.allows("on", runtime.name()) {
+            return Vec::new();
         }
+        let mut legs = vec![Leg::NoAgent, Leg::Same, Leg::Rewrite, Leg::Host];
+        legs.retain(|leg| self.allows("legs", leg.name()));
+        legs.retain(|leg| *leg != Leg::Same || runtime == Runtime::Cuda);
         legs
     }
 
-    /// The C file that holds the case, if it is not in the `cases` program.
+    pub fn needs_simulator(&self) -> bool {
+        self.words.contains(&"only:simulator")
+    }
+
+    /// The modules and libraries that the case loads from the folder that it starts in.
+    pub fn companions(&self) -> impl Iterator<Item = &'static str> {
+        self.value("loads").into_iter().flat_map(|names| names.split(','))
+    }
+
+    /// The file that holds the case, if it is not in the `cases` program.
     pub fn program(&self) -> Option<&'static str> {
         self.value("program")
     }
@@ -107,13 +171,18 @@ impl Case {
 
     /// The leg's bounds, less those that the case replaces with its own.
     pub fn bounds(&self, leg: Leg) -> Vec<Bound> {
-        let parse = |line: &Self| line.words.iter().filter_map(|w| Bound::parse(w)).collect();
-        let mut bounds: Vec<Bound> = parse(&Self::named(&format!("@{}", leg.name())));
-        if matches!(leg, Leg::Same | Leg::Rewrite) || self.legs() == [leg] {
-            let own: Vec<Bound> = parse(self);
+        let general = |line: &Self| -> Vec<Bound> {
+            line.words.iter().filter(|w| !w.contains(':')).filter_map(|w| Bound::parse(w)).collect()
+        };
+        let mut bounds = general(&Self::named(&format!("@{}", leg.name())));
+        let mut replace = |own: Vec<Bound>| {
             bounds.retain(|bound| own.iter().all(|other| other.counter != bound.counter));
             bounds.extend(own);
+        };
+        if matches!(leg, Leg::Same | Leg::Rewrite) || self.value("legs") == Some(leg.name()) {
+            replace(general(self));
         }
+        replace(self.words_for(leg).filter_map(Bound::parse).collect());
         bounds
     }
 }

@@ -5,22 +5,34 @@
 //! let outcome = Run::new(compile("sample.c")).leg(Leg::Same).finish();
 //! outcome.assert_success();
 //! assert_eq!(outcome.agent.get("mirrored"), 3);
+//!
+//! let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+//! let outcome = hip.run(hip.compile("hip/stream.hip")).preloaded().finish();
 //! ```
 
 mod artifact;
+mod cache;
 mod case;
+mod check;
 mod counters;
+mod hip;
+mod hip_program;
 mod privilege;
 mod program;
 mod run;
+pub mod topology;
 
 use std::path::{Path, PathBuf};
 
 pub use artifact::{Artifact, target_dir};
-pub use case::{Bound, Case, Leg};
+pub use cache::PROGRAMS_DIR;
+pub use case::{Bound, Case, Leg, Runtime};
+pub use check::Target;
 pub use counters::Counters;
+pub use hip::Hip;
+pub use hip_program::HipProgram;
 pub use privilege::{DEFERRED_TESTS, cannot_run, is_root, needs_root};
-pub use program::{PROGRAMS_DIR, Program};
+pub use program::Program;
 pub use run::{Outcome, Run, Running};
 
 /// The root of the repository.

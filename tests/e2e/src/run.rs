@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Artifact, Counters, Leg, is_root, or_fail};
+use crate::{Artifact, Counters, Leg, is_root, or_fail, topology};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const NOBODY: u32 = 65534;
@@ -25,26 +25,37 @@ const STDERR: &str = "stderr";
 const SIMULATOR_COUNTERS: &str = "simulator.jsonl";
 const AGENT_COUNTERS: &str = "agent.jsonl";
 
-/// A command that finds the simulator as `libcuda.so.1`, and starts in a folder of its own that
-/// every user can write to.
+/// A command that starts in a folder of its own, which every user can write to.
+///
+/// The constructors here give it the simulator as `libcuda.so.1`. [`crate::Hip`] has those for HIP.
 pub struct Run {
     command: Command,
     folder: TempDir,
     unprivileged: bool,
+    has_topology: bool,
 }
 
 impl Run {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self::in_folder(program.as_ref(), shared_folder())
+        Self::bare(program).env("LD_LIBRARY_PATH", or_fail(Artifact::simulator_search_path()))
     }
 
     /// Runs as an ordinary user, on copies of the files: that user may not reach the build folder.
     pub fn unprivileged(program: &Path) -> Self {
+        let mut run = Self::bare_unprivileged(program).beside(&crate::simulator());
+        run.command.env("LD_LIBRARY_PATH", run.folder.path());
+        run
+    }
+
+    /// With whatever GPU libraries the system has.
+    pub(crate) fn bare(program: impl AsRef<OsStr>) -> Self {
+        Self::in_folder(program.as_ref(), shared_folder())
+    }
+
+    pub(crate) fn bare_unprivileged(program: &Path) -> Self {
         let folder = shared_folder();
         let program = copy_into(folder.path(), program);
-        copy_into(folder.path(), &crate::simulator());
         let mut run = Self { unprivileged: true, ..Self::in_folder(program.as_ref(), folder) };
-        run.command.env("LD_LIBRARY_PATH", run.folder.path());
         if is_root() {
             run.command.uid(NOBODY).gid(NOBODY);
         }
@@ -59,7 +70,6 @@ impl Run {
             }
         }
         command
-            .env("LD_LIBRARY_PATH", or_fail(Artifact::simulator_search_path()))
             .env("GPU_SIM_COUNTERS", folder.path().join(SIMULATOR_COUNTERS))
             .env("UTPX_STATS_FILE", folder.path().join(AGENT_COUNTERS))
             .current_dir(folder.path())
@@ -67,7 +77,22 @@ impl Run {
             .stdout(create(&folder, STDOUT))
             .stderr(create(&folder, STDERR))
             .process_group(0);
-        Self { command, folder, unprivileged: false }
+        Self { command, folder, unprivileged: false, has_topology: false }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Describes the simulated AMD machine to the command, with the settings that it starts with.
+    pub(crate) fn with_topology(self) -> Self {
+        Self { has_topology: true, ..self }
+    }
+
+    /// Copies a file into the folder that the command starts in.
+    pub fn beside(self, file: &Path) -> Self {
+        copy_into(self.folder.path(), file);
+        self
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
@@ -95,7 +120,8 @@ impl Run {
     pub fn leg(self, leg: Leg) -> Self {
         match leg.setting() {
             Some((name, value)) => self.preloaded().env(name, value).env("UTPX_FALLBACK", "host"),
-            None => self,
+            // The guard of a HIP program accepts this in place of the agent.
+            None => self.env("E2E_NO_AGENT", "1"),
         }
     }
 
@@ -116,7 +142,10 @@ impl Run {
     }
 
     pub fn spawn(self) -> Running {
-        let Self { mut command, folder, .. } = self;
+        let Self { mut command, folder, has_topology, .. } = self;
+        if has_topology {
+            or_fail(topology::describe_to(&mut command, folder.path()));
+        }
         let deadline = Instant::now() + TIME_LIMIT;
         let child = loop {
             match command.spawn() {
@@ -239,6 +268,12 @@ impl Outcome {
     pub fn assert_success(&self) -> &Self {
         assert!(self.status.success(), "{self}");
         self
+    }
+
+    /// The agent's warnings.
+    pub fn warnings(&self) -> Vec<&str> {
+        let own = self.stderr.lines().filter(|line| line.starts_with("utpx["));
+        own.filter_map(|line| Some(line.split_once("]: warning: ")?.1)).collect()
     }
 }
 

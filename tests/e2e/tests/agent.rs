@@ -49,6 +49,15 @@ fn stream_crosses_the_link_in_every_kernel_without_a_mirror() {
 }
 
 #[test]
+fn advise_mode_advises_and_prefetches_the_driver_s_own_managed_memory() {
+    let outcome = sample().preloaded().env("UTPX_MODE", "ADVISE").finish();
+    let Outcome { agent, simulator, .. } = outcome.assert_success();
+    assert_eq!([agent.get("advised"), agent.get("mirrored")], [3, 0], "{outcome}");
+    assert_eq!(simulator.get("managed_allocations"), 3, "{outcome}");
+    assert!(simulator.get("advice") >= 3 && simulator.get("prefetches") >= 3, "{outcome}");
+}
+
+#[test]
 fn root_gets_a_mirror_as_an_ordinary_user_does() {
     if needs_root() {
         return;

@@ -16,6 +16,7 @@ RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 BOUND = re.compile(r"(\w+)([<>=]=)(\d+)")
 SIMULATOR_COUNTERS = re.compile(r"link_\w+|managed_allocations|illegal_accesses")
 CASE_LIMIT = 60
+ILLEGAL_ADDRESS = 700
 
 
 @dataclass
@@ -27,8 +28,13 @@ class Line:
         values = (word.removeprefix(f"{key}:") for word in self.words if word.startswith(f"{key}:"))
         return next(values, None)
 
-    def bounds(self) -> dict[str, re.Match[str]]:
-        return {bound[1]: bound for word in self.words if (bound := BOUND.fullmatch(word))}
+    def words_for(self, leg: str) -> list[str]:
+        """The words for every leg, then those for this one alone."""
+        own = [word.removeprefix(f"{leg}:") for word in self.words if word.startswith(f"{leg}:")]
+        return self.words + own
+
+    def bounds(self, leg: str) -> dict[str, re.Match[str]]:
+        return {bound[1]: bound for word in self.words_for(leg) if (bound := BOUND.fullmatch(word))}
 
     def legs(self) -> list[str]:
         chosen = self.value("legs")
@@ -46,10 +52,10 @@ def read_list() -> dict[str, Line]:
 
 
 def check_counters(stats: dict[str, Any], case: Line, leg: str, defaults: Line) -> None:
-    bounds = defaults.bounds()
+    bounds = defaults.bounds(leg)
     if leg != "host":
         expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
-        bounds |= case.bounds()
+        bounds |= case.bounds(leg)
     for counter, bound in bounds.items():
         if not SIMULATOR_COUNTERS.fullmatch(counter):
             holds = RELATIONS[bound[2]](stats[counter], int(bound[3]))
@@ -77,6 +83,14 @@ def run(section: Section) -> None:
             if signal := case.value("signal"):
                 died = (outcome.status, outcome.stdout) == (-int(signal), "dying\n")
                 expect(died, f"status {outcome.status}, not signal {signal}: {outcome.stderr}")
+                return
+            if "faults" in case.words_for(leg):
+                faulted = outcome.status == 1 and f"is {ILLEGAL_ADDRESS}, not 0" in outcome.stderr
+                expect(faulted, f"status {outcome.status}, and no GPU fault: {outcome.stderr}")
+                return
+            if "warns" in case.words_for(leg):
+                warned = outcome.status in (0, 1) and "]: warning: " in outcome.stderr
+                expect(warned, f"status {outcome.status}, and no warning: {outcome.stderr}")
                 return
             outcome.succeeded()
             if leg != "no_agent":

@@ -21,6 +21,14 @@ const CACHE_SIZE: u32 = 18;
 const EXTENSIONS: u32 = 20;
 const VERSION_MAJOR: u32 = 21;
 const VERSION_MINOR: u32 = 22;
+const IMAGE_1D_SIZE: u32 = 0x3000;
+const IMAGE_1D_ARRAY_SIZE: u32 = 0x3001;
+const IMAGE_1D_BUFFER_SIZE: u32 = 0x3002;
+const IMAGE_2D_SIZE: u32 = 0x3003;
+const IMAGE_2D_ARRAY_SIZE: u32 = 0x3004;
+const IMAGE_3D_SIZE: u32 = 0x3007;
+const IMAGE_LAYERS: u32 = 0x3008;
+const SAMPLERS: u32 = 0x300b;
 const CHIP_ID: u32 = 0xa000;
 const CACHELINE_SIZE: u32 = 0xa001;
 const COMPUTE_UNIT_COUNT: u32 = 0xa002;
@@ -43,6 +51,10 @@ const MEMORY_AVAILABLE: u32 = 0xa015;
 const TIMESTAMP_FREQUENCY: u32 = 0xa016;
 const SDMA_ENGINES: u32 = 0xa10a;
 const MEMORY_PROPERTIES: u32 = 0xa114;
+
+/// The bit of `EXTENSIONS` for images.
+const HAS_IMAGES: u128 = 1 << 1;
+const IMAGE_EDGE: u32 = 16384;
 
 /// The bit of `MEMORY_PROPERTIES` that marks an APU.
 const IS_APU: u64 = 1 << 1;
@@ -104,12 +116,16 @@ pub extern "C" fn info(agent: Agent, attribute: u32, answer: Answer) -> Status {
         CHIP_ID => answer.set(platform.chip.pci_id),
         DRIVER_NODE_ID => answer.set(agent.node()),
         PCI_LOCATION => answer.set(agent.node() << 8),
-        PCI_DOMAIN | ASIC_REVISION => answer.set(0_u32),
+        PROFILE | PCI_DOMAIN | ASIC_REVISION => answer.set(0_u32),
         VERSION_MAJOR | VERSION_MINOR => answer.set(1_u16),
-        EXTENSIONS => answer.set([0_u8; 128]),
 
-        // ROCm 5 knows an APU by its full profile, and ROCm 6 by a property.
-        PROFILE => answer.set(u32::from(platform.apu)),
+        // HIP takes the alignment of a pitched allocation from that of an image.
+        EXTENSIONS => answer.set([HAS_IMAGES, 0, 0, 0, 0, 0, 0, 0]),
+        IMAGE_1D_SIZE | IMAGE_1D_ARRAY_SIZE | IMAGE_1D_BUFFER_SIZE => answer.set(IMAGE_EDGE),
+        IMAGE_2D_SIZE | IMAGE_2D_ARRAY_SIZE => answer.set([IMAGE_EDGE; 2]),
+        IMAGE_3D_SIZE => answer.set([IMAGE_EDGE; 3]),
+        IMAGE_LAYERS..=SAMPLERS => answer.set(64_u32),
+
         MEMORY_PROPERTIES => answer.set(if platform.apu { IS_APU } else { 0 }),
         SVM_DIRECT_HOST_ACCESS => answer.set(platform.apu),
         MEMORY_AVAILABLE => answer.set(machine().devices[agent.owner().device].free_bytes()),

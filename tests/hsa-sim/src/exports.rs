@@ -63,8 +63,6 @@ exports! {
     hsa_amd_memory_lock_to_pool => memory::lock;
     hsa_amd_memory_unlock => memory::unlock;
     hsa_amd_pointer_info => memory::pointer_info;
-    // Hints, which HIP gives only on an APU.
-    hsa_memory_register | hsa_memory_deregister => granted;
 
     hsa_amd_svm_attributes_set => svm::set;
     hsa_amd_svm_attributes_get => svm::get;
@@ -110,6 +108,7 @@ exports! {
 }
 
 not_simulated! {
+    hsa_memory_register hsa_memory_deregister
     hsa_amd_signal_value_pointer hsa_executable_agent_global_variable_define
 
     hsa_amd_image_create hsa_ext_image_create hsa_ext_image_create_with_layout

@@ -74,6 +74,40 @@ CASE(b5_arguments_that_are_not_pointers_are_unchanged) {
     }
 }
 
+// Passes `n` in a structure whose padding holds the top half of `decoy`, as a stack slot does that
+// last held that pointer. `n` and the padding together then look like an address.
+template <class T> static void expect_unchanged_beside(const void *decoy, T n, int *out) {
+    Counted<T> counted;
+    std::memcpy(&counted, &decoy, sizeof decoy);
+    std::memcpy(&counted.n, &n, sizeof n);
+    counted.out = out;
+    void *params[] = {&counted};
+    gpu::launch_with(gpu::Form::Plain, nullptr, (const void *)store_count, params);
+    gpu::synchronize();
+    EXPECT_EQ(*out, std::bit_cast<int>(n));
+}
+
+static void expect_counts_unchanged_beside(const void *decoy, int *out) {
+    for (int n : {0, 1, 100, 4096, int(N), 1 << 20, 1'000'000, 1 << 30, -1})
+        expect_unchanged_beside(decoy, n, out);
+    for (float x : {0.4f, 1.0f, -2.5f, 1e-3f}) expect_unchanged_beside(decoy, x, out);
+}
+
+CASE(b5_count_beside_padding_that_holds_half_an_address_is_unchanged) {
+    int *out = gpu::managed(N), *a = device_counted();
+    for (int *decoy : {out, a}) expect_counts_unchanged_beside(decoy, out);
+}
+
+// Whatever `n` is, it and the top half of some address in this array make an address in the array.
+CASE(b5_count_beside_half_an_address_in_a_huge_array_is_unchanged) {
+    constexpr size_t GIB = 1 << 30, HUGE = 4 * GIB + BYTES;
+    int *out = gpu::managed(N);
+    char *huge = gpu::managed<char>(HUGE);
+    huge[0] = huge[HUGE - 1] = 1;
+    for (char *decoy : {huge, huge + 2 * GIB, huge + HUGE - 1})
+        expect_counts_unchanged_beside(decoy, out);
+}
+
 CASE(b6_only_managed_memory_is_reported_as_managed) {
     for (int *a : {host_counted(), device_counted()}) {
         gpu::Attributes found = gpu::attributes(a + 5);
@@ -102,27 +136,16 @@ CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
     int *a = device_counted(), *on_device = gpu::device(N), foreign = 0;
     EXPECT_OK(gpu::release(nullptr));
     EXPECT_EQ(gpu::release(&foreign), gpu::INVALID_VALUE);
-    EXPECT_EQ(gpu::release(a + 1024), gpu::release(on_device + 1024));
-    EXPECT_EACH(a, N, i);
-    EXPECT_OK(gpu::release(a));
-    EXPECT_OK(gpu::release(on_device));
-    EXPECT_EQ(gpu::release(a), gpu::release(on_device));
-}
-
-CASE(kernel_walks_a_list_that_the_host_built) {
-    // The list goes back and forth between two allocations, and through all their blocks.
-    constexpr size_t NODES = 1000, STRIDE = 50;
-    Node *pools[] = {gpu::managed<Node>(NODES * STRIDE), gpu::managed<Node>(NODES * STRIDE)};
-    Node *head = nullptr;
-    for (size_t i = 0; i < NODES; i++) {
-        Node *node = pools[i % 2] + i * STRIDE;
-        *node = {head, 2};
-        head = node;
+    // CUDA refuses an interior pointer. HIP frees the allocation that it points into.
+    gpu::Status interior = gpu::release(on_device + 1024);
+    EXPECT_EQ(gpu::release(a + 1024), interior);
+    if (interior != 0) {
+        EXPECT_EACH(a, N, i);
+        EXPECT_OK(gpu::release(a));
+        EXPECT_OK(gpu::release(on_device));
     }
-    gpu::run(accumulate_list, head);
-    size_t visited = 0;
-    for (Node *node = head; node; node = node->next) EXPECT_EQ(node->value, 2 * ++visited);
-    EXPECT_EQ(visited, NODES);
+    EXPECT(!gpu::attributes(a).managed);
+    EXPECT_EQ(gpu::release(a), gpu::release(on_device));
 }
 
 // A managed structure that holds what a program passes to the GPU API.

@@ -73,19 +73,25 @@ static bool in_rows(size_t i, size_t rows) {
     return within(i, CORNER, rows * ROW) && (i - CORNER) % ROW < WIDTH;
 }
 
-CASE(c1_2d_copies_and_memsets_touch_only_their_rows) {
-    constexpr gpu::Box BOX{WIDTH * sizeof(int), 300, 1};
+constexpr gpu::Box PLANE{WIDTH * sizeof(int), 300, 1};
+
+CASE(c1_2d_memsets_touch_only_their_rows) {
+    for (int *a : {host_counted(), device_counted()}) {
+        gpu::memset_2d(from_corner(a), 3, PLANE);
+        EXPECT_ON_BOTH_SIDES(a, N, in_rows(i, PLANE.rows) ? repeated(3) : int(i));
+    }
+}
+
+CASE(c1_2d_copies_touch_only_their_rows) {
     for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
         int *a = host_counted(), *b = device_counted();
         std::vector<int> out(N, -1);
-        gpu::memset_2d(from_corner(a), 3, BOX);
+        gpu::run(add, a, N, 3);
+        gpu::copy_2d(from_corner(b), from_corner(a), PLANE, stream);
+        gpu::copy_2d(from_corner(out.data()), from_corner(b), PLANE, stream);
         gpu::synchronize();
-        gpu::copy_2d(from_corner(b), from_corner(a), BOX, stream);
-        gpu::copy_2d(from_corner(out.data()), from_corner(b), BOX, stream);
-        gpu::synchronize();
-        EXPECT_EACH(out, N, in_rows(i, BOX.rows) ? repeated(3) : -1);
-        EXPECT_ON_BOTH_SIDES(a, N, in_rows(i, BOX.rows) ? repeated(3) : int(i));
-        EXPECT_ON_BOTH_SIDES(b, N, in_rows(i, BOX.rows) ? repeated(3) : int(i));
+        EXPECT_EACH(out, N, in_rows(i, PLANE.rows) ? int(i) + 3 : -1);
+        EXPECT_ON_BOTH_SIDES(b, N, in_rows(i, PLANE.rows) ? i + 3 : i);
     }
 }
 

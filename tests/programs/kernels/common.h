@@ -68,6 +68,24 @@ KERNEL(echo, Scalars *out, uint64_t wide, uint32_t low, uint32_t high, double re
     FOR_EACH(i, 1) at(out) = {wide, low, high, real, padded};
 }
 
+// Has four bytes of padding after `n`.
+template <class T> struct Counted {
+    T n;
+    int *out;
+};
+
+KERNEL(store_count, Counted<int> counted) { FOR_EACH(i, 1) at(counted.out) = counted.n; }
+
+KERNEL(add_through, const Span *span, int amount) {
+    FOR_EACH(i, at(span).count) at(at(span).start + i) += amount;
+}
+
+KERNEL(add_to_each, int *const *table, size_t arrays, size_t count) {
+    for (size_t array = 0; array < arrays; array++) FOR_EACH(i, count) at(at(table + array) + i) += 1;
+}
+
+KERNEL(store_pointer, int **place, int *pointer) { FOR_EACH(i, 1) at(place) = pointer; }
+
 struct Node {
     Node *next;
     int value;

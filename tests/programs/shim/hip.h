@@ -3,6 +3,8 @@
 
 #include <hip/hip_runtime.h>
 
+#include <string>
+
 #include "../guard.h"
 #include "check.h"
 
@@ -24,13 +26,16 @@ inline int runtime_version() {
     return version / 10'000'000;
 }
 
+inline std::string device_name() {
+    char name[256] = "";
+    EXPECT_OK(hipDeviceGetName(name, sizeof name, 0));
+    return name;
+}
+
 // Call before allocating managed memory. An AMD card takes no harm from that, so a run that is meant
 // to have no agent says so; any other must have the agent's hooks in.
 inline void guard_managed_memory() {
-    if (getenv("E2E_NO_AGENT")) return;
-    char name[256] = "";
-    EXPECT_OK(hipDeviceGetName(name, sizeof name, 0));
-    require_safe_managed_memory(name);
+    if (!getenv("E2E_NO_AGENT")) require_safe_managed_memory(device_name().c_str());
 }
 
 } // namespace gpu

@@ -100,7 +100,11 @@ void prefer(void *start, size_t bytes, Place place) {
 }
 
 void attach(void *allocation, Stream stream) {
-    EXPECT_OK(hipStreamAttachMemAsync(raw(stream), allocation, 0, hipMemAttachSingle));
+    // ROCm 5 does not take a size of 0 for the whole allocation.
+    hipDeviceptr_t start;
+    size_t bytes;
+    EXPECT_OK(hipMemGetAddressRange(&start, &bytes, allocation));
+    EXPECT_OK(hipStreamAttachMemAsync(raw(stream), allocation, bytes, hipMemAttachSingle));
 }
 
 Stream create_stream(Blocking blocking) {

@@ -5,13 +5,17 @@ use std::fs::{self, File};
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::unistd::geteuid;
 
 /// Names the cache folder, in place of `utpx` in the user's XDG cache.
 pub const CACHE_VARIABLE: &str = "UTPX_ROCM_CACHE";
 
+/// Root's tests run their programs as an ordinary user, who cannot enter root's home.
+const ROOT_CACHE: &str = "/var/cache/utpx";
+
 /// The cache folder. sudo changes `HOME`, so pass this on in [`CACHE_VARIABLE`].
 pub fn cache_dir() -> Result<PathBuf> {
-    let dir = choose(|name| std::env::var_os(name))
+    let dir = choose(geteuid().is_root(), |name| std::env::var_os(name))
         .with_context(|| format!("HOME is not set; name a cache folder in {CACHE_VARIABLE}"))?;
     Ok(path::absolute(dir)?)
 }
@@ -29,9 +33,10 @@ pub fn lock() -> Result<File> {
     })
 }
 
-fn choose(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
+fn choose(is_root: bool, variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     let dir = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     dir(CACHE_VARIABLE)
+        .or_else(|| is_root.then(|| ROOT_CACHE.into()))
         .or_else(|| Some(dir("XDG_CACHE_HOME")?.join("utpx")))
         .or_else(|| Some(dir("HOME")?.join(".cache/utpx")))
 }
@@ -41,7 +46,9 @@ mod tests {
     use super::*;
 
     fn chosen(variables: &[(&str, &str)]) -> Option<PathBuf> {
-        choose(|name| variables.iter().find(|(n, _)| *n == name).map(|(_, value)| value.into()))
+        choose(false, |name| {
+            variables.iter().find(|(n, _)| *n == name).map(|(_, value)| value.into())
+        })
     }
 
     #[test]
@@ -51,6 +58,12 @@ mod tests {
         assert_eq!(chosen(&all[1..]), Some("/xdg/utpx".into()));
         assert_eq!(chosen(&all[2..]), Some("/home/.cache/utpx".into()));
         assert_eq!(chosen(&[]), None);
+    }
+
+    #[test]
+    fn root_s_cache_is_outside_its_home() {
+        let home = |name: &str| (name == "HOME").then(|| "/root".into());
+        assert_eq!(choose(true, home), Some(ROOT_CACHE.into()));
     }
 
     #[test]

@@ -1,0 +1,79 @@
+//! Runs one leg of a case, and judges it by its line in the list.
+
+use std::os::unix::process::ExitStatusExt;
+
+use anyhow::{Result, ensure};
+
+use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, cases_program};
+
+/// What the simulator and AMD's own runtime say of a kernel that touches an unmapped address.
+const FAULT_MESSAGES: [&str; 2] = ["has not mapped", "Memory access fault"];
+
+/// What a case runs on.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// The simulator, through the driver API.
+    Cuda,
+    Hip(&'a Hip),
+}
+
+impl Target<'_> {
+    /// The error shows all that the program printed and counted.
+    pub fn check(self, case: &Case, leg: Leg) -> Result<()> {
+        let outcome = self.run(case, leg)?;
+        if let Some(signal) = case.signal() {
+            let died = outcome.status.signal() == Some(signal) && outcome.stdout == "dying\n";
+            ensure!(died, "expected signal {signal}\n{outcome}");
+            return Ok(());
+        }
+        if case.has("faults", leg) {
+            let said = FAULT_MESSAGES.iter().any(|message| outcome.stderr.contains(message));
+            ensure!(said && !outcome.status.success(), "expected a fault on the GPU\n{outcome}");
+            return Ok(());
+        }
+        if case.has("warns", leg) {
+            ensure!(!outcome.warnings().is_empty(), "expected a warning\n{outcome}");
+            ensure!(matches!(outcome.status.code(), Some(0 | 1)), "{outcome}");
+            return Ok(());
+        }
+        ensure!(outcome.status.success(), "{outcome}");
+        if case.has("as_without_agent", leg) && leg != Leg::NoAgent {
+            let native = self.run(case, Leg::NoAgent)?.stdout;
+            let differing = native.lines().zip(outcome.stdout.lines()).filter(|(a, b)| a != b);
+            let differing: String = differing.map(|(a, b)| format!("- {a}\n+ {b}\n")).collect();
+            ensure!(outcome.stdout == native, "the agent changes the output:\n{differing}");
+        }
+        self.check_bounds(case, leg, &outcome)
+    }
+
+    fn check_bounds(self, case: &Case, leg: Leg, outcome: &Outcome) -> Result<()> {
+        let on_card = matches!(self, Self::Hip(hip) if !hip.is_simulated());
+        for bound in case.bounds(leg).into_iter().filter(|b| !(on_card && b.needs_simulator())) {
+            let value = outcome.simulator.find(bound.counter).or(outcome.agent.find(bound.counter));
+            let holds = value.is_some_and(|value| bound.holds_for(value));
+            ensure!(holds, "expected {}\n{outcome}", bound.text);
+        }
+        Ok(())
+    }
+
+    // Without root, userfaultfd reports fewer faults: the harder setting, and the usual one.
+    fn run(self, case: &Case, leg: Leg) -> Result<Outcome> {
+        let run = match self {
+            Self::Cuda => {
+                let own = case.program().map(|file| Program::new(file).build()).transpose()?;
+                Run::unprivileged(&own.unwrap_or_else(cases_program))
+            }
+            Self::Hip(hip) => {
+                let own = case.program().map(|file| hip.program(file));
+                let mut run =
+                    hip.run_unprivileged(&own.unwrap_or_else(|| hip.cases_program()).build()?);
+                for name in case.companions() {
+                    run = run.beside(&HipProgram::companion(hip, name)?.build()?);
+                }
+                run
+            }
+        };
+        let run = case.environment().fold(run, |run, (name, value)| run.env(name, value));
+        Ok(run.arg(case.name).leg(leg).finish())
+    }
+}

@@ -1,0 +1,145 @@
+//! Where HIP programs are built and run: on a test stack over the simulator, or on a real card.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use rocm::{Stack, Toolchain};
+
+use crate::{Artifact, HipProgram, Run, Runtime, cannot_run, or_fail};
+
+/// The simulator's default chip.
+const SIMULATED_CHIP: &str = "gfx90a";
+
+/// Makes each function that takes a `&Hip` into a test on each stack.
+#[macro_export]
+macro_rules! on_both_stacks {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn rocm5() {
+                $crate::Hip::or_skip($crate::Runtime::Rocm5).map(super::$test);
+            }
+
+            #[test]
+            fn rocm6() {
+                $crate::Hip::or_skip($crate::Runtime::Rocm6).map(super::$test);
+            }
+        }
+    )+};
+}
+
+pub struct Hip {
+    runtime: Runtime,
+    /// `None` for the system's own compiler and runtime, on its own card.
+    toolchain: Option<Toolchain>,
+    /// What programs are compiled for. With none, the compiler looks at the cards.
+    pub(crate) architectures: Vec<String>,
+}
+
+impl Hip {
+    pub fn simulated(toolchain: Toolchain) -> Self {
+        let runtime = match toolchain.stack() {
+            Stack::Rocm5 => Runtime::Rocm5,
+            Stack::Rocm6 => Runtime::Rocm6,
+        };
+        Self { runtime, toolchain: Some(toolchain), architectures: vec![SIMULATED_CHIP.into()] }
+    }
+
+    /// The stack of a ROCm runtime. If it is not installed, the calling test is skipped, and should
+    /// return.
+    pub fn or_skip(runtime: Runtime) -> Option<&'static Self> {
+        static FOUND: [OnceLock<Result<Hip>>; 2] = [const { OnceLock::new() }; 2];
+
+        let (stack, found) = match runtime {
+            Runtime::Rocm5 => (Stack::Rocm5, &FOUND[0]),
+            Runtime::Rocm6 => (Stack::Rocm6, &FOUND[1]),
+            Runtime::Cuda => panic!("CUDA is not a HIP runtime"),
+        };
+        let found = found.get_or_init(|| stack.find().map(Self::simulated)).as_ref();
+        found.inspect_err(|error| cannot_run(&format!("{error:#}"))).ok()
+    }
+
+    /// The system's `hipcc`, or the one that `HIPCC` names.
+    pub fn on_card(architectures: Vec<String>) -> Result<Self> {
+        const REMEDY: &str = "install ROCm, and put hipcc on PATH or name it in HIPCC";
+        let output = system_hipcc().arg("--version").output();
+        let output = output.with_context(|| format!("cannot run hipcc; {REMEDY}"))?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let version = text.lines().find_map(|line| line.strip_prefix("HIP version: "));
+        let version = version.with_context(|| format!("hipcc gives no HIP version; {REMEDY}"))?;
+        let runtime = if version.starts_with("5.") { Runtime::Rocm5 } else { Runtime::Rocm6 };
+        Ok(Self { runtime, toolchain: None, architectures })
+    }
+
+    /// Any runtime newer than ROCm 5 counts as ROCm 6.
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.toolchain.is_some()
+    }
+
+    pub(crate) fn compiler(&self, architectures: &[String]) -> Command {
+        let mut command = match &self.toolchain {
+            Some(toolchain) => toolchain.compiler(&[]),
+            None => system_hipcc(),
+        };
+        command.args(architectures.iter().map(|name| format!("--offload-arch={name}")));
+        command
+    }
+
+    /// A program from a file under `tests/programs`.
+    pub fn program(&self, source: &str) -> HipProgram<'_> {
+        HipProgram::new(self, source)
+    }
+
+    pub fn compile(&self, source: &str) -> PathBuf {
+        or_fail(self.program(source).build())
+    }
+
+    /// The program that runs the case named by its argument.
+    pub fn cases_program(&self) -> HipProgram<'_> {
+        self.program("cases").include("hip/cases").include("shim/runtime.hip")
+    }
+
+    /// The variables with which a program finds this runtime, and the simulator in `folder`.
+    pub fn variables(&self, folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
+        self.toolchain.as_ref().map_or(Ok(Vec::new()), |stack| stack.runtime_env(&[folder]))
+    }
+
+    /// As [`Run::new`]. On the simulator, XNACK is off, and the tracer sees a matching topology.
+    pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
+        if !self.is_simulated() {
+            return Run::bare(program);
+        }
+        self.simulate(Run::bare(program), &or_fail(Artifact::HsaSimulator.folder()))
+    }
+
+    /// As [`Run::unprivileged`], except on a card, which another user may not be allowed to open.
+    pub fn run_unprivileged(&self, program: &Path) -> Run {
+        if !self.is_simulated() {
+            return Run::bare(program);
+        }
+        let run = Run::bare_unprivileged(program).beside(&or_fail(Artifact::HsaSimulator.build()));
+        let folder = run.folder().to_owned();
+        self.simulate(run, &folder)
+    }
+
+    fn simulate(&self, run: Run, simulator_folder: &Path) -> Run {
+        run.with_topology().with(|command| {
+            command.envs(or_fail(self.variables(simulator_folder))).env_remove("HSA_XNACK");
+        })
+    }
+}
+
+fn system_hipcc() -> Command {
+    let mut hipcc = Command::new(env::var_os("HIPCC").unwrap_or_else(|| "hipcc".into()));
+    // Where CUDA is installed too, hipcc may otherwise choose nvcc.
+    hipcc.env("HIP_PLATFORM", "amd");
+    hipcc
+}

@@ -1,0 +1,98 @@
+//! The agent finds each kernel's layout, however the program was built and whenever it arrives.
+//!
+//! The program has two translation units, whose kernels differ in layout.
+
+use std::path::PathBuf;
+
+use e2e::{Hip, HipProgram, Outcome, Runtime, on_both_stacks};
+
+fn two_units_with_one_symbol(hip: &Hip) -> HipProgram<'_> {
+    hip.program("hip/two_units.hip").include("hip/put_first.hip").unit("hip/put_last.hip")
+}
+
+fn two_units(hip: &Hip) -> HipProgram<'_> {
+    two_units_with_one_symbol(hip).flags(["-DOWN_SYMBOL"])
+}
+
+fn built(program: HipProgram) -> PathBuf {
+    program.build().unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+/// Both kernels ran on a mirror, and the agent had nothing to say.
+#[track_caller]
+fn assert_mirrored(outcome: &Outcome) {
+    let Outcome { agent, simulator, .. } = outcome.assert_success();
+    assert_eq!(
+        ["mirrored", "demoted", "rewritten"].map(|name| agent.get(name)),
+        [1, 0, 2],
+        "{outcome}"
+    );
+    assert_eq!((simulator.get("link_kernel"), outcome.stderr.as_str()), (0, ""), "{outcome}");
+}
+
+/// Runs a program on each of `machines`: alone, then under the agent.
+fn check(hip: &Hip, program: HipProgram, machines: &[(&str, &str)]) {
+    let program = built(program);
+    let runs = || machines.iter().map(|(name, value)| hip.run(&program).env(name, value));
+    for run in runs() {
+        assert_eq!(run.finish().assert_success().simulator.get("kernels"), 2);
+    }
+    runs().for_each(|run| assert_mirrored(&run.preloaded().env("UTPX_MODE", "MIRROR").finish()));
+}
+
+const USUAL: (&str, &str) = ("GPU_SIM_CHIP", "gfx90a");
+
+fn check_version(hip: &Hip, version: u32) {
+    let flag = format!("-mcode-object-version={version}");
+    check(hip, two_units(hip).flags([flag.as_str()]), &[USUAL]);
+}
+
+fn code_object_version_4_is_read(hip: &Hip) {
+    check_version(hip, 4);
+}
+
+// ROCm 5.2 loads nothing newer than version 4.
+#[test]
+fn code_object_version_5_is_read() {
+    Hip::or_skip(Runtime::Rocm6).inspect(|hip| check_version(hip, 5));
+}
+
+#[test]
+fn code_object_version_6_is_read() {
+    Hip::or_skip(Runtime::Rocm6).inspect(|hip| check_version(hip, 6));
+}
+
+#[test]
+fn compressed_bundles_are_read() {
+    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    check(hip, two_units(hip).flags(["--offload-compress"]), &[USUAL]);
+}
+
+fn static_kernels_of_one_symbol_each_have_their_own_layout(hip: &Hip) {
+    check(hip, two_units_with_one_symbol(hip), &[USUAL]);
+}
+
+fn bundle_of_several_architectures_serves_each(hip: &Hip) {
+    let program = two_units(hip).architectures(&["gfx1030", "gfx90a:xnack+", "gfx90a:xnack-"]);
+    check(hip, program, &[USUAL, ("HSA_XNACK", "1"), ("GPU_SIM_CHIP", "gfx1030")]);
+}
+
+fn agent_may_arrive_after_the_kernels_are_registered(hip: &Hip) {
+    assert_mirrored(&hip.run(built(two_units(hip))).arg(e2e::agent()).finish());
+}
+
+fn allocation_from_before_the_agent_stays_native_beside_a_mirror(hip: &Hip) {
+    let outcome = hip.run(built(two_units(hip))).arg(e2e::agent()).arg("after-use").finish();
+    let Outcome { agent, simulator, .. } = outcome.assert_success();
+    assert_eq!([agent.get("mirrored"), simulator.get("managed_allocations")], [1, 1], "{outcome}");
+    // Four kernels each store one int in the early array.
+    assert_eq!(simulator.get("link_kernel"), 16, "{outcome}");
+}
+
+on_both_stacks!(
+    code_object_version_4_is_read,
+    static_kernels_of_one_symbol_each_have_their_own_layout,
+    bundle_of_several_architectures_serves_each,
+    agent_may_arrive_after_the_kernels_are_registered,
+    allocation_from_before_the_agent_stays_native_beside_a_mirror,
+);

@@ -1,0 +1,154 @@
+//! What the agent does for a whole HIP program, in each mode and on each kind of machine.
+
+use e2e::{Hip, Leg, Outcome, Run, on_both_stacks};
+
+/// The three arrays of both STREAM programs.
+const STREAM_BYTES: u64 = 3 << 20;
+
+/// What their kernels touch: ten arrays' worth of elements in each of 100 rounds.
+const EVERY_ACCESS: u64 = 100 * 10 * STREAM_BYTES / 3;
+
+/// A block of the mirror. In stdpar's style, a header adds part of one to each array.
+const BLOCK: u64 = 64 << 10;
+
+fn stream(hip: &Hip) -> Run {
+    hip.run_unprivileged(&hip.compile("hip/stream.hip"))
+}
+
+fn stdpar_stream(hip: &Hip) -> Run {
+    hip.run_unprivileged(&hip.compile("hip/stdpar_stream.hip"))
+}
+
+/// A short program with one managed array, which the host and kernels use in turn.
+fn one_array(hip: &Hip) -> Run {
+    let program = hip.cases_program().build().unwrap();
+    hip.run_unprivileged(&program).arg("a3_host_reads_each_launch_s_result").preloaded()
+}
+
+/// Checks that the run succeeded, and that the agent counted `count` allocations as `counter`.
+#[track_caller]
+fn assert_placed(outcome: &Outcome, counter: &str, count: u64) {
+    outcome.assert_success();
+    for other in ["mirrored", "device", "advised", "host", "native", "refused"] {
+        let expected = if other == counter { count } else { 0 };
+        assert_eq!(outcome.agent.get(other), expected, "{other}: {outcome}");
+    }
+}
+
+#[track_caller]
+fn assert_one_warning(outcome: &Outcome, word: &str) {
+    let warned = matches!(outcome.warnings()[..], [warning] if warning.contains(word));
+    assert!(warned, "expected one warning with {word:?}: {outcome}");
+}
+
+#[track_caller]
+fn assert_moved_once(outcome: &Outcome, slack: u64) {
+    let Outcome { agent, simulator, .. } = outcome.assert_success();
+    assert!((STREAM_BYTES..=STREAM_BYTES + slack).contains(&simulator.get("link_up")), "{outcome}");
+    assert!(simulator.get("link_down") <= STREAM_BYTES + slack, "{outcome}");
+    assert_eq!([simulator.get("link_kernel"), agent.get("demoted")], [0, 0], "{outcome}");
+    assert_eq!(outcome.stderr, "");
+}
+
+fn stream_crosses_the_link_in_every_kernel_without_a_mirror(hip: &Hip) {
+    for run in [stream(hip), stdpar_stream(hip), stream(hip).leg(Leg::Host)] {
+        let outcome = run.finish();
+        assert_eq!(outcome.assert_success().simulator.get("link_kernel"), EVERY_ACCESS);
+    }
+}
+
+fn stream_moves_each_array_once_up_and_at_most_once_down(hip: &Hip) {
+    let outcome = stream(hip).preloaded().finish();
+    // The agent's start-up check moves a few bytes.
+    assert_moved_once(&outcome, 4096);
+    assert_placed(&outcome, "mirrored", 3);
+    assert_eq!(outcome.agent.lines[0]["addressing"], "rewrite", "{outcome}");
+}
+
+fn stream_in_stdpar_s_style_moves_each_array_once_up_and_at_most_once_down(hip: &Hip) {
+    assert_moved_once(&stdpar_stream(hip).preloaded().finish(), 4096 + 3 * BLOCK);
+}
+
+fn mirror_mode_is_named_in_any_letter_case(hip: &Hip) {
+    assert_placed(&one_array(hip).env("UTPX_MODE", "mirror").finish(), "mirrored", 1);
+}
+
+fn host_mode_never_calls_the_runtime_s_allocator(hip: &Hip) {
+    let outcome = one_array(hip).env("UTPX_MODE", "HOST").finish();
+    assert_placed(&outcome, "host", 1);
+    assert_eq!(outcome.simulator.get("managed_allocations"), 0, "{outcome}");
+}
+
+fn advise_mode_advises_and_prefetches_the_runtime_s_own_managed_memory(hip: &Hip) {
+    let outcome = one_array(hip).env("UTPX_MODE", "ADVISE").finish();
+    assert_placed(&outcome, "advised", 1);
+    let simulator = &outcome.simulator;
+    assert_eq!(simulator.get("managed_allocations"), 1, "{outcome}");
+    assert!(simulator.get("advice") >= 1 && simulator.get("prefetches") >= 1, "{outcome}");
+}
+
+fn device_mode_uses_device_memory_that_the_host_can_see(hip: &Hip) {
+    let outcome = one_array(hip).env("UTPX_MODE", "DEVICE").env("GPU_SIM_LARGE_BAR", "1").finish();
+    assert_placed(&outcome, "device", 1);
+    assert_eq!(outcome.simulator.get("link_kernel"), 0, "{outcome}");
+    assert_eq!(outcome.stderr, "");
+}
+
+fn device_mode_without_a_large_bar_warns_and_falls_back(hip: &Hip) {
+    for fallback in ["native", "host"] {
+        let run = one_array(hip).env("UTPX_MODE", "DEVICE").env("UTPX_FALLBACK", fallback);
+        let outcome = run.finish();
+        assert_placed(&outcome, fallback, 1);
+        assert_one_warning(&outcome, "DEVICE");
+    }
+}
+
+fn agent_stays_out_of_the_way_on_an_apu_and_says_so(hip: &Hip) {
+    let outcome = one_array(hip).env("GPU_SIM_APU", "1").finish();
+    assert_placed(&outcome, "native", 1);
+    assert_eq!(outcome.simulator.get("managed_allocations"), 1, "{outcome}");
+    assert_one_warning(&outcome, "UTPX_MODE");
+}
+
+fn named_mode_is_obeyed_on_an_apu(hip: &Hip) {
+    let outcome = one_array(hip).env("GPU_SIM_APU", "1").env("UTPX_MODE", "MIRROR").finish();
+    assert_placed(&outcome, "mirrored", 1);
+    assert_eq!(outcome.stderr, "");
+}
+
+fn mirror_works_with_xnack_on(hip: &Hip) {
+    let outcome = one_array(hip).env("HSA_XNACK", "1").env("UTPX_MODE", "MIRROR").finish();
+    assert_placed(&outcome, "mirrored", 1);
+    assert_eq!(outcome.simulator.get("link_kernel"), 0, "{outcome}");
+}
+
+fn nothing_is_mirrored_where_registered_memory_gets_another_address(hip: &Hip) {
+    for fallback in ["native", "host"] {
+        let run = one_array(hip).env("GPU_SIM_REGISTER_ELSEWHERE", "1");
+        let outcome = run.env("UTPX_FALLBACK", fallback).finish();
+        assert_placed(&outcome, fallback, 1);
+        assert_one_warning(&outcome, "address");
+    }
+}
+
+fn second_device_that_is_never_used_changes_nothing(hip: &Hip) {
+    let outcome = one_array(hip).env("GPU_SIM_DEVICES", "2").finish();
+    assert_placed(&outcome, "mirrored", 1);
+    assert_eq!(outcome.simulator.get("link_kernel"), 0, "{outcome}");
+}
+
+on_both_stacks!(
+    stream_crosses_the_link_in_every_kernel_without_a_mirror,
+    stream_moves_each_array_once_up_and_at_most_once_down,
+    stream_in_stdpar_s_style_moves_each_array_once_up_and_at_most_once_down,
+    mirror_mode_is_named_in_any_letter_case,
+    host_mode_never_calls_the_runtime_s_allocator,
+    advise_mode_advises_and_prefetches_the_runtime_s_own_managed_memory,
+    device_mode_uses_device_memory_that_the_host_can_see,
+    device_mode_without_a_large_bar_warns_and_falls_back,
+    agent_stays_out_of_the_way_on_an_apu_and_says_so,
+    named_mode_is_obeyed_on_an_apu,
+    mirror_works_with_xnack_on,
+    nothing_is_mirrored_where_registered_memory_gets_another_address,
+    second_device_that_is_never_used_changes_nothing,
+);

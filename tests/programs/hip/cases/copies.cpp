@@ -1,0 +1,201 @@
+// Every call that copies or sets memory works on managed memory.
+
+#include "hip_case.h"
+
+// ROCm 6 renumbered the memory types, and the runtime's numbers count, not the headers'.
+static hipMemoryType device_memory_type() { return hipMemoryType(gpu::runtime_version() > 5 ? 2 : 1); }
+
+// HIP_MEMCPY3D, whose sizes ROCm 6 widened.
+template <class Size> struct DriverBox {
+    Size srcCorner[4];
+    hipMemoryType srcMemoryType;
+    void *srcHost, *srcDevice, *srcArray;
+    Size srcPitch, srcHeight = 1, dstCorner[4];
+    hipMemoryType dstMemoryType;
+    void *dstHost, *dstDevice, *dstArray;
+    Size dstPitch, dstHeight = 1, WidthInBytes, Height, Depth = 1;
+};
+
+template <class Copy> static Copy driver_copy(void *dst, void *src, size_t bytes) {
+    Copy copy{};
+    copy.srcMemoryType = copy.dstMemoryType = device_memory_type();
+    copy.dstDevice = dst;
+    copy.srcDevice = src;
+    copy.srcPitch = copy.dstPitch = copy.WidthInBytes = bytes;
+    copy.Height = 1;
+    return copy;
+}
+
+// The address of a temporary, for the call that it is an argument of.
+template <class T> static const T *pointer_to(const T &value) { return &value; }
+
+using Copies = Ways<hipError_t(int *, int *, size_t)>;
+#define PARAMETERS int *dst, int *src, size_t bytes
+
+// Copies all but the first and last elements of an array, from and to each kind of memory.
+static void check_copies(const Copies &ways) {
+    int *on_device = gpu::device(N);
+    for (auto &way : ways) {
+        int *a = split_counted(), *b = split_counted(), *c = split_counted();
+        a[1] = -1;
+        take(way, b + 1, a, BYTES - 2 * sizeof(int));
+        take(way, on_device, b, BYTES);
+        take(way, c, on_device, BYTES);
+        EXPECT_ON_BOTH_SIDES(c, N, i == 2 ? -1 : int(within(i, 1, N - 2) ? i - 1 : i));
+        for (int *array : {a, b, c}) EXPECT_OK(gpu::release(array));
+    }
+}
+
+CASE(every_linear_copy_moves_managed_data) {
+    hipStream_t stream = new_stream();
+    check_copies({
+        WAY(hipMemcpy(dst, src, bytes, hipMemcpyDefault)),
+        WAY(hipMemcpy_spt(dst, src, bytes, hipMemcpyDefault)),
+        WAY(hipMemcpyAsync(dst, src, bytes, hipMemcpyDefault, stream)),
+        WAY(hipMemcpyAsync_spt(dst, src, bytes, hipMemcpyDefault, nullptr)),
+        WAY(hipMemcpyWithStream(dst, src, bytes, hipMemcpyDefault, stream)),
+        WAY(hipMemcpyDtoD(dst, src, bytes)),
+        WAY(hipMemcpyDtoDAsync(dst, src, bytes, stream)),
+        WAY(hipMemcpyPeer(dst, 0, src, 0, bytes)),
+        WAY(hipMemcpyPeerAsync(dst, 0, src, 0, bytes, stream)),
+    });
+}
+
+CASE(every_shaped_copy_moves_managed_data) {
+    hipStream_t stream = new_stream();
+    auto plane = driver_copy<hip_Memcpy2D>;
+    DriverBox<unsigned> narrow;
+    DriverBox<size_t> wide;
+    auto box = [&](void *dst, void *src, size_t bytes) {
+        narrow = driver_copy<decltype(narrow)>(dst, src, bytes);
+        wide = driver_copy<decltype(wide)>(dst, src, bytes);
+        return static_cast<HIP_MEMCPY3D *>(gpu::runtime_version() > 5 ? (void *)&wide : &narrow);
+    };
+    Copies ways{
+        WAY(hipMemcpy2D(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
+        WAY(hipMemcpy2D_spt(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
+        WAY(hipMemcpy2DAsync(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, stream)),
+        WAY(hipMemcpyParam2D(pointer_to(plane(dst, src, bytes)))),
+        WAY(hipMemcpyParam2DAsync(pointer_to(plane(dst, src, bytes)), stream)),
+        WAY(hipDrvMemcpy2DUnaligned(pointer_to(plane(dst, src, bytes)))),
+        WAY(hipMemcpy3D(pointer_to(linear_copy(dst, src, bytes)))),
+        WAY(hipMemcpy3D_spt(pointer_to(linear_copy(dst, src, bytes)))),
+        WAY(hipMemcpy3DAsync(pointer_to(linear_copy(dst, src, bytes)), stream)),
+        WAY(hipDrvMemcpy3D(box(dst, src, bytes))),
+        WAY(hipDrvMemcpy3DAsync(box(dst, src, bytes), stream)),
+    };
+    add_if_newer(ways, {
+        WAY(SPT(hipMemcpy2DAsync)(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, nullptr)),
+        WAY(SPT(hipMemcpy3DAsync)(pointer_to(linear_copy(dst, src, bytes)), nullptr)),
+    });
+    check_copies(ways);
+}
+
+CASE(every_copy_with_a_direction_moves_managed_data) {
+    hipStream_t stream = new_stream();
+    const Copies up{
+        WAY(hipMemcpyHtoD(dst, src, bytes)),
+        WAY(hipMemcpyHtoDAsync(dst, src, bytes, stream)),
+    };
+    const Copies down{
+        WAY(hipMemcpyDtoH(dst, src, bytes)),
+        WAY(hipMemcpyDtoHAsync(dst, src, bytes, stream)),
+    };
+    std::vector<int> pageable(N);
+    static int registered[N];
+    EXPECT_OK(hipHostRegister(registered, BYTES, hipHostRegisterDefault));
+    for (size_t way = 0; way < up.size(); way++) {
+        for (int *host : {pageable.data(), +registered, gpu::pinned(N), split_counted()}) {
+            int *a = split_counted();
+            for (size_t i = 0; i < N; i++) host[i] = -int(i);
+            take(up[way], a, host, BYTES);
+            gpu::run(add, a, N, 1);
+            take(down[way], host, a, BYTES);
+            EXPECT_EACH(host, N, 1 - int(i));
+        }
+    }
+}
+
+#undef PARAMETERS
+#define PARAMETERS int *array
+
+CASE(every_symbol_copy_moves_managed_data) {
+    hipStream_t stream = new_stream();
+    const void *name = &symbol;
+    constexpr auto KIND = hipMemcpyDeviceToDevice;
+    Ways<hipError_t(int *)> to{
+        WAY(hipMemcpyToSymbol(name, array, BYTES, 0, KIND)),
+        WAY(hipMemcpyToSymbol_spt(name, array, BYTES, 0, KIND)),
+        WAY(hipMemcpyToSymbolAsync(name, array, BYTES, 0, KIND, stream)),
+    }, from{
+        WAY(hipMemcpyFromSymbol(array, name, BYTES, 0, KIND)),
+        WAY(hipMemcpyFromSymbol_spt(array, name, BYTES, 0, KIND)),
+        WAY(hipMemcpyFromSymbolAsync(array, name, BYTES, 0, KIND, stream)),
+    };
+    using Call = hipError_t(const void *, const void *, size_t, size_t, hipMemcpyKind, hipStream_t);
+    add_if_newer(to, {
+        WAY(gpu::looked_up<Call>("hipMemcpyToSymbolAsync_spt")(name, array, BYTES, 0, KIND, nullptr)),
+    });
+    add_if_newer(from, {
+        WAY(gpu::looked_up<Call>("hipMemcpyFromSymbolAsync_spt")(array, name, BYTES, 0, KIND, nullptr)),
+    });
+    for (size_t way = 0; way < to.size(); way++) {
+        int *a = split_counted(), *b = split_counted();
+        take(to[way], a);
+        gpu::run(add_to_symbol, int(way) + 1);
+        take(from[way], b);
+        EXPECT_ON_BOTH_SIDES(b, N, i + way + 1);
+    }
+}
+
+// Sets `count` elements in each of two places, the first newest on the device and the second on
+// the host, to bytes of 7.
+static void check_sets(const Ways<hipError_t(int *)> &ways, size_t count) {
+    constexpr size_t FIRST = 4, SECOND = 70'000;
+    for (auto &way : ways) {
+        int *a = split_counted();
+        take(way, a + FIRST);
+        take(way, a + SECOND);
+        auto is_set = [&](size_t i) { return within(i, FIRST, count) || within(i, SECOND, count); };
+        EXPECT_ON_BOTH_SIDES(a, N, is_set(i) ? repeated(7) : int(i));
+        EXPECT_OK(gpu::release(a));
+    }
+}
+
+CASE(every_memset_sets_managed_data) {
+    constexpr size_t COUNT = 25'000, SIZE = COUNT * sizeof(int);
+    hipStream_t stream = new_stream();
+    auto row = [](int *start) { return hipPitchedPtr{start, SIZE, SIZE, 1}; };
+    hipExtent extent{SIZE, 1, 1};
+    Ways<hipError_t(int *)> ways{
+        WAY(hipMemset(array, 7, SIZE)),
+        WAY(hipMemset_spt(array, 7, SIZE)),
+        WAY(hipMemsetAsync(array, 7, SIZE, stream)),
+        WAY(hipMemsetD8(array, 7, SIZE)),
+        WAY(hipMemsetD8Async(array, 7, SIZE, stream)),
+        WAY(hipMemsetD16(array, 0x0707, SIZE / 2)),
+        WAY(hipMemsetD16Async(array, 0x0707, SIZE / 2, stream)),
+        WAY(hipMemsetD32(array, repeated(7), COUNT)),
+        WAY(hipMemsetD32Async(array, repeated(7), COUNT, stream)),
+        WAY(hipMemset2D(array, SIZE, 7, SIZE, 1)),
+        WAY(hipMemset2D_spt(array, SIZE, 7, SIZE, 1)),
+        WAY(hipMemset2DAsync(array, SIZE, 7, SIZE, 1, stream)),
+        WAY(hipMemset3D(row(array), 7, extent)),
+        WAY(hipMemset3D_spt(row(array), 7, extent)),
+        WAY(hipMemset3DAsync(row(array), 7, extent, stream)),
+    };
+    add_if_newer(ways, {
+        WAY(SPT(hipMemsetAsync)(array, 7, SIZE, nullptr)),
+        WAY(SPT(hipMemset2DAsync)(array, SIZE, 7, SIZE, 1, nullptr)),
+        WAY(SPT(hipMemset3DAsync)(row(array), 7, extent, nullptr)),
+    });
+    check_sets(ways, COUNT);
+}
+
+CASE(stream_writes_set_managed_data) {
+    hipStream_t stream = new_stream();
+    check_sets({WAY(hipStreamWriteValue32(stream, array, repeated(7), 0))}, 1);
+    check_sets({WAY(hipStreamWriteValue64(stream, array, 0x0707'0707'0707'0707, 0))}, 2);
+}
+
+#undef PARAMETERS

@@ -1,0 +1,142 @@
+// The HSA simulator is as strict as the other cases need it to be, and gives what the agent uses.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "hip_case.h"
+
+// Whether a system call can read the address.
+static bool cpu_can_read(const void *address) {
+    int ends[2];
+    EXPECT_OK(pipe(ends));
+    return write(ends[1], address, 1) == 1;
+}
+
+static int device_attribute(hipDeviceAttribute_t which) {
+    int value = -1;
+    EXPECT_OK(hipDeviceGetAttribute(&value, which, 0));
+    return value;
+}
+
+// ROCm 5 has no attribute for this.
+static bool has_large_bar() {
+    hipDeviceProp_t properties;
+    EXPECT_OK(hipGetDeviceProperties(&properties, 0));
+    return properties.isLargeBar;
+}
+
+// ROCm 5 never calls a device integrated.
+static bool is_apu() {
+    bool direct = device_attribute(hipDeviceAttributeDirectManagedMemAccessFromHost);
+    if (gpu::runtime_version() > 5) EXPECT_EQ(device_attribute(hipDeviceAttributeIntegrated), direct);
+    return direct;
+}
+
+CASE(hsa_device_memory_is_poisoned_and_hidden_from_the_cpu) {
+    int *on_device = gpu::device(N), *pinned = gpu::pinned(N);
+    EXPECT(!cpu_can_read(on_device));
+    EXPECT(!has_large_bar());
+    EXPECT(!is_apu());
+    gpu::copy(pinned, on_device, BYTES);
+    EXPECT_EACH(pinned, N, repeated(0xa5));
+    gpu::copy(on_device, pinned, 1 << 19);
+    gpu::run(assign, on_device, pinned, 100);
+}
+
+CASE(hsa_large_bar_shows_device_memory_to_the_cpu) {
+    EXPECT(has_large_bar());
+    int *on_device = gpu::device(N);
+    gpu::run(count_up, on_device, N);
+    EXPECT_EACH(on_device, N, i);
+}
+
+CASE(hsa_apu_is_reported_as_integrated) {
+    EXPECT(is_apu());
+    int *a = device_counted();
+    EXPECT_EACH(a, N, i);
+}
+
+CASE(hsa_kernel_cannot_reach_pageable_memory) {
+    EXPECT(!device_attribute(hipDeviceAttributePageableMemoryAccess));
+    std::vector<int> pageable(N);
+    gpu::run(count_up, pageable.data(), N);
+}
+
+CASE(hsa_kernel_reaches_pageable_memory_with_xnack) {
+    EXPECT(device_attribute(hipDeviceAttributePageableMemoryAccess));
+    std::vector<int> pageable(N);
+    gpu::run(count_up, pageable.data(), N);
+    EXPECT_EACH(pageable, N, i);
+}
+
+CASE(hsa_kernel_cannot_reach_freed_memory) {
+    int *on_device = gpu::device(N);
+    gpu::run(count_up, on_device, N);
+    EXPECT_OK(gpu::release(on_device));
+    gpu::run(count_up, on_device, N);
+}
+
+CASE(hsa_kernel_cannot_reach_another_device_s_memory) {
+    int *on_device = gpu::device(N);
+    gpu::use_device(1);
+    gpu::run(count_up, on_device, N);
+}
+
+// Registers a shared mapping, as the agent does, and returns it as the CPU and as the GPU see it.
+static std::pair<int *, int *> registered_and_counted() {
+    int file = memfd_create("registered", 0);
+    EXPECT_OK(ftruncate(file, BYTES));
+    void *host = mmap(nullptr, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), *on_device;
+    EXPECT_OK(hipHostRegister(host, BYTES, hipHostRegisterDefault));
+    EXPECT_OK(hipHostGetDevicePointer(&on_device, host, 0));
+    gpu::run(count_up, static_cast<int *>(on_device), N);
+    EXPECT_EACH(static_cast<int *>(host), N, i);
+    return {static_cast<int *>(host), static_cast<int *>(on_device)};
+}
+
+CASE(hsa_registered_memory_keeps_its_address) {
+    auto [host, on_device] = registered_and_counted();
+    EXPECT_EQ(on_device, host);
+}
+
+CASE(hsa_registered_memory_may_get_another_address) {
+    auto [host, on_device] = registered_and_counted();
+    EXPECT(on_device != host && !cpu_can_read(on_device));
+    EXPECT_OK(hipHostUnregister(host));
+}
+
+CASE(hsa_kernel_cannot_reach_unregistered_memory) {
+    int *host = registered_and_counted().first;
+    EXPECT_OK(hipHostUnregister(host));
+    gpu::run(count_up, host, N);
+}
+
+CASE(hsa_reports_free_memory_and_kernel_names) {
+    size_t before, after, total;
+    EXPECT_OK(hipMemGetInfo(&before, &total));
+    gpu::device<char>(8 << 20);
+    EXPECT_OK(hipMemGetInfo(&after, &total));
+    EXPECT_EQ(total, 4096ull << 20);
+    EXPECT_EQ(before - after, 8 << 20);
+    std::string_view name = hipKernelNameRefByPtr(reinterpret_cast<const void *>(add), nullptr);
+    EXPECT(name == "_ZL3addPimi");
+}
+
+// The lag is at least 50 ms.
+CASE(hsa_runs_work_late) {
+    int *pinned = gpu::pinned(1);
+    gpu::Stream stream = gpu::create_stream(Blocking::No);
+    *pinned = 0;
+    gpu::launch(stream, add, pinned, 1, 1);
+    EXPECT_EQ(*static_cast<volatile int *>(pinned), 0);
+    gpu::synchronize(stream);
+    EXPECT_EQ(*pinned, 1);
+}
+
+CASE(hsa_stops_a_program_that_needs_what_is_not_simulated) {
+    hipIpcMemHandle_t handle;
+    int *on_device = gpu::device(N);
+    std::puts("dying");
+    std::fflush(stdout);
+    (void)hipIpcGetMemHandle(&handle, on_device);
+}
