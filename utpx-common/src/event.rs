@@ -197,7 +197,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub const CAPACITY: usize = 128;
+    pub const CAPACITY: usize = 512;
 }
 
 /// A kernel's name, whose `len` bytes follow.

@@ -13,8 +13,9 @@ use crate::sys;
 
 const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 
-/// The most events for one batched call. The verifier walks each, and needs a bound.
-const MAX_BATCHES: usize = 256;
+/// The most events for one batched call. The verifier walks each, and that of Linux 6.1 gives up
+/// on a much longer loop.
+const MAX_BATCHES: usize = 32;
 
 /// Most names fit in this, and then take little of the ring buffer.
 const SHORT_NAME: usize = 512;

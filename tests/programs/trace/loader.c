@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
-enum { BATCH = 300 };
+enum { BATCH = 1300 };
 
 static void *driver;
 

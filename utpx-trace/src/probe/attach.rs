@@ -26,7 +26,7 @@ pub(super) enum Programs {
 
 impl Programs {
     pub(super) fn load(ebpf: &mut Ebpf, perf_events: bool) -> Result<Self> {
-        // A program that the verifier rejects is rejected again below, with aya's fuller error.
+        // A failure that is not for want of multi-uprobe links is met again below.
         if !perf_events
             && let Ok(on_entry) = multi::Program::load(ebpf, ENTRY_PROGRAM)
             && on_entry.is_usable()

@@ -9,7 +9,7 @@ mod plan;
 mod returns;
 mod successor;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use aya::EbpfLoader;
 use nix::time::ClockId;
 use utpx_common::api::SYMBOL_COUNT;
@@ -47,10 +47,14 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
         let maps = Maps::take(&mut ebpf, options)?;
         anyhow::Ok((Attacher::new(ebpf, programs, options), maps))
     };
-    load().context(
-        "cannot load the probes, which need Linux 5.15 or later with eBPF and uprobes, and in a \
-         container --privileged",
-    )
+    // The errors above the root cause can hold megabytes of the verifier's log.
+    load().map_err(|error| {
+        anyhow!(
+            "cannot load the probes: {}; they need Linux 5.15 or later with eBPF and uprobes, and \
+             a container must be privileged",
+            error.root_cause()
+        )
+    })
 }
 
 /// The time on the clock that stamps events.

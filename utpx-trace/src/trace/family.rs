@@ -80,10 +80,11 @@ impl Family {
         self.members.iter().map(|(pid, member)| (*pid, member))
     }
 
-    /// Whether `/proc` shows a member among the process's ancestors.
+    /// Whether `/proc` shows a member, or the tracer, among the process's ancestors.
     pub fn is_ancestor_of(&self, pid: u32) -> bool {
         let ancestors = std::iter::successors(procfs::parent(pid), |&pid| procfs::parent(pid));
-        ancestors.take(MAX_ANCESTORS).any(|ancestor| self.members.contains_key(&ancestor))
+        let is_ours = |pid| pid == std::process::id() || self.members.contains_key(&pid);
+        ancestors.take(MAX_ANCESTORS).any(is_ours)
     }
 
     /// Closes a member's account. One that never came near a GPU leaves no trace.

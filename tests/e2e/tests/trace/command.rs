@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::thread;
+use std::time::Duration;
 
 use e2e::Run;
 use nix::sys::signal::Signal;
@@ -62,6 +64,24 @@ fn another_process_with_the_same_library_is_not_counted() {
     tracer.finish().assert_success();
     assert_eq!(launches(&bench.report()), [7]);
     stranger.finish().assert_success();
+}
+
+#[test]
+fn a_command_that_perf_loses_at_a_change_of_identity_is_picked_up_and_marked_late() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    // An exec with unequal real and effective groups is what a set-group-ID program makes.
+    let words = "-- setpriv --egid 65534 --clear-groups setpriv --regid 0 --clear-groups \
+                 env LD_LIBRARY_PATH=. ./workload serve";
+    let mut tracer = bench.tracer().args(words.split(' ')).spawn();
+    launch(&mut tracer, 3);
+    // Time for the tracer to notice; nothing outside it shows that it has.
+    thread::sleep(Duration::from_millis(500));
+    tracer.finish().assert_success();
+    let process = bench.process();
+    assert_eq!((&process["launches"], &process["verdict"]), (&json!(3), &json!("unknown")));
 }
 
 #[test]

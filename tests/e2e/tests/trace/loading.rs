@@ -26,7 +26,7 @@ fn every_call_after_a_dlopen_by_path_is_counted_once() {
     let process = bench.process();
     let calls = process["calls"].as_object().unwrap().iter();
     let calls: Vec<_> = calls.map(|(name, c)| json!([name, c["count"], c["bytes"]])).collect();
-    let batch_bytes: u64 = (0..300).sum();
+    let batch_bytes: u64 = (0..1300).sum();
     let expected = json!([
         ["cuLaunchKernel", 1, 0],
         ["cuMemAlloc_v2", 1, 4096],
