@@ -26,7 +26,7 @@ impl Target<'_> {
             ensure!(died, "expected signal {signal}\n{outcome}");
             return Ok(());
         }
-        if case.has("faults", leg) {
+        if case.has("gpu_fault", leg) {
             let said = FAULT_MESSAGES.iter().any(|message| outcome.stderr.contains(message));
             ensure!(said && !outcome.status.success(), "expected a fault on the GPU\n{outcome}");
             return Ok(());

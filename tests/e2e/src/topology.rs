@@ -22,7 +22,7 @@ const SYSTEM_HEAP: u64 = 0;
 const VISIBLE_HEAP: u64 = 1;
 const HIDDEN_HEAP: u64 = 2;
 
-/// Writes `folder/topology` to fit the settings that `command` will see, and tells it the path.
+/// Writes a tree under `folder` to fit the settings that `command` will see, and tells it the path.
 pub fn describe_to(command: &mut Command, folder: &Path) -> Result<()> {
     let variables = |name: &str| match command.get_envs().find(|(set, _)| *set == name) {
         Some((_, value)) => value.map(OsStr::to_owned),
@@ -30,7 +30,10 @@ pub fn describe_to(command: &mut Command, folder: &Path) -> Result<()> {
     };
     let settings = Settings::read(&variables).map_err(Error::msg)?;
     let platform = Platform::read(&variables).map_err(Error::msg)?;
-    let root = folder.join("topology");
+    let Platform { chip, apu, large_bar, .. } = platform;
+    let Settings { devices, memory, .. } = settings;
+    // Named after what it describes, so that commands with other settings can share `folder`.
+    let root = folder.join(format!("{devices}x{}-{memory}-{apu}-{large_bar}/topology", chip.name));
     let written = nodes(&settings, &platform).iter().enumerate().try_for_each(|(index, node)| {
         node.write(&root.join(format!("nodes/{index}")), index as u64)
     });

@@ -84,7 +84,7 @@ def run(section: Section) -> None:
                 died = (outcome.status, outcome.stdout) == (-int(signal), "dying\n")
                 expect(died, f"status {outcome.status}, not signal {signal}: {outcome.stderr}")
                 return
-            if "faults" in case.words_for(leg):
+            if "gpu_fault" in case.words_for(leg):
                 faulted = outcome.status == 1 and f"is {ILLEGAL_ADDRESS}, not 0" in outcome.stderr
                 expect(faulted, f"status {outcome.status}, and no GPU fault: {outcome.stderr}")
                 return

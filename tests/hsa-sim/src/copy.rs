@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Instant;
 
@@ -15,6 +14,7 @@ use crate::process::{machine, perform};
 use crate::signal::Signal;
 use crate::status::Status;
 use crate::system::now;
+use crate::worker::Worker;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Engine {
@@ -38,30 +38,22 @@ pub fn submit(
     transfer: Option<Transfer>,
     done: Option<&'static Signal>,
 ) {
-    static ENGINES: Mutex<BTreeMap<Engine, Sender<Job>>> = Mutex::new(BTreeMap::new());
+    static ENGINES: Mutex<BTreeMap<Engine, &Worker<Job>>> = Mutex::new(BTreeMap::new());
 
     let job =
         Job { after, not_before: Instant::now() + machine().settings.some_lag(), transfer, done };
-    let mut engines = lock(&ENGINES);
-    let worker = engines.entry(engine).or_insert_with(|| {
-        let (sender, jobs) = mpsc::channel();
-        thread::spawn(move || serve(engine, jobs));
-        sender
-    });
-    worker.send(job).expect("an engine never stops");
+    let start = || Worker::start(move |job| serve(engine, job));
+    lock(&ENGINES).entry(engine).or_insert_with(start).push(job);
 }
 
-fn serve(engine: Engine, jobs: Receiver<Job>) {
-    for job in jobs {
-        job.after.iter().for_each(|signal| signal.wait_until(|value| value == 0));
-        thread::sleep(job.not_before.saturating_duration_since(Instant::now()));
-        let started = now();
-        if let (Some(transfer), Engine::Up(device) | Engine::Down(device)) = (job.transfer, engine)
-        {
-            perform(device, &Work::Copy(transfer));
-        }
-        job.done.inspect(|done| done.complete(started));
+fn serve(engine: Engine, job: Job) {
+    job.after.iter().for_each(|signal| signal.wait_until(|value| value == 0));
+    thread::sleep(job.not_before.saturating_duration_since(Instant::now()));
+    let started = now();
+    if let (Some(transfer), Engine::Up(device) | Engine::Down(device)) = (job.transfer, engine) {
+        perform(device, &Work::Copy(transfer));
     }
+    job.done.inspect(|done| done.complete(started));
 }
 
 fn linear(dst: Base, src: Base, len: u64) -> Transfer {

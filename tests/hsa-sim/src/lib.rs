@@ -20,3 +20,4 @@ mod signal;
 mod status;
 mod svm;
 mod system;
+mod worker;

@@ -14,6 +14,7 @@ use crate::process::machine;
 use crate::signal::{self, Signal};
 use crate::status::{Error, Status};
 use crate::system::now;
+use crate::worker;
 
 const DISPATCHES_KERNELS: u32 = 1;
 
@@ -80,7 +81,7 @@ pub extern "C" fn create(
         read: AtomicU64::new(0),
         destroyed: AtomicBool::new(false),
     }));
-    thread::spawn(move || queue.serve(device));
+    worker::spawn(move || queue.serve(device));
     out.set(queue)
 }
 

@@ -3,9 +3,7 @@
 //! A handle is a reference to a signal, and signals are never freed, so no handle can dangle. As in
 //! ROCr, one thread runs all handlers: while a program's callback runs, no other handler does.
 
-use std::sync::mpsc::{self, Sender};
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
-use std::thread;
 use std::time::Duration;
 
 use gpu_sim::lock;
@@ -14,6 +12,7 @@ use crate::abi::{In, Out, UserData};
 use crate::agent::Agent;
 use crate::status::Status;
 use crate::system::now;
+use crate::worker::Worker;
 
 #[derive(Default)]
 pub struct Signal {
@@ -52,16 +51,12 @@ struct Handler {
 }
 
 /// Handlers whose condition has held, each with the value that it held for.
-static DUE: LazyLock<Sender<(Handler, i64)>> = LazyLock::new(|| {
-    let (sender, due) = mpsc::channel::<(Handler, i64)>();
-    thread::spawn(move || {
-        for (handler, value) in due {
-            if (handler.callback)(value, handler.data) {
-                handler.signal.change(|state| state.handlers.push(handler));
-            }
+static DUE: LazyLock<&Worker<(Handler, i64)>> = LazyLock::new(|| {
+    Worker::start(|(handler, value): (Handler, i64)| {
+        if (handler.callback)(value, handler.data) {
+            handler.signal.change(|state| state.handlers.push(handler));
         }
-    });
-    sender
+    })
 });
 
 impl Signal {
@@ -75,7 +70,7 @@ impl Signal {
         edit(state);
         let value = state.value;
         for handler in state.handlers.extract_if(.., |h| h.condition.holds(value, h.operand)) {
-            DUE.send((handler, value)).expect("the handlers' thread never stops");
+            DUE.push((handler, value));
         }
         self.changed.notify_all();
     }

@@ -22,7 +22,9 @@ class Managed final : public std::pmr::memory_resource {
         return block;
     }
     void do_deallocate(void *block, size_t, size_t) override { EXPECT_OK(hipFree(block)); }
-    bool do_is_equal(const memory_resource &other) const noexcept override { return this == &other; }
+    bool do_is_equal(const memory_resource &other) const noexcept override {
+        return this == &other;
+    }
 };
 
 // The pool keeps its own records in managed memory too, with the address of every large block.

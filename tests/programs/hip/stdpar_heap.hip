@@ -37,7 +37,8 @@ CASE(b12_program_whose_whole_heap_is_managed_keeps_its_arrays_mirrored) {
         threads.emplace_back([model] {
             for (int step = 0; step < STEPS; step++) {
                 std::lock_guard held(model->mutex);
-                if (model->steps++ % 1000 == 0) EXPECT_OK(close(open(model->path.data(), O_RDONLY)));
+                if (model->steps++ % 1000 == 0)
+                    EXPECT_OK(close(open(model->path.data(), O_RDONLY)));
             }
         });
     }

@@ -59,7 +59,8 @@ inline int stream(int argc, char **argv, void *(*allocate)(size_t), void (*relea
     for (double *array : {arrays.a, arrays.b, arrays.c}) release(array);
     std::printf("%d rounds on three arrays of %zu MiB: every value is right", ROUNDS, mib);
     double gigabytes = ROUNDS * (2 + 2 + 3 + 3) * bytes / 1e9;
-    if (gpu::device_name() != "Simulated GPU") std::printf("; %.1f GB/s", gigabytes / seconds.count());
+    if (gpu::device_name() != "Simulated GPU")
+        std::printf("; %.1f GB/s", gigabytes / seconds.count());
     std::puts("");
     return 0;
 }

@@ -81,7 +81,8 @@ KERNEL(add_through, const Span *span, int amount) {
 }
 
 KERNEL(add_to_each, int *const *table, size_t arrays, size_t count) {
-    for (size_t array = 0; array < arrays; array++) FOR_EACH(i, count) at(at(table + array) + i) += 1;
+    for (size_t array = 0; array < arrays; array++)
+        FOR_EACH(i, count) at(at(table + array) + i) += 1;
 }
 
 KERNEL(store_pointer, int **place, int *pointer) { FOR_EACH(i, 1) at(place) = pointer; }

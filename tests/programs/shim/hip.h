@@ -32,8 +32,8 @@ inline std::string device_name() {
     return name;
 }
 
-// Call before allocating managed memory. An AMD card takes no harm from that, so a run that is meant
-// to have no agent says so; any other must have the agent's hooks in.
+// Call before allocating managed memory. An AMD card takes no harm from that, so a run that is
+// meant to have no agent says so; any other must have the agent's hooks in.
 inline void guard_managed_memory() {
     if (!getenv("E2E_NO_AGENT")) require_safe_managed_memory(device_name().c_str());
 }

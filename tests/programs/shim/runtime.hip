@@ -170,9 +170,11 @@ void launch(Graph graph, Stream stream) {
 
 void launch_with(Form form, Stream stream, const void *kernel, void **params) {
     switch (form) {
-    case Form::Plain: EXPECT_OK(hipLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream))); break;
+    case Form::Plain:
+        EXPECT_OK(hipLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream)));
+        break;
     case Form::Extended:
-        EXPECT_OK(hipExtLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream), nullptr, nullptr, 0));
+        EXPECT_OK(hipExtLaunchKernel(kernel, GRID, BLOCK, params, 0, raw(stream), {}, {}, 0));
         break;
     case Form::Cooperative:
         EXPECT_OK(hipLaunchCooperativeKernel(kernel, GRID, BLOCK, params, 0, raw(stream)));
@@ -180,11 +182,18 @@ void launch_with(Form form, Stream stream, const void *kernel, void **params) {
     }
 }
 
-// For a kernel that is not from a module, these older calls are the way to pass one buffer.
+// Only a module's kernels can be launched in this form, so it finds the kernel again in a module.
 void launch_packed(const void *kernel, void *buffer, size_t bytes) {
-    EXPECT_OK(hipConfigureCall(GRID, BLOCK));
-    EXPECT_OK(hipSetupArgument(buffer, bytes, 0));
-    EXPECT_OK(hipLaunchByPtr(kernel));
+    const char *symbol = hipKernelNameRefByPtr(kernel, nullptr);
+    int length = 0, start = 0;
+    EXPECT_EQ(std::sscanf(symbol, "_ZL%d%n", &length, &start), 1);
+    hipModule_t module;
+    hipFunction_t function;
+    EXPECT_OK(hipModuleLoad(&module, "common.hsaco"));
+    EXPECT_OK(hipModuleGetFunction(&function, module, std::string(symbol + start, length).c_str()));
+    void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, buffer, HIP_LAUNCH_PARAM_BUFFER_SIZE, &bytes,
+                     HIP_LAUNCH_PARAM_END};
+    EXPECT_OK(hipModuleLaunchKernel(function, GRID, 1, 1, BLOCK, 1, 1, 0, nullptr, nullptr, extra));
 }
 
 void check_launch() { EXPECT_OK(hipGetLastError()); }

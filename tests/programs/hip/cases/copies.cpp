@@ -3,7 +3,9 @@
 #include "hip_case.h"
 
 // ROCm 6 renumbered the memory types, and the runtime's numbers count, not the headers'.
-static hipMemoryType device_memory_type() { return hipMemoryType(gpu::runtime_version() > 5 ? 2 : 1); }
+static hipMemoryType device_memory_type() {
+    return hipMemoryType(gpu::runtime_version() > 5 ? 2 : 1);
+}
 
 // HIP_MEMCPY3D, whose sizes ROCm 6 widened.
 template <class Size> struct DriverBox {
@@ -133,11 +135,12 @@ CASE(every_symbol_copy_moves_managed_data) {
         WAY(hipMemcpyFromSymbolAsync(array, name, BYTES, 0, KIND, stream)),
     };
     using Call = hipError_t(const void *, const void *, size_t, size_t, hipMemcpyKind, hipStream_t);
+    auto newer = gpu::looked_up<Call>;
     add_if_newer(to, {
-        WAY(gpu::looked_up<Call>("hipMemcpyToSymbolAsync_spt")(name, array, BYTES, 0, KIND, nullptr)),
+        WAY(newer("hipMemcpyToSymbolAsync_spt")(name, array, BYTES, 0, KIND, nullptr)),
     });
     add_if_newer(from, {
-        WAY(gpu::looked_up<Call>("hipMemcpyFromSymbolAsync_spt")(array, name, BYTES, 0, KIND, nullptr)),
+        WAY(newer("hipMemcpyFromSymbolAsync_spt")(array, name, BYTES, 0, KIND, nullptr)),
     });
     for (size_t way = 0; way < to.size(); way++) {
         int *a = split_counted(), *b = split_counted();

@@ -101,7 +101,8 @@ CASE(graph_nodes_take_new_managed_pointers) {
     EXPECT_OK(hipGraphKernelNodeSetParams(chain.kernel, &node.params));
     EXPECT_OK(hipGraphMemcpyNodeSetParams(chain.copy, &box));
     EXPECT_OK(hipGraphMemsetNodeSetParams(chain.set, &zero));
-    EXPECT_OK(hipGraphMemcpyNodeSetParams1D(chain.linear, chain.c, chain.b, BYTES, hipMemcpyDefault));
+    EXPECT_OK(hipGraphMemcpyNodeSetParams1D(chain.linear, chain.c, chain.b, BYTES,
+                                            hipMemcpyDefault));
     chain.check(instantiate(chain.graph));
     EXPECT_EACH(old, N, i);
 }
@@ -141,8 +142,10 @@ CASE(graph_s_symbol_copies_move_managed_data) {
     hipGraph_t graph;
     hipGraphNode_t to, from;
     EXPECT_OK(hipGraphCreate(&graph, 0));
-    EXPECT_OK(hipGraphAddMemcpyNodeToSymbol(&to, graph, nullptr, 0, &symbol, a, BYTES, 0, hipMemcpyDefault));
-    EXPECT_OK(hipGraphAddMemcpyNodeFromSymbol(&from, graph, &to, 1, b, &symbol, BYTES, 0, hipMemcpyDefault));
+    EXPECT_OK(hipGraphAddMemcpyNodeToSymbol(&to, graph, nullptr, 0, &symbol, a, BYTES, 0,
+                                            hipMemcpyDefault));
+    EXPECT_OK(hipGraphAddMemcpyNodeFromSymbol(&from, graph, &to, 1, b, &symbol, BYTES, 0,
+                                              hipMemcpyDefault));
     run_once(graph);
     EXPECT_ON_BOTH_SIDES(b, N, i == 3 ? -3 : int(i));
 }

@@ -33,10 +33,6 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
                               args->count, args->amount);
         return hipSuccess;
     };
-    auto by_pointer = [&](AddArguments *args) {
-        gpu::launch_packed(kernel, args, args->bytes);
-        return hipSuccess;
-    };
     hipLaunchParams launch{kernel, GRID, BLOCK, nullptr, 0, stream};
     auto list_of_one = [&](AddArguments *args) {
         launch.args = args->params;
@@ -45,7 +41,6 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
     check_launches({
         WAY(by_macro(args)),
         WAY(by_extended_macro(args)),
-        WAY(by_pointer(args)),
         WAY(hipLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
         WAY(hipLaunchKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
         WAY(hipExtLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream, nullptr, nullptr, 0)),
@@ -54,6 +49,15 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
         WAY(hipLaunchCooperativeKernelMultiDevice(list_of_one(args), 1, 0)),
         WAY(hipExtLaunchMultiKernelMultiDevice(list_of_one(args), 1, 0)),
     });
+}
+
+CASE(launch_by_pointer_reaches_managed_data) {
+    auto by_pointer = [](AddArguments *args) {
+        EXPECT_OK(hipConfigureCall(GRID, BLOCK));
+        EXPECT_OK(hipSetupArgument(args, args->bytes, 0));
+        return hipLaunchByPtr(reinterpret_cast<void *>(add));
+    };
+    check_launches({WAY(by_pointer(args))});
 }
 
 static void check_module_launches(hipFunction_t f) {
@@ -71,8 +75,9 @@ static void check_module_launches(hipFunction_t f) {
     };
     // ROCm 5's headers give the extended launch a C++ name, and newer ones a C name.
     auto with_c_name = [&](AddArguments *args) {
-        auto launch = gpu::looked_up<decltype(hipExtModuleLaunchKernel)>("hipExtModuleLaunchKernel");
-        return launch(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream, args->params, nullptr, nullptr, nullptr, 0);
+        using Launch = decltype(hipExtModuleLaunchKernel);
+        auto launch = gpu::looked_up<Launch>("hipExtModuleLaunchKernel");
+        return launch(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream, args->params, nullptr, {}, {}, 0);
     };
     auto cooperatively = [&](AddArguments *args) {
         auto launch = LOOKED_UP(hipModuleLaunchCooperativeKernel, hipFunction_t, int, int, int, int,
@@ -114,7 +119,7 @@ CASE(functions_from_get_proc_address_serve_managed_memory) {
     gpu::guard_managed_memory();
     EXPECT_OK(allocate(&arguments.array, BYTES, hipMemAttachGlobal));
     arguments.array[5] = 6;
-    EXPECT_OK(launch(reinterpret_cast<const void *>(add), GRID, BLOCK, arguments.params, 0, nullptr));
+    EXPECT_OK(launch(reinterpret_cast<void *>(add), GRID, BLOCK, arguments.params, 0, nullptr));
     std::vector<int> out(N);
     EXPECT_OK(copy(out.data(), arguments.array, BYTES, hipMemcpyDefault));
     EXPECT_EACH(out, N, i == 5 ? 7 : 1);

@@ -17,8 +17,9 @@ static void show_attributes(int *base) {
     SHOW(hipPointerGetAttributes(&all, pointer));
     // The first field is the memory's type, whatever the headers call it.
     std::printf("type %d, device %d, device pointer %s, host pointer %s, managed %d, flags %#x\n",
-                *reinterpret_cast<int *>(&all), all.device, relative(all.devicePointer, base).c_str(),
-                relative(all.hostPointer, base).c_str(), all.isManaged, all.allocationFlags);
+                *reinterpret_cast<int *>(&all), all.device,
+                relative(all.devicePointer, base).c_str(), relative(all.hostPointer, base).c_str(),
+                all.isManaged, all.allocationFlags);
 
     for (hipPointer_attribute which :
          {HIP_POINTER_ATTRIBUTE_MEMORY_TYPE, HIP_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -40,8 +41,8 @@ static void show_attributes(int *base) {
     SHOW(hipMemGetAddressRange(&start, &range, pointer));
     SHOW(hipMemPtrGetInfo(pointer, &size));
     SHOW(hipHostGetDevicePointer(&on_device, pointer, 0));
-    std::printf("range %s of %zu, size %zu, on the device %s\n", relative(start, base).c_str(), range,
-                size, relative(on_device, base).c_str());
+    std::printf("range %s of %zu, size %zu, on the device %s\n", relative(start, base).c_str(),
+                range, size, relative(on_device, base).c_str());
 }
 
 CASE(b6_pointer_attributes_are_those_of_the_runtime_s_own_managed_memory) {

@@ -9,6 +9,11 @@
 #include "../../kernels/pointer_last.h"
 #include "hip_case.h"
 
+// One is a bundle, and the other a bare code object.
+static const char *module_file(bool pointer_is_first) {
+    return pointer_is_first ? "pointer_first.hsaco" : "pointer_last.elf";
+}
+
 // Has the module's kernel `put` store 42, by the layout of pointer_first.h or of pointer_last.h.
 static hipModule_t expect_put(hipModule_t module, bool pointer_is_first, int *a) {
     int *place = a + 9, product = 42, value = 6, factor = 7;
@@ -24,7 +29,7 @@ static hipModule_t expect_put(hipModule_t module, bool pointer_is_first, int *a)
 CASE(b9_each_hip_module_s_kernel_has_its_own_layout) {
     int *a = host_counted();
     auto run = [&](bool first) {
-        return expect_put(load_module(first ? "pointer_first.hsaco" : "pointer_last.elf"), first, a);
+        return expect_put(load_module(module_file(first)), first, a);
     };
     // Both at once, then each on the handles that the other has just given up.
     for (hipModule_t module : {run(true), run(false)}) EXPECT_OK(hipModuleUnload(module));
@@ -34,7 +39,7 @@ CASE(b9_each_hip_module_s_kernel_has_its_own_layout) {
 CASE(modules_from_memory_reach_managed_data) {
     int *a = host_counted();
     for (bool first : {true, false}) {
-        std::ifstream file(first ? "pointer_first.hsaco" : "pointer_last.elf", std::ios::binary);
+        std::ifstream file(module_file(first), std::ios::binary);
         std::vector<char> image(std::istreambuf_iterator<char>(file), {});
         hipModule_t plain, with_options;
         EXPECT_OK(hipModuleLoadData(&plain, image.data()));

@@ -28,7 +28,8 @@ static bool has_large_bar() {
 // ROCm 5 never calls a device integrated.
 static bool is_apu() {
     bool direct = device_attribute(hipDeviceAttributeDirectManagedMemAccessFromHost);
-    if (gpu::runtime_version() > 5) EXPECT_EQ(device_attribute(hipDeviceAttributeIntegrated), direct);
+    if (gpu::runtime_version() > 5)
+        EXPECT_EQ(device_attribute(hipDeviceAttributeIntegrated), direct);
     return direct;
 }
 
