@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's development tasks. Each installs what it needs.
 
+mod amd;
 mod bundle;
 mod demo;
 mod ebpf;
@@ -28,6 +29,9 @@ enum Task {
     Lint,
     /// Run a command on the simulated GPU
     Sim {
+        /// Give HIP programs the tests' ROCm 6.3 runtime, in place of the system's
+        #[arg(long)]
+        rocm6: bool,
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
@@ -35,6 +39,8 @@ enum Task {
     Ebpf,
     /// Gather the GPU tests and benchmarks, for a machine with nvcc and no Rust
     GpuBundle,
+    /// Run the HIP cases and the STREAM benchmark on this machine's AMD card
+    Amd(amd::Options),
 }
 
 fn main() -> ExitCode {
@@ -42,9 +48,10 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test { filter } => test::run(filter.as_deref()),
         Task::Lint => lint::run(),
-        Task::Sim { command } => sim::exec(&command),
+        Task::Sim { rocm6, command } => sim::exec(&command, rocm6),
         Task::Ebpf => ebpf::build(),
         Task::GpuBundle => bundle::build(),
+        Task::Amd(options) => amd::run(options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

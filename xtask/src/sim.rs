@@ -1,16 +1,30 @@
-//! `cargo xtask sim`: becomes a command that finds the simulator as its `libcuda.so.1`.
+//! `cargo xtask sim`: becomes a command that finds the simulator as its CUDA driver and as its HSA
+//! runtime.
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use e2e::Artifact;
+use e2e::{Artifact, topology};
+use rocm::Stack;
+
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Returns only if the command cannot be started.
-pub fn exec(command: &[OsString]) -> Result<()> {
-    let (program, args) = command.split_first().context("name a command to run")?;
-    let search_path = Artifact::simulator_search_path()?;
-    let error = Command::new(program).args(args).env("LD_LIBRARY_PATH", search_path).exec();
-    Err(error).with_context(|| format!("cannot run {}", program.display()))
+pub fn exec(words: &[OsString], rocm6: bool) -> Result<()> {
+    let (program, args) = words.split_first().context("name a command to run")?;
+    let (cuda, hsa) = (Artifact::Simulator.folder()?, Artifact::HsaSimulator.folder()?);
+    let mut command = Command::new(program);
+    if rocm6 {
+        command.envs(Stack::Rocm6.install()?.runtime_env(&[&cuda, &hsa])?);
+    } else {
+        let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
+        let folders =
+            [cuda, hsa.clone()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+        command.env(LIBRARY_PATH, env::join_paths(folders)?);
+    }
+    topology::describe_to(&mut command, &hsa)?;
+    Err(command.args(args).exec()).with_context(|| format!("cannot run {}", program.display()))
 }

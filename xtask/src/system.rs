@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rocm::{Stack, Toolchain};
 
 use crate::shell::{as_root, can_become_root, run, succeeds};
 
@@ -16,6 +17,11 @@ pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build
 pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
 pub const PYTHON_VENV: Tool =
     Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
+
+/// Says why, if the stack cannot be had.
+pub fn install_hip(stack: Stack) -> Option<Toolchain> {
+    stack.install().inspect_err(|error| eprintln!("xtask: {error:#}")).ok()
+}
 
 impl Tool {
     pub fn require(&self) -> Result<()> {

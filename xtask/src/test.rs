@@ -7,19 +7,24 @@ use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use e2e::Artifact;
+use rocm::Stack;
 
 use crate::{ebpf, shell, system};
 
 pub fn run(filter: Option<&str>) -> Result<()> {
     system::CXX_COMPILER.require()?;
     ebpf::check_fresh()?;
-    for artifact in [Artifact::Agent, Artifact::Tracer, Artifact::Simulator] {
-        artifact.build()?;
-    }
+    thread::scope(|scope| {
+        // Installing is mostly waiting. The tests of a stack that is missing say so themselves.
+        scope.spawn(|| Stack::ALL.map(system::install_hip));
+        [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::HsaSimulator]
+            .into_iter()
+            .try_for_each(|artifact| artifact.build().map(drop))
+    })?;
     let deferred = tempfile::NamedTempFile::new()?;
     let as_user = shell::run(
         shell::cargo()
@@ -60,6 +65,9 @@ fn run_as_root(deferred: &str) -> Result<()> {
 
 fn run_binary(binary: &str, tests: &[&str], programs: &Path, in_ci: bool) -> Result<()> {
     let programs = format!("{}={}", e2e::PROGRAMS_DIR, programs.display());
+    let stacks = format!("{}={}", rocm::CACHE_VARIABLE, rocm::cache_dir()?.display());
     let mut command = shell::as_root("env");
-    shell::run(command.args([&programs, &format!("CI={in_ci}"), binary, "--exact"]).args(tests))
+    shell::run(
+        command.args([&programs, &stacks, &format!("CI={in_ci}"), binary, "--exact"]).args(tests),
+    )
 }
