@@ -41,6 +41,10 @@ impl Spec {
     pub const SEND_BATCH: u32 = 1 << 4;
     /// On success, send a [`Name`]. The words are the handle and the name's address.
     pub const SEND_NAME: u32 = 1 << 5;
+    /// The function returns no status, so every call succeeds.
+    pub const NO_STATUS: u32 = 1 << 6;
+    /// In a launch: the kernel's name may be found through its handle, as in NVIDIA's driver.
+    pub const NAME_IN_HANDLE: u32 = 1 << 7;
 
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
@@ -67,8 +71,11 @@ impl Source {
     pub const FIELD_64: u8 = 3;
 }
 
-/// The probes keep the arguments that are passed in registers.
-pub const SAVED_ARGS: usize = 6;
+/// The arguments that are passed in registers. An entry probe decodes only these.
+pub const REGISTER_ARGS: usize = 6;
+
+/// What is kept for a return probe: the registers, and the first words on the stack.
+pub const SAVED_ARGS: usize = REGISTER_ARGS + 3;
 
 /// The key of the `COUNTS`, `KERNELS` and `PENDING` maps: something that belongs to a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,7 +173,7 @@ impl Header {
     pub const BATCH: u32 = 2;
     /// A [`Name`] that the program gave to obtain a handle.
     pub const LOOKUP: u32 = 3;
-    /// A [`Name`] found through a handle, at its first launch in a generation.
+    /// A handle's first launch in a generation, with any [`Name`] that was found through it.
     pub const SIGHTING: u32 = 4;
 }
 

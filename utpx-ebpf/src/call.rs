@@ -20,18 +20,18 @@ pub fn enter(registers: &Registers) -> Option<()> {
 
     let symbol = registers.cookie();
     let spec = SPECS.get(symbol)?;
-    let args = registers.args();
     caller.count(symbol, Key::ENTERED, 0);
     if spec.has(Spec::LAUNCH) {
         caller.launches().add(1);
         if spec.words[0].kind != Source::ABSENT {
-            count_launch(&caller, value(spec.words[0], &args)?);
+            count_launch(&caller, spec, value(spec.words[0], &registers.args())?);
         }
     }
     if spec.has(Spec::UNLOAD) {
         caller.generation().add(1);
     }
     if spec.has(Spec::RETURNS) {
+        let args = registers.args_and_stack();
         let call = Pending { symbol: symbol.into(), stack, entered: sys::now(), args };
         if PENDING.insert(thread, call, 0).is_err() {
             caller.lose_update();
@@ -54,7 +54,7 @@ pub fn leave(registers: &Registers) -> Option<()> {
         // Again, for a handle that another thread reused while the call ran.
         caller.generation().add(1);
     }
-    let status = registers.status();
+    let status = if spec.has(Spec::NO_STATUS) { 0 } else { registers.status() };
     let operands = if status == 0 { operands(spec, &call.args) } else { None };
     caller.count(symbol, status.into(), operands.map_or(0, |(bytes, _)| bytes));
     match operands {
@@ -82,7 +82,7 @@ fn encloses(outer: &Pending, stack: u64) -> bool {
 }
 
 #[inline(always)]
-fn count_launch(caller: &Caller, handle: u64) {
+fn count_launch(caller: &Caller, spec: &Spec, handle: u64) {
     let Some(kernel) = Shared::entry(&KERNELS, &caller.key(handle)) else {
         return caller.lose_update();
     };
@@ -90,7 +90,7 @@ fn count_launch(caller: &Caller, handle: u64) {
     let generation = caller.generation().get() + 1;
     let named = field!(Kernel, kernel, named_in).get() == generation;
     let earlier = field!(Kernel, kernel, launches).add(1);
-    if !named && send::sighting(caller, handle, earlier) {
+    if !named && send::sighting(caller, spec, handle, earlier) {
         field!(Kernel, kernel, named_in).set(generation);
     }
 }
@@ -109,7 +109,7 @@ fn operands(spec: &Spec, args: &[u64; SAVED_ARGS]) -> Option<(u64, [u64; 4])> {
 }
 
 #[inline(always)]
-fn value(source: Source, args: &[u64; SAVED_ARGS]) -> Option<u64> {
+fn value(source: Source, args: &[u64]) -> Option<u64> {
     let arg = *args.get(usize::from(source.arg))?;
     let address = arg.wrapping_add(source.offset.into());
     match source.kind {

@@ -8,7 +8,8 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 
-use crate::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
+use crate::event::{Config, Count, Kernel, Key, Name, Pending, Process, Spec, Strays};
+use crate::sys;
 
 #[map]
 pub static CONFIG: Array<Config> = Array::with_max_entries(1, 0);
@@ -28,6 +29,10 @@ pub static PENDING: HashMap<Key, Pending> = HashMap::with_max_entries(16 << 10, 
 /// The tracer sets its size.
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 10, 0);
+
+/// Written by every CPU at once, and never read.
+#[map]
+static SINK: Array<[u8; Name::MAX_LEN + 1]> = Array::with_max_entries(1, 0);
 
 /// A value in a map. The kernel keeps its memory until the program ends.
 pub struct Shared<T>(*mut T);
@@ -90,6 +95,14 @@ impl Word {
         // SAFETY: the word is valid and aligned, and such a store is atomic on x86-64.
         unsafe { self.0.write_volatile(value) }
     }
+}
+
+/// The length of a C string in the traced process, up to [`Name::MAX_LEN`]. The kernel measures a
+/// string only by copying it.
+#[inline(always)]
+pub fn string_len(address: u64) -> Option<usize> {
+    // SAFETY: the value stays valid, and no reference to it is ever made.
+    unsafe { sys::copy_string(SINK.get_ptr_mut(0)?, address) }
 }
 
 /// A copy of the call that the thread `key` has in progress.

@@ -6,8 +6,8 @@
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::maps::ring_buf::RingBufEntry;
 
-use crate::event::{Batch, Call, Header, Name, Pending};
-use crate::maps::EVENTS;
+use crate::event::{Batch, Call, Header, Name, Pending, Spec};
+use crate::maps::{self, EVENTS};
 use crate::process::Caller;
 use crate::sys;
 
@@ -16,9 +16,6 @@ const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 /// The most events for one batched call. The verifier walks each, and that of Linux 6.1 gives up
 /// on a much longer loop.
 const MAX_BATCHES: usize = 32;
-
-/// Most names fit in this, and then take little of the ring buffer.
-const SHORT_NAME: usize = 512;
 
 /// Where NVIDIA's driver keeps the address of a kernel's name, from its handle. That is observed,
 /// not documented, so the tracer checks what it gets.
@@ -100,34 +97,30 @@ pub fn lookup(caller: &Caller, handle: u64, text: u64) {
 
 /// Returns whether the event was sent.
 #[inline(always)]
-pub fn sighting(caller: &Caller, handle: u64, earlier_launches: u64) -> bool {
-    let text = sys::read_u64(handle.wrapping_add(NAME_IN_HANDLE)).unwrap_or(0);
+pub fn sighting(caller: &Caller, spec: &Spec, handle: u64, earlier_launches: u64) -> bool {
+    let place = spec.has(Spec::NAME_IN_HANDLE).then(|| handle.wrapping_add(NAME_IN_HANDLE));
+    let text = place.and_then(sys::read_u64).unwrap_or(0);
     name(caller, Header::SIGHTING, handle, earlier_launches, text)
 }
 
+/// A slot's size must be a constant. There are several, because a big library registers tens of
+/// thousands of names in one burst.
 #[inline(always)]
 fn name(caller: &Caller, kind: u32, handle: u64, earlier_launches: u64, text: u64) -> bool {
-    let name = |len: usize| Name {
-        header: caller.header(kind),
-        handle,
-        earlier_launches,
-        len: len as u64,
-    };
-
-    let Some(mut short) = Slot::<Named<SHORT_NAME>>::reserve(caller) else { return false };
-    let len = sys::read_string(&mut short.event().text, text).unwrap_or(0);
-    if len < SHORT_NAME - 1 {
-        short.event().name = name(len);
-        short.0.submit(QUIETLY);
-        return true;
+    let name = Name { header: caller.header(kind), handle, earlier_launches, len: 0 };
+    match maps::string_len(text).unwrap_or(0) {
+        0..256 => name_within::<256>(caller, name, text),
+        256..1024 => name_within::<1024>(caller, name, text),
+        1024..4096 => name_within::<4096>(caller, name, text),
+        _ => name_within::<{ Name::MAX_LEN + 1 }>(caller, name, text),
     }
-    short.0.discard(QUIETLY);
+}
 
-    let Some(mut long) = Slot::<Named<{ Name::MAX_LEN + 1 }>>::reserve(caller) else {
-        return false;
-    };
-    let len = sys::read_string(&mut long.event().text, text).unwrap_or(0);
-    long.event().name = name(len);
-    long.0.submit(QUIETLY);
+#[inline(always)]
+fn name_within<const N: usize>(caller: &Caller, name: Name, text: u64) -> bool {
+    let Some(mut slot) = Slot::<Named<N>>::reserve(caller) else { return false };
+    let len = sys::read_string(&mut slot.event().text, text).unwrap_or(0);
+    slot.event().name = Name { len: len as u64, ..name };
+    slot.0.submit(QUIETLY);
     true
 }

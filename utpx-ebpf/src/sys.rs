@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 
-use crate::event::{Config, SAVED_ARGS};
+use crate::event::{Config, REGISTER_ARGS, SAVED_ARGS};
 
 /// The traced thread's registers at the probe.
 pub struct Registers<'a>(&'a pt_regs);
@@ -25,8 +25,18 @@ impl<'a> Registers<'a> {
     }
 
     #[inline(always)]
-    pub fn args(&self) -> [u64; SAVED_ARGS] {
+    pub fn args(&self) -> [u64; REGISTER_ARGS] {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.rcx, self.0.r8, self.0.r9]
+    }
+
+    /// Also the words above the return address, which the function is free to overwrite.
+    #[inline(always)]
+    pub fn args_and_stack(&self) -> [u64; SAVED_ARGS] {
+        let [a, b, c, d, e, f] = self.args();
+        let mut args = [a, b, c, d, e, f, 0, 0, 0];
+        // This fails only at the end of the stack, where no caller has put arguments.
+        let _ = read_words(&mut args[REGISTER_ARGS..], self.stack() + 8);
+        args
     }
 
     #[inline(always)]
@@ -104,7 +114,18 @@ pub fn read_u32(address: u64) -> Option<u32> {
 /// Reads a C string, cut to fit with its terminator. Returns its length without that.
 #[inline(always)]
 pub fn read_string(buffer: &mut [u8], address: u64) -> Option<usize> {
-    let (start, len) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+    // SAFETY: a mutable reference can be written through.
+    unsafe { copy_string(buffer, address) }
+}
+
+/// As [`read_string`].
+///
+/// # Safety
+///
+/// `buffer` must be valid for writes.
+#[inline(always)]
+pub unsafe fn copy_string(buffer: *mut [u8], address: u64) -> Option<usize> {
+    let (start, len) = (buffer.cast(), buffer.len() as u32);
     // SAFETY: the helper checks the address and writes at most `len` bytes.
     let written = unsafe { helpers::bpf_probe_read_user_str(start, len, address as _) };
     (written > 0).then(|| written as usize - 1)

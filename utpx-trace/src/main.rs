@@ -4,6 +4,7 @@
 //! adds them up, [`verdict`] judges the totals and [`output`] prints both. [`trace`] drives them.
 
 mod cli;
+mod demangle;
 mod discover;
 mod failure;
 mod model;

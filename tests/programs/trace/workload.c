@@ -260,7 +260,7 @@ static void serve(void) {
 
 // After a line on stdin, looks up a long name more often than the tracer's buffer has room for.
 static void flood(void) {
-    static char name[1000];
+    static char name[5000];
     CUmodule module;
     start();
     CUfunction function = load(memset(name, 'k', sizeof name - 1), &module);

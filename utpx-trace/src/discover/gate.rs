@@ -84,6 +84,13 @@ impl Drop for Gate {
     }
 }
 
+impl Hold {
+    /// The process that waits.
+    pub fn pid(&self) -> u32 {
+        self.event.pid() as u32
+    }
+}
+
 impl Drop for Hold {
     fn drop(&mut self) {
         if let (Some(group), Some(fd)) = (self.group.upgrade(), self.event.fd()) {

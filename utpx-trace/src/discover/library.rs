@@ -4,9 +4,9 @@
 //! always through one descriptor.
 
 use std::collections::HashMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,12 +17,13 @@ use utpx_common::api::{SYMBOLS, Vendor};
 use utpx_common::sites::{PROLOGUE_LEN, sites};
 
 use super::procfs::descriptor_path;
+use super::regular_file;
 
 const MAX_FILE_SIZE: u64 = 1 << 30;
 
 pub struct Library {
     handle: File,
-    vendor: Vendor,
+    pub vendor: Vendor,
     pub id: FileId,
     /// Differs after the file is rewritten in place.
     pub version: (u64, i64, i64),
@@ -45,12 +46,7 @@ pub struct Site {
 
 impl Library {
     pub fn open(path: &Path, vendor: Vendor) -> io::Result<Self> {
-        // `O_PATH` passes no gate, blocks on no pipe and wakes no device put in the file's place.
-        let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
-        let meta = handle.metadata()?;
-        if !meta.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
+        let (handle, meta) = regular_file::locate(path)?;
         let id = FileId { device: meta.dev(), inode: meta.ino() };
         Ok(Self { handle, vendor, id, version: (meta.size(), meta.mtime(), meta.mtime_nsec()) })
     }
@@ -62,11 +58,7 @@ impl Library {
 
     /// One site for each function of the table that the file exports.
     pub fn sites(&self) -> Result<Vec<Site>> {
-        let size = fs::metadata(self.path())?.len();
-        ensure!(size <= MAX_FILE_SIZE, "the file is over {MAX_FILE_SIZE} bytes");
-        let mut bytes = Vec::with_capacity(size as usize);
-        File::open(self.path())?.take(size).read_to_end(&mut bytes)?;
-        find_sites(&bytes, self.vendor)
+        find_sites(&regular_file::read(&self.path(), MAX_FILE_SIZE)?, self.vendor)
     }
 }
 
@@ -110,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_no_gpu_library_is_an_error() {
-        let program = fs::read("/bin/sh").unwrap();
+        let program = std::fs::read("/bin/sh").unwrap();
         let error = find_sites(&program, Vendor::Cuda).unwrap_err();
         assert_eq!(error.to_string(), "it exports no function of libcuda.so");
         for len in [0, 3, 64, 1000, program.len() / 2] {

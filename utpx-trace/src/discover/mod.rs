@@ -1,10 +1,15 @@
 //! Finds GPU libraries, and the processes that load them.
 
+mod environment;
 mod gate;
+pub mod kfd;
 mod library;
 mod lifecycle;
 mod perf_ring;
 pub mod procfs;
+pub mod regular_file;
+mod symbol_table;
+mod symbols;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +18,11 @@ use std::{env, fs};
 
 use utpx_common::api::Vendor;
 
+pub use environment::Environment;
 pub use gate::Gate;
 pub use library::{FileId, Library, Site};
 pub use lifecycle::{Change, Lifecycle, Notice};
+pub use symbols::Symbols;
 
 pub const AGENT_FILE_NAME: &str = "libutpx.so";
 

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -64,14 +65,30 @@ pub fn command(pid: u32) -> Vec<OsString> {
     words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
 }
 
-/// The code of each file with a [`Role`] that the process has mapped.
-pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
-    Ok(fs::read(path(pid, "maps"))?.split(|&byte| byte == b'\n').filter_map(mapping).collect())
+/// A line of a process's `maps`.
+pub struct Region {
+    pub range: Range<u64>,
+    pub executable: bool,
+    /// Where in the file the region starts.
+    pub offset: u64,
+    /// Zero when there is no file.
+    pub inode: u64,
+    pub path: PathBuf,
 }
 
-/// Names the file behind a mapping, for as long as that lasts.
-pub fn mapped_file(pid: u32, mapping: &Mapping) -> PathBuf {
-    path(pid, &format!("map_files/{:x}-{:x}", mapping.start, mapping.end))
+/// In the order of their addresses.
+pub fn regions(pid: u32) -> io::Result<Vec<Region>> {
+    Ok(fs::read(path(pid, "maps"))?.split(|&byte| byte == b'\n').filter_map(region).collect())
+}
+
+/// The code of each file with a [`Role`] that the process has mapped.
+pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
+    Ok(regions(pid)?.into_iter().filter_map(mapping).collect())
+}
+
+/// Names the file that is mapped at `range`, for as long as that lasts.
+pub fn mapped_file(pid: u32, range: &Range<u64>) -> PathBuf {
+    path(pid, &format!("map_files/{:x}-{:x}", range.start, range.end))
 }
 
 /// Names the file behind one of the tracer's own descriptors.
@@ -90,19 +107,24 @@ fn field(file: &Path, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-fn mapping(line: &[u8]) -> Option<Mapping> {
+fn region(line: &[u8]) -> Option<Region> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = |skip| str::from_utf8(fields.nth(skip)?).ok();
-    let (range, access, inode) = (text(0)?, text(0)?, text(2)?);
-    let path = Path::new(OsStr::from_bytes(fields.next()?.trim_ascii_start()));
+    let (range, access, offset, inode) = (text(0)?, text(0)?, text(0)?, text(1)?);
     let (start, end) = range.split_once('-')?;
-    Some(Mapping {
-        role: Role::of(path).filter(|_| access.contains('x'))?,
-        start: u64::from_str_radix(start, 16).ok()?,
-        end: u64::from_str_radix(end, 16).ok()?,
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    Some(Region {
+        range: hex(start)?..hex(end)?,
+        executable: access.contains('x'),
+        offset: hex(offset)?,
         inode: inode.parse().ok()?,
-        path: path.to_owned(),
+        path: OsStr::from_bytes(fields.next()?.trim_ascii_start()).into(),
     })
+}
+
+fn mapping(Region { range, executable, inode, path, .. }: Region) -> Option<Mapping> {
+    let role = Role::of(&path).filter(|_| executable)?;
+    Some(Mapping { role, start: range.start, end: range.end, inode, path })
 }
 
 #[cfg(test)]
@@ -110,6 +132,10 @@ mod tests {
     use utpx_common::api::Vendor;
 
     use super::*;
+
+    fn mapping(line: &[u8]) -> Option<Mapping> {
+        super::mapping(region(line).unwrap())
+    }
 
     #[test]
     fn a_deleted_library_under_a_path_with_spaces_is_found() {

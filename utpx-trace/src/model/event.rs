@@ -12,11 +12,11 @@ pub enum Event {
     Call { launches: u64, effect: Effect },
     /// Some of the copies of one call to `symbol`.
     Batch { symbol: &'static str, copies: Vec<Copied> },
-    /// The program asked for the kernel `name`, and got `handle`.
+    /// The program asked for the kernel `name` and got `handle`, or registered it as that.
     Lookup { handle: u64, generation: u64, name: Rc<[u8]> },
     /// The program got `handle` for the kernel that it knows as `of`.
     Alias { handle: u64, of: u64 },
-    /// A handle's first launch in a generation. `guess` was read through it, and may be garbage.
+    /// A handle's first launch in a generation. `guess` was found through it, and may be garbage.
     Sighting { handle: u64, generation: u64, earlier_launches: u64, guess: Rc<[u8]> },
 }
 

@@ -9,10 +9,14 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::demangle::demangle;
-use crate::text;
+use crate::{demangle, text};
 
 type Symbol = Rc<[u8]>;
+
+/// What one process's lookups may take of the tracer's memory. Later ones are not kept.
+const MAX_LOOKUP_BYTES: usize = 256 << 20;
+/// About what a lookup takes besides its name.
+const LOOKUP_OVERHEAD: usize = 64;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Kernel {
@@ -26,6 +30,7 @@ pub struct Kernel {
 pub struct Kernels {
     /// For each handle, the name that it was last looked up by, and in which generation.
     lookups: HashMap<u64, (Symbol, u64)>,
+    lookup_bytes: usize,
     /// For each handle, its names, each with the count of launches at which it took over.
     reigns: HashMap<u64, Vec<(u64, Option<Symbol>)>>,
 }
@@ -39,8 +44,13 @@ impl Kernels {
         self.bind(handle, self.lookups.get(&of).cloned());
     }
 
+    pub fn knows(&self, handle: u64) -> bool {
+        self.lookups.contains_key(&handle)
+    }
+
     pub fn forget_lookups(&mut self) {
         self.lookups.clear();
+        self.lookup_bytes = 0;
     }
 
     /// A lookup is the documented source of a name, and is trusted within its generation. After
@@ -75,9 +85,8 @@ impl Kernels {
         }
         let unnamed = launches.saturating_sub(named.values().sum());
         let kernel = |(symbol, launches): (&Symbol, u64)| {
-            let name = demangle(symbol).map(|name| text::plain(name.as_bytes()));
-            let symbol = Some(text::plain(symbol));
-            Kernel { name: name.or_else(|| symbol.clone()), symbol, launches }
+            let name = Some(demangle::readable(symbol));
+            Kernel { name, symbol: Some(text::plain(symbol)), launches }
         };
         let mut kernels: Vec<_> = named.into_iter().map(kernel).collect();
         kernels.extend((unnamed != 0).then_some(Kernel {
@@ -90,14 +99,16 @@ impl Kernels {
     }
 
     fn bind(&mut self, handle: u64, lookup: Option<(Symbol, u64)>) {
-        match lookup {
-            Some(lookup) => self.lookups.insert(handle, lookup),
-            None => self.lookups.remove(&handle),
-        };
+        let cost = |(name, _): &(Symbol, u64)| name.len() + LOOKUP_OVERHEAD;
+        self.lookup_bytes -= self.lookups.remove(&handle).as_ref().map_or(0, cost);
+        if let Some(lookup) = lookup.filter(|it| self.lookup_bytes + cost(it) <= MAX_LOOKUP_BYTES) {
+            self.lookup_bytes += cost(&lookup);
+            self.lookups.insert(handle, lookup);
+        }
     }
 }
 
-/// Whether the bytes could be a kernel's name in PTX. A single letter is as likely to be chance.
+/// Whether the bytes could be a kernel's name. A single letter is as likely to be chance.
 fn is_identifier(name: &[u8]) -> bool {
     name.len() > 1
         && !name[0].is_ascii_digit()

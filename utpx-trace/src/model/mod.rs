@@ -3,7 +3,6 @@
 
 mod calls;
 mod copies;
-mod demangle;
 mod event;
 mod kernels;
 mod managed;
@@ -12,7 +11,7 @@ mod memory;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use utpx_common::api::{Memory, Op, Symbol};
+use utpx_common::api::{Memory, Op, Symbol, Vendor};
 
 pub use calls::Calls;
 pub use copies::CopiedBytes;
@@ -33,6 +32,9 @@ pub struct Totals {
     pub missed: Missed,
     #[serde(skip)]
     pub managed: ManagedUse,
+    /// Whether managed memory was asked of HIP.
+    #[serde(skip)]
+    pub managed_by_hip: bool,
 }
 
 /// Why totals may fall short.
@@ -63,9 +65,14 @@ impl Missed {
     }
 }
 
-/// Whether the function copies memory in a way that the table does not describe.
-pub fn is_unmeasured_copy(symbol: &Symbol) -> bool {
-    matches!(symbol.op, Op::Uses { .. }) && symbol.name.contains("Memcpy")
+/// Whether the function copies or sets memory in a way that the table does not describe.
+pub fn is_unmeasured(symbol: &Symbol) -> bool {
+    matches!(symbol.op, Op::Uses { .. })
+        && ["Memcpy", "Memset"].iter().any(|verb| symbol.name.contains(verb))
+}
+
+fn is_hip_managed_allocation(symbol: &Symbol) -> bool {
+    symbol.vendor == Vendor::Hip && matches!(symbol.op, Op::Alloc { memory: Memory::Managed, .. })
 }
 
 #[derive(Default)]
@@ -100,6 +107,11 @@ impl Process {
         }
     }
 
+    /// Whether a lookup or a registration has named the handle.
+    pub fn knows_kernel(&self, handle: u64) -> bool {
+        self.kernels.knows(handle)
+    }
+
     /// The process became another program, after `launches` launches.
     pub fn exec(&mut self, launches: u64) {
         self.managed.advance(launches, self.has_managed_memory());
@@ -120,7 +132,7 @@ impl Process {
         let missed = Missed {
             dropped_events: lost.events,
             dropped_updates: lost.updates,
-            unmeasured_calls: lost.operands + entries(is_unmeasured_copy),
+            unmeasured_calls: lost.operands + entries(is_unmeasured),
             early_releases: self.allocations.early_releases(),
             ..missed
         };
@@ -133,6 +145,7 @@ impl Process {
             kernels: self.kernels.finish(&handles, launches),
             missed,
             managed: self.managed.usage(),
+            managed_by_hip: entries(is_hip_managed_allocation) != 0,
         }
     }
 

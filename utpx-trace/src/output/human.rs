@@ -4,6 +4,7 @@ use std::io::{Result, Write};
 
 use super::units::{bytes, counted};
 use super::{ProcessReport, Report, TraceMissed};
+use crate::demangle;
 use crate::model::{Calls, Missed, Totals, Usage};
 use crate::verdict::{Judgement, Verdict};
 
@@ -40,13 +41,22 @@ fn write_calls(totals: &Totals, out: &mut impl Write) -> Result<()> {
     if totals.calls.is_empty() {
         return writeln!(out, "\n  no calls");
     }
-    let width = totals.calls.keys().map(|name| name.len()).fold("function".len(), usize::max);
+    let rows: Vec<_> = totals.calls.iter().map(|(name, calls)| (function(name), calls)).collect();
+    let width = rows.iter().map(|(name, _)| name.len()).fold("function".len(), usize::max);
     writeln!(out, "\n  {:width$} {:>10} {:>11}  failures", "function", "calls", "bytes")?;
-    for (name, calls) in &totals.calls {
+    for (name, calls) in rows {
         let size = if calls.bytes == 0 { "-".into() } else { bytes(calls.bytes) };
         writeln!(out, "  {name:width$} {:>10} {size:>11}  {}", calls.count, failures(calls))?;
     }
     Ok(())
+}
+
+/// A C++ function loses its parameters, and is marked: a C function may have the same name.
+fn function(symbol: &str) -> String {
+    match demangle::readable(symbol.as_bytes()).split_once('(') {
+        Some((name, _)) => format!("{name} (C++)"),
+        None => symbol.into(),
+    }
 }
 
 fn failures(calls: &Calls) -> String {
@@ -114,6 +124,7 @@ fn write_kernels(totals: &Totals, out: &mut impl Write) -> Result<()> {
 fn write_judgement(judgement: &Judgement, out: &mut impl Write) -> Result<()> {
     let verdict = match judgement.verdict {
         Verdict::Ok => "ok",
+        Verdict::Mirror => "mirror",
         Verdict::Advise => "advise",
         Verdict::Unknown => "unknown",
     };

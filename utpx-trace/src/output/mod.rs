@@ -42,6 +42,7 @@ pub struct ProcessReport {
     pub name: String,
     pub exited: bool,
     pub agent: bool,
+    pub vendors: Vec<&'static str>,
     #[serde(flatten)]
     pub totals: Totals,
     #[serde(flatten)]

@@ -30,6 +30,7 @@ fn report() -> Report {
             name,
             exited: true,
             agent: false,
+            vendors: vec!["cuda"],
             totals,
             judgement,
         }],
@@ -47,7 +48,7 @@ fn render(report: &Report, format: Format) -> String {
 fn the_json_keeps_its_form() {
     let unused = json!({"allocations": 0, "live_bytes": 0, "peak_bytes": 0});
     let process = json!({
-        "pid": 42, "name": "app", "exited": true, "agent": false,
+        "pid": 42, "name": "app", "exited": true, "agent": false, "vendors": ["cuda"],
         "calls": {
             "cuLaunchKernel":
                 {"count": 5, "bytes": 0, "errors": 0, "errors_watched": false, "error_codes": {}},
@@ -114,6 +115,15 @@ pid 42 (app), exited
     run: what
 ";
     assert_eq!(render(&report(), Format::Text), expected);
+}
+
+#[test]
+fn the_text_shows_a_mangled_function_by_its_name() {
+    let mut report = report();
+    let calls = Calls { count: 5, ..Calls::default() };
+    report.processes[0].totals.calls = [("_Z9hipLaunchP12ihipStream_t", calls)].into();
+    let text = render(&report, Format::Text);
+    assert!(text.contains("\n  hipLaunch (C++)          5 "), "{text}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Turns the ring buffer's bytes into the model's events.
 
-use utpx_common::api::{Memory, Op, SYMBOLS};
+use utpx_common::api::{Direction, Memory, Op, SYMBOLS};
 use utpx_common::event::{Batch, Call, Header, Name};
 
 use super::plain;
@@ -49,13 +49,14 @@ fn call(Call { header, symbol, entered, launches, bytes, words }: Call) -> Optio
         // Memory from a pool, or mapped by hand, belongs to the device and not to a context.
         Op::Alloc { memory, .. } => allocated(memory, symbol.name.contains("Async")),
         Op::Map { memory, .. } => allocated(memory, memory == Memory::Device),
-        Op::AllocPitched { .. } => allocated(Memory::Device, false),
+        Op::AllocPitched { .. } | Op::AllocVolume { .. } => allocated(Memory::Device, false),
         Op::Free { .. } | Op::Unmap { .. } => Effect::Freed { address, bytes, entered },
         Op::Teardown(_) => Effect::ContextEnded { entered },
         Op::Prefetch { .. } | Op::HintBatch { .. } => Effect::Prefetched,
-        Op::Copy { dst, src, .. } => {
-            let end = |arg: Option<_>, word| arg.map_or(End::Device, |_| End::At(word));
-            Effect::Copied(Copied { dst: end(dst, words[0]), src: end(src, words[1]), bytes })
+        Op::Copy { direction, dst, src, .. } | Op::CopyPitched { direction, dst, src, .. } => {
+            let (from, to) = ends(direction, words);
+            let end = |pointer: Option<_>, end| pointer.map_or(End::Device, |_| end);
+            Effect::Copied(Copied { dst: end(dst, to), src: end(src, from), bytes })
         }
         Op::CopyShaped { .. } => {
             let (dst, src) = (typed_end(words[0], words[1]), typed_end(words[2], words[3]));
@@ -65,6 +66,19 @@ fn call(Call { header, symbol, entered, launches, bytes, words }: Call) -> Optio
         _ => return None,
     };
     Some(Event::Call { launches, effect })
+}
+
+/// A copy's source and destination.
+fn ends(direction: Direction, words @ [dst, src, kind, _]: [u64; 4]) -> (End, End) {
+    match direction {
+        Direction::HostToDevice => (End::Host, End::Device),
+        Direction::DeviceToHost => (End::Device, End::Host),
+        Direction::DeviceToDevice => (End::Device, End::Device),
+        Direction::HostToHost => (End::Host, End::Host),
+        Direction::Unified => (End::At(src), End::At(dst)),
+        // The rest of the word is not the argument's, and may hold anything.
+        Direction::Kind(_) => ends(Direction::of_kind(kind as u32), words),
+    }
 }
 
 fn typed_end(memory_type: u64, address: u64) -> End {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, Pod};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use utpx_common::api::SYMBOLS;
+use utpx_common::api::{Op, SYMBOLS, Symbol};
 use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
 
 use super::plain::Plain;
@@ -113,7 +113,7 @@ impl Maps {
     pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
         let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
         let tally = |(key, count): (Key, Count)| {
-            let symbol = SYMBOLS.get(key.symbol as usize)?;
+            let symbol = SYMBOLS.get(key.symbol as usize).filter(|it| !is_registration(it))?;
             let outcome = match key.item {
                 Key::ENTERED => Outcome::Entered {
                     watched: plan::spec(symbol, self.returns)?.has(Spec::RETURNS),
@@ -144,6 +144,12 @@ impl Maps {
     fn has_unread_events(&self) -> bool {
         poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
+}
+
+/// Whether the function is called for a library's kernels as it loads or unloads. That happens in
+/// every process that links one, and is no use of the GPU.
+fn is_registration(symbol: &Symbol) -> bool {
+    matches!(symbol.op, Op::KernelRegister { .. } | Op::Unregister)
 }
 
 fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {

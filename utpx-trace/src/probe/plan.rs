@@ -1,7 +1,7 @@
 //! Turns a row of the API table into instructions for the probes. `decode` reads the words back in
 //! the order that they are given here.
 
-use utpx_common::api::{Arg, Direction, Op, Symbol, Teardown};
+use utpx_common::api::{Arg, Direction, Op, Symbol, Teardown, Vendor};
 use utpx_common::event::{Source, Spec};
 
 use super::Returns;
@@ -14,14 +14,25 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
         Op::AllocPitched { out, pitch_out, height } => {
             new(SEND, &[output(pitch_out), arg(height)], &[output(out)])
         }
+        Op::AllocVolume { out, height, depth } => {
+            let pitch = Source { offset: 8, ..output(out) };
+            new(SEND, &[pitch, arg(height), arg(depth)], &[output(out)])
+        }
         Op::Free { pointer, .. } | Op::Unmap { pointer, size: None } => {
             new(SEND, &[], &[arg(pointer)])
         }
         Op::Map { pointer, size, .. } | Op::Unmap { pointer, size: Some(size) } => {
             new(SEND, &[arg(size)], &[arg(pointer)])
         }
-        Op::Copy { direction: Direction::Unified | Direction::Kind(_), dst, src, size, .. } => {
-            new(SEND, &[arg(size)], &[dst, src].map(|end| end.map(arg).unwrap_or_default()))
+        Op::Copy {
+            direction: how @ (Direction::Unified | Direction::Kind(_)),
+            dst,
+            src,
+            size,
+            ..
+        } => new(SEND, &[arg(size)], &ends_and_kind(dst, src, how)),
+        Op::CopyPitched { direction, dst, src, width, height, .. } => {
+            new(SEND, &[arg(width), arg(height)], &ends_and_kind(dst, src, direction))
         }
         Op::Copy { size, .. } | Op::Advise { size, .. } => new(0, &[arg(size)], &[]),
         Op::CopyShaped { shape, params, .. } => {
@@ -38,22 +49,48 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
             let rows = rows.map(|rows| arg(rows.count)).unwrap_or_default();
             Spec { scale: element.into(), ..new(0, &[arg(count), rows], &[]) }
         }
-        Op::Launch { kernel, .. } => new(Spec::LAUNCH, &[], &[arg(kernel)]),
+        Op::Launch { kernel, .. } => match symbol.vendor {
+            Vendor::Cuda => new(Spec::LAUNCH | Spec::NAME_IN_HANDLE, &[], &[arg(kernel)]),
+            Vendor::Hip => new(Spec::LAUNCH, &[], &[arg(kernel)]),
+        },
         Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
         Op::Prefetch { size, .. } => new(SEND, &[arg(size)], &[]),
         Op::HintBatch { prefetch: true, .. } => new(SEND, &[], &[]),
         Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
         Op::KernelByHandle { out, kernel } => new(SEND, &[], &[output(out), arg(kernel)]),
+        // At the entry, the name may lie in a page that nobody has touched, which a probe cannot read.
+        Op::KernelRegister { kernel, name } => {
+            new(Spec::SEND_NAME | Spec::NO_STATUS, &[], &[arg(kernel), arg(name)])
+        }
+        Op::Unregister => new(Spec::UNLOAD | Spec::NO_STATUS, &[], &[]),
         Op::Unload | Op::Teardown(Teardown::Release) => new(Spec::UNLOAD, &[], &[]),
-        Op::Teardown(Teardown::Context | Teardown::Reset) => new(Spec::UNLOAD | SEND, &[], &[]),
-        Op::Wait | Op::HintBatch { prefetch: false, .. } => new(0, &[], &[]),
-        _ if crate::model::is_unmeasured_copy(symbol) => new(0, &[], &[]),
+        Op::Teardown(Teardown::Context | Teardown::Reset | Teardown::Current) => {
+            new(Spec::UNLOAD | SEND, &[], &[])
+        }
+        Op::Wait | Op::Load { .. } | Op::HintBatch { prefetch: false, .. } => new(0, &[], &[]),
+        _ if crate::model::is_unmeasured(symbol) => new(0, &[], &[]),
         _ => return None,
     };
-    if returns == Returns::All || (returns == Returns::ExceptLaunches && !spec.has(Spec::LAUNCH)) {
+    let watched = match returns {
+        Returns::All => true,
+        Returns::ExceptLaunches => !spec.has(Spec::LAUNCH) || may_call_exports(symbol),
+        Returns::None => false,
+    };
+    if watched {
         spec.flags |= Spec::RETURNS;
     }
     Some(spec)
+}
+
+/// Whether a launch may be made through another function of the table, as `hipLaunchByPtr` is
+/// through `hipModuleLaunchKernel`. Only a return probe tells that call from the program's next.
+fn may_call_exports(launch: &Symbol) -> bool {
+    launch.vendor == Vendor::Hip && *launch.op == Op::LaunchIndirect
+}
+
+fn ends_and_kind(dst: Option<Arg>, src: Option<Arg>, direction: Direction) -> [Source; 3] {
+    let kind = if let Direction::Kind(kind) = direction { Some(kind) } else { None };
+    [dst, src, kind].map(|word| word.map(arg).unwrap_or_default())
 }
 
 fn new(flags: u32, factors: &[Source], words: &[Source]) -> Spec {
@@ -75,7 +112,7 @@ fn output(arg: Arg) -> Source {
 #[cfg(test)]
 mod tests {
     use utpx_common::api::SYMBOLS;
-    use utpx_common::event::SAVED_ARGS;
+    use utpx_common::event::{REGISTER_ARGS, SAVED_ARGS};
 
     use super::*;
 
@@ -83,8 +120,9 @@ mod tests {
     fn the_probes_keep_every_argument_that_the_table_needs() {
         for symbol in &SYMBOLS {
             let spec = spec(symbol, Returns::All).unwrap_or_default();
+            let kept = if spec.has(Spec::LAUNCH) { REGISTER_ARGS } else { SAVED_ARGS };
             for source in spec.factors.iter().chain(&spec.words) {
-                assert!(usize::from(source.arg) < SAVED_ARGS, "{}", symbol.name);
+                assert!(usize::from(source.arg) < kept, "{}", symbol.name);
             }
         }
     }
@@ -99,5 +137,14 @@ mod tests {
         assert!(watched("cuLaunchKernel", Returns::All));
         assert!(watched("cuMemAlloc_v2", Returns::ExceptLaunches));
         assert!(!watched("cuMemAlloc_v2", Returns::None));
+        assert!(!watched("hipLaunchKernel", Returns::ExceptLaunches));
+    }
+
+    #[test]
+    fn a_name_is_sought_through_no_handle_but_nvidias() {
+        for symbol in SYMBOLS.iter().filter(|symbol| matches!(symbol.op, Op::Launch { .. })) {
+            let sought = spec(symbol, Returns::All).unwrap().has(Spec::NAME_IN_HANDLE);
+            assert_eq!(sought, symbol.vendor == Vendor::Cuda, "{}", symbol.name);
+        }
     }
 }

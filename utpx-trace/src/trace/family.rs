@@ -1,9 +1,12 @@
 //! The traced processes: who belongs, and what is known of each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use crate::discover::procfs;
-use crate::model::{self, Counters, Missed, Totals};
+use utpx_common::api::Vendor;
+
+use super::departed::Departed;
+use crate::discover::{Environment, Symbols, procfs};
+use crate::model::{self, Counters, Event, Missed};
 
 /// More generations than any real family has; `/proc` can show a cycle while pids are reused.
 const MAX_ANCESTORS: usize = 1000;
@@ -14,22 +17,16 @@ pub struct Member {
     /// `None` when no notices tell of its threads.
     pub threads: Option<u32>,
     pub has_agent: bool,
-    pub has_gpu_library: bool,
+    /// Those whose library it has loaded.
+    pub vendors: BTreeSet<Vendor>,
+    /// Read when it loads HIP.
+    pub environment: Option<Environment>,
+    pub symbols: Symbols,
     /// Until this time, a GPU library in its address space had no probes. `u64::MAX` is for good.
     pub blind_until: u64,
     pub missed: Missed,
     pub model: model::Process,
     /// Its place in the order of starting.
-    rank: usize,
-}
-
-/// A process that used a GPU library, and is traced no longer.
-pub struct Departed {
-    pub pid: u32,
-    pub name: Vec<u8>,
-    pub exited: bool,
-    pub has_agent: bool,
-    pub totals: Totals,
     rank: usize,
 }
 
@@ -41,6 +38,26 @@ pub struct Family {
 }
 
 impl Member {
+    /// Applies what happened at `time`. A HIP kernel whose registration was missed takes the name
+    /// of the symbol that is its handle.
+    pub fn apply(&mut self, pid: u32, time: u64, mut event: Event) {
+        if let Event::Sighting { handle, guess, .. } = &mut event
+            && guess.is_empty()
+            && !self.model.knows_kernel(*handle)
+            && let Some(name) = self.symbols.name_at(pid, *handle, time)
+        {
+            *guess = name.into();
+        }
+        self.model.apply(event);
+    }
+
+    /// Keeps what the verdict will need of a process that may be gone by then.
+    pub fn note_loading(&mut self, pid: u32, vendor: Vendor) {
+        if vendor == Vendor::Hip {
+            self.environment = Environment::of(pid).or(self.environment.take());
+        }
+    }
+
     /// Records that a GPU library, which it could call from `usable` on, was probed at `probed`.
     pub fn note_probing(&mut self, usable: u64, probed: u64) {
         if usable < probed {
@@ -63,12 +80,13 @@ impl Family {
 
     /// Adds a child, which has its parent's libraries and none of its GPU state.
     pub fn fork(&mut self, pid: u32, parent: u32, time: u64) {
-        let inherited =
-            |parent: &Member| (parent.name.clone(), parent.has_agent, parent.blind_until);
-        let (name, has_agent, blind_until) =
+        let inherited = |parent: &Member| {
+            (parent.name.clone(), parent.has_agent, parent.environment.clone(), parent.blind_until)
+        };
+        let (name, has_agent, environment, blind_until) =
             self.members.get(&parent).map(inherited).unwrap_or_default();
         let child = self.add(pid, name, Some(1));
-        child.has_agent = has_agent;
+        (child.has_agent, child.environment) = (has_agent, environment);
         child.note_probing(time, blind_until);
     }
 
@@ -90,10 +108,20 @@ impl Family {
     /// Closes a member's account. One that never came near a GPU leaves no trace.
     pub fn remove(&mut self, pid: u32, counters: Counters, exited: bool, returns_missed: bool) {
         let Some(member) = self.members.remove(&pid) else { return };
-        let Member { name, has_agent, has_gpu_library, missed, model, rank, .. } = member;
-        if has_gpu_library || !counters.tallies.is_empty() || counters.lost != Default::default() {
+        let Member { name, has_agent, mut vendors, environment, missed, model, rank, .. } = member;
+        vendors.extend(counters.tallies.iter().map(|tally| tally.symbol.vendor));
+        if !vendors.is_empty() || counters.lost != Default::default() {
             let totals = model.finish(counters, Missed { returns: returns_missed, ..missed });
-            self.departed.push(Departed { pid, name, exited, has_agent, totals, rank });
+            self.departed.push(Departed {
+                pid,
+                name,
+                exited,
+                has_agent,
+                vendors,
+                environment,
+                totals,
+                rank,
+            });
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod child;
 mod command;
+mod departed;
 mod family;
 mod pid;
 mod session;

@@ -13,12 +13,14 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use utpx_common::api::Vendor;
 
-use super::family::{Departed, Family};
-use crate::discover::{Change, Gate, Library, Lifecycle, Mapping, Notice, Role, procfs};
-use crate::output::{ProcessReport, Report, SCHEMA, TraceMissed};
+use super::departed::Departed;
+use super::family::Family;
+use crate::discover::{
+    Change, Environment, Gate, Library, Lifecycle, Mapping, Notice, Role, kfd, procfs,
+};
+use crate::failure;
+use crate::output::{Report, SCHEMA, TraceMissed};
 use crate::probe::{self, Attacher, Maps, Options, Record, Returns};
-use crate::verdict::{self, Circumstances};
-use crate::{failure, text};
 
 /// How often the buffers are read, in milliseconds.
 const TICK: u8 = 10;
@@ -75,6 +77,10 @@ impl Session {
 
     /// Probes the libraries that a member mapped before it was traced.
     pub fn join(&mut self, pid: u32, mappings: &[Mapping]) -> Result<()> {
+        if let Some(member) = self.family.get(pid) {
+            // It may exit right after a launch, before its address space can be looked at.
+            member.symbols.survey(pid);
+        }
         mappings.iter().try_for_each(|mapping| self.mapped(pid, mapping, 0))
     }
 
@@ -87,7 +93,10 @@ impl Session {
         let held: Vec<_> = iter::from_fn(|| self.gate.as_ref()?.next_held()).collect();
         // Before they go on: an opener's pid, or its kernel handles, may just have changed meaning.
         self.catch_up()?;
-        for (library, _hold) in held {
+        for (library, hold) in held {
+            if let Some(member) = self.family.get(hold.pid()) {
+                member.note_loading(hold.pid(), library.vendor);
+            }
             // Not every open is a load. If this one is, the failure is met again and reported.
             let _ = self.attach(library);
         }
@@ -120,21 +129,8 @@ impl Session {
             foreign_calls: strays.foreign,
             overflow_calls: strays.overflow,
         };
-        let judge = |Departed { pid, name, exited, has_agent, totals, .. }| {
-            // A process is foreign for all of its life, so one with a call on record is not.
-            let foreign_calls = if totals.calls.is_empty() { missed.foreign_calls } else { 0 };
-            let trace_has_gaps = TraceMissed { foreign_calls, ..missed } != TraceMissed::default();
-            let circumstances = Circumstances { under_agent: has_agent, trace_has_gaps, command };
-            let judgement = verdict::judge(&totals, &circumstances);
-            ProcessReport {
-                pid,
-                name: text::plain(&name),
-                exited,
-                agent: has_agent,
-                totals,
-                judgement,
-            }
-        };
+        let topology = kfd::Topology::read();
+        let judge = |process: Departed| process.report(missed, topology.as_ref(), command);
         let processes = self.family.into_departed().into_iter().map(judge).collect();
         Ok((Report { schema: SCHEMA, duration_seconds, missed, processes }, self.attacher))
     }
@@ -153,9 +149,9 @@ impl Session {
         for happening in std::mem::replace(&mut self.backlog, later) {
             match happening {
                 Happening::Notice(notice) => self.apply(notice)?,
-                Happening::Record(Record { pid, event, .. }) => {
+                Happening::Record(Record { pid, time, event }) => {
                     if let Some(member) = self.family.get(pid) {
-                        member.model.apply(event);
+                        member.apply(pid, time, event);
                     }
                 }
             }
@@ -181,7 +177,8 @@ impl Session {
         } else if !procfs::is_running(pid) {
             self.maps.harvest(pid).map(drop)
         } else if self.maps.is_recording(pid)? && self.family.is_ancestor_of(pid) {
-            self.family.add(pid, procfs::name(pid), None).missed.late_attach = true;
+            let member = self.family.add(pid, procfs::name(pid), None);
+            (member.missed.late_attach, member.environment) = (true, Environment::of(pid));
             Ok(())
         } else {
             self.maps.ignore(pid)
@@ -218,23 +215,23 @@ impl Session {
     }
 
     fn mapped(&mut self, pid: u32, mapping: &Mapping, time: u64) -> Result<()> {
-        let probed = match mapping.role {
-            Role::Gpu(vendor) => Some(self.probe_mapping(pid, mapping, vendor)),
-            Role::Agent => None,
-        };
         let Some(member) = self.family.get(pid) else { return Ok(()) };
-        let Some(probed) = probed else {
+        let Role::Gpu(vendor) = mapping.role else {
             member.has_agent = true;
             return Ok(());
         };
-        member.has_gpu_library = true;
+        member.vendors.insert(vendor);
+        member.note_loading(pid, vendor);
+        let probed = self.probe_mapping(pid, mapping, vendor);
+        let Some(member) = self.family.get(pid) else { return Ok(()) };
         member.note_probing(time, *probed.as_ref().unwrap_or(&u64::MAX));
         probed.map(drop).with_context(|| format!("cannot probe {}", mapping.path.display()))
     }
 
     /// Returns the time from which the mapped file has been probed.
     fn probe_mapping(&mut self, pid: u32, mapping: &Mapping, vendor: Vendor) -> Result<u64> {
-        if let Ok(library) = Library::open(&procfs::mapped_file(pid, mapping), vendor)
+        if let Ok(library) =
+            Library::open(&procfs::mapped_file(pid, &(mapping.start..mapping.end)), vendor)
             && library.id.inode == mapping.inode
         {
             return self.attach(library);

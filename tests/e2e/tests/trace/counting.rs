@@ -145,7 +145,7 @@ fn managed_memory_gets_advice_unless_it_is_prefetched_or_under_the_agent() {
     bench.trace("-- ./workload managed");
     let process = bench.process();
     assert_eq!(process["verdict"], "advise");
-    assert_eq!(process["command"], "utpx-trace run -- ./workload managed");
+    assert_eq!(process["command"], "utpx-trace run --mode ADVISE -- ./workload managed");
 
     bench.trace("-- ./workload managed prefetch");
     assert_eq!(bench.process()["verdict"], "ok");

@@ -3,5 +3,6 @@
 mod bench;
 mod command;
 mod counting;
+mod hip;
 mod loading;
 mod pid;

@@ -4,12 +4,19 @@ use std::fmt;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use crate::text;
+
 const MAX_LEN: usize = 64 << 10;
 
 /// The crate's default is too shallow for the nested lambdas in PyTorch's kernels.
 const MAX_DEPTH: u32 = 256;
 
-pub fn demangle(symbol: &[u8]) -> Option<String> {
+/// The name as plain text, demangled if that can be done.
+pub fn readable(symbol: &[u8]) -> String {
+    text::plain(demangle(symbol).as_ref().map_or(symbol, String::as_bytes))
+}
+
+fn demangle(symbol: &[u8]) -> Option<String> {
     // Without the prefix, a plain name such as `f` would be read as a type.
     if !symbol.starts_with(b"_Z") {
         return None;

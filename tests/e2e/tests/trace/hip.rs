@@ -1,0 +1,157 @@
+//! HIP programs, on each real runtime over the simulator.
+
+use std::path::PathBuf;
+
+use e2e::{Hip, HipProgram, Outcome, Run, Runtime};
+use serde_json::{Value, json};
+
+use crate::bench::{kernels, launch};
+
+e2e::on_both_stacks!(
+    calls_and_bytes_are_exact_and_counted_once,
+    kernels_keep_their_names_while_other_code_is_unloaded,
+    registration_loses_no_name_and_is_not_reported,
+    the_verdict_follows_the_gpu_and_the_processs_own_xnack,
+    the_agents_own_calls_are_left_out,
+    a_late_attach_names_kernels_from_symbols_and_is_not_ok,
+);
+
+const BUMP: &str = "bump(int*)";
+
+fn workload(hip: &Hip) -> PathBuf {
+    hip.compile("trace/hip_workload.hip")
+}
+
+fn companion(hip: &Hip, name: &str) -> PathBuf {
+    HipProgram::companion(hip, name).unwrap().build().unwrap()
+}
+
+/// The tracer, with its report on stderr.
+fn tracer(hip: &Hip) -> Run {
+    let run = hip.run(e2e::tracer()).args(["--format", "json"]).env("E2E_NO_AGENT", "1");
+    run.with(|command| _ = command.env_remove("SUDO_UID"))
+}
+
+fn trace(hip: &Hip, part: &str) -> Run {
+    tracer(hip).arg("--").arg(workload(hip)).arg(part)
+}
+
+#[track_caller]
+fn only_process(report: &str) -> Value {
+    let start = report.find("{\n").unwrap_or_else(|| panic!("no report in {report}"));
+    let report: Value = serde_json::from_str(&report[start..]).unwrap();
+    let [process] = report["processes"].as_array().unwrap().as_slice() else {
+        panic!("{report:#}")
+    };
+    process.clone()
+}
+
+#[track_caller]
+fn process(outcome: &Outcome) -> Value {
+    only_process(&outcome.assert_success().stderr)
+}
+
+/// Each function's calls, bytes and failures.
+fn calls(process: &Value) -> Value {
+    let rows = process["calls"].as_object().unwrap().iter();
+    rows.map(|(name, it)| (name, json!([it["count"], it["bytes"], it["errors"]]))).collect()
+}
+
+fn calls_and_bytes_are_exact_and_counted_once(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let outcome = trace(hip, "memory").finish();
+    let process = process(&outcome);
+    let volume = outcome.stdout.trim().parse::<u64>().unwrap() * 5 * 3;
+    let expected = json!({
+        "hipMalloc": [3, 16384, 1], "hipMalloc3D": [1, volume, 0], "hipFree": [1, 0, 0],
+        "hipMemcpy": [2, 3, 0], "hipMemcpyPeer": [1, 4, 0], "hipMemcpy2D": [1, 24, 0],
+        "hipMemset": [1, 100, 0], "hipMemset3D": [1, 0, 0], "hipDeviceReset": [1, 0, 0],
+    });
+    assert_eq!(calls(&process), expected);
+    let copied = json!({
+        "host_to_device": 1, "device_to_host": 26, "device_to_device": 4, "host_to_host": 0,
+        "unknown": 0,
+    });
+    assert_eq!(process["copied_bytes"], copied);
+    let device = json!({"allocations": 3, "live_bytes": 0, "peak_bytes": 16384 + volume});
+    assert_eq!(process["memory"]["device"], device);
+    assert_eq!(process["missed"]["unmeasured_calls"], 1);
+    assert_eq!((&process["vendors"], &process["verdict"]), (&json!(["hip"]), &json!("ok")));
+}
+
+fn kernels_keep_their_names_while_other_code_is_unloaded(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let files = ["pointer_first.hsaco", "put_first.so"].map(|name| companion(hip, name));
+    let process = process(&trace(hip, "kernels").args(files).finish());
+    let by_alias = u64::from(hip.runtime() != Runtime::Rocm5);
+    let in_library = "put((anonymous namespace)::Product)";
+    // The last is `hipLaunchByPtr`, whose kernel the API table does not describe.
+    assert_eq!(kernels(&process), [(BUMP, 9 + by_alias), ("put", 2), (in_library, 1), ("?", 1)]);
+    assert_eq!(process["calls"]["hipModuleLaunchKernel"]["count"], 1 + by_alias);
+    assert_eq!(calls(&process)["hipModuleLoad"], json!([1, 0, 0]));
+}
+
+fn registration_loses_no_name_and_is_not_reported(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let crowd = process(&trace(hip, "crowd").arg(companion(hip, "pointer_first.hsaco")).finish());
+    assert_eq!(crowd["missed"]["dropped_events"], 0);
+    assert_eq!(kernels(&crowd), [("put", 1)]);
+    assert_eq!(process(&trace(hip, "idle").finish())["calls"], json!({}));
+}
+
+fn the_verdict_follows_the_gpu_and_the_processs_own_xnack(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let judged = |run: Run, verdict: &str, phrase: &str| {
+        let process = process(&run.finish());
+        let reason = process["evidence"][1].as_str().unwrap_or_default();
+        assert!(process["verdict"] == verdict && reason.contains(phrase), "{process:#}");
+        process
+    };
+    let discrete = judged(trace(hip, "managed"), "mirror", "gfx90a is a discrete GPU");
+    let command = format!("utpx-trace run -- {} managed", workload(hip).display());
+    assert_eq!(discrete["command"], command);
+
+    let with_xnack = tracer(hip).args(["--", "env", "HSA_XNACK=1"]).arg(workload(hip));
+    judged(with_xnack.arg("managed"), "ok", "XNACK is on");
+    judged(trace(hip, "managed").env("GPU_SIM_APU", "1"), "ok", "is an APU");
+}
+
+fn the_agents_own_calls_are_left_out(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let run = tracer(hip).env("UTPX_AGENT", e2e::agent()).arg("--").arg(e2e::tracer());
+    let outcome = run.arg("run").arg(workload(hip)).arg("managed").finish();
+    let process = process(&outcome);
+    assert_eq!(outcome.agent.get("mirrored"), 1);
+    let expected = json!({
+        "hipMallocManaged": [1, 1 << 20, 0], "hipLaunchKernel": [10, 0, 0],
+        "hipDeviceSynchronize": [1, 0, 0], "hipFree": [1, 0, 0],
+    });
+    assert_eq!((calls(&process), kernels(&process)), (expected, vec![(BUMP, 10)]));
+    assert_eq!((&process["agent"], &process["verdict"]), (&json!(true), &json!("ok")));
+}
+
+fn a_late_attach_names_kernels_from_symbols_and_is_not_ok(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let mut target = hip.run(workload(hip)).arg("serve").spawn();
+    target.wait_for("ready");
+    launch(&mut target, 2);
+    let mut tracer = tracer(hip).arg("--pid").arg(target.pid().to_string()).spawn();
+    tracer.wait_for("tracing pid");
+    target.send_line("7");
+    target.finish().assert_success();
+
+    let process = only_process(&tracer.finish().assert_success().stdout);
+    assert_eq!((kernels(&process), &process["verdict"]), (vec![(BUMP, 7)], &json!("unknown")));
+}

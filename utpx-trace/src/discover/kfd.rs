@@ -1,0 +1,117 @@
+//! The machine's AMD GPUs, as the kernel's compute driver (KFD) lists them in sysfs.
+
+use std::path::Path;
+use std::{env, io};
+
+use super::regular_file;
+use crate::text;
+
+const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology";
+/// Names a folder to read in its place.
+const TOPOLOGY_VARIABLE: &str = "UTPX_KFD_TOPOLOGY";
+const NORETRY: &str = "/sys/module/amdgpu/parameters/noretry";
+
+const MAX_NODES: usize = 1024;
+/// A file in sysfs has one page at most.
+const MAX_FILE_BYTES: u64 = 4 << 10;
+
+/// `HSA_CAP_SVMAPI_SUPPORTED`, a bit of `capability`.
+const SVM: u64 = 1 << 27;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Topology {
+    /// In the order in which the runtime numbers them. Never empty.
+    pub gpus: Vec<Gpu>,
+    /// Whether the driver was loaded with `noretry=0`, so that GPUs retry after a page fault.
+    pub retries: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// Major, minor and stepping, in two decimal digits each: 90010 is gfx90a.
+    pub version: u64,
+    pub pci_id: u64,
+    /// Whether its node has CPU cores too.
+    pub shares_node: bool,
+    /// Whether the kernel can move pages between it and the host.
+    pub has_svm: bool,
+}
+
+impl Topology {
+    /// The error is a sentence for the report.
+    pub fn read() -> Result<Self, String> {
+        if let Some(folder) = env::var_os(TOPOLOGY_VARIABLE).filter(|folder| !folder.is_empty()) {
+            return Ok(Self { gpus: gpus(folder.as_ref())?, retries: false });
+        }
+        let noretry = regular_file::read(NORETRY.as_ref(), MAX_FILE_BYTES).unwrap_or_default();
+        Ok(Self { gpus: gpus(TOPOLOGY.as_ref())?, retries: noretry.trim_ascii() == b"0" })
+    }
+}
+
+fn gpus(folder: &Path) -> Result<Vec<Gpu>, String> {
+    let shown = |path: &Path| text::plain(path.as_os_str().as_encoded_bytes());
+    let mut gpus = Vec::new();
+    for node in 0..MAX_NODES {
+        let path = folder.join(format!("nodes/{node}/properties"));
+        match regular_file::read(&path, MAX_FILE_BYTES) {
+            Ok(properties) => gpus.extend(gpu(&String::from_utf8_lossy(&properties))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && node != 0 => break,
+            // The cgroup denies this GPU, and the runtime does not count it either.
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
+            Err(error) => return Err(format!("cannot read {}: {error}", shown(&path))),
+        }
+    }
+    if gpus.is_empty() { Err(format!("{} lists no GPU", shown(folder))) } else { Ok(gpus) }
+}
+
+/// `None` for a node that has only a CPU. Each line is a name and a decimal number.
+fn gpu(properties: &str) -> Option<Gpu> {
+    let get = |name: &str| {
+        let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok();
+        properties.lines().find_map(value).unwrap_or(0)
+    };
+    (get("simd_count") != 0).then(|| Gpu {
+        version: get("gfx_target_version"),
+        pci_id: get("device_id"),
+        shares_node: get("cpu_cores_count") != 0,
+        has_svm: get("capability") & SVM != 0,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const CPU: &str = "cpu_cores_count 16\nsimd_count 0\ngfx_target_version 0\n";
+
+    fn read(nodes: &[&str]) -> Result<Vec<Gpu>, String> {
+        let folder = tempfile::tempdir().unwrap();
+        for (index, properties) in nodes.iter().enumerate() {
+            let node = folder.path().join(format!("nodes/{index}"));
+            fs::create_dir_all(&node).unwrap();
+            fs::write(node.join("properties"), properties).unwrap();
+        }
+        gpus(folder.path())
+    }
+
+    #[test]
+    fn gpus_come_in_the_order_of_their_nodes_numbers() {
+        let apu = "cpu_cores_count 8\nsimd_count 44\ngfx_target_version 90002\ndevice_id 5597\n";
+        let card = "cpu_cores_count 0\nsimd_count 416\ngfx_target_version 90010\n\
+                    device_id 29711\ncapability2 0\ncapability 746037888\n";
+        let expected = vec![
+            Gpu { version: 90002, pci_id: 0x15dd, shares_node: true, has_svm: false },
+            Gpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true },
+        ];
+        assert_eq!(read(&[&[CPU, CPU, apu][..], &[CPU; 7], &[card]].concat()), Ok(expected));
+    }
+
+    #[test]
+    fn a_topology_that_is_absent_oversized_or_without_a_gpu_says_so() {
+        assert!(read(&[]).unwrap_err().contains("nodes/0/properties: No such file"));
+        assert!(read(&[&CPU.repeat(100)]).unwrap_err().contains("over the limit"));
+        assert!(read(&[CPU, "simd_count many\n"]).unwrap_err().ends_with("lists no GPU"));
+    }
+}
