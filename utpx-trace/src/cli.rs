@@ -12,11 +12,13 @@ use crate::failure;
 
 const USAGE: &str = "sudo utpx-trace [OPTIONS] -- CMD...   start CMD and trace it
        sudo utpx-trace [OPTIONS] --pid PID   trace a running process
-       utpx-trace run [OPTIONS] -- CMD...    start CMD under the agent";
+       utpx-trace run [OPTIONS] -- CMD...    start CMD under the agent
+       utpx-trace inspect [OPTIONS] FILE     list the AMD kernels in FILE";
 
 pub enum Invocation {
     Trace(TraceArgs),
     Run(RunArgs),
+    Inspect(InspectArgs),
 }
 
 #[derive(Parser)]
@@ -34,6 +36,8 @@ struct Cli {
 enum Verb {
     /// Start a command under the agent, which mirrors its managed memory; needs no root
     Run(RunArgs),
+    /// List the AMD kernels in a file, with the layout of their arguments; needs no root
+    Inspect(InspectArgs),
 }
 
 #[derive(Args)]
@@ -100,10 +104,20 @@ pub struct RunArgs {
     pub command: Vec<OsString>,
 }
 
+#[derive(Args)]
+pub struct InspectArgs {
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    pub format: Format,
+    /// A HIP program or shared library, an offload bundle or a code object
+    pub file: PathBuf,
+}
+
 /// Exits after printing the help or the version.
 pub fn parse() -> Result<Invocation> {
     match Cli::try_parse() {
         Ok(Cli { verb: Some(Verb::Run(args)), .. }) => Ok(Invocation::Run(args)),
+        Ok(Cli { verb: Some(Verb::Inspect(args)), .. }) => Ok(Invocation::Inspect(args)),
         Ok(Cli { verb: None, trace }) => Ok(Invocation::Trace(trace)),
         Err(error) => Err(failure::usage(one_line(&error))),
     }

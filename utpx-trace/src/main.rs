@@ -2,11 +2,13 @@
 //!
 //! Data flows one way: [`discover`] finds GPU libraries, [`probe`] watches their calls, [`model`]
 //! adds them up, [`verdict`] judges the totals and [`output`] prints both. [`trace`] drives them.
+//! [`run`] and [`inspect`] stand alone, and need no root.
 
 mod cli;
 mod demangle;
 mod discover;
 mod failure;
+mod inspect;
 mod model;
 mod output;
 mod probe;
@@ -21,6 +23,7 @@ use cli::Invocation;
 
 fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|invocation| match invocation {
+        Invocation::Inspect(args) => inspect::inspect(&args),
         Invocation::Run(args) => Err(run::exec(&args)),
         Invocation::Trace(args) => trace::trace(&args),
     });

@@ -89,13 +89,14 @@ static void crowd(const char *module_file) {
         const void *image, *unused;
     } wrapper = {0x48495046, 1, image.data(), nullptr};
     void *unit = gpu::looked_up<void *(const void *)>("__hipRegisterFatBinary")(&wrapper);
-    auto enrol = gpu::looked_up<void(void *, void *, const char *, const char *, int, void *, void *,
-                                     void *, void *, int *)>("__hipRegisterFunction");
+    using Register = void(void *, void *, const char *, const char *, int, void *, void *, void *,
+                          void *, int *);
+    auto enrol = gpu::looked_up<Register>("__hipRegisterFunction");
 
     static std::vector<long> handles(20'000);
     for (long &handle : handles) {
         std::string name = &handle == &handles.back() ? "put" : std::string(700, 'k');
-        enrol(unit, &handle, name.c_str(), name.c_str(), -1, nullptr, nullptr, nullptr, nullptr, nullptr);
+        enrol(unit, &handle, name.c_str(), name.c_str(), -1, {}, {}, {}, {}, {});
     }
     int *place = on_device(4), value = 42;
     void *arguments[] = {&place, &value};

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use super::procfs::{self, Region};
 use super::regular_file;
 use super::symbol_table::SymbolTable;
-use crate::probe;
 
 /// The most files that are read for one process.
 const MAX_FILES: usize = 64;
@@ -25,15 +24,15 @@ pub struct Symbols {
 impl Symbols {
     /// Notes what the process has mapped. If it has ended, the last survey stands.
     pub fn survey(&mut self, pid: u32) {
-        self.surveyed = probe::now();
         if let Some(regions) = procfs::regions(pid).ok().filter(|regions| !regions.is_empty()) {
             self.regions = regions;
         }
     }
 
-    /// The name of the word at `address`, which the process used at `time`.
-    pub fn name_at(&mut self, pid: u32, address: u64, time: u64) -> Option<Vec<u8>> {
-        if self.surveyed < time {
+    /// The name of the word at `address`. Calls with the same `now` share one survey.
+    pub fn name_at(&mut self, pid: u32, address: u64, now: u64) -> Option<Vec<u8>> {
+        if self.surveyed != now {
+            self.surveyed = now;
             self.survey(pid);
         }
         let region = self.regions.get(self.regions.partition_point(|it| it.range.end <= address));
@@ -66,7 +65,7 @@ mod tests {
     #[test]
     fn only_the_start_of_a_named_word_in_a_file_has_a_name() {
         let mut symbols = Symbols::default();
-        let mut name = |address| symbols.name_at(std::process::id(), address, probe::now());
+        let mut name = |address| symbols.name_at(std::process::id(), address, 1);
         let address = black_box(&raw const HANDLE_OF_A_KERNEL) as u64;
         assert!(String::from_utf8(name(address).unwrap()).unwrap().contains("HANDLE_OF_A_KERNEL"));
         let on_heap = Box::new(0u64);

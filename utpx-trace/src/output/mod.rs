@@ -8,6 +8,7 @@ pub mod units;
 
 use std::io::{self, BufWriter, Write};
 
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::cli::Format;
@@ -49,16 +50,29 @@ pub struct ProcessReport {
     pub judgement: Judgement,
 }
 
-pub fn write(report: &Report, format: Format, out: impl Write) -> io::Result<()> {
+pub fn write(report: &Report, format: Format, out: impl Write) -> Result<()> {
+    deliver(report, human::write, format, out)
+}
+
+/// Writes any report as JSON, or through `as_text`.
+pub fn deliver<R: Serialize, W: Write>(
+    report: &R,
+    as_text: fn(&R, &mut BufWriter<W>) -> io::Result<()>,
+    format: Format,
+    out: W,
+) -> Result<()> {
     let mut out = BufWriter::new(out);
-    match format {
-        Format::Text => human::write(report, &mut out)?,
-        Format::Json => {
-            serde_json::to_writer_pretty(&mut out, report)?;
-            writeln!(out)?;
-        }
+    let written = match format {
+        Format::Text => as_text(report, &mut out),
+        Format::Json => serde_json::to_writer_pretty(&mut out, report)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(out)),
+    };
+    match written.and_then(|()| out.flush()) {
+        // The reader has seen all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the report"),
     }
-    out.flush()
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
         Op::HintBatch { prefetch: true, .. } => new(SEND, &[], &[]),
         Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
         Op::KernelByHandle { out, kernel } => new(SEND, &[], &[output(out), arg(kernel)]),
-        // At the entry, the name may lie in a page that nobody has touched, which a probe cannot read.
+        // Read at the return: until then the name may lie in a page that is not resident.
         Op::KernelRegister { kernel, name } => {
             new(Spec::SEND_NAME | Spec::NO_STATUS, &[], &[arg(kernel), arg(name)])
         }

@@ -38,13 +38,13 @@ pub struct Family {
 }
 
 impl Member {
-    /// Applies what happened at `time`. A HIP kernel whose registration was missed takes the name
-    /// of the symbol that is its handle.
-    pub fn apply(&mut self, pid: u32, time: u64, mut event: Event) {
+    /// Applies what happened before `now`. A HIP kernel whose registration was missed takes the
+    /// name of the symbol that is its handle.
+    pub fn apply(&mut self, pid: u32, now: u64, mut event: Event) {
         if let Event::Sighting { handle, guess, .. } = &mut event
             && guess.is_empty()
             && !self.model.knows_kernel(*handle)
-            && let Some(name) = self.symbols.name_at(pid, *handle, time)
+            && let Some(name) = self.symbols.name_at(pid, *handle, now)
         {
             *guess = name.into();
         }

@@ -10,10 +10,10 @@ mod signals;
 mod user;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nix::unistd::geteuid;
 
 use crate::cli::TraceArgs;
@@ -54,11 +54,7 @@ impl Destination {
     }
 
     fn write(self, report: &output::Report, args: &TraceArgs) -> Result<()> {
-        match output::write(report, args.format, self.0) {
-            // The reader has seen all that it wants.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write the report"),
-        }
+        output::write(report, args.format, self.0)
     }
 }
 

@@ -149,9 +149,9 @@ impl Session {
         for happening in std::mem::replace(&mut self.backlog, later) {
             match happening {
                 Happening::Notice(notice) => self.apply(notice)?,
-                Happening::Record(Record { pid, time, event }) => {
+                Happening::Record(Record { pid, event, .. }) => {
                     if let Some(member) = self.family.get(pid) {
-                        member.apply(pid, time, event);
+                        member.apply(pid, now, event);
                     }
                 }
             }
@@ -202,6 +202,7 @@ impl Session {
             (Change::Renamed { name }, _) => member.name = name,
             (Change::Executed { name }, _) => {
                 (member.name, member.has_agent, member.blind_until) = (name, false, 0);
+                member.environment = None;
                 member.model.exec(self.maps.renew_handles(pid)?);
             }
             (Change::Mapped(mapping), _) => {

@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::discover::Environment;
 use crate::discover::kfd::{Gpu, Topology};
