@@ -4,28 +4,34 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
-
 use crate::status::Status;
 use crate::{agent, copy, executable, kernel, memory, pool, process, queue, signal};
 use crate::{status, svm, system};
 
+/// Not `#[no_mangle]`, whose symbols rustc exports itself, without a version.
+macro_rules! export {
+    ($symbol:ident => $function:path) => {
+        std::arch::global_asm!(
+            concat!(".globl ", stringify!($symbol)),
+            concat!(".type ", stringify!($symbol), ", @function"),
+            concat!(stringify!($symbol), ": jmp {}"),
+            sym $function,
+        );
+    };
+}
+
 macro_rules! exports {
-    ($($($symbol:ident)|+ => $function:path;)+) => {$($(
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $symbol() {
-            naked_asm!("jmp {}", sym $function)
-        }
-    )+)+};
+    ($($($symbol:ident)|+ => $function:path;)+) => {
+        $($(export!($symbol => $function);)+)+
+    };
 }
 
 macro_rules! not_simulated {
     ($($symbol:ident)+) => {$(
-        #[unsafe(no_mangle)]
         extern "C" fn $symbol() -> ! {
             process::not_simulated(stringify!($symbol))
         }
+        export!($symbol => $symbol);
     )+};
 }
 

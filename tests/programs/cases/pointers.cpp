@@ -100,11 +100,11 @@ CASE(b5_count_beside_padding_that_holds_half_an_address_is_unchanged) {
 
 // Whatever `n` is, it and the top half of some address in this array make an address in the array.
 CASE(b5_count_beside_half_an_address_in_a_huge_array_is_unchanged) {
-    constexpr size_t GIB = 1 << 30, HUGE = 4 * GIB + BYTES;
+    constexpr size_t GIB = 1 << 30, SIZE = 4 * GIB + BYTES;
     int *out = gpu::managed(N);
-    char *huge = gpu::managed<char>(HUGE);
-    huge[0] = huge[HUGE - 1] = 1;
-    for (char *decoy : {huge, huge + 2 * GIB, huge + HUGE - 1})
+    char *huge = gpu::managed<char>(SIZE);
+    huge[0] = huge[SIZE - 1] = 1;
+    for (char *decoy : {huge, huge + 2 * GIB, huge + SIZE - 1})
         expect_counts_unchanged_beside(decoy, out);
 }
 

@@ -33,11 +33,6 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
                               args->count, args->amount);
         return hipSuccess;
     };
-    hipLaunchParams launch{kernel, GRID, BLOCK, nullptr, 0, stream};
-    auto list_of_one = [&](AddArguments *args) {
-        launch.args = args->params;
-        return &launch;
-    };
     check_launches({
         WAY(by_macro(args)),
         WAY(by_extended_macro(args)),
@@ -46,9 +41,25 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
         WAY(hipExtLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream, nullptr, nullptr, 0)),
         WAY(hipLaunchCooperativeKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
         WAY(hipLaunchCooperativeKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
-        WAY(hipLaunchCooperativeKernelMultiDevice(list_of_one(args), 1, 0)),
-        WAY(hipExtLaunchMultiKernelMultiDevice(list_of_one(args), 1, 0)),
     });
+}
+
+// Launches through a call that takes a list of devices.
+static void check_list_of_one(hipError_t (*call)(hipLaunchParams *, int, unsigned)) {
+    hipLaunchParams launch{reinterpret_cast<void *>(add), GRID, BLOCK, nullptr, 0, new_stream()};
+    auto in_a_list = [&](AddArguments *args) {
+        launch.args = args->params;
+        return call(&launch, 1, 0);
+    };
+    check_launches({WAY(in_a_list(args))});
+}
+
+CASE(cooperative_launch_for_several_devices_reaches_managed_data) {
+    check_list_of_one(hipLaunchCooperativeKernelMultiDevice);
+}
+
+CASE(extended_launch_for_several_devices_reaches_managed_data) {
+    check_list_of_one(hipExtLaunchMultiKernelMultiDevice);
 }
 
 CASE(launch_by_pointer_reaches_managed_data) {

@@ -67,6 +67,13 @@ CASE(module_from_hiprtc_reaches_managed_data) {
 
 // The libraries' kernels have one name, and tend to get one address in turn.
 CASE(library_with_kernels_is_loaded_unloaded_and_replaced) {
+    // ROCm 6 deadlocks if its callback thread first runs during dlclose: that thread needs the
+    // loader's lock, and the library's destructor waits for it. Ending a busy stream starts it.
+    gpu::Stream stream = gpu::create_stream(Blocking::No);
+    gpu::launch(stream, count_up, gpu::device(N), N);
+    gpu::record(stream);
+    gpu::destroy(stream);
+
     int *a = host_counted();
     auto run = [&](const std::string &name) {
         void *library = dlopen(("./" + name + ".so").c_str(), RTLD_NOW);
