@@ -4,7 +4,7 @@ use std::env;
 use std::path::{self, PathBuf};
 use std::sync::OnceLock;
 
-use utpx_common::settings::{self, Addressing, Choice, Fallback, LogLevel, Mode, Stats};
+use utpx_common::settings::{self, Addressing, Choice, Fallback, Faults, LogLevel, Mode, Stats};
 
 use crate::sys;
 
@@ -19,6 +19,7 @@ pub struct Config {
     /// `None` leaves it to the vendor.
     pub addressing: Option<Addressing>,
     pub fallback: Fallback,
+    pub faults: Faults,
     pub log: LogLevel,
     pub stats: Stats,
     pub stats_file: Option<PathBuf>,
@@ -43,6 +44,7 @@ fn read() -> Result<Config, String> {
         mode_is_named: mode.is_some(),
         addressing: choice()?,
         fallback: choice()?.unwrap_or_default(),
+        faults: choice()?.unwrap_or_default(),
         log: choice()?.unwrap_or_default(),
         stats: choice()?.unwrap_or_default(),
         // Made absolute now, since the program may change directory before it exits.

@@ -4,6 +4,7 @@
 //! keeps the two copies coherent through a `Device` (in `runtime`) and `HostPages` (in `pages`).
 //! `cuda` and `hip` hold what is each vendor's own.
 
+mod access;
 mod addr;
 mod config;
 mod cuda;

@@ -1,5 +1,4 @@
-//! How the agent starts, hears of GPU libraries, and meets `fork` and `exit`. These are all its
-//! exports.
+//! How the agent starts, hears of GPU libraries, and meets `fork` and `exit`.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +11,7 @@ use utpx_common::settings::{Choice, Fallback};
 
 use crate::hook::{self, Installed, Library};
 use crate::log::{self, LogLevel, log};
-use crate::{config, cuda, hip, stats, sys};
+use crate::{config, cuda, hip, pages, stats, sys};
 
 /// Each GPU library that is loaded, with its hooks unless they could not be put in.
 static LIBRARIES: Mutex<Vec<(Library, Option<Installed>)>> = Mutex::new(Vec::new());
@@ -24,6 +23,7 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 #[ctor::ctor(unsafe)]
 fn start() {
     config::get();
+    pages::segv::prepare();
     sys::at_exit(report);
     hook::shielded(hook_new_libraries);
     if !cfg!(test) && !hears_of_loads() && !HOOKED.load(Ordering::Acquire) {

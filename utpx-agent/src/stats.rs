@@ -4,10 +4,11 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value};
-use utpx_common::settings::{Addressing, Choice, Stats};
+use utpx_common::settings::{Addressing, Choice, Faults, Stats};
 use utpx_common::status::Status;
 
 use crate::config;
@@ -17,6 +18,9 @@ use crate::log::{self, log};
 const SCHEMA: u32 = 1;
 
 pub static STATUS: Status = Status::new();
+
+/// The back end of the first mirror.
+pub static BACK_END: OnceLock<Faults> = OnceLock::new();
 
 static REWRITES: AtomicBool = AtomicBool::new(false);
 
@@ -91,6 +95,7 @@ fn append(path: &Path) -> io::Result<()> {
     line.insert("command".into(), command().into());
     line.insert("mode".into(), config::get().mode.name().into());
     line.insert("addressing".into(), addressing().name().into());
+    line.insert("back_end".into(), BACK_END.get().map(|faults| faults.name()).into());
     line.extend(STATUS.iter().map(|(name, count)| (name.into(), count.into())));
     // One write, so that the lines of processes that exit together do not interleave.
     let line = format!("{}\n", Value::Object(line));

@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::atomic::AtomicU32;
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -93,4 +94,26 @@ pub fn occupy(address: u64, len: u64) {
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
     // SAFETY: with these flags the call never replaces a mapping.
     unsafe { libc::mmap(address as *mut c_void, len as usize, libc::PROT_NONE, flags, -1, 0) };
+}
+
+/// Sleeps if `word` still holds `value`, and may return at any time. Safe in a signal handler.
+pub fn sleep_while(word: &AtomicU32, value: u32) {
+    futex(word, libc::FUTEX_WAIT, value);
+}
+
+pub fn wake_one(word: &AtomicU32) {
+    futex(word, libc::FUTEX_WAKE, 1);
+}
+
+fn futex(word: &AtomicU32, operation: i32, value: u32) {
+    // SAFETY: the kernel only reads the word, and no time limit is passed.
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            word.as_ptr(),
+            operation | libc::FUTEX_PRIVATE_FLAG,
+            value,
+            0usize,
+        )
+    };
 }

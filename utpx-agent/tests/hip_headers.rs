@@ -82,7 +82,7 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
             ]
         }
         Op::GraphLaunch { stream } => each(&[stream], Stream),
-        Op::GraphNode { params, .. } => each(&[params], Pointer),
+        Op::GraphNode { params, .. } | Op::HostNode { params } => each(&[params], Pointer),
         Op::Load { out, module: Module::File(path) } => {
             vec![(Some(out), Pointers), (Some(path), Name)]
         }
@@ -93,7 +93,7 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
         Op::KernelByName { out, module, name } => {
             vec![(Some(out), Pointers), (Some(module), Pointer), (Some(name), Name)]
         }
-        Op::StreamDestroy | Op::BeginCapture => each(&[0], Stream),
+        Op::StreamDestroy | Op::BeginCapture | Op::HostFunction { .. } => each(&[0], Stream),
         Op::Uses { operands, when } => {
             let pointers = operands.iter().map(|operand| match *operand {
                 Operand::Pointer(arg)

@@ -97,6 +97,18 @@ choice! {
 }
 
 choice! {
+    /// How the agent hears of the host's accesses.
+    Faults in "UTPX_FAULTS" {
+        /// By userfaultfd where that works, and otherwise by `mprotect`.
+        #[default]
+        Auto = "auto",
+        Userfaultfd = "userfaultfd",
+        /// By `mprotect` and a SIGSEGV handler.
+        Mprotect = "mprotect",
+    }
+}
+
+choice! {
     /// How much the agent prints.
     LogLevel in "UTPX_LOG" {
         Off = "off",

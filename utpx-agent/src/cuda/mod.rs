@@ -38,6 +38,7 @@ struct AllocationProperties {
 functions! {
     struct Table {
         get_context(&mut Context) = "cuCtxGetCurrent";
+        stream_context(Stream, &mut Context) = "cuStreamGetCtx";
         push_context(Context) = "cuCtxPushCurrent_v2";
         pop_context(&mut Context) = "cuCtxPopCurrent_v2";
         primary_state(c_int, &mut u32, &mut c_int) = "cuDevicePrimaryCtxGetState";
@@ -107,6 +108,10 @@ impl Dialect for Cuda {
 
     fn current_context(&self) -> Context {
         call!(out <- self.get_context(out)).unwrap_or_default()
+    }
+
+    fn context_of(&self, stream: Stream) -> Option<Context> {
+        call!(out <- self.stream_context(stream, out)).ok()
     }
 
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {

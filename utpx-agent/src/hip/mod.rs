@@ -38,6 +38,7 @@ functions! {
         version(&mut c_int) = "hipRuntimeGetVersion";
         get_device(*mut c_int) = "hipGetDevice";
         set_device(c_int) = "hipSetDevice";
+        stream_device(Stream) = "hipGetStreamDeviceId";
         peek_error() = "hipPeekAtLastError";
         take_error() = "hipGetLastError";
         allocate(&mut u64, u64) = "hipMalloc";
@@ -101,7 +102,7 @@ impl Hip {
 }
 
 /// Zero stays free to mean no context.
-fn context_of(device: c_int) -> Context {
+fn device_context(device: c_int) -> Context {
     Context(u64::from(device.cast_unsigned()) + 1)
 }
 
@@ -119,7 +120,14 @@ impl Dialect for Hip {
 
     fn current_context(&self) -> Context {
         let mut device = 0;
-        call!(self.get_device(&raw mut device)).map_or(Context::default(), |()| context_of(device))
+        call!(self.get_device(&raw mut device))
+            .map_or(Context::default(), |()| device_context(device))
+    }
+
+    fn context_of(&self, stream: Stream) -> Option<Context> {
+        // This one returns the device, and no status.
+        self.table.stream_device.entry?;
+        c_int::try_from(code!(self.stream_device(stream))).ok().map(device_context)
     }
 
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {

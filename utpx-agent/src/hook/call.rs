@@ -118,6 +118,14 @@ pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Runs the program's code from within the agent's, with the hooks at work again.
+pub fn unshielded<T>(body: impl FnOnce() -> T) -> T {
+    let was_inside = INSIDE.replace(false);
+    let result = body();
+    INSIDE.set(was_inside);
+    result
+}
+
 pub fn entry_address() -> u64 {
     entry as *const () as u64
 }

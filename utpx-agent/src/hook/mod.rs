@@ -16,7 +16,7 @@ use std::io;
 use utpx_common::api::{SYMBOLS, Symbol};
 
 use self::call::Hook;
-pub use self::call::{Call, Handler, disable, is_disabled, shielded};
+pub use self::call::{Call, Handler, disable, is_disabled, shielded, unshielded};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError};
 pub use self::library::Library;

@@ -29,12 +29,30 @@ pub struct Operand {
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
-        Ok(self.is_on_device(work)? && self.finds_nothing(self.walk_from(work)))
+        let settled = self.loans.is_empty() && self.revealed.is_empty();
+        Ok(self.is_on_device(work)? && settled && self.finds_nothing(self.walk_from(work)))
     }
 
     pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {
+        self.recall()?;
         self.put_on_device(work)?;
+        self.limit_runs()?;
         self.demote_reached(self.walk_from(work))
+    }
+
+    /// Gives the device all that is open, if it lies in more runs than the host can keep.
+    pub fn limit_runs(&mut self) -> Result<(), Error> {
+        let runs = self.open.run_count() + self.dirty.run_count() + self.kept_open.run_count();
+        if runs <= self.pages.max_runs() {
+            return Ok(());
+        }
+        let unheld = |state: &Self, spans: Vec<Span>| -> Vec<Span> {
+            spans.into_iter().filter(|span| !state.is_held(*span)).collect()
+        };
+        let kept = self.kept_open.runs().flat_map(|run| self.allocations.range(run.start..run.end));
+        let kept = unheld(self, kept.map(|(_, allocation)| allocation.span).collect());
+        self.expose(kept.into_iter().map(|span| span.start).collect())?;
+        self.hand_over(unheld(self, self.open.runs().collect()), Access::Write)
     }
 
     fn walk_from(&self, work: Work<'_>) -> Walk {
@@ -118,6 +136,9 @@ impl<D: Device, P: HostPages> State<D, P> {
                     pages
                 }
             };
+            if self.kept_open.overlaps(allocation.room()) {
+                self.pages.close(allocation.pages().end.page())?;
+            }
             // Watched by now, so no page can appear between this look and the upload.
             for run in self.pages.present(allocation.pages())? {
                 self.open.insert(run);
@@ -127,16 +148,16 @@ impl<D: Device, P: HostPages> State<D, P> {
             log!(Debug, "exposed {:?}", allocation.span);
             Ok(())
         });
-        for bystander in watched.into_iter().flat_map(|segment| self.members(segment)) {
-            if bystander.place == Place::Unexposed {
-                self.keep_open(bystander.pages())?;
-            }
-        }
+        let members = watched.into_iter().flat_map(|segment| self.members(segment));
+        let bystanders: Vec<_> =
+            members.filter(|member| member.place == Place::Unexposed).collect();
+        bystanders.into_iter().try_for_each(|bystander| self.keep_open(bystander))?;
         exposed
     }
 
     /// Lets the GPU have `access` to open pages: they become Shared for a read, or Device.
     fn hand_over(&mut self, runs: Vec<Span>, access: Access) -> Result<(), Error> {
+        let runs = self.demote_held(runs)?;
         let share = access == Access::Read && self.pages.can_protect();
         // Host writes stop first, so that none lands behind the upload.
         for run in &runs {
@@ -148,6 +169,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         for run in runs {
             if share { self.dirty.remove(run) } else { self.forget(run) }
         }
-        self.demote_reached(Walk::from_memory(self.pointers_in(&dirty)))
+        self.revealed.extend(self.pointers_in(&dirty));
+        Ok(())
     }
 }

@@ -35,7 +35,7 @@ pub struct PagesError {
     pub cause: io::Error,
 }
 
-pub trait Device {
+pub trait Device: Clone {
     /// Whether `allocate` gives addresses with the low 32 bits of its span's. If not, it heeds only
     /// the span's length.
     fn keeps_low_bits(&self) -> bool;
@@ -55,6 +55,12 @@ pub trait Device {
 
     /// Waits for all the work that the mirror has admitted.
     fn wait_for_program(&self) -> Result<(), DeviceError>;
+
+    /// Whether any of it is still running.
+    fn is_busy(&self) -> bool;
+    /// Whether the program may have graphs or the like, which keep device addresses that differ
+    /// from the host's.
+    fn may_keep_addresses(&self) -> bool;
 
     /// Pins pages for DMA. One copy must not cross the edge of a pinned range.
     fn pin(&self, at: AliasAddr, len: u64) -> Result<(), DeviceError>;
@@ -86,6 +92,8 @@ pub trait HostPages {
     fn alias(&self, addr: HostAddr) -> AliasAddr;
     /// Whether a page can be opened, or made, read-only.
     fn can_protect(&self) -> bool;
+    /// How many separate runs of open pages there may be.
+    fn max_runs(&self) -> usize;
 
     /// Makes `span` usable. Until it is touched it takes no memory, and it reads as zeros.
     fn provide(&self, span: Span) -> Result<(), PagesError>;
@@ -115,7 +123,7 @@ pub trait HostPages {
     fn wake(&self, span: Span) -> Result<(), PagesError>;
 }
 
-/// The managed allocations that are too small to mirror. They stay on the host, outside the arena,
+/// The managed allocations that have no mirror, mostly for being too small. They stay on the host, outside the arena,
 /// and may hold pointers into it.
 pub trait SmallAllocations: Sync {
     /// A span that holds them all.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::state::{Backing, Place, Segment, State};
 use super::{Device, Error, HostPages};
+use crate::addr::{HostAddr, Span};
 use crate::log::log;
 use crate::stats::size;
 
@@ -14,6 +15,10 @@ pub enum Reason {
     /// The program calls the function of this name.
     Unsupported(&'static str),
     OtherContext,
+    Thrashing,
+    /// GPU work came while other code was using it on the host.
+    Held,
+    Rdma,
     /// Under `rewrite`: the GPU gets the address where it cannot be translated.
     AddressInMemory,
     /// Under `rewrite`: a kernel's pointers cannot be found, for this reason.
@@ -35,6 +40,19 @@ impl fmt::Display for Reason {
                 "the program uses more than one device or context (give each process one device, \
                  or run it without the agent)"
             ),
+            Reason::Thrashing => write!(
+                f,
+                "one thread uses it on the host while another keeps the GPU busy (keep what the \
+                 host uses then in allocations of its own)"
+            ),
+            Reason::Held => write!(
+                f,
+                "GPU work was queued while MPI or another library was using it (communicate from \
+                 allocations of their own, or finish before the launch)"
+            ),
+            Reason::Rdma => {
+                write!(f, "it is registered for RDMA (communicate from allocations of their own)")
+            }
             Reason::AddressInMemory => write!(
                 f,
                 "its address lies in memory that a kernel can read, where it cannot be rewritten \
@@ -50,8 +68,14 @@ impl fmt::Display for Reason {
 }
 
 impl<D: Device, P: HostPages> State<D, P> {
-    pub fn demote_all(&mut self, reason: Reason) -> Result<(), Error> {
-        let segments: Vec<Segment> = self.segments.values().copied().collect();
+    pub fn demote_at(&mut self, addr: HostAddr, reason: Reason) -> Result<(), Error> {
+        self.segment_at(addr).map_or(Ok(()), |segment| self.demote(segment, reason))
+    }
+
+    pub fn demote_within(&mut self, span: Span, reason: Reason) -> Result<(), Error> {
+        let first = self.segment_at(span.start).map_or(span.start, |segment| segment.span.start);
+        let segments: Vec<Segment> =
+            self.segments.range(first..span.end).map(|(_, segment)| *segment).collect();
         segments.into_iter().try_for_each(|segment| self.demote(segment, reason))
     }
 
@@ -75,6 +99,9 @@ impl<D: Device, P: HostPages> State<D, P> {
         if segment.backing == Backing::Host {
             return Ok(());
         }
+        if segment.backing != Backing::None {
+            self.wait_for_program()?;
+        }
         let members: Vec<_> = self.members(segment).collect();
         if let Backing::Reserved(pages) = segment.backing {
             self.device.release(pages.base, pages.len)?;
@@ -84,7 +111,6 @@ impl<D: Device, P: HostPages> State<D, P> {
             let mirrored = members.iter().filter(|member| member.place != Place::Unexposed);
             let closed: Vec<_> =
                 mirrored.flat_map(|member| self.open.gaps(member.pages())).collect();
-            self.device.wait_for_program()?;
             self.download(&closed)?;
             self.device.retire(pages.base, pages.len)?;
             self.pages.unwatch(segment.span)?;

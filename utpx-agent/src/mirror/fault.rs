@@ -12,25 +12,27 @@ use crate::log::{log, log_once};
 const MAX_WINDOW: u64 = 32 << 20;
 
 impl<D: Device, P: HostPages> State<D, P> {
-    pub fn serve(&mut self, fault: Fault) -> Result<(), Error> {
+    /// Returns whether the address is one that the program may use.
+    pub fn serve(&mut self, fault: Fault, in_host_function: bool) -> Result<bool, Error> {
         log!(Trace, "{fault:?}");
+        if !in_host_function {
+            self.limit_runs()?;
+        }
         let page = fault.addr.page();
         let allocation = self.allocation_at(page.start).filter(|found| found.pages().covers(page));
-        match allocation {
-            Some(allocation @ Allocation { place: Place::Mirrored(_), .. }) => {
-                self.serve_mirrored(allocation, page, fault.access)?;
-            }
+        let segment = self.segment_at(page.start);
+        match allocation.filter(|found| matches!(found.place, Place::Mirrored(_))) {
+            Some(allocation) if in_host_function => self.lend(allocation, page)?,
+            Some(allocation) => self.serve_mirrored(allocation, page, fault.access)?,
             // Padding, or an unexposed page that the kernel unmapped: there is nothing to fetch.
-            _ if self.segment_at(page.start).is_some_and(|segment| segment.is_watched()) => {
-                self.keep_open(page)?;
-                self.pages.protect(page, Access::Write)?;
-                self.pages.wake(page)?;
+            None if segment.is_some_and(|segment| segment.is_watched()) => {
+                self.reopen(page, Access::Write)?
             }
             // Freed or demoted since the fault was reported.
-            _ => self.pages.wake(page)?,
+            None => self.pages.wake(page)?,
         }
         self.last_fault = Some((fault.thread, Instant::now()));
-        Ok(())
+        Ok(segment.is_some())
     }
 
     fn serve_mirrored(
@@ -57,12 +59,12 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     /// Device to Shared or Host.
-    fn fetch(&mut self, span: Span, access: Access) -> Result<(), Error> {
-        self.status.faults.add(1);
-        if let Err(error) = self.device.wait_for_program().and_then(|()| self.download(&[span])) {
+    pub fn fetch(&mut self, span: Span, access: Access) -> Result<(), Error> {
+        if let Err(error) = self.wait_for_program().and_then(|()| Ok(self.download(&[span])?)) {
             survive(error)?;
             self.pages.populate(span)?;
         }
+        self.status.faults.add(1);
         self.open.insert(span);
         if access == Access::Write {
             self.dirty.insert(span);
@@ -71,21 +73,22 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     /// Shared to Host.
-    fn make_writable(&mut self, span: Span) -> Result<(), Error> {
-        self.status.faults.add(1);
+    pub fn make_writable(&mut self, span: Span) -> Result<(), Error> {
         // A queued copy may have yet to read the device's pages, which the next upload replaces.
-        match self.device.wait_for_program() {
-            Err(error) if error.failure == Failure::Other => return Err(error.into()),
+        match self.wait_for_program() {
             // With the device gone, the host's copy is the only one, and it is up to date.
-            Ok(()) | Err(_) => {}
+            Err(Error::Device(error))
+                if matches!(error.failure, Failure::Crashed | Failure::ShutDown) => {}
+            other => other?,
         }
+        self.status.faults.add(1);
         self.dirty.insert(span);
         Ok(self.pages.protect(span, Access::Write)?)
     }
 
     /// The records allow the access. Either another thread's fault has opened the page since, or
     /// the page tables lag: the kernel unmapped the page, or an upload failed.
-    fn reopen(&mut self, page: Span, access: Access) -> Result<(), Error> {
+    pub fn reopen(&mut self, page: Span, access: Access) -> Result<(), Error> {
         self.pages.populate(page)?;
         self.pages.open(page, access)?;
         if access == Access::Write {
@@ -96,10 +99,10 @@ impl<D: Device, P: HostPages> State<D, P> {
 }
 
 /// After its own kernel has crashed, a program must be able to go on and see the GPU's error.
-fn survive(error: DeviceError) -> Result<(), DeviceError> {
-    if error.failure != Failure::Crashed {
+pub fn survive(error: Error) -> Result<(), Error> {
+    let Error::Device(error @ DeviceError { failure: Failure::Crashed, .. }) = error else {
         return Err(error);
-    }
+    };
     log_once!(
         Warn,
         "the program's GPU work failed ({}), and its results went with the device's memory: \
@@ -112,7 +115,7 @@ fn survive(error: DeviceError) -> Result<(), DeviceError> {
 /// What to open for a fault in `block`, within `limit`. A run of `done` that leads up to the fault,
 /// from either side, is taken for a scan and is doubled. No state is kept, so any number of
 /// threads can scan at once.
-fn window(block: Span, limit: Span, done: &SpanSet) -> Span {
+pub fn window(block: Span, limit: Span, done: &SpanSet) -> Span {
     let block = block.clip(limit);
     let reach = |addr| done.run_at(addr).map_or(0, |run| run.len().min(MAX_WINDOW));
     let (before, after) = (reach(HostAddr(block.start.0 - 1)), reach(block.end));

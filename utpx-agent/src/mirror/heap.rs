@@ -9,7 +9,7 @@ use crate::addr::{HostAddr, PAGE, Span};
 use crate::log::log;
 
 /// Allocations below this share a granule, so that each does not cost one on the device.
-const SMALL: u64 = GRANULE / 2;
+pub const SMALL: u64 = GRANULE / 2;
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn allocate(&mut self, len: u64) -> Result<Option<HostAddr>, Error> {
@@ -28,7 +28,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         let allocation =
             Allocation { span: Span::at(start, len), id: self.next_id, place: Place::Unexposed };
         if self.segment_of(&allocation).is_watched() {
-            self.keep_open(allocation.pages())?;
+            self.keep_open(allocation)?;
         }
         self.set_place(allocation, Place::Unexposed);
         self.status.mirrored.add(1);
@@ -37,9 +37,13 @@ impl<D: Device, P: HostPages> State<D, P> {
         Ok(Some(start))
     }
 
-    /// Lets pages of a watched segment behave as plain memory, in system calls too.
-    pub fn keep_open(&self, span: Span) -> Result<(), Error> {
+    /// Lets an unexposed allocation in a watched segment behave as plain memory, in system calls too.
+    pub fn keep_open(&mut self, allocation: Allocation) -> Result<(), Error> {
+        // Where runs are limited, the unused page opens too, so that neighbours make one run.
+        let limited = self.pages.max_runs() < usize::MAX;
+        let span = if limited { allocation.room() } else { allocation.pages() };
         self.pages.populate(span)?;
+        self.kept_open.insert(allocation.room());
         Ok(self.pages.open(span, Access::Write)?)
     }
 
@@ -57,7 +61,12 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn free(&mut self, start: HostAddr) -> Result<(), Error> {
         let allocation =
             *self.allocations.get(&start).ok_or(Error::NotAllocated(Span::at(start, 0)))?;
-        let waited = self.device.wait_for_program();
+        let waited = match self.wait_for_program() {
+            Err(error @ (Error::Busy | Error::Pages(_))) => return Err(error),
+            waited => waited,
+        };
+        self.holds.retain(|_, held| !allocation.pages().covers(*held));
+        self.kept_open.remove(allocation.room());
         self.allocations.remove(&start);
         self.unexposed.remove(&start);
         self.unsearched.remove(&start);
@@ -68,20 +77,26 @@ impl<D: Device, P: HostPages> State<D, P> {
         if self.members(segment).next().is_none() {
             self.remove_segment(segment)?;
         } else if segment.backing != Backing::Host {
-            self.pages.discard(allocation.pages())?;
+            if segment.is_watched() {
+                self.pages.close(allocation.room())?;
+            }
+            self.pages.discard(allocation.room())?;
             if let Place::Mirrored(device) = allocation.place {
                 self.device.zero(device, allocation.pages().len())?;
                 self.device.finish()?;
             }
-            self.free_in_slabs.give(Span::at(start, allocation.pages().len() + PAGE));
+            self.free_in_slabs.give(allocation.room());
         }
-        Ok(waited?)
+        waited
     }
 
     pub fn free_all(&mut self) -> Result<(), Error> {
         self.allocations.clear();
         self.unexposed.clear();
         self.unsearched.clear();
+        self.holds.clear();
+        self.loans.clear();
+        self.lent.remove(self.pages.arena());
         self.forget(self.pages.arena());
         while let Some((_, &segment)) = self.segments.first_key_value() {
             self.remove_segment(segment)?;

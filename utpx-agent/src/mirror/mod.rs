@@ -10,7 +10,8 @@
 //!
 //! The invariant: GPU work that may still be running writes only Device pages, and reads no Host
 //! page. Work is admitted once that holds, and keeps the gate shared until it is queued. A fault
-//! takes the gate exclusively and waits for all admitted work before it opens anything.
+//! takes the gate exclusively and waits for all admitted work before it opens anything. The one
+//! exception is a host function's fault, which `loan` serves.
 //!
 //! Nothing here touches the program's view of the arena, so a thread that holds the gate never faults.
 
@@ -22,18 +23,21 @@ mod backend;
 mod demote;
 mod fault;
 mod free_list;
+mod gate;
 mod heap;
+mod hold;
 mod interest;
+mod loan;
 mod placement;
 mod reach;
 mod spans;
 mod state;
 #[cfg(test)]
 mod tests;
+mod thrash;
 mod transfer;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::RwLockWriteGuard;
 use std::time::{Duration, Instant};
 
 use utpx_common::settings::Addressing;
@@ -42,10 +46,13 @@ use utpx_common::status::Status;
 pub use self::admit::{Operand, Work};
 pub use self::backend::*;
 pub use self::demote::Reason;
+use self::gate::{Exclusive, Gate, Shared};
+pub use self::hold::HoldId;
 pub use self::interest::Interest;
 pub use self::placement::KEPT_BITS;
+pub use self::reach::MAX_SEARCHED_AGAIN;
 use self::reach::Walk;
-use self::state::State;
+use self::state::{Place, State};
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::sys;
 
@@ -65,6 +72,9 @@ pub enum Error {
     Pages(#[from] PagesError),
     #[error("{0:?} is not within a managed allocation")]
     NotAllocated(Span),
+    /// Never leaves this module; see `Gate::change`.
+    #[error("GPU work may still be running")]
+    Busy,
 }
 
 /// One allocation, as the program sees it.
@@ -73,17 +83,22 @@ pub struct Found {
     pub span: Span,
     /// Never reused.
     pub id: u64,
+    pub demoted: bool,
 }
 
 pub struct Mirror<D, P> {
-    gate: RwLock<State<D, P>>,
+    gate: Gate<D, P>,
     arena: Span,
     addressing: Addressing,
-    in_use: AtomicBool,
 }
 
 /// Holds the gate open. Queue the work, tell the device of it, then drop this.
-pub struct Admitted<'a, D, P>(RwLockReadGuard<'a, State<D, P>>);
+pub struct Admitted<'a, D, P> {
+    gate: &'a Gate<D, P>,
+    /// Under `same`, nothing is translated.
+    rewrites: bool,
+    _open: Shared<'a>,
+}
 
 impl<D: Device, P: HostPages> Mirror<D, P> {
     pub fn new(
@@ -93,11 +108,11 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         addressing: Addressing,
         status: &'static Status,
     ) -> Self {
+        let arena = pages.arena();
         Mirror {
-            arena: pages.arena(),
-            gate: RwLock::new(State::new(device, pages, small, addressing, status)),
+            gate: Gate::new(State::new(device, pages, small, addressing, status)),
+            arena,
             addressing,
-            in_use: AtomicBool::new(false),
         }
     }
 
@@ -112,7 +127,7 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
 
     /// Whether there is any allocation. While there is none, work needs no admission.
     pub fn in_use(&self) -> bool {
-        self.in_use.load(Ordering::Acquire)
+        self.gate.in_use()
     }
 
     /// `None` when the arena has no room, or `accept` refuses. `accept` runs with the gate held
@@ -122,9 +137,11 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         len: u64,
         accept: impl FnOnce(bool) -> bool,
     ) -> Result<Option<HostAddr>, Error> {
-        self.change(|state| {
-            if accept(!state.allocations.is_empty()) { state.allocate(len) } else { Ok(None) }
-        })
+        let exclusive = self.gate.exclusive();
+        if !accept(self.in_use()) {
+            return Ok(None);
+        }
+        self.gate.change(&exclusive, |state| state.limit_runs().and_then(|()| state.allocate(len)))
     }
 
     /// Waits for admitted work, as the runtimes' own free does.
@@ -135,28 +152,42 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     /// Runs `decide` with the gate held exclusively, and frees every allocation if it says so. No
     /// admitted work may be running by then.
     pub fn free_all_if(&self, decide: impl FnOnce() -> bool) -> Result<(), Error> {
-        self.change(|state| if decide() { state.free_all() } else { Ok(()) })
+        let _exclusive = self.gate.exclusive();
+        if decide() { self.gate.write(State::free_all) } else { Ok(()) }
     }
 
     pub fn find(&self, addr: HostAddr) -> Option<Found> {
         if !self.arena.contains(addr) {
             return None;
         }
-        let state = self.shared();
-        let allocation = state.allocation_at(addr).filter(|found| found.span.contains(addr))?;
-        Some(Found { span: allocation.span, id: allocation.id })
+        let allocation =
+            self.gate.read().allocation_at(addr).filter(|found| found.span.contains(addr))?;
+        Some(Found {
+            span: allocation.span,
+            id: allocation.id,
+            demoted: allocation.place == Place::Demoted,
+        })
     }
 
     /// Puts the memory that `work` may use on the device.
     pub fn admit(&self, work: Work<'_>) -> Result<Admitted<'_, D, P>, Error> {
-        let state = self.shared();
-        if state.is_ready(work)? {
-            return Ok(Admitted(state));
+        let admitted = |_open| Admitted {
+            gate: &self.gate,
+            rewrites: self.addressing == Addressing::Rewrite,
+            _open,
+        };
+        let shared = self.gate.shared();
+        if self.gate.read().is_ready(work)? {
+            return Ok(admitted(shared));
         }
-        drop(state);
-        let mut state = self.exclusive_after_grace();
-        state.prepare(work)?;
-        Ok(Admitted(RwLockWriteGuard::downgrade(state)))
+        drop(shared);
+        let thread = sys::thread_id();
+        let exclusive = self.exclusive_after_grace(thread);
+        self.gate.change(&exclusive, |state| {
+            state.last_closer = thread;
+            state.prepare(work)
+        })?;
+        Ok(admitted(RwLockWriteGuard::downgrade(exclusive)))
     }
 
     /// If the host has the newest copy of all of `span`, calls `read` for each piece in turn, with
@@ -166,69 +197,112 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         span: Span,
         mut read: impl FnMut(u64, AliasAddr, u64) -> bool,
     ) -> bool {
-        let state = self.shared();
+        let _shared = self.gate.shared();
+        let state = self.gate.read();
         let Some(pieces) = state.host_pieces(span) else { return false };
+        let alias = state.pages.alias(span.start);
+        drop(state);
         for piece in pieces {
-            if !read(piece.start - span.start, state.pages.alias(piece.start), piece.len()) {
+            let offset = piece.start - span.start;
+            if !read(offset, alias + offset, piece.len()) {
                 break;
             }
         }
         true
     }
 
-    pub fn fault(&self, fault: Fault) -> Result<(), Error> {
-        self.exclusive().serve(fault)
+    /// Returns whether the address is one that the program may use.
+    pub fn fault(&self, fault: Fault) -> Result<bool, Error> {
+        let start = Instant::now();
+        let exclusive = self.gate.exclusive();
+        let stalled = self.gate.read().last_closer != fault.thread && self.gate.device().is_busy();
+        let ours = self.gate.change(&exclusive, |state| state.serve(fault, false))?;
+        if stalled {
+            let end = Instant::now();
+            if self.gate.write(|state| state.thrashes(fault.addr, start, end)) {
+                self.gate
+                    .change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
+            }
+        }
+        Ok(ours)
+    }
+
+    /// The same for a thread that is running a host function.
+    pub fn fault_in_host_function(&self, fault: Fault) -> Result<bool, Error> {
+        self.gate.write(|state| {
+            self.gate.expect_loan(state);
+            state.serve(fault, true)
+        })
+    }
+
+    /// Whether `recall` has anything to do.
+    pub fn has_loans(&self) -> bool {
+        self.gate.has_loans()
+    }
+
+    /// Takes back the pages that host functions have borrowed, with what they wrote.
+    pub fn recall(&self) -> Result<(), Error> {
+        self.gate.write(State::recall)
+    }
+
+    /// `None` if there is nothing to hold.
+    pub fn hold(
+        &self,
+        start: HostAddr,
+        len: Option<u64>,
+        access: Access,
+    ) -> Result<Option<HoldId>, Error> {
+        self.change(|state| state.limit_runs().and_then(|()| state.hold(start, len, access)))
+    }
+
+    pub fn release(&self, hold: HoldId) {
+        self.gate.write(|state| state.holds.remove(&hold));
     }
 
     /// The GPU is about to be given memory that holds these words, untranslated.
     pub fn reveal(&self, found: Vec<HostAddr>) -> Result<(), Error> {
-        if self.shared().finds_nothing(Walk::from_memory(found.clone())) {
+        if self.gate.read().finds_nothing(Walk::from_memory(found.clone())) {
             return Ok(());
         }
-        self.exclusive().demote_reached(Walk::from_memory(found))
+        let mut found = Some(found);
+        self.change(|state| {
+            state.revealed.extend(found.take().into_iter().flatten());
+            state.demote_reached(Walk::default())
+        })
     }
 
-    pub fn demote_all(&self, reason: Reason) -> Result<(), Error> {
-        self.exclusive().demote_all(reason)
+    /// Demotes every allocation that `span` touches.
+    pub fn demote(&self, span: Span, reason: Reason) -> Result<(), Error> {
+        self.change(|state| state.demote_within(span, reason))
     }
 
     /// Gives up the largest piece of device memory, if giving up all of it would free `needed`
     /// bytes. Returns whether it did.
     pub fn make_room(&self, needed: u64) -> Result<bool, Error> {
-        self.exclusive().make_room(needed)
+        self.change(|state| state.make_room(needed))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State<D, P>) -> T) -> T {
-        let mut state = self.exclusive();
-        let result = change(&mut state);
-        self.in_use.store(!state.allocations.is_empty(), Ordering::Release);
-        result
+    fn change<T>(
+        &self,
+        change: impl FnMut(&mut State<D, P>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.gate.change(&self.gate.exclusive(), change)
     }
 
-    fn exclusive_after_grace(&self) -> RwLockWriteGuard<'_, State<D, P>> {
+    fn exclusive_after_grace(&self, thread: u32) -> Exclusive<'_> {
         let mut since = None;
         loop {
-            let state = self.exclusive();
-            let recent = state.last_fault.filter(|(_, at)| at.elapsed() < GRACE);
-            if recent.is_none_or(|(thread, _)| thread == sys::thread_id())
+            let exclusive = self.gate.exclusive();
+            let recent = self.gate.read().last_fault.filter(|(_, at)| at.elapsed() < GRACE);
+            if recent.is_none_or(|(faulted, _)| faulted == thread)
                 || since.get_or_insert_with(Instant::now).elapsed() > MAX_YIELD
             {
-                return state;
+                return exclusive;
             }
             // One instruction can need two pages, so further faults must be served meanwhile.
-            drop(state);
+            drop(exclusive);
             std::thread::sleep(GRACE);
         }
-    }
-
-    // A panic ends the process before anyone can meet the poisoned lock.
-    fn shared(&self) -> RwLockReadGuard<'_, State<D, P>> {
-        self.gate.read().expect("the gate is not poisoned")
-    }
-
-    // std's lock makes new readers wait for a waiting writer, which gives faults priority.
-    fn exclusive(&self) -> RwLockWriteGuard<'_, State<D, P>> {
-        self.gate.write().expect("the gate is not poisoned")
     }
 }
 
@@ -236,6 +310,7 @@ impl<D: Device, P: HostPages> Admitted<'_, D, P> {
     /// The address that the GPU must use for `word`: `word` itself, unless it points into a
     /// mirror or just past one.
     pub fn translate(&self, word: u64) -> u64 {
-        self.0.device_address(HostAddr(word)).map_or(word, |addr| addr.0)
+        let device = self.rewrites.then(|| self.gate.read().device_address(HostAddr(word)));
+        device.flatten().map_or(word, |addr| addr.0)
     }
 }

@@ -124,6 +124,8 @@ impl<D: Device, P: HostPages> State<D, P> {
         let Some((segment, pages)) = reserved.max_by_key(|(_, pages)| pages.len) else {
             return Ok(false);
         };
+        // Releasing may wait for the device.
+        self.wait_for_program()?;
         self.device.release(pages.base, pages.len)?;
         self.set_backing(segment, Backing::None);
         Ok(true)

@@ -18,8 +18,8 @@ use crate::log::log_once;
 
 const WORD: u64 = size_of::<u64>() as u64;
 
-/// A demoted allocation that is larger than this is searched only once.
-const MAX_SEARCHED_AGAIN: u64 = 256 << 10;
+/// A larger allocation on the host is searched only as it is demoted, if at all.
+pub const MAX_SEARCHED_AGAIN: u64 = 256 << 10;
 
 /// A search for the allocations that a kernel can reach by loading pointers.
 #[derive(Default)]
@@ -59,7 +59,9 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.advance(&mut walk).is_none()
     }
 
+    /// Walks on from `revealed` too, which stays as it is until all has gone well.
     pub fn demote_reached(&mut self, mut walk: Walk) -> Result<(), Error> {
+        walk.pending.extend(self.revealed.iter().map(|addr| (*addr, true)));
         while let Some(step) = self.advance(&mut walk) {
             match step {
                 Step::Demote(allocation) => {
@@ -68,10 +70,14 @@ impl<D: Device, P: HostPages> State<D, P> {
                 }
                 Step::FirstSearch(allocation) => {
                     self.unsearched.remove(&allocation.span.start);
+                    // A large one is not searched again, should the walk have to start over.
+                    let known = walk.pending.len();
                     self.search(allocation, &mut walk);
+                    self.revealed.extend(walk.pending[known..].iter().map(|(addr, _)| *addr));
                 }
             }
         }
+        self.revealed.clear();
         Ok(())
     }
 
@@ -136,16 +142,12 @@ impl<D: Device, P: HostPages> State<D, P> {
         if !(span.start..=at).contains(&pointer) {
             return false;
         }
-        let (first, near) = (pointer == span.start, at - pointer < PAGE);
-        let encloses = || {
-            let mut size = [0];
-            if span.covers(Span::at(at, 2 * WORD)) {
-                self.pages.read(at + WORD, &mut size);
-            }
-            let block = Span::at(pointer, size[0]);
-            block.contains(at + WORD) && span.covers(block)
-        };
-        (first && near) || ((first || near) && encloses())
+        let mut size = [0];
+        if (pointer == span.start || at - pointer < PAGE) && span.covers(Span::at(at, 2 * WORD)) {
+            self.pages.read(at + WORD, &mut size);
+        }
+        let block = Span::at(pointer, size[0]);
+        block.contains(at + WORD) && span.covers(block)
     }
 
     /// Looks through what was just downloaded.

@@ -13,6 +13,10 @@ impl SpanSet {
         self.0.is_empty()
     }
 
+    pub fn run_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn runs(&self) -> impl Iterator<Item = Span> {
         self.0.iter().map(to_span)
     }

@@ -8,8 +8,11 @@ use utpx_common::status::Status;
 
 use super::demote::Reason;
 use super::free_list::FreeList;
+use super::hold::HoldId;
+use super::loan::Loan;
 use super::placement::Vacancies;
 use super::spans::SpanSet;
+use super::thrash::Stalls;
 use super::{Device, HostPages, SmallAllocations};
 use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 
@@ -40,11 +43,25 @@ pub struct State<D, P> {
     pub open: SpanSet,
     /// The Host pages among them.
     pub dirty: SpanSet,
+    /// The unexposed allocations in watched segments, each with the page after it.
+    pub kept_open: SpanSet,
+    pub holds: BTreeMap<HoldId, Span>,
+    pub loans: Vec<Loan>,
+    /// The pages of `loans`.
+    pub lent: SpanSet,
+    /// Addresses found in memory, whose allocations have yet to be demoted.
+    pub revealed: Vec<HostAddr>,
     /// The ranges whose alias is pinned: each one's start and end.
     pub pins: BTreeMap<HostAddr, HostAddr>,
 
     /// The thread that was last let go, and when.
     pub last_fault: Option<(u32, Instant)>,
+    /// The thread whose work last had to be prepared for.
+    pub last_closer: u32,
+    /// By segment.
+    pub stalls: BTreeMap<HostAddr, Stalls>,
+    /// Whether all admitted work is known to be over.
+    pub drained: bool,
     pub reasons_given: BTreeSet<Reason>,
 }
 
@@ -106,6 +123,11 @@ impl Allocation {
         Span::at(self.span.start, self.span.len().next_multiple_of(PAGE))
     }
 
+    /// Its pages and the unused one after them.
+    pub fn room(&self) -> Span {
+        Span::at(self.span.start, self.pages().len() + PAGE)
+    }
+
     /// The blocks that `span`, a part of this allocation, touches.
     pub fn blocks(&self, span: Span) -> Span {
         let base = self.span.start;
@@ -140,7 +162,15 @@ impl<D: Device, P: HostPages> State<D, P> {
             open: SpanSet::default(),
             dirty: SpanSet::default(),
             pins: BTreeMap::new(),
+            kept_open: SpanSet::default(),
+            holds: BTreeMap::new(),
+            loans: Vec::new(),
+            lent: SpanSet::default(),
+            revealed: Vec::new(),
             last_fault: None,
+            last_closer: 0,
+            stalls: BTreeMap::new(),
+            drained: false,
             reasons_given: BTreeSet::new(),
         }
     }
@@ -179,6 +209,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.unexposed.insert(start);
         } else {
             self.unexposed.remove(&start);
+            self.kept_open.remove(allocation.room());
         }
     }
 
@@ -186,6 +217,8 @@ impl<D: Device, P: HostPages> State<D, P> {
         let old = self.segments.insert(segment.span.start, Segment { backing, ..segment });
         if let Some(Segment { backing: Backing::Device(pages), .. }) = old {
             self.device_ranges.remove(&pages.at);
+            self.kept_open.remove(segment.span);
+            self.stalls.remove(&segment.span.start);
         }
         if let Backing::Device(pages) = backing {
             self.device_ranges.insert(pages.at, segment.body.len());

@@ -2,13 +2,15 @@
 //!
 //! Pinning only makes a copy faster, so it is done where it pays and its failure is harmless.
 
+use super::heap::SMALL;
 use super::state::{Place, State};
 use super::{Device, DeviceError, HostPages};
-use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
 use crate::log::log;
 
 /// A call to pin costs as much as hundreds of small copies from unpinned pages save.
-const MIN_PIN: u64 = 1 << 20;
+/// It is also more than any allocation in a slab has, whose pages go when it alone is freed.
+const MIN_PIN: u64 = SMALL + PAGE;
 /// Long ranges are pinned in pieces, so that each is copied while the next is being pinned.
 const MAX_PIN: u64 = 64 << 20;
 
@@ -39,7 +41,8 @@ impl<D: Device, P: HostPages> State<D, P> {
         let pieces: Vec<_> = spans.iter().flat_map(|span| self.split_at_pins(*span)).collect();
         let queued = pieces.into_iter().try_for_each(|(piece, pinned)| {
             piece.pieces(MAX_PIN).try_for_each(|piece| {
-                if !pinned && piece.len() >= MIN_PIN {
+                let whole_pages = (piece.start.0 | piece.end.0).is_multiple_of(PAGE);
+                if !pinned && whole_pages && piece.len() >= MIN_PIN {
                     self.pin(piece);
                 }
                 let device = self.device_address(piece.start).expect("only mirrors are copied");

@@ -17,7 +17,7 @@ use nix::unistd::{Whence, ftruncate, lseek};
 
 use super::failed;
 use crate::addr::{AliasAddr, HostAddr, Span};
-use crate::mirror::PagesError;
+use crate::mirror::{Access, PagesError};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
@@ -79,16 +79,26 @@ impl Arena {
         self.alias + self.offset(Span::at(addr, 0))
     }
 
+    /// In both the view and the alias.
     pub fn set_accessible(&self, span: Span, accessible: bool) -> Result<(), PagesError> {
-        let protection =
-            if accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
-        for base in [self.span.start.0, self.alias.0] {
-            let at = (base + self.offset(span)) as *mut c_void;
-            // SAFETY: the range lies in one of the arena's own mappings.
-            let result = unsafe { libc::mprotect(at, span.len() as usize, protection) };
-            Errno::result(result).map_err(failed("mprotect"))?;
-        }
-        Ok(())
+        let access = accessible.then_some(Access::Write);
+        self.protect(self.alias.0, span, access).and_then(|()| self.protect_view(span, access))
+    }
+
+    pub fn protect_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
+        self.protect(self.span.start.0, span, access)
+    }
+
+    fn protect(&self, base: u64, span: Span, access: Option<Access>) -> Result<(), PagesError> {
+        let protection = match access {
+            None => libc::PROT_NONE,
+            Some(Access::Read) => libc::PROT_READ,
+            Some(Access::Write) => libc::PROT_READ | libc::PROT_WRITE,
+        };
+        let at = (base + self.offset(span)) as *mut c_void;
+        // SAFETY: the range lies in one of the arena's own mappings.
+        let result = unsafe { libc::mprotect(at, span.len() as usize, protection) };
+        Errno::result(result).map(drop).map_err(failed("mprotect"))
     }
 
     /// The range must be accessible. The program may be writing there, and then gets what it

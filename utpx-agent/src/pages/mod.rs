@@ -1,60 +1,78 @@
-//! `HostPages` on userfaultfd: shared memory, seen by the program through a mapping that faults
-//! and by the GPU's copy engine through one that does not.
+//! `HostPages`: shared memory, seen by the program through a mapping that faults and by the GPU's
+//! copy engine through one that does not.
 
 mod arena;
+mod protection;
+pub mod segv;
 mod server;
+mod signal;
 mod uffd;
 
 use std::io;
-use std::sync::Arc;
 
 use nix::errno::Errno;
+use utpx_common::settings::Faults;
 
 pub use self::arena::{Arena, Placement};
-pub use self::server::FaultSource;
+use self::protection::Protection;
+pub use self::server::{FaultSource, Serve};
+use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::log::log;
 use crate::mirror::{Access, GRANULE, HostPages, PagesError};
 
-pub struct UffdPages {
+pub struct Pages {
     arena: Arena,
-    uffd: Arc<Userfaultfd>,
-    can_protect: bool,
+    protection: &'static dyn Protection,
+    /// The back end in use: never `Auto`.
+    pub faults: Faults,
 }
 
-impl UffdPages {
-    pub fn new(arena: Arena) -> Result<UffdPages, PagesError> {
-        let uffd = Userfaultfd::new()?;
-        if !uffd.serves_system_calls {
-            log!(
-                Info,
-                "without CAP_SYS_PTRACE, a system call on managed memory that the GPU has fails \
-                 with EFAULT"
-            );
-        }
-        let mut pages = UffdPages { arena, uffd: Arc::new(uffd), can_protect: false };
-        // Opening read-only came with Linux 6.4, and has no feature bit.
-        let page = pages.scratch().start.page();
-        pages.provide(pages.scratch())?;
-        pages.populate(page)?;
-        pages.watch(page)?;
-        pages.can_protect = pages.uffd.has_write_protect && pages.open(page, Access::Read).is_ok();
-        pages.unwatch(page)?;
-        Ok(pages)
+impl Pages {
+    pub fn new(arena: Arena, faults: Faults) -> Result<Pages, PagesError> {
+        let scratch = scratch(&arena);
+        arena.set_accessible(scratch, true)?;
+        let uffd = match (faults != Faults::Mprotect)
+            .then(|| Userfaultfd::new(&arena, scratch.start.page()))
+        {
+            Some(Err(error)) if faults == Faults::Auto => {
+                log!(Info, "using mprotect, since {error}");
+                None
+            }
+            other => other.transpose()?,
+        };
+        Ok(match uffd {
+            Some(uffd) => {
+                Pages { arena, protection: Box::leak(Box::new(uffd)), faults: Faults::Userfaultfd }
+            }
+            None => Pages {
+                arena,
+                protection: Box::leak(Box::new(Signals::new())),
+                faults: Faults::Mprotect,
+            },
+        })
     }
 
     /// A granule outside the arena, for start-up checks.
     pub fn scratch(&self) -> Span {
-        Span::at(self.arena.span().start, GRANULE)
+        scratch(&self.arena)
+    }
+
+    pub fn serves_system_calls(&self) -> bool {
+        self.protection.serves_system_calls()
     }
 
     pub fn fault_source(&self) -> FaultSource {
-        FaultSource(self.uffd.clone())
+        FaultSource { protection: self.protection, arena: self.arena() }
     }
 }
 
-impl HostPages for UffdPages {
+fn scratch(arena: &Arena) -> Span {
+    Span::at(arena.span().start, GRANULE)
+}
+
+impl HostPages for Pages {
     fn arena(&self) -> Span {
         Span { start: self.scratch().end, end: self.arena.span().end }
     }
@@ -64,7 +82,11 @@ impl HostPages for UffdPages {
     }
 
     fn can_protect(&self) -> bool {
-        self.can_protect
+        self.protection.can_protect()
+    }
+
+    fn max_runs(&self) -> usize {
+        self.protection.max_runs()
     }
 
     fn provide(&self, span: Span) -> Result<(), PagesError> {
@@ -92,31 +114,27 @@ impl HostPages for UffdPages {
     }
 
     fn watch(&self, span: Span) -> Result<(), PagesError> {
-        self.uffd.register(span)
+        self.protection.watch(&self.arena, span)
     }
 
     fn unwatch(&self, span: Span) -> Result<(), PagesError> {
-        self.uffd.unregister(span)?;
-        self.uffd.wake(span)
+        self.protection.unwatch(&self.arena, span)
     }
 
     fn close(&self, span: Span) -> Result<(), PagesError> {
-        self.arena.unmap_pages(span)
+        self.protection.close(&self.arena, span)
     }
 
     fn open(&self, span: Span, access: Access) -> Result<(), PagesError> {
-        self.uffd.map_pages(span, access)
+        self.protection.open(&self.arena, span, access)
     }
 
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
-        if access == Access::Write && !self.can_protect {
-            return self.wake(span);
-        }
-        self.uffd.protect(span, access)
+        self.protection.protect(&self.arena, span, access)
     }
 
     fn wake(&self, span: Span) -> Result<(), PagesError> {
-        self.uffd.wake(span)
+        self.protection.wake(span)
     }
 }
 

@@ -1,13 +1,18 @@
 //! The threads behind the faults. If serving fails, the process ends: it is never left hanging,
 //! or reading stale pages.
+//!
+//! An ordinary fault can wait for a host function, which can itself fault. So there are two servers,
+//! of which at most one is ever busy with ordinary faults.
 
+use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::uffd::Userfaultfd;
+use super::protection::Protection;
+use crate::addr::Span;
 use crate::log::log;
 use crate::mirror::{Fault, PagesError};
 use crate::{hook, sys};
@@ -15,49 +20,80 @@ use crate::{hook, sys};
 /// A fault that takes between one and two of these draws a warning.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct FaultSource(pub(super) Arc<Userfaultfd>);
+pub struct FaultSource {
+    pub(super) protection: &'static dyn Protection,
+    pub(super) arena: Span,
+}
+
+pub trait Serve: Sync {
+    /// Whether an ordinary fault could be waiting for this one.
+    fn is_urgent(&self, fault: Fault) -> bool;
+    /// Returns whether the fault was the mirror's.
+    fn serve(&self, fault: Fault, urgent: bool) -> bool;
+    fn fail(&self, error: PagesError) -> !;
+}
+
+struct Servers {
+    protection: &'static dyn Protection,
+    serve: &'static dyn Serve,
+    /// The ordinary faults. The first is being served.
+    queue: Mutex<VecDeque<Fault>>,
+    /// Odd while one is.
+    progress: AtomicU64,
+}
 
 impl FaultSource {
-    /// Calls `serve` on a new thread for each fault, and with any error in waiting for one.
-    pub fn serve(
-        self,
-        serve: impl Fn(Result<Fault, PagesError>) + Send + 'static,
-    ) -> io::Result<()> {
-        let (uffd, kept) = (self.0.clone(), self.0);
-        // Odd while a fault is being served.
-        let progress = Arc::new(AtomicU64::new(0));
-        let watched = progress.clone();
-
-        sys::spawn(c"utpx-keeper", move || {
-            if kept.keep_in_this_thread().is_ok() {
-                sleep(Duration::MAX);
-            }
-        })?;
-        sys::spawn(c"utpx-watchdog", move || warn_of_a_stall(&watched))?;
-        sys::spawn(c"utpx-faults", move || {
-            hook::shielded(|| {
-                loop {
-                    let fault = uffd.next_fault();
-                    progress.fetch_add(1, Ordering::Relaxed);
-                    serve(fault);
-                    progress.fetch_add(1, Ordering::Relaxed);
-                }
-            });
-        })
+    pub fn start(self, serve: &'static dyn Serve) -> io::Result<()> {
+        let FaultSource { protection, arena } = self;
+        let servers =
+            Servers { protection, serve, queue: Mutex::default(), progress: AtomicU64::new(0) };
+        let servers: &Servers = Box::leak(Box::new(servers));
+        for _ in 0..2 {
+            sys::spawn(c"utpx-faults", || hook::shielded(|| servers.run()))?;
+        }
+        sys::spawn(c"utpx-watchdog", || servers.warn_of_a_stall())?;
+        protection.start(arena)
     }
 }
 
-fn warn_of_a_stall(progress: &AtomicU64) {
-    loop {
-        let before = progress.load(Ordering::Relaxed);
-        sleep(PATIENCE);
-        if before % 2 == 1 && before == progress.load(Ordering::Relaxed) {
-            return log!(
-                Warn,
-                "the host has waited seconds to use managed memory, for GPU work that is still \
-                 running; if that work is itself waiting for the host, neither will go on: run \
-                 with UTPX_MODE=HOST"
-            );
+impl Servers {
+    fn run(&self) {
+        let queue = || self.queue.lock().expect("a panic ends the process");
+        loop {
+            let fault = self.protection.next_fault().unwrap_or_else(|error| self.serve.fail(error));
+            if self.serve.is_urgent(fault) {
+                self.protection.answer(fault, self.serve.serve(fault, true));
+                continue;
+            }
+            let mut next = {
+                let mut queue = queue();
+                queue.push_back(fault);
+                (queue.len() == 1).then_some(fault)
+            };
+            while let Some(fault) = next {
+                self.progress.fetch_add(1, Ordering::Relaxed);
+                let ours = self.serve.serve(fault, false);
+                self.progress.fetch_add(1, Ordering::Relaxed);
+                self.protection.answer(fault, ours);
+                let mut queue = queue();
+                queue.pop_front();
+                next = queue.front().copied();
+            }
+        }
+    }
+
+    fn warn_of_a_stall(&self) {
+        loop {
+            let before = self.progress.load(Ordering::Relaxed);
+            sleep(PATIENCE);
+            if before % 2 == 1 && before == self.progress.load(Ordering::Relaxed) {
+                return log!(
+                    Warn,
+                    "the host has waited seconds to use managed memory, for GPU work that is still \
+                     running; if that work is itself waiting for the host, neither will go on: run \
+                     with UTPX_MODE=HOST"
+                );
+            }
         }
     }
 }

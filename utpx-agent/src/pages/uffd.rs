@@ -1,18 +1,22 @@
-//! The userfaultfd system call and its ioctls.
+//! `Protection` by userfaultfd.
 
 #![allow(unsafe_code)]
 
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::*;
 use nix::errno::Errno;
 
-use super::arena::out_of_the_way;
+use super::arena::{Arena, out_of_the_way};
 use super::failed;
+use super::protection::Protection;
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::mirror::{Access, Fault, PagesError};
+use crate::sys;
 
 // The headers define these two with casts, so the bindings lack them.
 const UFFDIO_CONTINUE_MODE_WP: u64 = 1 << 1;
@@ -20,16 +24,23 @@ const UFFDIO_WRITEPROTECT_MODE_WP: u64 = 1 << 0;
 
 pub struct Userfaultfd {
     fd: OwnedFd,
-    /// Whether faults of the kernel's own accesses come here too.
-    pub serves_system_calls: bool,
-    pub has_write_protect: bool,
+    serves_system_calls: bool,
+    has_write_protect: bool,
+    can_protect: bool,
 }
 
 impl Userfaultfd {
-    pub fn new() -> Result<Userfaultfd, PagesError> {
+    /// `page` is one to try things on.
+    pub fn new(arena: &Arena, page: Span) -> Result<Userfaultfd, PagesError> {
         let needed = UFFD_FEATURE_MISSING_SHMEM | UFFD_FEATURE_MINOR_SHMEM | UFFD_FEATURE_THREAD_ID;
-        Self::with_features(needed | UFFD_FEATURE_WP_HUGETLBFS_SHMEM)
-            .or_else(|_| Self::with_features(needed))
+        let mut uffd = Self::with_features(needed | UFFD_FEATURE_WP_HUGETLBFS_SHMEM)
+            .or_else(|_| Self::with_features(needed))?;
+        // Opening read-only came with Linux 6.4, and has no feature bit.
+        arena.populate(page)?;
+        uffd.watch(arena, page)?;
+        uffd.can_protect = uffd.has_write_protect && uffd.open(arena, page, Access::Read).is_ok();
+        uffd.unwatch(arena, page)?;
+        Ok(uffd)
     }
 
     fn with_features(features: u32) -> Result<Userfaultfd, PagesError> {
@@ -47,6 +58,7 @@ impl Userfaultfd {
         let uffd = Userfaultfd {
             fd: out_of_the_way(fd),
             serves_system_calls,
+            can_protect: false,
             has_write_protect: features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM != 0,
         };
         let mut api = uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 };
@@ -54,23 +66,66 @@ impl Userfaultfd {
         Ok(uffd)
     }
 
-    pub fn register(&self, span: Span) -> Result<(), PagesError> {
+    /// Gives the calling thread a descriptor table of its own that holds only this descriptor.
+    /// Once the last reference is closed, closed pages would read as stale without a fault.
+    fn keep_in_this_thread(&self) -> nix::Result<()> {
+        let fd = self.fd.as_raw_fd().cast_unsigned();
+        let close = |first: u32, last: u32| {
+            // SAFETY: the table is unshared first, so no other thread loses a descriptor.
+            let result = unsafe {
+                libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE)
+            };
+            Errno::result(result).map(drop)
+        };
+        close(fd + 1, u32::MAX)?;
+        fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
+    }
+
+    fn ioctl<T>(&self, request: u32, argument: &mut T) -> nix::Result<()> {
+        // A request's number encodes the size of its argument.
+        assert_eq!((request >> _IOC_SIZESHIFT & _IOC_SIZEMASK) as usize, size_of::<T>());
+        // SAFETY: the kernel accesses that many bytes, and otherwise only the arena's page tables.
+        let result =
+            unsafe { libc::ioctl(self.fd.as_raw_fd(), request.into(), &raw mut *argument) };
+        Errno::result(result).map(drop)
+    }
+}
+
+impl Protection for Userfaultfd {
+    fn can_protect(&self) -> bool {
+        self.can_protect
+    }
+
+    fn max_runs(&self) -> usize {
+        usize::MAX
+    }
+
+    fn serves_system_calls(&self) -> bool {
+        self.serves_system_calls
+    }
+
+    fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        arena.unmap_pages(span)
+    }
+
+    fn watch(&self, _: &Arena, span: Span) -> Result<(), PagesError> {
         let protect = if self.has_write_protect { UFFDIO_REGISTER_MODE_WP } else { 0 };
         let mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_MINOR | protect;
         let mut request = uffdio_register { range: range(span), mode: mode.into(), ioctls: 0 };
         self.ioctl(UFFDIO_REGISTER, &mut request).map_err(failed("UFFDIO_REGISTER"))
     }
 
-    pub fn unregister(&self, span: Span) -> Result<(), PagesError> {
-        self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).map_err(failed("UFFDIO_UNREGISTER"))
+    fn unwatch(&self, _: &Arena, span: Span) -> Result<(), PagesError> {
+        self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).map_err(failed("UFFDIO_UNREGISTER"))?;
+        self.wake(span)
     }
 
-    pub fn wake(&self, span: Span) -> Result<(), PagesError> {
+    fn wake(&self, span: Span) -> Result<(), PagesError> {
         self.ioctl(UFFDIO_WAKE, &mut range(span)).map_err(failed("UFFDIO_WAKE"))
     }
 
     /// Maps the file's pages into the view. A page that is mapped already stays as it is.
-    pub fn map_pages(&self, mut span: Span, access: Access) -> Result<(), PagesError> {
+    fn open(&self, _: &Arena, mut span: Span, access: Access) -> Result<(), PagesError> {
         let mode = if access == Access::Read { UFFDIO_CONTINUE_MODE_WP } else { 0 };
         while !span.is_empty() {
             let mut request = uffdio_continue { range: range(span), mode, mapped: 0 };
@@ -85,14 +140,16 @@ impl Userfaultfd {
         Ok(())
     }
 
-    pub fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
+    fn protect(&self, _: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
+        if access == Access::Write && !self.can_protect {
+            return self.wake(span);
+        }
         let mode = if access == Access::Read { UFFDIO_WRITEPROTECT_MODE_WP } else { 0 };
         let mut request = uffdio_writeprotect { range: range(span), mode };
         self.ioctl(UFFDIO_WRITEPROTECT, &mut request).map_err(failed("UFFDIO_WRITEPROTECT"))
     }
 
-    /// Blocks until a thread faults.
-    pub fn next_fault(&self) -> Result<Fault, PagesError> {
+    fn next_fault(&self) -> Result<Fault, PagesError> {
         loop {
             let mut message = MaybeUninit::<uffd_msg>::zeroed();
             let len = size_of_val(&message);
@@ -116,29 +173,16 @@ impl Userfaultfd {
         }
     }
 
-    /// Gives the calling thread a descriptor table of its own that holds only this descriptor.
-    /// Once the last reference is closed, closed pages would read as stale without a fault.
-    pub fn keep_in_this_thread(&self) -> nix::Result<()> {
-        let fd = self.fd.as_raw_fd().cast_unsigned();
-        let close = |first: u32, last: u32| {
-            // SAFETY: the table is unshared first, so no other thread loses a descriptor.
-            let result = unsafe {
-                libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE)
-            };
-            Errno::result(result).map(drop)
-        };
-        close(fd + 1, u32::MAX)?;
-        fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
+    fn start(&'static self, _: Span) -> io::Result<()> {
+        sys::spawn(c"utpx-keeper", || {
+            if self.keep_in_this_thread().is_ok() {
+                std::thread::sleep(Duration::MAX);
+            }
+        })
     }
 
-    fn ioctl<T>(&self, request: u32, argument: &mut T) -> nix::Result<()> {
-        // A request's number encodes the size of its argument.
-        assert_eq!((request >> _IOC_SIZESHIFT & _IOC_SIZEMASK) as usize, size_of::<T>());
-        // SAFETY: the kernel accesses that many bytes, and otherwise only the arena's page tables.
-        let result =
-            unsafe { libc::ioctl(self.fd.as_raw_fd(), request.into(), &raw mut *argument) };
-        Errno::result(result).map(drop)
-    }
+    /// Serving has woken the thread, and a bad access never comes here.
+    fn answer(&self, _: Fault, _: bool) {}
 }
 
 fn range(span: Span) -> uffdio_range {

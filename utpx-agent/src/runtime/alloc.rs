@@ -17,7 +17,7 @@ use crate::hook::{self, Call, Pointer};
 use crate::log::{log, log_once};
 use crate::mirror::{DeviceError, Reason};
 use crate::stats::{STATUS, size};
-use crate::{config, lifecycle};
+use crate::{access, config, lifecycle};
 
 /// Attached globally, or to the host.
 const ATTACH_FLAGS: [u32; 2] = [1, 2];
@@ -77,6 +77,7 @@ pub fn managed(
     let result = result.ok_or(INVALID_VALUE)?;
     let request = Request { runtime, len, context: driver.current_context(), device, result };
     lifecycle::engage();
+    access::register(runtime);
 
     let placed = match config.mode {
         _ if !config.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),

@@ -16,6 +16,7 @@ use crate::mirror::{Access, Operand, Work};
 /// Values of `CUmemorytype`.
 const HOST: u32 = 1;
 const ARRAY: u32 = 3;
+const UNIFIED: u32 = 4;
 
 /// More copies than this in a batch are the driver's to refuse.
 const MAX_BATCH: u64 = 1 << 24;
@@ -135,9 +136,8 @@ fn submit_words(
     if operands.is_empty() {
         return forward(call);
     }
-    session.submit(Work::Transfer(&operands), session.runtime.stream_of(call, stream), |admitted| {
+    session.transfer(Work::Transfer(&operands), call, stream, |call, admitted| {
         pointers().for_each(|(arg, _)| call.set_word(arg, admitted.translate(call.word(arg))));
-        call.forward()
     })
 }
 
@@ -170,19 +170,14 @@ pub fn batch(
     if operands.is_empty() {
         return forward(call);
     }
-    session.submit(
-        Work::Transfer(&operands),
-        session.runtime.stream_of(call, Some(stream)),
-        |admitted| {
-            for word in dsts.words_mut().iter_mut().chain(srcs.words_mut()) {
-                *word = admitted.translate(*word);
-            }
-            for (arg, array) in arrays.into_iter().zip([&mut dsts, &mut srcs, &mut sizes]) {
-                call.set_word(arg, array.address());
-            }
-            call.forward()
-        },
-    )
+    session.transfer(Work::Transfer(&operands), call, Some(stream), |call, admitted| {
+        for word in dsts.words_mut().iter_mut().chain(srcs.words_mut()) {
+            *word = admitted.translate(*word);
+        }
+        for (arg, array) in arrays.into_iter().zip([&mut dsts, &mut srcs, &mut sizes]) {
+            call.set_word(arg, array.address());
+        }
+    })
 }
 
 pub fn shaped(
@@ -203,17 +198,26 @@ pub fn shaped(
         };
         Some((operand(session, staged.words()[index], None, access)?, index))
     };
+    let source = match staged.words()[index(shape.src.memory_type)] as u32 {
+        HOST => Some(shape.src.host),
+        UNIFIED => Some(shape.src.device),
+        _ => None,
+    };
+    if let Some(source) = source.and_then(|field| pointer.offset(field.into()).follow()) {
+        let extents = [Some(shape.width), Some(shape.height), shape.depth].into_iter().flatten();
+        let len = extents.map(|field| staged.words()[index(field)]).fold(1, u64::saturating_mul);
+        search_source(session, source, len)?;
+    }
     let ends = [(&shape.src, Access::Read), (&shape.dst, Access::Write)];
     let (operands, indices): (Vec<_>, Vec<_>) = ends.into_iter().filter_map(mirrored).unzip();
     if operands.is_empty() {
         return forward(call);
     }
-    session.submit(Work::Transfer(&operands), session.runtime.stream_of(call, stream), |admitted| {
+    session.transfer(Work::Transfer(&operands), call, stream, |call, admitted| {
         for index in indices {
             staged.words_mut()[index] = admitted.translate(staged.words()[index]);
         }
         call.set_word(params, staged.address());
-        call.forward()
     })
 }
 

@@ -39,6 +39,8 @@ pub trait Dialect: Sync {
 
     /// The default value if the thread has none. On HIP, each device is a context.
     fn current_context(&self) -> Context;
+    /// The context of a valid stream that is not a default one, if the library says.
+    fn context_of(&self, stream: Stream) -> Option<Context>;
     /// Runs `body` in `context`, leaving no trace in the thread's state.
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()>;
     /// The context that a call would end.

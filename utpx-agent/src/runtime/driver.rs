@@ -12,6 +12,7 @@ use crate::hook::{self, Originals};
 
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
 const STREAM_NON_BLOCKING: u32 = 1;
+const HIGH_PRIORITY: c_int = -1;
 const EVENT_DISABLE_TIMING: u32 = 2;
 const CAPTURE_MODE_RELAXED: u32 = 2;
 const SET_PREFERRED_LOCATION: u32 = 3;
@@ -48,6 +49,9 @@ functions! {
         advise(u64, u64, u32, c_int) = "cuMemAdvise" | "hipMemAdvise";
         prefetch(u64, u64, c_int, Stream) = "cuMemPrefetchAsync" | "hipMemPrefetchAsync";
         stream_create(&mut Stream, u32) = "cuStreamCreate" | "hipStreamCreateWithFlags";
+        stream_create_urgent(&mut Stream, u32, c_int) = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority";
+        device_wait() = "cuCtxSynchronize" | "hipDeviceSynchronize";
+        stream_query(Stream) = "cuStreamQuery" | "hipStreamQuery";
         stream_destroy(Stream) = "cuStreamDestroy_v2" | "hipStreamDestroy";
         stream_wait(Stream) = "cuStreamSynchronize" | "hipStreamSynchronize";
         is_capturing(Stream, &mut u32) = "cuStreamIsCapturing" | "hipStreamIsCapturing";
@@ -163,9 +167,19 @@ impl Driver {
         call!(self.prefetch(span.start.0, span.len(), device, stream))
     }
 
-    /// A stream that waits for no other.
+    pub fn wait_for_device(&self) -> Result<()> {
+        call!(self.device_wait())
+    }
+
+    pub fn is_idle(&self, stream: Stream) -> bool {
+        code!(self.stream_query(stream)) == SUCCESS
+    }
+
+    /// A stream that waits for no other. Streams share hardware queues, but only with those of their
+    /// own priority, so a high one keeps it from behind a host function that is waiting for it.
     pub fn create_stream(&self) -> Result<Stream> {
-        call!(out <- self.stream_create(out, STREAM_NON_BLOCKING))
+        call!(out <- self.stream_create_urgent(out, STREAM_NON_BLOCKING, HIGH_PRIORITY))
+            .or_else(|_| call!(out <- self.stream_create(out, STREAM_NON_BLOCKING)))
     }
 
     pub fn destroy_stream(&self, stream: Stream) {

@@ -3,7 +3,6 @@
 use utpx_common::api::Arg;
 
 use super::ffi::{Code, INVALID_VALUE};
-use super::session::code_for;
 use super::unmirrored::Home;
 use super::{Runtime, forward};
 use crate::addr::{DeviceAddr, HostAddr};
@@ -13,7 +12,7 @@ use crate::hook::Call;
 pub fn run(runtime: &Runtime, call: &Call, pointer: Arg, host: bool) -> Result<(), Code> {
     let addr = HostAddr(call.word(pointer));
     if let Some(session) = runtime.session().filter(|session| session.in_arena(addr.0).is_some()) {
-        return if host { Err(INVALID_VALUE) } else { session.mirror.free(addr).map_err(code_for) };
+        return if host { Err(INVALID_VALUE) } else { session.free(addr) };
     }
     let Some(found) = runtime.unmirrored.find(addr) else { return forward(call) };
     let valid = !host && found.span.start == addr && runtime.unmirrored.remove(addr).is_some();

@@ -1,6 +1,7 @@
 //! The mirror's `Device`, on either vendor's library. It serves one context at a time, its home.
 
 use std::ffi::c_int;
+use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -16,24 +17,36 @@ pub struct Gpu {
     /// the agent choose. It is zero under `same`.
     distance: u64,
     home: Mutex<Option<Home>>,
+    /// Apart from `home`, since it stays locked during a wait for the program's work.
+    pending: Mutex<Pending>,
     /// The home's context again, for launches to compare without a lock.
     context: AtomicU64,
     /// Whether the process has ever begun a graph capture.
     captures: &'static AtomicBool,
+    /// Whether it has described work to run later.
+    describes_work: AtomicBool,
 }
 
+#[derive(Clone, Copy)]
 struct Home {
     context: Context,
     device: c_int,
     total_memory: u64,
     /// For the mirror's own copies.
     stream: Stream,
-    pending: Pending,
 }
 
 impl Gpu {
     pub fn new(driver: &'static Driver, distance: u64, captures: &'static AtomicBool) -> Gpu {
-        Gpu { driver, distance, home: Mutex::new(None), context: AtomicU64::new(0), captures }
+        Gpu {
+            driver,
+            distance,
+            home: Mutex::new(None),
+            pending: Mutex::default(),
+            describes_work: AtomicBool::new(false),
+            context: AtomicU64::new(0),
+            captures,
+        }
     }
 
     pub fn is_home(&self, context: Context) -> bool {
@@ -45,8 +58,7 @@ impl Gpu {
         let driver = self.driver;
         let new = driver.within(context, || {
             let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
-            let (stream, pending) = (driver.create_stream()?, Pending::default());
-            Ok(Home { context, device, total_memory, stream, pending })
+            Ok(Home { context, device, total_memory, stream: driver.create_stream()? })
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);
@@ -64,7 +76,7 @@ impl Gpu {
     fn destroy(&self, home: Option<Home>) {
         if let Some(home) = home {
             self.driver.destroy_stream(home.stream);
-            home.pending.destroy(self.driver);
+            mem::take(&mut *self.pending()).destroy(self.driver);
         }
     }
 
@@ -78,6 +90,7 @@ impl Gpu {
     pub fn forget_home(&self) {
         self.context.store(0, Ordering::Release);
         *self.lock() = None;
+        *self.pending() = Pending::default();
     }
 
     /// The home's context, device number and bytes of memory.
@@ -85,36 +98,59 @@ impl Gpu {
         self.lock().as_ref().map(|home| (home.context, home.device, home.total_memory))
     }
 
+    /// Whether `stream`, used from the home context, belongs to it. Each is asked about once.
+    pub fn owns(&self, stream: Stream) -> bool {
+        if stream.0 <= Stream::PER_THREAD.0 || self.pending().own_streams.contains(&stream) {
+            return true;
+        }
+        // Nothing runs in a stream that is capturing or invalid, and asking could do harm.
+        if self.driver.is_capturing(stream) {
+            return true;
+        }
+        let owned =
+            self.driver.dialect.context_of(stream).is_none_or(|context| self.is_home(context));
+        self.pending().own_streams.extend(owned.then_some(stream));
+        owned
+    }
+
     /// Notes that the calling thread, in the home context, has queued work in `stream`.
     pub fn queued(&self, stream: Stream) -> Result<()> {
-        let mut home = self.lock();
-        let Some(home) = home.as_mut() else { return Ok(()) };
+        let mut pending = self.pending();
         // Read under the lock, so that `before_capture` sees every stream noted before it.
         let captures = self.captures.load(Ordering::SeqCst);
         if captures && self.driver.is_capturing(stream) {
             return Ok(());
         }
         if captures || stream == Stream::PER_THREAD {
-            return self.driver.within(home.context, || home.pending.mark(self.driver, stream));
+            return self.at_home(|_| pending.mark(self.driver, stream));
         }
-        home.pending.add(stream);
+        pending.add(stream);
         Ok(())
     }
 
     pub fn before_capture(&self) -> Result<()> {
-        self.at_home(|home| home.pending.mark_all(self.driver))
+        self.at_home(|_| self.pending().mark_all(self.driver))
     }
 
     pub fn before_destroy(&self, stream: Stream) -> Result<()> {
-        self.at_home(|home| home.pending.detach(self.driver, stream))
+        self.at_home(|_| self.pending().detach(self.driver, stream))
     }
 
     /// Without a home the mirror only cleans up, and there is nothing left to clean.
-    fn at_home(&self, body: impl FnOnce(&mut Home) -> Result<()>) -> Result<()> {
-        match self.lock().as_mut() {
+    fn at_home(&self, body: impl FnOnce(Home) -> Result<()>) -> Result<()> {
+        let home = *self.lock();
+        match home {
             Some(home) => self.driver.within(home.context, || body(home)),
             None => Ok(()),
         }
+    }
+
+    pub fn note_kept_addresses(&self) {
+        self.describes_work.store(true, Ordering::Relaxed);
+    }
+
+    fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().expect("a panic ends the process")
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Home>> {
@@ -165,7 +201,23 @@ impl Device for &Gpu {
     }
 
     fn wait_for_program(&self) -> Result<()> {
-        self.at_home(|home| home.pending.wait(self.driver))
+        self.at_home(|_| self.pending().wait(self.driver))
+    }
+
+    fn is_busy(&self) -> bool {
+        let mut busy = false;
+        let _ = self.at_home(|_| {
+            busy = self.pending().is_busy(self.driver);
+            Ok(())
+        });
+        busy
+    }
+
+    fn may_keep_addresses(&self) -> bool {
+        let same = self.keeps_low_bits() && self.distance == 0;
+        !same
+            && (self.captures.load(Ordering::Relaxed)
+                || self.describes_work.load(Ordering::Relaxed))
     }
 
     fn pin(&self, at: AliasAddr, len: u64) -> Result<()> {

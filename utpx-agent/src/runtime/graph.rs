@@ -9,7 +9,7 @@ use super::driver::Kernel;
 use super::ffi::Code;
 use super::kernel::Invocation;
 use super::session::Session;
-use super::{Runtime, forward, uses};
+use super::{Runtime, callback, forward, uses};
 use crate::hook::{Call, Pointer};
 use crate::mirror::Work;
 
@@ -22,10 +22,21 @@ const COPY: u32 = 1;
 const MEMSET: u32 = 2;
 const HOST: u32 = 3;
 
-pub fn node(runtime: &Runtime, call: &mut Call, node: Node, params: Arg) -> Result<(), Code> {
+pub fn node(
+    runtime: &'static Runtime,
+    call: &mut Call,
+    node: Node,
+    params: Arg,
+) -> Result<(), Code> {
     let Some(pointer) = call.pointer(params) else { return forward(call) };
     if matches!(node, Node::Tagged { .. }) && pointer.read::<u32>() == HOST {
-        return runtime.forward_unmirrored(call);
+        return callback::node(
+            runtime,
+            call,
+            (params, pointer),
+            TAGGED_BODY.into(),
+            TAGGED_LEN.into(),
+        );
     }
     let Some(session) = runtime.active() else { return forward(call) };
     let operand = match node {

@@ -9,11 +9,14 @@ use super::kernel::{Arguments, Invocation};
 use super::session::Session;
 use super::{Runtime, advise, forward};
 use crate::config;
-use crate::hook::Call;
+use crate::hook::{Call, Pointer, Staged};
 use crate::mirror::Work;
 
-/// The size of `CUlaunchConfig`.
+/// `CUlaunchConfig`: its size, the offsets of its attributes and their number, and the size of one.
 const CONFIG_LEN: usize = 56;
+const ATTRIBUTES: usize = 40;
+const ATTRIBUTE_COUNT: usize = 48;
+const ATTRIBUTE_LEN: usize = 72;
 
 pub struct Launch {
     pub kernel: Arg,
@@ -37,13 +40,10 @@ impl Launch {
             return forward(call);
         };
 
-        let mut config = None;
-        if let Place::Field { arg, .. } = self.stream
-            && let Some(pointer) = call.pointer(arg)
-            && session.in_arena(call.word(arg)).is_some()
-        {
-            call.set_word(arg, config.insert(pointer.stage(CONFIG_LEN)).address());
-        }
+        let _config = match self.stream {
+            Place::Field { arg, .. } => stage_config(session, call, arg),
+            Place::Arg(_) => None,
+        };
         let list = self.extra.filter(|_| invocation.params.is_none()).unwrap_or(self.params);
         let mut arguments = invocation.stage_for(session)?;
         let addresses = arguments.as_ref().map(Arguments::addresses).unwrap_or_default();
@@ -56,9 +56,27 @@ impl Launch {
     }
 }
 
+/// Replaces a launch's configuration, if it or its attributes lie in memory that the launch closes.
+fn stage_config(session: &Session, call: &mut Call, arg: Arg) -> Option<(Staged, Option<Staged>)> {
+    let closes = |pointer: &Pointer| session.in_arena(pointer.address().0).is_some();
+    let pointer = call.pointer(arg)?;
+    let count = pointer.offset(ATTRIBUTE_COUNT).read::<u32>() as usize;
+    let attributes = pointer.offset(ATTRIBUTES).follow().filter(closes);
+    let mut attributes = attributes.map(|attributes| attributes.stage(count * ATTRIBUTE_LEN));
+    let mut config =
+        (closes(&pointer) || attributes.is_some()).then(|| pointer.stage(CONFIG_LEN))?;
+    if let Some(attributes) = &mut attributes {
+        config.words_mut()[ATTRIBUTES / 8] = attributes.address();
+    }
+    call.set_word(arg, config.address());
+    Some((config, attributes))
+}
+
 /// What a graph's nodes name was exposed, and translated, when they were added or captured.
 pub fn graph(session: &Session, call: &Call, stream: Arg) -> Result<(), Code> {
-    session.submit(Work::Kernel(&[]), session.runtime.stream_of(call, Some(stream)), |_| {
-        call.forward()
-    })
+    session.submit(
+        Work::Kernel(&session.graph_roots()),
+        session.runtime.stream_of(call, Some(stream)),
+        |_| call.forward(),
+    )
 }

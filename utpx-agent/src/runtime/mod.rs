@@ -2,6 +2,7 @@
 
 mod advise;
 mod alloc;
+pub mod callback;
 mod copy;
 pub mod dialect;
 pub mod driver;
@@ -13,8 +14,8 @@ mod kernel;
 mod launch;
 mod own;
 mod pending;
-mod query;
-mod session;
+pub mod query;
+pub mod session;
 mod start;
 mod teardown;
 pub mod unmirrored;
@@ -38,7 +39,7 @@ use crate::hook::{self, Call, Handler, Installed, Library, Originals};
 use crate::mirror::{Interest, Reason, SmallAllocations};
 use crate::{config, stats};
 
-struct Runtime {
+pub struct Runtime {
     library: Library,
     driver: Driver,
     /// Set at the first allocation that could be mirrored: `None` if a start-up check failed.
@@ -75,18 +76,18 @@ pub fn install(
 fn is_hooked(symbol: &Symbol) -> bool {
     let mode = config::get().mode;
     match symbol.op {
-        Op::Alloc { memory: Memory::Managed, .. }
+        Op::Alloc { .. }
+        | Op::AllocPitched { .. }
+        | Op::AllocVolume { .. }
+        | Op::Map { .. }
+        | Op::Unmap { .. }
         | Op::Free { .. }
         | Op::Prefetch { .. }
         | Op::Advise { .. }
         | Op::HintBatch { .. }
         | Op::Query(_)
         | Op::Teardown(_) => true,
-        Op::Map { memory: Memory::Device, .. }
-        | Op::Unmap { .. }
-        | Op::AllocVolume { .. }
-        | Op::Wait
-        | Op::KernelRegister { .. } => false,
+        Op::KernelRegister { .. } => false,
         Op::Launch { .. }
         | Op::Load { .. }
         | Op::KernelByName { .. }
@@ -111,7 +112,9 @@ impl Runtime {
                 alloc::managed(self, call, out, size)
             }
             Op::Free { pointer, host } => free::run(self, call, pointer, host),
-            Op::Map { pointer, .. } => query::refuse_if_managed(self, call, pointer),
+            Op::Map { memory: Memory::Pinned, pointer, .. } => {
+                query::refuse_if_managed(self, call, pointer)
+            }
             Op::Prefetch { pointer, size } | Op::Advise { pointer, size } => {
                 query::hint(self, call, pointer, size)
             }
@@ -129,7 +132,13 @@ impl Runtime {
             Op::Launch { kernel, stream, params, extra } => {
                 Launch { kernel, stream, params, extra }.run(self, call)
             }
-            Op::HostFunction | Op::LaunchIndirect => self.forward_unmirrored(call),
+            Op::HostFunction { with_status } => callback::queue(self, call, with_status),
+            Op::HostNode { params } => match call.pointer(params) {
+                Some(pointer) => callback::node(self, call, (params, pointer), 0, 16),
+                None => forward(call),
+            },
+            Op::Wait | Op::Poll => callback::wait(self, call),
+            Op::LaunchIndirect => self.forward_unmirrored(call),
             Op::GraphNode { node, params } => graph::node(self, call, node, params),
             Op::StreamDestroy => {
                 if let Some(session) = self.session() {
@@ -160,7 +169,7 @@ impl Runtime {
         }
     }
 
-    fn session(&self) -> Option<&'static Session> {
+    pub fn session(&self) -> Option<&'static Session> {
         self.session.get().copied().flatten()
     }
 
@@ -192,8 +201,7 @@ impl Runtime {
         self.session().map_or(Ok(()), |session| session.retire(reason))
     }
 
-    /// For a call after which mirrors cannot be kept coherent. A host function, for one, runs
-    /// inside the very work that its faults would have to wait for.
+    /// For a call after which mirrors cannot be kept coherent.
     fn forward_unmirrored(&self, call: &Call) -> Result<(), Code> {
         self.stand_down(|| Reason::Unsupported(call.symbol().name))?;
         forward(call)
@@ -231,6 +239,14 @@ fn route_work(session: &Session, call: &mut Call) -> Result<(), Code> {
             // The width comes right before the height.
             let wanted = area(height - 1, height);
             own::allocate(session, call, &[out, pitch_out], Some(wanted))
+        }
+        Op::AllocVolume { height, depth, .. } => {
+            let wanted = area(height - 1, height).saturating_mul(call.word(depth));
+            own::allocate(session, call, &[], Some(wanted))
+        }
+        Op::AllocOpaque { size } => {
+            let wanted = size.map_or(0, |size| call.word(size));
+            own::allocate(session, call, &[0], Some(wanted))
         }
         _ => forward(call),
     }

@@ -5,7 +5,7 @@
 //! per-thread, destroyed or capturing; for those, an event marks the end of the work.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,6 +17,8 @@ const FIRST_SWEEP: usize = 64;
 
 #[derive(Default)]
 pub struct Pending {
+    /// Those known to belong to the mirror's context, with work or without.
+    pub own_streams: HashSet<Stream>,
     streams: Vec<Stream>,
     events: HashMap<Queue, Event>,
     spare: Vec<Event>,
@@ -66,6 +68,7 @@ impl Pending {
 
     /// Stops using the handle `stream`, and keeps track of its work.
     pub fn detach(&mut self, driver: &Driver, stream: Stream) -> Result<()> {
+        self.own_streams.remove(&stream);
         if let Some(index) = self.streams.iter().position(|other| *other == stream) {
             self.streams.swap_remove(index);
             self.mark(driver, stream)?;
@@ -82,6 +85,11 @@ impl Pending {
         self.streams.clear();
         self.spare.extend(self.events.drain().map(|(_, event)| event));
         Ok(())
+    }
+
+    pub fn is_busy(&self, driver: &Driver) -> bool {
+        self.streams.iter().any(|stream| !driver.is_idle(*stream))
+            || self.events.values().any(|event| !driver.has_happened(*event))
     }
 
     pub fn destroy(self, driver: &Driver) {

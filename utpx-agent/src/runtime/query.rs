@@ -13,15 +13,20 @@ use crate::hook::{Call, Pointer};
 /// `CU_DEVICE_INVALID` and `hipInvalidDeviceId`.
 const NO_DEVICE: u32 = -2i32 as u32;
 
-fn find(runtime: &Runtime, word: u64) -> Option<Managed> {
+/// Any managed allocation that the agent has seen.
+pub fn locate(runtime: &Runtime, word: u64) -> Option<Managed> {
     let mirrored = runtime.session().and_then(|session| {
         let found = session.mirror.find(HostAddr(word))?;
         let (context, device, _) = session.gpu.describe()?;
-        Some(Managed { span: found.span, id: found.id, context, device, home: Home::Mirror })
+        let home = if found.demoted { Home::Demoted } else { Home::Mirror };
+        Some(Managed { span: found.span, id: found.id, context, device, home })
     });
-    mirrored.or_else(|| {
-        runtime.unmirrored.find(HostAddr(word)).filter(|found| found.home != Home::Native)
-    })
+    mirrored.or_else(|| runtime.unmirrored.find(HostAddr(word)))
+}
+
+/// One that the library does not know for managed memory.
+fn find(runtime: &Runtime, word: u64) -> Option<Managed> {
+    locate(runtime, word).filter(|found| found.home != Home::Native)
 }
 
 /// Accepted and ignored: the mirror moves data when it is needed.

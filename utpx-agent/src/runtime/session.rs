@@ -1,48 +1,70 @@
 //! A running mirror: the one path by which the program's GPU work gets past it, and what its
 //! errors mean for the program.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use utpx_common::api::Arg;
 use utpx_common::settings::Addressing;
 
-use super::Runtime;
 use super::driver::Stream;
 use super::ffi::{Code, INVALID_VALUE, SUCCESS};
 use super::gpu::Gpu;
+use super::unmirrored::Home;
+use super::{Runtime, callback, query};
 use crate::addr::HostAddr;
+use crate::hook::Call;
 use crate::log::{self, log, log_once};
 use crate::mirror::{self, DeviceError, Failure, Fault, Mirror, PagesError, Reason, Work};
-use crate::pages::UffdPages;
+use crate::pages::{Pages, Serve};
 
-pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, UffdPages>;
+pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, Pages>;
 
 pub struct Session {
     pub runtime: &'static Runtime,
     pub gpu: &'static Gpu,
-    pub mirror: Mirror<&'static Gpu, UffdPages>,
+    pub mirror: Mirror<&'static Gpu, Pages>,
+    pub serves_system_calls: bool,
     /// Everything is demoted and nothing more will be mirrored, so calls need no attention.
     retired: AtomicBool,
     /// Whether that drew a warning.
     pub explained: AtomicBool,
+    graph_roots: Mutex<BTreeSet<HostAddr>>,
 }
 
 impl Session {
     pub fn new(
         runtime: &'static Runtime,
         gpu: &'static Gpu,
-        mirror: Mirror<&'static Gpu, UffdPages>,
+        mirror: Mirror<&'static Gpu, Pages>,
+        serves_system_calls: bool,
     ) -> Self {
         Session {
             runtime,
             gpu,
             mirror,
+            serves_system_calls,
             retired: AtomicBool::new(false),
             explained: AtomicBool::new(false),
+            graph_roots: Mutex::default(),
         }
     }
 
     pub fn is_active(&self) -> bool {
         self.mirror.in_use() && !self.retired.load(Ordering::Acquire)
+    }
+
+    pub fn free(&self, start: HostAddr) -> Result<(), Code> {
+        // Work is no longer tracked, and a free must still wait for it.
+        if self.retired.load(Ordering::Acquire) {
+            let driver = &self.runtime.driver;
+            let home = self.gpu.describe().map(|(context, ..)| context);
+            for context in home.into_iter().chain([driver.current_context()]) {
+                let _ = driver.within(context, || driver.wait_for_device());
+            }
+        }
+        self.mirror.free(start).map_err(code_for)
     }
 
     pub fn rewrites(&self) -> bool {
@@ -69,16 +91,60 @@ impl Session {
         stream: Stream,
         queue: impl FnOnce(&Admitted<'_>) -> Code,
     ) -> Result<(), Code> {
-        let context = self.runtime.driver.current_context();
-        if !self.gpu.is_home(context) {
+        let driver = &self.runtime.driver;
+        let at_home = self.gpu.is_home(driver.current_context()) && self.gpu.owns(stream);
+        if !at_home {
             self.runtime.stand_down(|| Reason::OtherContext)?;
+        }
+        if self.rewrites()
+            && self.runtime.captures.load(Ordering::Relaxed)
+            && driver.is_capturing(stream)
+        {
+            self.keep_roots(work);
         }
         let admitted = self.mirror.admit(work).map_err(code_for)?;
         super::result(queue(&admitted))?;
-        if self.gpu.is_home(context) {
+        if at_home {
             self.gpu.queued(stream).or_else(untracked)?;
         }
         Ok(())
+    }
+
+    /// The same for a copy or a memset, in the stream that `stream` names or the default one.
+    pub fn transfer(
+        &self,
+        work: Work<'_>,
+        call: &mut Call,
+        stream: Option<Arg>,
+        translate: impl FnOnce(&mut Call, &Admitted<'_>),
+    ) -> Result<(), Code> {
+        let blocks = stream.is_none() || call.symbol().name.ends_with("WithStream");
+        let stream = self.runtime.stream_of(call, stream);
+        self.submit(work, stream, |admitted| {
+            translate(call, admitted);
+            call.forward()
+        })?;
+        // On managed memory such a call is over when it returns. On device memory it need not be.
+        if blocks {
+            self.runtime.driver.wait_for_stream(stream).map_err(|error| error.code)?;
+        }
+        Ok(())
+    }
+
+    /// The managed memory on the host that graphs have been given. It may hold new pointers by
+    /// each of their launches.
+    pub fn graph_roots(&self) -> Vec<HostAddr> {
+        self.graph_roots.lock().expect("a panic ends the process").iter().copied().collect()
+    }
+
+    fn keep_roots(&self, work: Work<'_>) {
+        if let Work::Kernel(addresses) = work {
+            let on_host = |addr: &HostAddr| {
+                query::locate(self.runtime, addr.0).is_some_and(|it| it.home != Home::Mirror)
+            };
+            let roots: Vec<_> = addresses.iter().copied().filter(on_host).collect();
+            self.graph_roots.lock().expect("a panic ends the process").extend(roots);
+        }
     }
 
     /// Readies memory for `work` that is only being described, to run later.
@@ -87,21 +153,37 @@ impl Session {
         work: Work<'_>,
         translate: impl FnOnce(&Admitted<'_>) -> T,
     ) -> Result<T, Code> {
+        self.gpu.note_kept_addresses();
+        self.keep_roots(work);
         self.mirror.admit(work).map(|admitted| translate(&admitted)).map_err(code_for)
     }
 
     pub fn retire(&self, reason: Reason) -> Result<(), Code> {
         if !self.retired.load(Ordering::Acquire) {
-            self.mirror.demote_all(reason).map_err(code_for)?;
+            self.mirror.demote(self.mirror.arena(), reason).map_err(code_for)?;
             self.explained.fetch_or(self.mirror.in_use(), Ordering::Relaxed);
             self.retired.store(true, Ordering::Release);
         }
         Ok(())
     }
+}
 
-    pub fn serve(&self, fault: Result<Fault, PagesError>) {
-        match fault.map_err(Into::into).and_then(|fault| self.mirror.fault(fault)) {
-            Ok(()) => {}
+impl Serve for Session {
+    fn is_urgent(&self, fault: Fault) -> bool {
+        callback::is_running_on(fault.thread)
+    }
+
+    fn fail(&self, error: PagesError) -> ! {
+        stop(&error.into())
+    }
+
+    fn serve(&self, fault: Fault, urgent: bool) -> bool {
+        match if urgent {
+            self.mirror.fault_in_host_function(fault)
+        } else {
+            self.mirror.fault(fault)
+        } {
+            Ok(ours) => ours,
             Err(mirror::Error::Device(error)) if error.failure == Failure::ShutDown => {
                 log::stop(format_args!(
                     "the program uses managed memory after the driver has shut down, in an exit \
@@ -129,7 +211,7 @@ pub fn code_for(error: mirror::Error) -> Code {
             log!(Info, "a call fails because {error}");
             INVALID_VALUE
         }
-        mirror::Error::Pages(_) => stop(&error),
+        mirror::Error::Pages(_) | mirror::Error::Busy => stop(&error),
     }
 }
 
@@ -141,7 +223,7 @@ pub fn untracked(error: DeviceError) -> Result<(), Code> {
     }
 }
 
-fn stop(error: &mirror::Error) -> ! {
+pub fn stop(error: &mirror::Error) -> ! {
     let hint = match error {
         mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
             " (the program has closed a descriptor of the agent's)"

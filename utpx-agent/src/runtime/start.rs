@@ -17,7 +17,7 @@ use crate::addr::{HostAddr, PAGE, Span};
 use crate::config;
 use crate::log::log;
 use crate::mirror::{Device, DeviceError, GRANULE, HostPages, KEPT_BITS, Mirror, PagesError};
-use crate::pages::{Arena, Placement, UffdPages};
+use crate::pages::{Arena, Pages, Placement};
 use crate::stats::{self, STATUS, size};
 
 /// Addresses only: a limit on the address space or on file sizes makes it shorter. Where the
@@ -43,14 +43,13 @@ pub enum Error {
     NotSeparate,
     #[error("rewriting needs a driver for CUDA 12.4 or later")]
     NoLayouts,
-    #[error("cannot start a thread: {0}")]
+    #[error("cannot start serving faults: {0}")]
     Thread(#[from] io::Error),
 }
 
 fn remedy(error: &PagesError) -> &'static str {
     match error.call {
-        "userfaultfd" => " (in a container, allow userfaultfd in the seccomp profile)",
-        "UFFDIO_API" => " (a mirror needs Linux 5.14 or later)",
+        "userfaultfd" | "UFFDIO_API" => " (use UTPX_FAULTS=mprotect)",
         _ => "",
     }
 }
@@ -72,16 +71,20 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
     };
     log!(
         Info,
-        "mirroring with `{}` addressing, in {}",
+        "mirroring with `{}` addressing and {}, in {}",
         addressing.name(),
+        pages.faults.name(),
         size(pages.arena().len())
     );
 
-    let faults = pages.fault_source();
+    let (faults, back_end, serves_system_calls) =
+        (pages.fault_source(), pages.faults, pages.serves_system_calls());
     let gpu: &Gpu = Box::leak(Box::new(gpu));
     let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, &STATUS);
-    let session: &Session = Box::leak(Box::new(Session::new(runtime, gpu, mirror)));
-    faults.serve(|fault| session.serve(fault))?;
+    let session: &Session =
+        Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls)));
+    faults.start(session)?;
+    let _ = stats::BACK_END.set(back_end);
     stats::note_addressing(addressing);
     Ok(session)
 }
@@ -90,7 +93,7 @@ fn set_up(
     runtime: &'static Runtime,
     context: Context,
     addressing: Addressing,
-) -> Result<(Gpu, UffdPages), Error> {
+) -> Result<(Gpu, Pages), Error> {
     if addressing == Addressing::Rewrite && !runtime.driver.dialect.describes_parameters() {
         return Err(Error::NoLayouts);
     }
@@ -106,7 +109,7 @@ fn set_up(
     }
     let (arena, distance) = placed?;
     let gpu = Gpu::new(&runtime.driver, distance, &runtime.captures);
-    let pages = UffdPages::new(arena)?;
+    let pages = Pages::new(arena, config::get().faults)?;
     gpu.move_home(context)?;
     check(&gpu, &pages)?;
     Ok((gpu, pages))
@@ -137,7 +140,7 @@ fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, 
 }
 
 /// Tries each step of a mirror's life on the scratch granule.
-fn check(gpu: &Gpu, pages: &UffdPages) -> Result<(), Error> {
+fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     const MARK: u64 = 0x7574_7078_7574_7078;
     let scratch = pages.scratch();
     let (words, alias) = (scratch.start.0 as *mut [u64; 4], pages.alias(scratch.start));

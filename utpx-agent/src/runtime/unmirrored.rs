@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{RwLock, RwLockReadGuard};
 
 use super::driver::Context;
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::SmallAllocations;
+use crate::addr::{HostAddr, Span};
+use crate::mirror::{MAX_SEARCHED_AGAIN, SmallAllocations};
 
 /// What the program may ask about a managed allocation.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,8 @@ pub struct Managed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
     Mirror,
+    /// Once a mirror, now pinned host memory.
+    Demoted,
     Pinned,
     Device,
     /// The library's own managed memory.
@@ -95,7 +97,8 @@ impl SmallAllocations for Unmirrored {
     }
 
     fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)> {
-        let (found, _lock) = self.locate(addr).filter(|(found, _)| found.span.len() < PAGE)?;
+        let (found, _lock) =
+            self.locate(addr).filter(|(found, _)| found.span.len() <= MAX_SEARCHED_AGAIN)?;
         let mut words = vec![0u64; found.span.len() as usize / size_of::<u64>()];
         let (from, to) = (found.span.start.0 as *const u8, words.as_mut_ptr().cast());
         // SAFETY: the host can read any managed memory, and an allocation leaves this set, for

@@ -53,10 +53,7 @@ pub fn run(
             return forward(call);
         }
     };
-    session.submit(work, session.runtime.stream_of(call, stream), |admitted| {
-        translate(&mut operands, call, admitted);
-        call.forward()
-    })
+    session.transfer(work, call, stream, |call, admitted| translate(&mut operands, call, admitted))
 }
 
 fn read(session: &Session, call: &Call, operand: Operand) -> Option<Words> {

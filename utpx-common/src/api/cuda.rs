@@ -58,6 +58,8 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemAllocManaged" => Alloc { memory: Managed, out: 0, size: 1 };
     "cuMemAllocHost_v2", "cuMemHostAlloc" => Alloc { memory: Pinned, out: 0, size: 1 };
     "cuMemAllocPitch_v2" => AllocPitched { out: 0, pitch_out: 1, height: 3 };
+    "cuMemCreate" => AllocOpaque { size: Some(1) };
+    "cuArrayCreate_v2", "cuArray3DCreate_v2", "cuMipmappedArrayCreate" => AllocOpaque { size: None };
     "cuMemFree_v2", "cuMemFreeAsync" + "_ptsz" => Free { pointer: 0, host: false };
     "cuMemFreeHost" => Free { pointer: 0, host: true };
     "cuMemMap" => Map { memory: Device, pointer: 0, size: 1 };
@@ -119,8 +121,11 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: None };
     "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
         => LaunchIndirect;
-    "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz", "cuStreamAddCallback" + "_ptsz",
-    "cuGraphAddHostNode" => HostFunction;
+    "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz" => HostFunction { with_status: false };
+    "cuStreamAddCallback" + "_ptsz" => HostFunction { with_status: true };
+    "cuGraphAddHostNode" => HostNode { params: 4 };
+    "cuGraphHostNodeSetParams" => HostNode { params: 1 };
+    "cuGraphExecHostNodeSetParams" => HostNode { params: 2 };
 
     "cuGraphLaunch" + "_ptsz" => GraphLaunch { stream: 1 };
     "cuGraphAddKernelNode" => GraphNode { node: KERNEL_V1, params: 4 };
@@ -159,6 +164,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuTensorMapReplaceAddress" => uses!(Pointer(1); Later);
 
     "cuCtxSynchronize" + "_v2", "cuStreamSynchronize" + "_ptsz", "cuEventSynchronize" => Wait;
+    "cuStreamQuery" + "_ptsz", "cuEventQuery" => Poll;
     "cuMemPrefetchAsync" + "_ptsz", "cuMemPrefetchAsync_v2" + "_ptsz"
         => Prefetch { pointer: 0, size: 1 };
     "cuMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };

@@ -57,6 +57,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => Alloc { memory: Pinned, out: 0, size: 1 };
     "hipMallocPitch", "hipMemAllocPitch" => AllocPitched { out: 0, pitch_out: 1, height: 3 };
     "hipMalloc3D" => AllocVolume { out: 0, height: 7, depth: 8 };
+    "hipMemCreate" => AllocOpaque { size: Some(1) };
+    "hipMallocArray", "hipMalloc3DArray", "hipArrayCreate", "hipArray3DCreate"
+        => AllocOpaque { size: None };
     // Each of these frees every kind of memory.
     "hipFree", "hipFreeAsync", "hipHostFree", "hipFreeHost" => Free { pointer: 0, host: false };
     "hipMemMap" => Map { memory: Device, pointer: 0, size: 1 };
@@ -124,8 +127,11 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipLaunchByPtr", "hipLaunchCooperativeKernelMultiDevice", "hipExtLaunchMultiKernelMultiDevice",
     "hipModuleLaunchCooperativeKernelMultiDevice", "hipLaunchKernelExC", "hipDrvLaunchKernelEx"
         => LaunchIndirect;
-    "hipLaunchHostFunc" + "_spt", "hipStreamAddCallback" + "_spt", "hipGraphAddHostNode"
-        => HostFunction;
+    "hipLaunchHostFunc" + "_spt" => HostFunction { with_status: false };
+    "hipStreamAddCallback" + "_spt" => HostFunction { with_status: true };
+    "hipGraphAddHostNode" => HostNode { params: 4 };
+    "hipGraphHostNodeSetParams" => HostNode { params: 1 };
+    "hipGraphExecHostNodeSetParams" => HostNode { params: 2 };
 
     "hipGraphLaunch" + "_spt" => GraphLaunch { stream: 1 };
     "hipGraphAddKernelNode" => GraphNode { node: KERNEL, params: 4 };
@@ -160,6 +166,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => uses!(Pointer(2); Later);
 
     "hipDeviceSynchronize", "hipStreamSynchronize" + "_spt", "hipEventSynchronize" => Wait;
+    "hipStreamQuery" + "_spt", "hipEventQuery" => Poll;
     "hipMemPrefetchAsync" + "_v2" => Prefetch { pointer: 0, size: 1 };
     "hipMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };
     "hipStreamAttachMemAsync" => Advise { pointer: 1, size: 2 };

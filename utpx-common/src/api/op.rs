@@ -198,6 +198,10 @@ pub enum Op {
         height: Arg,
         depth: Arg,
     },
+    /// Takes device memory that has no address, such as an array, and stores a handle through word 0.
+    AllocOpaque {
+        size: Option<Arg>,
+    },
     /// Frees an allocation. `host` marks the function that frees pinned memory only.
     Free {
         pointer: Arg,
@@ -271,10 +275,19 @@ pub enum Op {
         node: Node,
         params: Arg,
     },
-    /// Arranges for a function of the program's to run in stream order.
-    HostFunction,
+    /// Queues, in the stream in word 0, the function in word 1 with the data in word 2. With
+    /// `with_status`, the function takes the stream and a status before that data.
+    HostFunction {
+        with_status: bool,
+    },
+    /// Adds a graph's host node, or changes one. `params` points to its function and data.
+    HostNode {
+        params: Arg,
+    },
     /// Blocks until GPU work ends.
     Wait,
+    /// Succeeds if GPU work has ended.
+    Poll,
     /// Moves managed memory ahead of its use.
     Prefetch {
         pointer: Arg,

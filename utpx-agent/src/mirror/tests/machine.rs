@@ -20,6 +20,7 @@ pub struct Parts {
     /// If set, the device ignores `distance` and gives out addresses from here on.
     pub next_device_address: Option<u64>,
     pub can_protect: bool,
+    pub max_runs: Option<usize>,
     /// Words of host memory by address, for the search for pointers. The rest read as zero.
     pub words: BTreeMap<u64, u64>,
     /// Pages by address; a page that is not listed is missing or unmapped.
@@ -97,6 +98,14 @@ impl Machine {
 impl Device for Machine {
     fn keeps_low_bits(&self) -> bool {
         self.0.borrow().next_device_address.is_none()
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.0.borrow().program.is_empty()
+    }
+
+    fn may_keep_addresses(&self) -> bool {
+        false
     }
 
     fn retire(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError> {
@@ -214,6 +223,10 @@ impl HostPages for Machine {
 
     fn provide(&self, span: Span) -> Result<(), PagesError> {
         self.each(span, |parts, page| assert!(!parts.file.contains_key(&page)))
+    }
+
+    fn max_runs(&self) -> usize {
+        self.0.borrow().max_runs.unwrap_or(usize::MAX)
     }
 
     fn retract(&self, span: Span) -> Result<(), PagesError> {

@@ -41,6 +41,7 @@ fn random_program(seed: u64, addresses: Addresses) {
     let program = Program::new(addresses);
     program.machine.0.borrow_mut().can_protect = seed % 4 != 1;
     program.machine.0.borrow_mut().device_limit = seed.is_multiple_of(3).then_some(2048);
+    program.machine.0.borrow_mut().max_runs = (seed % 5 == 2).then_some(6);
     let mut random = Random(seed);
     let mut expected = BTreeMap::<HostAddr, u64>::new();
     let mut live = Vec::new();

@@ -49,13 +49,13 @@ fn an_allocators_header_is_not_a_pointer_but_a_lists_link_is() {
         program.launch_reaches(&[a.start], a)
     };
     // Before an array; before one aligned to 2 MiB; in a pool's block.
-    assert!(!demotes(8, 0, 0));
+    assert!(!demotes(8, 0, 5000));
     assert!(!demotes((2 << 20) - 24, 0, LARGE * PAGE));
     assert!(!demotes(8200, 8192, 512));
-    // Forwards; backwards to a neighbour; from afar to the root.
+    // Forwards; backwards to a neighbour; to its own start.
     assert!(demotes(0, 16, 512));
     assert!(demotes(8208, 8192, 3));
-    assert!(demotes(8192, 0, 0));
+    assert!(demotes(1024, 0, 0));
 }
 
 #[test]

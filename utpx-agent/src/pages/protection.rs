@@ -1,0 +1,27 @@
+//! The two ways to make the program's view of the arena fault.
+
+use super::arena::Arena;
+use crate::addr::Span;
+use crate::mirror::{Access, Fault, PagesError};
+
+/// The methods mean what those of `HostPages` do.
+pub trait Protection: Send + Sync {
+    fn can_protect(&self) -> bool;
+    fn max_runs(&self) -> usize;
+    /// Whether a system call on a closed page waits for it, rather than failing with `EFAULT`.
+    fn serves_system_calls(&self) -> bool;
+
+    fn watch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
+    fn unwatch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
+    fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
+    fn open(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
+    fn protect(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
+    fn wake(&self, span: Span) -> Result<(), PagesError>;
+
+    /// Starts reporting faults in `arena`.
+    fn start(&'static self, arena: Span) -> std::io::Result<()>;
+    /// Blocks until a thread faults. Two threads call this.
+    fn next_fault(&self) -> Result<Fault, PagesError>;
+    /// The fault has been dealt with. If it was not `ours`, the access is the program's mistake.
+    fn answer(&self, fault: Fault, ours: bool);
+}

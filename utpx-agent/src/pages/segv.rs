@@ -1,0 +1,197 @@
+//! The SIGSEGV handler of the `mprotect` back end.
+//!
+//! Once it is in, it stays. The program's own action, set before or after, is only recorded, and gets
+//! every SIGSEGV that is not a mirror's. The program never sees this handler, so two handlers that
+//! each pass on to the other cannot arise.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::{io, mem, ptr};
+
+use libc::{
+    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV, siginfo_t,
+};
+use nix::errno::Errno;
+
+use super::signal::Signals;
+use crate::addr::{HostAddr, Span};
+use crate::hook;
+use crate::mirror::Access;
+
+/// Bits of the processor's page-fault code.
+const WRITE: i64 = 1 << 1;
+const FETCH: i64 = 1 << 4;
+
+/// One for each GPU library.
+static ARENAS: [OnceLock<(Span, &Signals)>; 4] = [const { OnceLock::new() }; 4];
+static INSTALLED: AtomicBool = AtomicBool::new(false);
+
+/// The program's action.
+static HANDLER: AtomicUsize = AtomicUsize::new(SIG_DFL);
+static FLAGS: AtomicI32 = AtomicI32::new(0);
+static MASK: AtomicU64 = AtomicU64::new(0);
+
+static NEXT_SIGACTION: AtomicUsize = AtomicUsize::new(0);
+static NEXT_SIGNAL: AtomicUsize = AtomicUsize::new(0);
+
+/// Looks up the functions that this module stands in front of, while no signal handler is running.
+pub fn prepare() {
+    next(&NEXT_SIGACTION, c"sigaction");
+    next(&NEXT_SIGNAL, c"signal");
+}
+
+/// Sends the faults in `arena` to `signals`.
+pub fn route(arena: Span, signals: &'static Signals) -> io::Result<()> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _one_at_a_time = INSTALLING.lock();
+    if !ARENAS.iter().any(|slot| slot.set((arena, signals)).is_ok()) {
+        return Err(io::Error::other("too many GPU libraries"));
+    }
+    if !INSTALLED.load(Ordering::Acquire) {
+        let mut theirs = action(SIG_DFL, 0, 0);
+        // With every signal blocked, no other handler faults while a slot is taken.
+        let ours = action(on_segv as *const () as usize, SA_SIGINFO | SA_ONSTACK, u64::MAX);
+        // SAFETY: both point to actions, and the handler has the form that SA_SIGINFO asks for.
+        Errno::result(unsafe { real_sigaction(SIGSEGV, &ours, &mut theirs) })?;
+        record(&theirs);
+        INSTALLED.store(true, Ordering::Release);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: the caller passes valid pointers or null.
+    unsafe {
+        if signal != SIGSEGV || !INSTALLED.load(Ordering::Acquire) {
+            return real_sigaction(signal, new, old);
+        }
+        let before = recorded();
+        new.as_ref().inspect(|new| record(new));
+        if !old.is_null() {
+            old.write(before);
+        }
+    }
+    0
+}
+
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
+    if signal == SIGSEGV && INSTALLED.load(Ordering::Acquire) {
+        let before = recorded().sa_sigaction;
+        record(&action(handler, libc::SA_RESTART, 0));
+        return before;
+    }
+    type Signal = unsafe extern "C" fn(c_int, usize) -> usize;
+    // SAFETY: that is the function's type, and these are the caller's arguments.
+    unsafe { mem::transmute::<usize, Signal>(next(&NEXT_SIGNAL, c"signal"))(signal, handler) }
+}
+
+unsafe fn real_sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    type Sigaction =
+        unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+    // SAFETY: that is the function's type, and the caller vouches for the arguments.
+    unsafe {
+        mem::transmute::<usize, Sigaction>(next(&NEXT_SIGACTION, c"sigaction"))(signal, new, old)
+    }
+}
+
+fn next(cache: &AtomicUsize, name: &CStr) -> usize {
+    if cache.load(Ordering::Relaxed) == 0 {
+        // SAFETY: the name is a C string. libc, at least, comes after this library and defines it.
+        cache.store(
+            unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize,
+            Ordering::Relaxed,
+        );
+    }
+    cache.load(Ordering::Relaxed)
+}
+
+extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: with SA_SIGINFO, the kernel passes these two records.
+    let (from_cpu, addr, code, blocked) = unsafe {
+        let context = &*context.cast::<libc::ucontext_t>();
+        let code = context.uc_mcontext.gregs[libc::REG_ERR as usize];
+        let blocked = (&raw const context.uc_sigmask).cast::<u64>().read();
+        ((*info).si_code > 0, HostAddr((*info).si_addr() as u64), code, blocked)
+    };
+    let errno = Errno::last_raw();
+    let mut arenas = ARENAS.iter().filter_map(OnceLock::get);
+    // A forked child has neither the arena nor the threads that serve it.
+    let served = from_cpu
+        && code & FETCH == 0
+        && !hook::is_disabled()
+        && arenas.find(|(arena, _)| arena.contains(addr)).is_some_and(|(_, signals)| {
+            signals.report(addr, if code & WRITE == 0 { Access::Read } else { Access::Write })
+        });
+    Errno::set_raw(errno);
+    if served {
+        return;
+    }
+
+    let theirs = recorded();
+    if theirs.sa_flags & SA_RESETHAND != 0 {
+        HANDLER.store(SIG_DFL, Ordering::Relaxed);
+    }
+    let itself = if theirs.sa_flags & SA_NODEFER == 0 { 1 << (SIGSEGV - 1) } else { 0 };
+    let mask = action(SIG_DFL, 0, blocked | MASK.load(Ordering::Relaxed) | itself).sa_mask;
+    // SAFETY: this does what the kernel would have done with the program's action. A handler of one
+    // parameter ignores the other two.
+    unsafe {
+        match theirs.sa_sigaction {
+            SIG_IGN if !from_cpu => {}
+            SIG_DFL | SIG_IGN => {
+                real_sigaction(SIGSEGV, &action(SIG_DFL, 0, 0), ptr::null_mut());
+                // An access happens again by itself.
+                if !from_cpu {
+                    libc::raise(SIGSEGV);
+                }
+            }
+            handler => {
+                libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+                type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+                mem::transmute::<usize, Handler>(handler)(signal, info, context);
+            }
+        }
+    }
+}
+
+fn action(handler: usize, flags: c_int, mask: u64) -> libc::sigaction {
+    // SAFETY: all zeros is an action, and a signal set starts with the word that the kernel uses.
+    unsafe {
+        let mut action =
+            libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..mem::zeroed() };
+        (&raw mut action.sa_mask).cast::<u64>().write(mask);
+        action
+    }
+}
+
+fn record(action: &libc::sigaction) {
+    // SAFETY: as in `action`.
+    MASK.store(unsafe { (&raw const action.sa_mask).cast::<u64>().read() }, Ordering::Relaxed);
+    FLAGS.store(action.sa_flags, Ordering::Relaxed);
+    HANDLER.store(action.sa_sigaction, Ordering::Release);
+}
+
+fn recorded() -> libc::sigaction {
+    action(
+        HANDLER.load(Ordering::Acquire),
+        FLAGS.load(Ordering::Relaxed),
+        MASK.load(Ordering::Relaxed),
+    )
+}

@@ -1,0 +1,166 @@
+//! `Protection` by `mprotect`, for where userfaultfd is denied or too old.
+//!
+//! The SIGSEGV handler does no work of its own: it posts the fault and sleeps until a server thread
+//! has dealt with it.
+
+#![forbid(unsafe_code)]
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::{fs, io};
+
+use super::arena::Arena;
+use super::protection::Protection;
+use super::segv;
+use crate::addr::{HostAddr, Span};
+use crate::mirror::{Access, Fault, PagesError};
+use crate::sys;
+
+const DEFAULT_MAX_MAP_COUNT: usize = 65530;
+
+/// A slot's life, in order.
+const FREE: u32 = 0;
+const CLAIMED: u32 = 1;
+const POSTED: u32 = 2;
+const TAKEN: u32 = 3;
+const SERVED: u32 = 4;
+const FOREIGN: u32 = 5;
+
+#[derive(Default)]
+struct Slot {
+    state: AtomicU32,
+    thread: AtomicU32,
+    address: AtomicU64,
+    write: AtomicBool,
+}
+
+pub struct Signals {
+    /// More threads than this take turns.
+    slots: [Slot; 128],
+    /// Counts the faults posted, for the servers to sleep on.
+    posted: AtomicU32,
+    max_runs: usize,
+}
+
+impl Signals {
+    pub fn new() -> Signals {
+        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+        let limit =
+            limit.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_MAX_MAP_COUNT);
+        // A run can cost two mappings, and the program keeps three quarters of the limit.
+        let max_runs = limit.min(DEFAULT_MAX_MAP_COUNT) / 8;
+        Signals {
+            slots: std::array::from_fn(|_| Slot::default()),
+            posted: AtomicU32::new(0),
+            max_runs,
+        }
+    }
+
+    /// Returns whether the access can be tried again. This runs in the signal handler.
+    pub fn report(&self, addr: HostAddr, access: Access) -> bool {
+        let slot = loop {
+            match self.slots.iter().find(|slot| slot.advance(FREE, CLAIMED)) {
+                Some(slot) => break slot,
+                None => std::thread::yield_now(),
+            }
+        };
+        slot.thread.store(sys::thread_id(), Ordering::Relaxed);
+        slot.address.store(addr.0, Ordering::Relaxed);
+        slot.write.store(access == Access::Write, Ordering::Relaxed);
+        slot.state.store(POSTED, Ordering::Release);
+        self.posted.fetch_add(1, Ordering::Release);
+        sys::wake_one(&self.posted);
+        loop {
+            match slot.state.load(Ordering::Acquire) {
+                answer @ (SERVED | FOREIGN) => {
+                    slot.state.store(FREE, Ordering::Release);
+                    return answer == SERVED;
+                }
+                state => sys::sleep_while(&slot.state, state),
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn advance(&self, from: u32, to: u32) -> bool {
+        self.state.load(Ordering::Relaxed) == from
+            && self.state.compare_exchange(from, to, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+}
+
+impl Protection for Signals {
+    fn can_protect(&self) -> bool {
+        true
+    }
+
+    fn max_runs(&self) -> usize {
+        self.max_runs
+    }
+
+    fn serves_system_calls(&self) -> bool {
+        false
+    }
+
+    /// Closes the missing pages. One that appears meanwhile is closed too, and is reopened when it
+    /// faults; so are all of them, if they are too scattered to leave open.
+    fn watch(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        let mut present = arena.present(span)?;
+        if present.len() > self.max_runs {
+            present.clear();
+        }
+        let mut start = span.start;
+        for run in present.into_iter().chain([Span::at(span.end, 0)]) {
+            arena.protect_view(Span { start, end: run.start }, None)?;
+            start = run.end;
+        }
+        Ok(())
+    }
+
+    fn unwatch(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        arena.protect_view(span, Some(Access::Write))
+    }
+
+    fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        arena.protect_view(span, None)
+    }
+
+    fn open(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
+        arena.protect_view(span, Some(access))
+    }
+
+    fn protect(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
+        arena.protect_view(span, Some(access))
+    }
+
+    /// Each thread is answered by itself.
+    fn wake(&self, _: Span) -> Result<(), PagesError> {
+        Ok(())
+    }
+
+    fn start(&'static self, arena: Span) -> io::Result<()> {
+        segv::route(arena, self)
+    }
+
+    fn next_fault(&self) -> Result<Fault, PagesError> {
+        loop {
+            let posted = self.posted.load(Ordering::Acquire);
+            if let Some(slot) = self.slots.iter().find(|slot| slot.advance(POSTED, TAKEN)) {
+                let access =
+                    if slot.write.load(Ordering::Relaxed) { Access::Write } else { Access::Read };
+                let addr = HostAddr(slot.address.load(Ordering::Relaxed));
+                return Ok(Fault { addr, access, thread: slot.thread.load(Ordering::Relaxed) });
+            }
+            sys::sleep_while(&self.posted, posted);
+        }
+    }
+
+    fn answer(&self, fault: Fault, ours: bool) {
+        let waiting = self.slots.iter().find(|slot| {
+            slot.state.load(Ordering::Acquire) == TAKEN
+                && slot.thread.load(Ordering::Relaxed) == fault.thread
+        });
+        let slot = waiting.expect("a thread sleeps until its fault is answered");
+        slot.state.store(if ours { SERVED } else { FOREIGN }, Ordering::Release);
+        sys::wake_one(&slot.state);
+    }
+}

@@ -1,0 +1,146 @@
+//! Host functions: the program's code, run by the library in a stream's order.
+//!
+//! Each is wrapped, so that its thread's faults are known for what they are, and so that what it
+//! wrote is on the device before the stream goes on.
+
+#![allow(unsafe_code)]
+
+use std::mem;
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, MutexGuard, mpsc};
+
+use utpx_common::api::Arg;
+
+use super::ffi::Code;
+use super::session::{Session, stop};
+use super::{Runtime, forward};
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::hook::{self, Call, Pointer};
+use crate::mirror::Work;
+use crate::{log, sys};
+
+/// The threads that are inside a host function now.
+static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+
+struct Callback {
+    runtime: &'static Runtime,
+    function: u64,
+    data: u64,
+    /// One in a graph can run any number of times, and is never freed.
+    once: bool,
+}
+
+pub fn is_running_on(thread: u32) -> bool {
+    running().contains(&thread)
+}
+
+fn running() -> MutexGuard<'static, Vec<u32>> {
+    RUNNING.lock().expect("a panic ends the process")
+}
+
+/// A call that takes a stream, a function and its data, in that order.
+pub fn queue(runtime: &'static Runtime, call: &mut Call, with_status: bool) -> Result<(), Code> {
+    let (stream, function, data) = (runtime.stream_of(call, Some(0)), call.word(1), call.word(2));
+    if function == 0 {
+        return forward(call);
+    }
+    let once = !(runtime.captures.load(Ordering::SeqCst) && runtime.driver.is_capturing(stream));
+    let wrapper = if with_status { run_with_status as *const () } else { run as *const () };
+    call.set_word(1, wrapper as u64);
+    call.set_word(2, Box::into_raw(Box::new(Callback { runtime, function, data, once })) as u64);
+    match runtime.active() {
+        // Like a kernel, it must find no page open that later work would take for up to date.
+        Some(session) => session.submit(Work::Kernel(&[]), stream, |_| call.forward()),
+        None => forward(call),
+    }
+}
+
+/// A graph's node, whose function and data lie `at` bytes into a structure of `len` bytes.
+pub fn node(
+    runtime: &'static Runtime,
+    call: &mut Call,
+    (params, pointer): (Arg, Pointer),
+    at: usize,
+    len: usize,
+) -> Result<(), Code> {
+    let mut staged = pointer.stage(len);
+    if let [function, data, ..] = &mut staged.words_mut()[at / 8..]
+        && *function != 0
+    {
+        let callback = Callback { runtime, function: *function, data: *data, once: false };
+        (*function, *data) = (run as *const () as u64, Box::into_raw(Box::new(callback)) as u64);
+    }
+    call.set_word(params, staged.address());
+    forward(call)
+}
+
+extern "C" fn run(callback: *mut Callback) {
+    type Function = extern "C" fn(u64);
+    // SAFETY: the program gave this address as a function of that type.
+    around(callback, |function, data| unsafe { mem::transmute::<u64, Function>(function)(data) });
+}
+
+extern "C" fn run_with_status(stream: u64, status: u32, callback: *mut Callback) {
+    type Function = extern "C" fn(u64, u32, u64);
+    // SAFETY: as in `run`.
+    around(callback, |function, data| unsafe {
+        mem::transmute::<u64, Function>(function)(stream, status, data)
+    });
+}
+
+fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
+    // SAFETY: the library hands back the box that this module gave it.
+    let Callback { runtime, function, data, once } = unsafe { callback.read() };
+    let thread = sys::thread_id();
+    // What another function has borrowed may be older than the work that this one follows.
+    hook::shielded(|| {
+        runtime.session().inspect(|session| recall_elsewhere(session));
+        running().push(thread);
+    });
+    hook::unshielded(|| call(function, data));
+    hook::shielded(|| {
+        let mut running = running();
+        let index = running.iter().position(|other| *other == thread);
+        running.swap_remove(index.expect("it was pushed above"));
+        drop(running);
+        runtime.session().inspect(|session| recall_elsewhere(session));
+    });
+    if once {
+        // SAFETY: it has run, and the library has no further use for it.
+        drop(unsafe { Box::from_raw(callback) });
+    }
+}
+
+/// The library takes no calls from the thread that runs a host function.
+fn recall_elsewhere(session: &'static Session) {
+    if session.mirror.has_loans() {
+        let (done, wait) = mpsc::sync_channel(1);
+        let recall = move || done.send(hook::shielded(|| session.mirror.recall())).unwrap_or(());
+        if let Err(error) = sys::spawn(c"utpx-recall", recall) {
+            log::stop(format_args!(
+                "cannot start a thread to upload what a host function wrote: {error}"
+            ));
+        }
+        wait.recv().expect("the thread answers").unwrap_or_else(|error| stop(&error));
+    }
+}
+
+/// A call that tells the program that GPU work is over. A page that a running host function has
+/// borrowed is open to every thread, and may be older than that work.
+pub fn wait(runtime: &Runtime, call: &Call) -> Result<(), Code> {
+    forward(call)?;
+    if let Some(session) = runtime.session().filter(|session| session.mirror.has_loans()) {
+        session.mirror.recall().unwrap_or_else(|error| stop(&error));
+    }
+    Ok(())
+}
+
+/// Inside a host function, opens a range as touching it would. A hold there would wait for itself.
+pub fn borrow(session: &'static Session, start: HostAddr, len: Option<u64>) {
+    let Some(found) = session.mirror.find(start) else { return };
+    let span = len.map_or(found.span, |len| Span::at(start, len).clip(found.span));
+    for page in (span.start.page().start.0..span.end.0).step_by(PAGE as usize) {
+        // SAFETY: the page is part of a live allocation, which the caller is about to use.
+        unsafe { (page as *const u8).read_volatile() };
+    }
+}
