@@ -10,6 +10,7 @@ mod config;
 mod cuda;
 mod hip;
 mod hook;
+mod interpose;
 mod lifecycle;
 mod log;
 mod mirror;

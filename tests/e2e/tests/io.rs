@@ -1,0 +1,86 @@
+//! libc's input and output on mirrored memory.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use e2e::{Hip, Leg, Program, Run, cannot_run, needs_root, on_both_stacks};
+
+const A12: &str = "a12_every_file_call_moves_the_full_count_and_the_right_bytes";
+
+fn cuda_program() -> PathBuf {
+    Program::on_shim("io/io.cpp").source("cases/main.cpp").build().unwrap()
+}
+
+fn hip_program(hip: &Hip) -> PathBuf {
+    let program = hip.program("io/io.cpp").include("cases/main.cpp").include("shim/runtime.hip");
+    program.build().unwrap()
+}
+
+#[track_caller]
+fn check(run: Run, case: &str, leg: Leg) {
+    let outcome = run.arg(case).leg(leg).finish();
+    assert!(outcome.assert_success().agent.get("mirrored") > 0, "{outcome}");
+}
+
+macro_rules! cases {
+    ($($case:ident),+ $(,)?) => {
+        $(
+            #[test]
+            fn $case() {
+                for faults in ["userfaultfd", "mprotect"] {
+                    let run = Run::unprivileged(&cuda_program()).env("UTPX_FAULTS", faults);
+                    check(run, stringify!($case), Leg::Same);
+                }
+            }
+        )+
+    };
+}
+
+cases! {
+    a12_every_file_call_moves_the_full_count_and_the_right_bytes,
+    cpp_streams_write_and_read_an_array,
+    short_reads_and_errors_leave_the_rest_alone,
+    direct_io_gets_aligned_memory,
+    a_large_file_transfer_takes_little_extra_memory,
+    a_read_that_blocks_survives_launches,
+    a_blocked_reader_can_be_cancelled,
+    a_stream_socket_carries_an_array,
+    datagrams_keep_their_bounds_and_addresses,
+    a_descriptor_passes_in_a_managed_control_buffer,
+}
+
+on_both_stacks!(an_ordinary_user_s_io_works_on_hip, root_s_io_works_on_hip);
+
+fn an_ordinary_user_s_io_works_on_hip(hip: &Hip) {
+    for case in [A12, "cpp_streams_write_and_read_an_array", "a_read_that_blocks_survives_launches"]
+    {
+        check(hip.run_unprivileged(&hip_program(hip)), case, Leg::Rewrite);
+    }
+}
+
+fn root_s_io_works_on_hip(hip: &Hip) {
+    if needs_root() {
+        return;
+    }
+    check(hip.run(hip_program(hip)), A12, Leg::Rewrite);
+}
+
+#[test]
+fn root_s_io_works_on_cuda() {
+    if needs_root() {
+        return;
+    }
+    for faults in ["userfaultfd", "mprotect"] {
+        check(Run::new(cuda_program()).env("UTPX_FAULTS", faults), A12, Leg::Same);
+    }
+}
+
+#[test]
+fn fortran_writes_and_reads_an_array() {
+    if Command::new("gfortran").arg("--version").output().is_err() {
+        return cannot_run("it needs gfortran");
+    }
+    let program = Program::on_shim("io/fortran.cpp").source("cases/main.cpp");
+    let program = program.source("io/arrays.f90").flag("-lgfortran").build().unwrap();
+    check(Run::unprivileged(&program), "fortran_writes_and_reads_an_array", Leg::Same);
+}

@@ -1,0 +1,108 @@
+//! One read or write through private memory, in pieces where the descriptor cannot tell.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::slice;
+
+use libc::iovec;
+use nix::errno::Errno;
+
+use super::Direction;
+use super::buffers::Buffers;
+use super::scratch::{self, PIECE};
+
+/// A non-blocking stream takes little at a time, and what it leaves was copied in vain.
+const STREAM_PIECE: usize = 256 << 10;
+
+/// The flags that mean the same on each piece of a send as on the whole.
+const SPLITTABLE_FLAGS: c_int = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | libc::MSG_MORE;
+
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub fd: c_int,
+    pub direction: Direction,
+    /// A socket call's `MSG_` flags.
+    pub flags: c_int,
+}
+
+impl Transfer {
+    /// `call` is the real function. It gets a private buffer, and the count of bytes moved so far.
+    pub fn run(self, buffers: Buffers<'_>, mut call: impl FnMut(&iovec, i64) -> isize) -> isize {
+        let total = buffers.len();
+        let piece = if total > STREAM_PIECE { self.longest_piece().min(total) } else { total };
+        let moved = scratch::with(piece, is_done_on_return(self.flags), |private| {
+            let mut done = 0;
+            loop {
+                let len = piece.min(total - done);
+                if needs_contents(self.direction, self.flags) {
+                    // SAFETY: the scratch memory is this call's, and has `piece` bytes.
+                    buffers.gather(done, unsafe { slice::from_raw_parts_mut(private, len) });
+                }
+                let result = call(&iovec { iov_base: private.cast(), iov_len: len }, done as i64);
+                let Ok(moved) = usize::try_from(result) else {
+                    return if done == 0 { result } else { done.cast_signed() };
+                };
+                if self.direction == Direction::In {
+                    // SAFETY: as above. The count of a truncated datagram can exceed `len`.
+                    let filled = unsafe { slice::from_raw_parts(private, moved.min(len)) };
+                    buffers.scatter(done, filled);
+                }
+                done += moved;
+                if moved != len || done == total {
+                    return done.cast_signed();
+                }
+            }
+        });
+        moved.unwrap_or(-1)
+    }
+
+    /// A datagram, a device's record and an append must stay whole, and a second read of a stream
+    /// could block.
+    fn longest_piece(self) -> usize {
+        let errno = Errno::last_raw();
+        let sends = self.direction == Direction::Out && self.flags & !SPLITTABLE_FLAGS == 0;
+        let piece = match file_type(self.fd) {
+            Some(libc::S_IFREG | libc::S_IFBLK) if !(sends && appends(self.fd)) => PIECE,
+            Some(libc::S_IFIFO) if sends => STREAM_PIECE,
+            Some(libc::S_IFSOCK) if sends && is_byte_stream(self.fd) => STREAM_PIECE,
+            _ => usize::MAX,
+        };
+        Errno::set_raw(errno);
+        piece
+    }
+}
+
+/// Whether the private buffer must start as a copy. On TCP, `MSG_TRUNC` counts bytes that it does
+/// not store.
+pub fn needs_contents(direction: Direction, flags: c_int) -> bool {
+    direction == Direction::Out || flags & libc::MSG_TRUNC != 0
+}
+
+/// Whether the kernel has finished with the buffer when the call returns.
+pub fn is_done_on_return(flags: c_int) -> bool {
+    flags & libc::MSG_ZEROCOPY == 0
+}
+
+fn file_type(fd: c_int) -> Option<libc::mode_t> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the call fills `status` if it succeeds.
+    unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+        .map(|status| status.st_mode & libc::S_IFMT)
+}
+
+fn appends(fd: c_int) -> bool {
+    // SAFETY: this command takes no argument, and changes nothing.
+    unsafe { libc::fcntl(fd, libc::F_GETFL) & libc::O_APPEND != 0 }
+}
+
+fn is_byte_stream(socket: c_int) -> bool {
+    let option = |name| {
+        let (mut value, mut len): (c_int, _) = (-1, size_of::<c_int>() as libc::socklen_t);
+        // SAFETY: the call writes at most `len` bytes to `value`.
+        unsafe {
+            libc::getsockopt(socket, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut len)
+        };
+        value
+    };
+    option(libc::SO_TYPE) == libc::SOCK_STREAM && option(libc::SO_PROTOCOL) != libc::IPPROTO_SCTP
+}
