@@ -5,3 +5,6 @@
 //! in the definition that the caller would have reached without the agent.
 
 mod io;
+mod mpi;
+mod next;
+mod verbs;

@@ -1,0 +1,118 @@
+//! MPI and RDMA on mirrored memory, as an ordinary user.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use e2e::{Leg, Outcome, Program, Run, cannot_run, compile, workspace};
+
+const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
+
+/// Shared memory between the ranks, and only the loopback interface for starting them.
+const CONFINED: [(&str, &str); 6] = [
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_osc", "^ucx"),
+    ("OMPI_MCA_plm", "isolated"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("PMIX_MCA_ptl_tcp_if_include", "lo"),
+];
+
+/// `program`, set to be built with Open MPI. Without that, the calling test is skipped.
+fn with_mpi(program: Program) -> Option<Program> {
+    let asked = Command::new("mpicc.openmpi").arg("--showme").output();
+    let Some(asked) = asked.ok().filter(|_| Path::new(MPIRUN).exists()) else {
+        cannot_run("it needs Debian's openmpi-bin and libopenmpi-dev");
+        return None;
+    };
+    let line = String::from_utf8(asked.stdout).unwrap();
+    let is_needed = |word: &&str| ["-I", "-L", "-l"].iter().any(|flag| word.starts_with(flag));
+    Some(line.split_whitespace().filter(is_needed).fold(program, Program::flag))
+}
+
+fn library(program: Program) -> Program {
+    program.flag("-shared").flag("-fPIC")
+}
+
+fn ranks_program() -> Option<PathBuf> {
+    Some(with_mpi(Program::on_shim("mpi/ranks.cpp"))?.build().unwrap())
+}
+
+/// Runs `command` as two ranks. The files are copied to the folder that it starts in.
+fn two_ranks(files: &[&Path], leg: Leg, command: &[&str]) -> Outcome {
+    let run = Run::unprivileged(Path::new("/usr/bin/env")).with(|env| _ = env.envs(CONFINED));
+    let run = files.iter().fold(run, |run, file| run.beside(file)).leg(leg);
+    let run = run.args([MPIRUN, "-n", "2", "--oversubscribe", "--bind-to", "none"]);
+    let outcome = run.args(command).finish();
+    assert_eq!(outcome.assert_success().agent.lines.len(), 2, "{outcome}");
+    assert!(outcome.agent.get("mirrored") > 0, "{outcome}");
+    outcome
+}
+
+/// Open MPI reports a transfer that the kernel refused, and may then get by in another way. And a
+/// hold that outlasted its operation would demote its buffer.
+#[track_caller]
+fn assert_quiet_and_still_mirrored(outcome: &Outcome) {
+    assert_eq!((&*outcome.stderr, outcome.agent.get("demoted")), ("", 0), "{outcome}");
+}
+
+#[test]
+fn two_ranks_exchange_small_and_large_buffers_between_kernels() {
+    let Some(ranks) = ranks_program() else { return };
+    let command = ["./ranks", "blocking", "non_blocking"];
+    assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Same, &command));
+}
+
+#[test]
+fn a_kernel_can_run_between_a_receive_and_its_wait() {
+    let Some(ranks) = ranks_program() else { return };
+    let outcome = two_ranks(&[&ranks], Leg::Same, &["./ranks", "kernel_before_the_wait"]);
+    assert_eq!(outcome.stderr.lines().count(), outcome.warnings().len(), "{outcome}");
+}
+
+#[test]
+fn every_kind_of_operation_holds_its_buffers_until_it_is_done() {
+    let Some(ranks) = ranks_program() else { return };
+    let command = ["./ranks", "persistent", "other_receives", "collectives", "one_sided", "files"];
+    assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Rewrite, &command));
+    for faults in ["UTPX_FAULTS=userfaultfd", "UTPX_FAULTS=mprotect"] {
+        let command = [&["env", faults][..], &command].concat();
+        assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Same, &command));
+    }
+}
+
+#[test]
+fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
+    let Some(tool) = with_mpi(library(Program::new("mpi/tool.c"))) else { return };
+    let tool = tool.flag("-Wl,-soname,tool").build().unwrap();
+    let module = library(Program::on_shim("mpi/ranks.cpp")).flag(tool.to_str().unwrap());
+    let Some(module) = with_mpi(module) else { return };
+    let (host, module) = (compile("mpi/host.c"), module.build().unwrap());
+    let files = [&*host, &module, &tool];
+    let outcome = two_ranks(&files, Leg::Same, &["./host", "./ranks", "blocking", "persistent"]);
+    assert_quiet_and_still_mirrored(&outcome);
+    assert_eq!(outcome.stdout.matches("the tool saw 1024 items").count(), 2, "{outcome}");
+}
+
+fn on_stand_ins(case: &str) -> Outcome {
+    let versions = workspace().join("tests/programs/mpi/verbs.map");
+    let libraries = library(Program::new("mpi/verbs.c").source("mpi/narrow.c"))
+        .flag(&format!("-Wl,-soname,verbs,--version-script={}", versions.display()));
+    let libraries = libraries.build().unwrap();
+    let program = Program::on_shim("mpi/stand_ins.cpp").source("cases/main.cpp");
+    let program = program.flag(libraries.to_str().unwrap()).build().unwrap();
+    Run::unprivileged(&program).beside(&libraries).arg(case).leg(Leg::Same).finish()
+}
+
+#[test]
+fn an_mpi_with_int_handles_brings_down_only_the_blocks_that_it_names() {
+    let outcome = on_stand_ins("narrow_handles");
+    assert_quiet_and_still_mirrored(outcome.assert_success());
+    assert_eq!(outcome.agent.get("bytes_down"), 3 * (64 << 10), "{outcome}");
+}
+
+#[test]
+fn memory_that_is_registered_for_rdma_is_demoted() {
+    let outcome = on_stand_ins("registrations");
+    assert_eq!(outcome.assert_success().agent.get("demoted"), 4, "{outcome}");
+    assert!(outcome.warnings()[0].contains("RDMA"), "{outcome}");
+}

@@ -1,0 +1,198 @@
+//! The way from an exported MPI function into Rust, and on to the library.
+//!
+//! These functions take only integers, handles and pointers, so a call is its argument words. The
+//! one difference between ABIs that matters then is a handle's width in memory.
+
+#![allow(unsafe_code)]
+
+use std::arch::naked_asm;
+use std::ffi::CStr;
+use std::mem;
+use std::sync::OnceLock;
+
+use super::buffer::Extents;
+use super::{Effect, SUCCESS};
+use crate::hook;
+use crate::interpose::next::Next;
+
+/// An argument's position.
+pub type Arg = usize;
+
+const REGISTER_ARGS: usize = 6;
+/// `MPI_Rget_accumulate` has 13, and an even number keeps the stack aligned.
+const MAX_ARGS: usize = 14;
+
+pub struct Export {
+    next: Next,
+    effect: Effect,
+}
+
+impl Export {
+    pub(super) const fn new(name: &'static str, effect: Effect) -> Export {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no final NUL") };
+        Export { next: Next::new(name, None), effect }
+    }
+}
+
+/// Exports `MPI_X` and `PMPI_X` for each name.
+macro_rules! exports {
+    ($($($name:ident)|+ => $effect:expr;)+) => {$($(
+        $crate::interpose::mpi::entry::exports!(@one "MPI_" $name $effect);
+        $crate::interpose::mpi::entry::exports!(@one "PMPI_" $name $effect);
+    )+)+};
+    (@one $prefix:literal $name:ident $effect:expr) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            use $crate::interpose::mpi::entry::{Export, enter};
+
+            static EXPORT: Export = Export::new(concat!($prefix, stringify!($name), "\0"), $effect);
+
+            #[unsafe(naked)]
+            #[unsafe(export_name = concat!($prefix, stringify!($name)))]
+            unsafe extern "C" fn stub() {
+                std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym EXPORT, sym enter)
+            }
+        };
+    };
+}
+pub(super) use exports;
+
+/// Reached by a jump, with everything as at the function's entry, and its `Export` in r11. Rust can
+/// neither read stack words that may not have been passed, nor tell its caller.
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov eax, {stack_args}",
+        "2:",
+        "push qword ptr [rbp + 8 + 8 * rax]",
+        "dec eax",
+        "jnz 2b",
+        "push r9",
+        "push r8",
+        "push rcx",
+        "push rdx",
+        "push rsi",
+        "push rdi",
+        "mov rdi, r11",
+        "mov rsi, rsp",
+        "mov rdx, [rbp + 8]",
+        "call {dispatch}",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        stack_args = const MAX_ARGS - REGISTER_ARGS,
+        dispatch = sym dispatch,
+    )
+}
+
+/// An error handler may throw a C++ exception through here.
+extern "C-unwind" fn dispatch(export: &Export, words: &[u64; MAX_ARGS], caller: u64) -> i32 {
+    super::serve(&Call { function: export.next.called_from(caller), words: *words }, export.effect)
+}
+
+/// The table names only arguments that the MPI standard makes valid for the use made of them here.
+pub struct Call {
+    function: u64,
+    /// Those past the function's last argument are garbage, and are passed on unused.
+    words: [u64; MAX_ARGS],
+}
+
+impl Call {
+    pub fn forward(&self) -> i32 {
+        type W = u64;
+        type Function =
+            unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> i32;
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = self.words;
+        // SAFETY: it is the function that the program called, which ignores words beyond its own.
+        unsafe {
+            mem::transmute::<u64, Function>(self.function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+        }
+    }
+
+    /// Runs `after` if the call succeeds.
+    pub fn forward_then<T>(&self, after: impl FnOnce() -> T) -> i32 {
+        let code = self.forward();
+        if code == SUCCESS {
+            after();
+        }
+        code
+    }
+
+    pub fn word(&self, arg: Arg) -> u64 {
+        self.words[arg]
+    }
+
+    pub fn int(&self, arg: Arg) -> i32 {
+        self.words[arg] as i32
+    }
+
+    /// An element of the array that the argument points to, unless that is null.
+    pub fn int_at(&self, arg: Arg, index: usize) -> Option<i32> {
+        self.element(arg, index)
+    }
+
+    /// `None`, here and below, if the library is a serial stand-in with no profiling interface.
+    pub fn handle(&self, arg: Arg) -> Option<u64> {
+        Some(if self.has_wide_handles()? { self.word(arg) } else { self.word(arg) & 0xffff_ffff })
+    }
+
+    pub fn handle_at(&self, arg: Arg, index: usize) -> Option<u64> {
+        if self.has_wide_handles()? {
+            self.element(arg, index)
+        } else {
+            self.element::<u32>(arg, index).map(u64::from)
+        }
+    }
+
+    pub fn extents(&self, datatype: Arg) -> Option<Extents> {
+        type Query = unsafe extern "C-unwind" fn(u64, &mut i64, &mut i64) -> i32;
+        static EXTENT: Next = Next::new(c"PMPI_Type_get_extent", None);
+        static TRUE_EXTENT: Next = Next::new(c"PMPI_Type_get_true_extent", None);
+
+        let ask = |query: &Next| {
+            let query = hook::shielded(|| query.beside(self.function))?;
+            let (mut lower, mut extent) = (0, 0);
+            // SAFETY: both functions have this signature, whatever a handle's width.
+            let code = unsafe {
+                mem::transmute::<u64, Query>(query)(self.word(datatype), &mut lower, &mut extent)
+            };
+            (code == SUCCESS).then_some((lower, extent))
+        };
+        let ((_, stride), (offset, len)) = (ask(&EXTENT)?, ask(&TRUE_EXTENT)?);
+        Some(Extents { stride, offset, len })
+    }
+
+    fn element<T: Copy>(&self, arg: Arg, index: usize) -> Option<T> {
+        let array = self.word(arg) as *const T;
+        // SAFETY: see the type.
+        (!array.is_null()).then(|| unsafe { array.add(index).read_unaligned() })
+    }
+
+    /// Handles are pointers in Open MPI, and `int`s in MPICH's family. Making one shows which.
+    fn has_wide_handles(&self) -> Option<bool> {
+        type Function = unsafe extern "C-unwind" fn(&mut u64) -> i32;
+        static CREATE: Next = Next::new(c"PMPI_Info_create", None);
+        static FREE: Next = Next::new(c"PMPI_Info_free", None);
+        static WIDE: OnceLock<bool> = OnceLock::new();
+
+        if let Some(wide) = WIDE.get() {
+            return Some(*wide);
+        }
+        let find = |next: &Next| hook::shielded(|| next.beside(self.function));
+        // SAFETY: each takes a pointer to a handle, which is at most a word.
+        let run = |function, info: &mut u64| unsafe {
+            mem::transmute::<u64, Function>(function)(info) == SUCCESS
+        };
+        let (create, free, mut info) = (find(&CREATE)?, find(&FREE)?, u64::MAX);
+        let wide = run(create, &mut info).then_some(info >> 32 != u64::MAX >> 32)?;
+        run(free, &mut info);
+        Some(*WIDE.get_or_init(|| wide))
+    }
+}

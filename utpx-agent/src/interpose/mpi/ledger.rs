@@ -1,0 +1,119 @@
+//! The holds that outlast a call, by what they wait for.
+//!
+//! Holds are taken and dropped outside the lock, since either can wait for the GPU.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use super::buffer::{Holds, Range};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    Request(u64),
+    /// A window, and the address of what is attached to it or 0.
+    Window(u64, u64),
+    /// A window, and the target's rank.
+    Epoch(u64, i32),
+    File(u64),
+    SendBuffer,
+}
+
+/// A moment. Once MPI has freed a handle, another thread can be given the same one, so a call ends
+/// only the entries from before it began.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(u64);
+
+impl Mark {
+    const FIRST: Mark = Mark(0);
+    const LAST: Mark = Mark(u64::MAX);
+
+    pub fn now() -> Mark {
+        static CLOCK: AtomicU64 = AtomicU64::new(0);
+        Mark(CLOCK.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+struct Entry {
+    /// `None` while a persistent request is inactive.
+    holds: Option<Holds>,
+    /// What each start of a persistent request holds.
+    ranges: Vec<Range>,
+}
+
+type Key = (Owner, Mark);
+
+static ENTRIES: Mutex<BTreeMap<Key, Entry>> = Mutex::new(BTreeMap::new());
+static IS_EMPTY: AtomicBool = AtomicBool::new(true);
+
+pub fn is_empty() -> bool {
+    IS_EMPTY.load(Ordering::Relaxed)
+}
+
+pub fn has(owner: Owner) -> bool {
+    with_entries(|all| all.range(keys(owner)).next().is_some())
+}
+
+pub fn add(owner: Owner, holds: Holds) {
+    insert(owner, Entry { holds: Some(holds), ranges: Vec::new() });
+}
+
+pub fn add_persistent(owner: Owner, ranges: Vec<Range>) {
+    insert(owner, Entry { holds: None, ranges });
+}
+
+/// Takes a persistent request's holds.
+pub fn start(owner: Owner) {
+    let inactive: Vec<_> = with_entries(|all| {
+        let inactive = all.range(keys(owner)).filter(|(_, entry)| entry.holds.is_none());
+        inactive.map(|(key, entry)| (*key, entry.ranges.clone())).collect()
+    });
+    for (key, ranges) in inactive {
+        let mut holds = Some(Holds::take(&ranges));
+        with_entries(|all| all.get_mut(&key).map(|entry| mem::swap(&mut entry.holds, &mut holds)));
+    }
+}
+
+/// Drops a persistent request's holds until its next start.
+pub fn rest(owner: Owner) {
+    drop(with_entries(|all| {
+        all.range_mut(keys(owner)).filter_map(|(_, entry)| entry.holds.take()).collect::<Vec<_>>()
+    }));
+}
+
+pub fn rename(old: Owner, new: Owner, before: Mark) {
+    remove(old..=old, before).into_iter().for_each(|entry| insert(new, entry));
+}
+
+pub fn end(owners: RangeInclusive<Owner>, before: Mark) {
+    drop(remove(owners, before));
+}
+
+/// Nothing will say when an active request that was freed is done, so its holds stay for good.
+pub fn abandon(owner: Owner, before: Mark) {
+    remove(owner..=owner, before).into_iter().for_each(|entry| mem::forget(entry.holds));
+}
+
+fn insert(owner: Owner, entry: Entry) {
+    with_entries(|all| all.insert((owner, Mark::now()), entry));
+}
+
+fn remove(owners: RangeInclusive<Owner>, before: Mark) -> Vec<Entry> {
+    let keys = (*owners.start(), Mark::FIRST)..=(*owners.end(), Mark::LAST);
+    with_entries(|all| {
+        all.extract_if(keys, |(_, added), _| *added < before).map(|(_, entry)| entry).collect()
+    })
+}
+
+fn keys(owner: Owner) -> RangeInclusive<Key> {
+    (owner, Mark::FIRST)..=(owner, Mark::LAST)
+}
+
+fn with_entries<T>(body: impl FnOnce(&mut BTreeMap<Key, Entry>) -> T) -> T {
+    let mut all = ENTRIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let result = body(&mut all);
+    IS_EMPTY.store(all.is_empty(), Ordering::Relaxed);
+    result
+}

@@ -1,0 +1,143 @@
+//! Finds the definition that the agent's export hides, in a library that may have been opened with
+//! `RTLD_LOCAL`, as Python opens its modules.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use crate::hook::{self, Library};
+use crate::log;
+
+/// How many objects the program started with.
+static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loaded_objects().len());
+
+#[ctor::ctor(unsafe)]
+fn count_objects() {
+    LazyLock::force(&LOADED_AT_START);
+}
+
+pub struct Next {
+    name: &'static CStr,
+    version: Option<&'static CStr>,
+    /// The definition that the program started with, which every caller gets, or 0.
+    global: AtomicU64,
+    /// Otherwise, by caller: two modules can each bring a library of their own.
+    local: RwLock<BTreeMap<u64, u64>>,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr, version: Option<&'static CStr>) -> Next {
+        Next { name, version, global: AtomicU64::new(0), local: RwLock::new(BTreeMap::new()) }
+    }
+
+    /// What the code at `caller` would have called. A tail call hides the true caller, so the last
+    /// resort is any library's definition.
+    pub fn called_from(&self, caller: u64) -> u64 {
+        self.remembered(caller).unwrap_or_else(|| {
+            hook::shielded(|| {
+                let anywhere = || loaded_objects().iter().find_map(|path| self.in_scope_of(path));
+                self.search(caller, anywhere).unwrap_or_else(|| {
+                    log::stop(format_args!(
+                        "the program calls {:?}, which no library of its own defines; load that \
+                         library first, or run without the agent",
+                        self.name
+                    ))
+                })
+            })
+        })
+    }
+
+    /// The definition that the library with `function` in it can see.
+    pub fn beside(&self, function: u64) -> Option<u64> {
+        self.remembered(function).or_else(|| self.search(function, || None))
+    }
+
+    fn remembered(&self, caller: u64) -> Option<u64> {
+        match self.global.load(Ordering::Relaxed) {
+            0 => self.local.read().unwrap_or_else(PoisonError::into_inner).get(&caller).copied(),
+            global => Some(global),
+        }
+    }
+
+    /// No lock is held across the loader's functions: its own lock may be held by a caller.
+    fn search(&self, caller: u64, otherwise: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        let global = self.look_up(libc::RTLD_NEXT);
+        let global_place = global.and_then(place_in_load_order);
+        if let Some(global) = global.filter(|_| global_place < Some(*LOADED_AT_START)) {
+            self.global.store(keep_loaded(global), Ordering::Relaxed);
+            return Some(global);
+        }
+        // What became global after the caller was bound does not count: Open MPI makes itself so.
+        let earlier = global.filter(|_| global_place < place_in_load_order(caller));
+        let own = || self.in_scope_of(&object_at(caller)?);
+        let found = keep_loaded(earlier.or_else(own).or(global).or_else(otherwise)?);
+        self.local.write().unwrap_or_else(PoisonError::into_inner).insert(caller, found);
+        Some(found)
+    }
+
+    /// Looks in a loaded object and in what it depends on.
+    fn in_scope_of(&self, path: &CStr) -> Option<u64> {
+        let handle = reopen(path)?;
+        let found = self.look_up(handle);
+        // SAFETY: this gives up only the reference that `reopen` took.
+        unsafe { libc::dlclose(handle) };
+        found
+    }
+
+    fn look_up(&self, scope: *mut c_void) -> Option<u64> {
+        // SAFETY: the scope is a handle or a pseudo-handle, and the names are C strings. `dlerror`
+        // only takes a failure off the thread, where the program could mistake it for its own.
+        let found = unsafe {
+            // Before glibc 2.36, `dlsym` can give the oldest version.
+            let exact = self.version.map(|v| libc::dlvsym(scope, self.name.as_ptr(), v.as_ptr()));
+            let exact = exact.filter(|found| !found.is_null());
+            let found = exact.unwrap_or_else(|| libc::dlsym(scope, self.name.as_ptr()));
+            libc::dlerror();
+            found as usize
+        };
+        let is_own = || Library::same_object(found, keep_loaded as *const () as usize);
+        (found != 0 && !is_own()).then_some(found as u64)
+    }
+}
+
+/// A function that is remembered must never be unloaded.
+fn keep_loaded(function: u64) -> u64 {
+    object_at(function).and_then(|path| reopen(&path));
+    function
+}
+
+fn reopen(path: &CStr) -> Option<*mut c_void> {
+    // SAFETY: with `RTLD_NOLOAD`, nothing is loaded and no code runs.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    (!handle.is_null()).then_some(handle)
+}
+
+fn object_at(address: u64) -> Option<CString> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: the call only compares the address, and on success fills `info`, with a path.
+    unsafe {
+        (libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(info.assume_init().dli_fname).to_owned())
+    }
+}
+
+fn place_in_load_order(address: u64) -> Option<usize> {
+    let path = object_at(address)?;
+    loaded_objects().iter().position(|other| *other == path)
+}
+
+fn loaded_objects() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+        // SAFETY: the loader describes an object, with its path, and `all` is the vector below.
+        unsafe { (*all.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).to_owned()) };
+        0
+    }
+    let mut all = Vec::<CString>::new();
+    // SAFETY: `add` takes its last argument as this type.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    all
+}
