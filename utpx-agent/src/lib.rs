@@ -6,8 +6,10 @@
 
 mod access;
 mod addr;
+mod capi;
 mod config;
 mod cuda;
+mod events;
 mod hip;
 mod hook;
 mod interpose;

@@ -37,7 +37,7 @@ use self::session::{Session, untracked};
 use self::unmirrored::Unmirrored;
 use crate::hook::{self, Call, Handler, Installed, Library, Originals};
 use crate::mirror::{Interest, Reason, SmallAllocations};
-use crate::{config, stats};
+use crate::{config, events, stats};
 
 pub struct Runtime {
     library: Library,
@@ -100,7 +100,7 @@ fn is_hooked(symbol: &Symbol) -> bool {
 
 impl Handler for Runtime {
     fn handle(&'static self, call: &mut Call) -> Code {
-        let result = self.route(call);
+        let result = events::around(&self.driver, call, |call| self.route(call));
         result.inspect_err(|code| self.driver.dialect.note_failure(*code)).err().unwrap_or(SUCCESS)
     }
 }
