@@ -98,8 +98,10 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
             let pointers = operands.iter().map(|operand| match *operand {
                 Operand::Pointer(arg)
                 | Operand::Struct { arg, .. }
-                | Operand::Grown { arg, .. } => (Some(arg), Pointer),
-                Operand::Array { .. } => panic!("no HIP function takes an array"),
+                | Operand::Grown { arg, .. }
+                | Operand::Array { array: Place::Arg(arg) | Place::Field { arg, .. }, .. } => {
+                    (Some(arg), Pointer)
+                }
             });
             let stream = if let When::InStream(arg) = when { Some(arg) } else { None };
             pointers.chain([(stream, Stream)]).collect()
@@ -170,4 +172,20 @@ fn the_table_and_the_constants_agree_with_the_headers() {
         checked += 1;
     }
     assert!(checked >= 130, "the headers declare only {checked} of the table's functions");
+
+    let mut checked = 0;
+    for guard in Vendor::Hip.guards() {
+        let Some(parameters) = declarations.get(guard.name.trim_end_matches("_spt")) else {
+            continue;
+        };
+        let words = words(parameters.split(", "));
+        for arg in guard.checks.iter().filter_map(|check| check.arg()) {
+            let declared = words.get(&arg).copied().unwrap_or("nothing");
+            assert!(Role::Pointer.fits(declared), "word {arg} of {} is {declared}", guard.name);
+        }
+        // A hook does not keep the registers that floats are passed in.
+        assert!(words.values().all(|it| !["float", "double"].contains(it)), "{}", guard.name);
+        checked += 1;
+    }
+    assert!(checked >= 170, "the headers declare only {checked} of the guarded functions");
 }

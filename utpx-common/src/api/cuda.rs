@@ -1,6 +1,6 @@
 //! The CUDA driver API's rows of the table.
 //!
-//! Symbols from before CUDA 3.2 take 32-bit addresses, so no 64-bit program can use them.
+//! Symbols from before CUDA 3.2 take 32-bit device addresses, which cannot name managed memory.
 
 use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Unified};
 use super::Memory::{Device, Managed, Pinned};
@@ -48,10 +48,6 @@ const fn memset_node(arg: Arg) -> Operand {
     Struct { arg, size: 40 }
 }
 
-const fn array(array: Arg, count: Arg, stride: u16) -> Operand {
-    Operand::Array { array: Place::Arg(array), count: Place::Arg(count), stride }
-}
-
 pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemAlloc_v2", "cuMemAllocAsync" + "_ptsz", "cuMemAllocFromPoolAsync" + "_ptsz"
         => Alloc { memory: Device, out: 0, size: 1 };
@@ -63,7 +59,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemFree_v2", "cuMemFreeAsync" + "_ptsz" => Free { pointer: 0, host: false };
     "cuMemFreeHost" => Free { pointer: 0, host: true };
     "cuMemMap" => Map { memory: Device, pointer: 0, size: 1 };
-    "cuMemHostRegister_v2" => Map { memory: Pinned, pointer: 0, size: 1 };
+    "cuMemHostRegister" + "_v2" => Map { memory: Pinned, pointer: 0, size: 1 };
     "cuMemUnmap" => Unmap { pointer: 0, size: Some(1) };
     "cuMemHostUnregister" => Unmap { pointer: 0, size: None };
 

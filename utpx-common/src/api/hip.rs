@@ -14,7 +14,7 @@ use super::{
 /// `hipKernelNodeParams`.
 const KERNEL_NODE: &KernelNode = &KernelNode { size: 64, kernel: &[24], params: 48, extra: 16 };
 const KERNEL: Node = Node::Kernel(KERNEL_NODE);
-const TAGGED: Node = Node::Tagged { kernel: KERNEL_NODE, operations: None };
+const TAGGED: Node = Node::Tagged { kernel: KERNEL_NODE, operations: Some(14) };
 
 /// `hip_Memcpy2D`.
 const fn plane(arg: Arg) -> Operand {
@@ -111,8 +111,12 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemsetAsync" + "_spt", "hipMemsetD8Async" => memset(1, Some(3));
     "hipMemsetD16Async" => memset(2, Some(3));
     "hipMemsetD32Async" => memset(4, Some(3));
-    "hipMemset2D" + "_spt" => memset_2d(1, None);
-    "hipMemset2DAsync" + "_spt" => memset_2d(1, Some(5));
+    "hipMemset2D" + "_spt", "hipMemsetD2D8" => memset_2d(1, None);
+    "hipMemsetD2D16" => memset_2d(2, None);
+    "hipMemsetD2D32" => memset_2d(4, None);
+    "hipMemset2DAsync" + "_spt", "hipMemsetD2D8Async" => memset_2d(1, Some(5));
+    "hipMemsetD2D16Async" => memset_2d(2, Some(5));
+    "hipMemsetD2D32Async" => memset_2d(4, Some(5));
     "hipMemset3D" + "_spt" => uses!(Pointer(6); DefaultStream);
     "hipMemset3DAsync" + "_spt" => uses!(Pointer(6); InStream(1));
 
@@ -157,9 +161,13 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipGraphMemsetNodeSetParams" => uses!(memset_node(1); Later);
     "hipGraphExecMemsetNodeSetParams", "hipDrvGraphExecMemsetNodeSetParams"
         => uses!(memset_node(2); Later);
+    "hipGraphAddBatchMemOpNode" => uses!(Operand::node_operations(4, 0); Later);
+    "hipGraphBatchMemOpNodeSetParams" => uses!(Operand::node_operations(1, 0); Later);
+    "hipGraphExecBatchMemOpNodeSetParams" => uses!(Operand::node_operations(2, 0); Later);
 
     "hipStreamWriteValue32", "hipStreamWriteValue64", "hipStreamWaitValue32", "hipStreamWaitValue64"
         => uses!(Pointer(1); InStream(0));
+    "hipStreamBatchMemOp" => uses!(array(2, 1, 48); InStream(0));
     "hipCreateTextureObject" => uses!(Struct { arg: 1, size: 64 }; Later);
     "hipTexObjectCreate" => uses!(Struct { arg: 1, size: 144 }; Later);
     "hipBindTexture", "hipBindTexture2D", "hipTexRefSetAddress", "hipTexRefSetAddress2D"

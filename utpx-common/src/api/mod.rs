@@ -1,13 +1,16 @@
 //! The API table: every GPU function that utpx probes or hooks, declared once.
 //!
 //! A [`Function`] lists its symbols and says what a call does, as an [`Op`]. [`SYMBOLS`] is the
-//! same table with one row for each symbol; a row's index identifies it within one build.
+//! same table with one row for each symbol; a row's index identifies it within one build. A
+//! [`Guard`] holds the checks that only the agent makes.
 
+mod audit;
 mod cuda;
 mod hip;
 mod op;
 mod rows;
 
+pub use audit::{Check, Guard, MAX_VALUE_LEN};
 pub use op::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,12 +1,24 @@
 //! Shorthands for the table's rows. The two vendors' functions often have the same parameters.
 
 use super::Direction::DeviceToDevice;
-use super::{Arg, Direction, Op, Rows};
+use super::{Arg, Direction, Op, Operand, Place, Rows};
 
 /// `"name" + "suffix"` stands for the symbol both without and with the suffix.
+macro_rules! symbols {
+    ($($name:literal $(+ $suffix:literal)?),+ $(,)?) => {
+        &[$($name $(, concat!($name, $suffix))?),+]
+    };
+}
+
 macro_rules! table {
     ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr;)+) => {
-        &[$(Function { symbols: &[$($name $(, concat!($name, $suffix))?),+], op: $op }),+]
+        &[$(Function { symbols: symbols!($($name $(+ $suffix)?),+), op: $op }),+]
+    };
+}
+
+macro_rules! guards {
+    ($($($name:literal $(+ $suffix:literal)?),+ => $($check:expr),+;)+) => {
+        &[$((symbols!($($name $(+ $suffix)?),+), &[$($check),+])),+]
     };
 }
 
@@ -17,7 +29,11 @@ macro_rules! uses {
     };
 }
 
-pub(super) use {table, uses};
+pub(super) use {guards, symbols, table, uses};
+
+pub const fn array(array: Arg, count: Arg, stride: u16) -> Operand {
+    Operand::Array { array: Place::Arg(array), count: Place::Arg(count), stride }
+}
 
 /// `(dst, src, size, ...)`
 pub const fn copy(direction: Direction, stream: Option<Arg>) -> Op {

@@ -1,0 +1,77 @@
+//! The rest of what the libraries export, which the tracer does not probe.
+//!
+//! Every export has a row in the table, a [`Guard`], or both; or else it is listed as harmless.
+
+mod cuda;
+mod harmless;
+mod hip;
+
+use super::{Arg, Vendor};
+
+type Row = (&'static [&'static str], &'static [Check]);
+
+/// What the agent sees to right before a call reaches the library.
+///
+/// A guarded function takes only integers and pointers, and returns a status. It queues no work:
+/// that is done with the mirror's gate held, which a check needs to itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    pub name: &'static str,
+    pub checks: &'static [Check],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// The library reads a value or a structure there, on the host.
+    In(Arg),
+    /// It writes one, and may read it too.
+    Out(Arg),
+    /// It reads an array, a string or an image, whose length is not decoded.
+    InArray(Arg),
+    /// It writes one, and may read it too.
+    OutArray(Arg),
+    /// An address that must not be managed memory's. The library would take a mirror for device
+    /// or pinned memory, and share, remap or free it.
+    Refuse(Arg),
+    /// No mirror can be kept coherent after the call, whatever its arguments.
+    Demote,
+}
+
+/// No value behind an [`Check::In`] or an [`Check::Out`] is longer. A device's properties are the
+/// longest, at under 2 KiB.
+pub const MAX_VALUE_LEN: u64 = 4096;
+
+impl Check {
+    pub const fn arg(self) -> Option<Arg> {
+        use Check::*;
+        match self {
+            In(arg) | Out(arg) | InArray(arg) | OutArray(arg) | Refuse(arg) => Some(arg),
+            Demote => None,
+        }
+    }
+}
+
+impl Guard {
+    /// Whether the call itself can break a mirror. If not, only its host pointers are guarded.
+    pub fn stops(&self) -> bool {
+        self.checks.iter().any(|check| matches!(check, Check::Refuse(_) | Check::Demote))
+    }
+}
+
+impl Vendor {
+    pub fn guards(self) -> impl Iterator<Item = Guard> {
+        let rows = match self {
+            Vendor::Cuda => cuda::GUARDS,
+            Vendor::Hip => hip::GUARDS,
+        };
+        rows.iter().flat_map(|(names, checks)| names.iter().map(|name| Guard { name, checks }))
+    }
+
+    /// The exports that need no hook.
+    pub const fn harmless(self) -> &'static [&'static str] {
+        match self {
+            Vendor::Cuda => harmless::CUDA,
+            Vendor::Hip => harmless::HIP,
+        }
+    }
+}
