@@ -7,13 +7,14 @@
 
 use std::arch::naked_asm;
 use std::cell::Cell;
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{array, mem};
 
 use nix::errno::Errno;
-use utpx_common::api::{Arg, MAX_ARGS, Place, Symbol};
+use utpx_common::api::{Arg, Guard, MAX_ARGS, Place, Symbol};
 
+use super::route::Route;
 use super::user::Pointer;
 use crate::log::{self, log};
 
@@ -26,33 +27,33 @@ thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+/// A call's arguments. Those past the function's last are garbage, and are passed on unused.
+pub type Words = [u64; MAX_ARGS];
+
 pub trait Handler: Sync {
     /// Returns the call's status code.
     fn handle(&'static self, call: &mut Call) -> u32;
-}
-
-pub struct Hook {
-    symbol: &'static Symbol,
-    original: u64,
-    handler: &'static dyn Handler,
-}
-
-impl Hook {
-    /// The word that a stub must pass to `entry`.
-    pub fn leak(symbol: &'static Symbol, original: u64, handler: &'static dyn Handler) -> u64 {
-        Box::into_raw(Box::new(Hook { symbol, original, handler })) as u64
-    }
+    /// Makes the guard's checks, and then the call, unless they fail it.
+    fn guard(&'static self, guard: &Guard, words: &Words, proceed: &dyn Fn() -> u32) -> u32;
 }
 
 pub struct Call {
-    hook: &'static Hook,
-    /// Those past the function's last argument are garbage, and are passed on unused.
-    words: [u64; MAX_ARGS],
+    route: &'static Route,
+    symbol: &'static Symbol,
+    words: Words,
 }
 
 impl Call {
+    pub(super) fn handle(route: &'static Route, symbol: &'static Symbol, words: &Words) -> u32 {
+        shielded(|| {
+            let code = route.handler.handle(&mut Call { route, symbol, words: *words });
+            log!(Trace, "{}{:x?} = {code}", symbol.name, &words[..REGISTER_ARGS]);
+            code
+        })
+    }
+
     pub fn symbol(&self) -> &'static Symbol {
-        self.hook.symbol
+        self.symbol
     }
 
     pub fn word(&self, arg: Arg) -> u64 {
@@ -82,16 +83,26 @@ impl Call {
 
     /// Calls the original function with the words as they are now.
     pub fn forward(&self) -> u32 {
-        type W = u64;
-        type Original = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = self.words;
-        // SAFETY: the address is a function's, and under the System V ABI a function ignores
-        // words beyond its own. Its arguments are the program's, or a handler's stand-ins.
-        unsafe {
-            let original = mem::transmute::<u64, Original>(self.hook.original);
-            original(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
-        }
+        self.route.forward(&self.words)
     }
+}
+
+/// `original` is one of those that `install` made.
+pub(super) fn invoke(original: u64, words: &Words) -> u32 {
+    type W = u64;
+    type Original = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *words;
+    // SAFETY: the address is a function's, and under the System V ABI a function ignores words
+    // beyond its own. Its arguments are the program's, or a handler's stand-ins.
+    unsafe {
+        let original = mem::transmute::<u64, Original>(original);
+        original(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+    }
+}
+
+/// Whether this thread's calls go straight to their originals.
+pub(super) fn passes_through() -> bool {
+    INSIDE.get() || is_disabled()
 }
 
 /// From now on every call goes straight to its original.
@@ -131,7 +142,7 @@ pub fn entry_address() -> u64 {
 }
 
 /// Reached by a jump, with the stack and the argument registers as at a hooked function's entry,
-/// and its `Hook` in r11. Hand-written because a Rust function with 16 parameters would own, and
+/// and its `Route` in r11. Hand-written because a Rust function with 16 parameters would own, and
 /// could overwrite, stack words that the caller never passed.
 #[unsafe(naked)]
 unsafe extern "C" fn entry() {
@@ -142,6 +153,11 @@ unsafe extern "C" fn entry() {
         ".cfi_offset rbp, -16",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
+        // The caller's stack words are copied here, where reading past its arguments is defined.
+        // Each push brings the next lower one to the same distance.
+        ".rept {stack_words}",
+        "push qword ptr [rsp + 8 + 8 * {stack_words}]",
+        ".endr",
         "push r9",
         "push r8",
         "push rcx",
@@ -150,22 +166,12 @@ unsafe extern "C" fn entry() {
         "push rdi",
         "mov rdi, r11",
         "mov rsi, rsp",
-        // The caller's stack words are copied here, where reading past its arguments is defined.
-        "sub rsp, {stack_bytes}",
-        "xor eax, eax",
-        "2:",
-        "mov rdx, [rbp + 16 + rax]",
-        "mov [rsp + rax], rdx",
-        "add eax, 8",
-        "cmp eax, {stack_bytes}",
-        "jb 2b",
-        "mov rdx, rsp",
         "call {dispatch}",
         "leave",
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
-        stack_bytes = const (MAX_ARGS - REGISTER_ARGS) * 8,
+        stack_words = const MAX_ARGS - REGISTER_ARGS,
         dispatch = sym dispatch,
     )
 }
@@ -173,20 +179,6 @@ unsafe extern "C" fn entry() {
 // An even number of words keeps the stack aligned at the call above.
 const _: () = assert!(MAX_ARGS.is_multiple_of(2));
 
-extern "C" fn dispatch(
-    hook: &'static Hook,
-    registers: &[u64; REGISTER_ARGS],
-    stack: &[u64; MAX_ARGS - REGISTER_ARGS],
-) -> u32 {
-    let words =
-        array::from_fn(|i| registers.get(i).copied().unwrap_or_else(|| stack[i - REGISTER_ARGS]));
-    let mut call = Call { hook, words };
-    if INSIDE.get() || is_disabled() {
-        return call.forward();
-    }
-    shielded(|| {
-        let code = hook.handler.handle(&mut call);
-        log!(Trace, "{}{registers:x?} = {code}", hook.symbol.name);
-        code
-    })
+extern "C" fn dispatch(route: &'static Route, words: &Words) -> u32 {
+    route.enter(words)
 }

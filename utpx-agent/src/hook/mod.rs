@@ -1,27 +1,31 @@
 //! Inline hooks in a GPU library.
 //!
 //! A statically linked runtime looks the driver's functions up by itself, past `LD_PRELOAD`, so
-//! the functions themselves are patched. Either every patch goes in or none does.
+//! the functions themselves are patched. Either every patch that is required goes in, or none does.
 
 mod call;
 mod code;
 mod detour;
 mod library;
 mod mapped_file;
+mod route;
+mod target;
 mod user;
 
 use std::collections::HashMap;
 use std::io;
 
-use utpx_common::api::{SYMBOLS, Symbol};
+use utpx_common::api::{Guard, Symbol};
 
-use self::call::Hook;
-pub use self::call::{Call, Handler, disable, is_disabled, shielded, unshielded};
+pub use self::call::{Call, Handler, Words, disable, is_disabled, shielded, unshielded};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError};
 pub use self::library::Library;
 pub use self::mapped_file::MappedFile;
+use self::route::Route;
+use self::target::Target;
 pub use self::user::{Pointer, Staged, is_readable};
+use crate::log::log;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,34 +50,32 @@ pub type Originals = HashMap<&'static str, u64>;
 
 pub struct Installed(Vec<Patch>);
 
-/// Hooks the table's symbols that `wanted` picks. The handler is made first, and is given the
-/// originals of those and of `also_called`, as far as the library has them.
+/// Hooks the table's symbols that `wanted` picks, and `guards`. The handler is made first, and is
+/// given the originals of those and of `also_called`, as far as the library has them.
 pub fn install(
     library: &Library,
     wanted: impl Fn(&Symbol) -> bool,
+    guards: &[Guard],
     also_called: &[&[&'static str]],
     handler: impl FnOnce(&Originals) -> Result<&'static dyn Handler, Error>,
 ) -> Result<Installed, Error> {
     let file = MappedFile::open(&library.path).map_err(Error::Read)?;
     let functions = library.functions(&file)?;
-    let hooked: Vec<_> = SYMBOLS
-        .iter()
-        .filter(|symbol| symbol.vendor == library.vendor && wanted(symbol))
-        .filter(|symbol| functions.contains_key(symbol.name))
-        .collect();
+    let targets = target::choose(library.vendor, &functions, wanted, guards);
 
-    let mut pages = CodePages::near(library.base, 2 * hooked.len() + also_called.concat().len())
+    let mut pages = CodePages::near(library.base, 2 * targets.len() + also_called.concat().len())
         .map_err(Error::Place)?;
     let mut originals = Originals::new();
     let mut detours = Vec::new();
-    for symbol in hooked {
-        let failed = |error| Error::Detour(symbol.name, error);
-        let detour = Detour::plan(functions[symbol.name]).map_err(failed)?;
-        if !code::is_loaded(functions[symbol.name], detour.displaced(), detour.probe()) {
-            return Err(Error::Changed(symbol.name));
+    for target in targets {
+        match prepare(&target, &mut pages) {
+            Ok((detour, original)) => {
+                originals.insert(target.name, original);
+                detours.push((target, detour));
+            }
+            Err(error) if target.is_required() => return Err(error),
+            Err(error) => log!(Info, "a function goes unguarded: {error}"),
         }
-        originals.insert(symbol.name, pages.add(|at| detour.original(at)).map_err(failed)?);
-        detours.push((symbol, detour));
     }
     for name in also_called.iter().copied().flatten() {
         if let Some(function) = functions.get(name).filter(|_| !originals.contains_key(name)) {
@@ -85,15 +87,29 @@ pub fn install(
 
     let handler = handler(&originals)?;
     let mut patches = Vec::new();
-    for (symbol, detour) in detours {
-        let failed = |error| Error::Detour(symbol.name, error);
-        let hook = Hook::leak(symbol, originals[symbol.name], handler);
-        let stub = pages.add(|_| Ok(detour.stub(hook, call::entry_address()))).map_err(failed)?;
-        patches.push(detour.patch(symbol.name, stub).map_err(failed)?);
+    for (Target { name, symbol, guard, .. }, detour) in detours {
+        let failed = |error| Error::Detour(name, error);
+        let route = Route { symbol, guard, original: originals[name], handler }.leak();
+        let stub = pages.add(|_| Ok(detour.stub(route, call::entry_address()))).map_err(failed)?;
+        patches.push(detour.patch(name, stub).map_err(failed)?);
     }
     pages.seal().map_err(Error::Place)?;
     code::apply(&patches).map_err(|(name, error)| Error::Write(name, error))?;
     Ok(Installed(patches))
+}
+
+/// The target's detour, and the address of its original.
+fn prepare<'file>(
+    target: &Target<'file>,
+    pages: &mut CodePages,
+) -> Result<(Detour<'file>, u64), Error> {
+    let failed = |error| Error::Detour(target.name, error);
+    let detour = Detour::plan(target.function).map_err(failed)?;
+    if !code::is_loaded(target.function, detour.displaced(), detour.probe()) {
+        return Err(Error::Changed(target.name));
+    }
+    let original = pages.add(|at| detour.original(at)).map_err(failed)?;
+    Ok((detour, original))
 }
 
 impl Installed {

@@ -10,6 +10,7 @@ pub mod ffi;
 mod free;
 mod gpu;
 mod graph;
+mod guard;
 mod kernel;
 mod launch;
 mod own;
@@ -24,7 +25,7 @@ mod uses;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use utpx_common::api::{Arg, Memory, Op, Symbol};
+use utpx_common::api::{Arg, Guard, Memory, Op, Symbol};
 use utpx_common::settings::{Addressing, Mode};
 
 use self::copy::{Copy, Extent};
@@ -35,7 +36,7 @@ use self::kernel::Layouts;
 use self::launch::Launch;
 use self::session::{Session, untracked};
 use self::unmirrored::Unmirrored;
-use crate::hook::{self, Call, Handler, Installed, Library, Originals};
+use crate::hook::{self, Call, Handler, Installed, Library, Originals, Words};
 use crate::mirror::{Interest, Reason, SmallAllocations};
 use crate::{config, events, stats};
 
@@ -58,7 +59,9 @@ pub fn install(
     symbols: &[&'static str],
     dialect: impl FnOnce(&Originals) -> Box<dyn Dialect>,
 ) -> Result<Installed, hook::Error> {
-    hook::install(library, is_hooked, &[Driver::SYMBOLS, symbols], |originals| {
+    let mirrors = config::get().mode == Mode::Mirror;
+    let guards = if mirrors { library.vendor.guards().collect() } else { Vec::new() };
+    hook::install(library, is_hooked, &guards, &[Driver::SYMBOLS, symbols], |originals| {
         let runtime = Runtime {
             library: library.clone(),
             driver: Driver::new(originals, dialect(originals))?,
@@ -102,6 +105,10 @@ impl Handler for Runtime {
     fn handle(&'static self, call: &mut Call) -> Code {
         let result = events::around(&self.driver, call, |call| self.route(call));
         result.inspect_err(|code| self.driver.dialect.note_failure(*code)).err().unwrap_or(SUCCESS)
+    }
+
+    fn guard(&'static self, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
+        guard::run(self, guard, words, proceed)
     }
 }
 

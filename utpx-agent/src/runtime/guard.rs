@@ -1,0 +1,69 @@
+//! The checks that come before a call: see [`Check`].
+//!
+//! The library must not fault on a closed block: it may hold a lock that serving the fault needs,
+//! or pass the pointer to a system call. So what its host pointers name stays open for the call.
+
+use utpx_common::api::{Check, Guard, MAX_VALUE_LEN};
+
+use super::Runtime;
+use super::ffi::{Code, INVALID_VALUE};
+use crate::access::{self, Hold};
+use crate::hook::{self, Words};
+use crate::log::log_once;
+use crate::mirror::{Access, Reason};
+
+/// A hold ends with its allocation.
+const REST: u64 = u64::MAX;
+
+/// Only the checks are shielded: calls that the library or a callback makes meanwhile stay hooked.
+pub fn run(runtime: &Runtime, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
+    let applies = |check: &&Check| match check.arg() {
+        Some(arg) => {
+            runtime.session().and_then(|it| it.in_arena(words[usize::from(arg)])).is_some()
+        }
+        None => true,
+    };
+    if !guard.checks.iter().any(|check| applies(&check)) {
+        return proceed();
+    }
+    let holds = hook::shielded(|| {
+        (guard.checks.iter().filter(applies))
+            .filter_map(|check| apply(runtime, guard.name, *check, words).transpose())
+            .collect::<Result<Vec<_>, _>>()
+            .inspect_err(|code| runtime.driver.dialect.note_failure(*code))
+    });
+    match holds {
+        Ok(holds) => {
+            let code = proceed();
+            hook::shielded(|| drop(holds));
+            code
+        }
+        Err(code) => code,
+    }
+}
+
+fn apply(
+    runtime: &Runtime,
+    function: &'static str,
+    check: Check,
+    words: &Words,
+) -> Result<Option<Hold>, Code> {
+    let (arg, len, access) = match check {
+        Check::In(arg) => (arg, MAX_VALUE_LEN, Access::Read),
+        Check::Out(arg) => (arg, MAX_VALUE_LEN, Access::Write),
+        Check::InArray(arg) => (arg, REST, Access::Read),
+        Check::OutArray(arg) => (arg, REST, Access::Write),
+        Check::Refuse(_) => {
+            log_once!(
+                Warn,
+                "{function} fails with an invalid value, since it was given managed memory: give \
+                 it memory that is not managed"
+            );
+            return Err(INVALID_VALUE);
+        }
+        Check::Demote => {
+            return runtime.stand_down(|| Reason::Unsupported(function)).map(|()| None);
+        }
+    };
+    access::hold(words[usize::from(arg)], Some(len), access).map(Some)
+}
