@@ -46,6 +46,7 @@ exports! {
     cuCtxCreate_v2 => context::create;
     cuCtxCreate_v4 => context::create_v4;
     cuCtxDestroy_v2 => context::destroy;
+    cuCtxDetach => context::destroy;
     cuCtxGetCurrent => context::get_current;
     cuCtxSetCurrent => context::set_current;
     cuCtxPushCurrent_v2 => context::push;

@@ -121,6 +121,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice);
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice);
 CUresult cuCtxCreate_v4(CUcontext *, void *params, unsigned flags, CUdevice);
 CUresult cuCtxDestroy_v2(CUcontext);
+CUresult cuCtxDetach(CUcontext);
 CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuCtxSynchronize(void);
 

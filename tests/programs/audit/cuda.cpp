@@ -1,0 +1,30 @@
+// A function of each class, on the CUDA driver API.
+
+#include <cuda.h>
+
+#include "audit.h"
+
+CASE(host_pointers) {
+    Closed<size_t[2]> closed;
+    size_t free, total;
+    EXPECT_OK(cuMemGetInfo_v2(&free, &total));
+    EXPECT_OK(cuMemGetInfo_v2(&(*closed.value)[0], &(*closed.value)[1]));
+    EXPECT_EQ((*closed.value)[1], total);
+    closed.expect_coherent();
+}
+
+CASE(refused) {
+    // Whole granules, which the driver would unmap if it were asked.
+    constexpr size_t LEN = 2 << 20;
+    int *array = device_counted(LEN / sizeof(int));
+    EXPECT_EQ(cuMemUnmap(CUdeviceptr(array), LEN), gpu::INVALID_VALUE);
+    expect_usable(array);
+}
+
+CASE(demoting) {
+    int *array = device_counted();
+    CUcontext other;
+    EXPECT_OK(cuCtxCreate_v4(&other, nullptr, 0, 0));
+    EXPECT_OK(cuCtxDetach(other));
+    expect_usable(array);
+}
