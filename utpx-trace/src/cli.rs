@@ -90,6 +90,9 @@ pub struct RunArgs {
     /// Where an unmirrored allocation goes: native (default), host or fail [env: UTPX_FALLBACK]
     #[arg(long)]
     pub fallback: Option<OsString>,
+    /// How the host's accesses are caught: auto (default), userfaultfd or mprotect [env: UTPX_FAULTS]
+    #[arg(long)]
+    pub faults: Option<OsString>,
     /// What the agent prints: off, error, warn (default), info, debug or trace [env: UTPX_LOG]
     #[arg(long, value_name = "LEVEL")]
     pub log: Option<OsString>,
@@ -155,7 +158,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
-    use utpx_common::settings::{Addressing, Choice, Fallback, LogLevel, Mode};
+    use utpx_common::settings::{Addressing, Choice, Fallback, Faults, LogLevel, Mode};
 
     use super::*;
 
@@ -183,6 +186,7 @@ mod tests {
         check::<Mode>("mode");
         check::<Addressing>("addressing");
         check::<Fallback>("fallback");
+        check::<Faults>("faults");
         check::<LogLevel>("log");
     }
 }

@@ -10,7 +10,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use utpx_common::settings::{self, Addressing, Choice, Fallback, LogLevel, Mode, Stats};
+use utpx_common::settings::{self, Addressing, Choice, Fallback, Faults, LogLevel, Mode, Stats};
 
 use crate::cli::RunArgs;
 use crate::discover::AGENT_FILE_NAME;
@@ -33,6 +33,7 @@ fn prepare(args: &RunArgs) -> Result<Command> {
     choose::<Mode>(&mut command, "--mode", args.mode.as_deref())?;
     choose::<Addressing>(&mut command, "--addressing", args.addressing.as_deref())?;
     choose::<Fallback>(&mut command, "--fallback", args.fallback.as_deref())?;
+    choose::<Faults>(&mut command, "--faults", args.faults.as_deref())?;
     choose::<LogLevel>(&mut command, "--log", args.log.as_deref())?;
     choose::<Stats>(&mut command, "--stats", args.stats.then(|| Stats::On.name().as_ref()))?;
     preload(&mut command, &find_agent()?)?;

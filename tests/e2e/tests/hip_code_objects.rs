@@ -68,8 +68,12 @@ fn compressed_bundles_are_read() {
     check(hip, two_units(hip).flags(["--offload-compress"]), &[USUAL]);
 }
 
-fn static_kernels_of_one_symbol_each_have_their_own_layout(hip: &Hip) {
-    check(hip, two_units_with_one_symbol(hip), &[USUAL]);
+fn static_kernels_of_one_symbol_cost_speed_and_one_warning(hip: &Hip) {
+    let outcome = hip.run(built(two_units_with_one_symbol(hip))).preloaded().finish();
+    assert_eq!(outcome.assert_success().agent.get("demoted"), 1, "{outcome}");
+    let warned =
+        matches!(outcome.warnings()[..], [warning] if warning.contains("two different kernels"));
+    assert!(warned, "{outcome}");
 }
 
 fn bundle_of_several_architectures_serves_each(hip: &Hip) {
@@ -91,7 +95,7 @@ fn allocation_from_before_the_agent_stays_native_beside_a_mirror(hip: &Hip) {
 
 on_both_stacks!(
     code_object_version_4_is_read,
-    static_kernels_of_one_symbol_each_have_their_own_layout,
+    static_kernels_of_one_symbol_cost_speed_and_one_warning,
     bundle_of_several_architectures_serves_each,
     agent_may_arrive_after_the_kernels_are_registered,
     allocation_from_before_the_agent_stays_native_beside_a_mirror,

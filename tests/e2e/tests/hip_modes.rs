@@ -105,6 +105,10 @@ fn device_mode_without_a_large_bar_warns_and_falls_back(hip: &Hip) {
 
 fn agent_stays_out_of_the_way_on_an_apu_and_says_so(hip: &Hip) {
     let outcome = one_array(hip).env("GPU_SIM_APU", "1").finish();
+    // ROCm 5.2 calls no GPU integrated.
+    if hip.runtime() == e2e::Runtime::Rocm5 {
+        return assert_placed(&outcome, "mirrored", 1);
+    }
     assert_placed(&outcome, "native", 1);
     assert_eq!(outcome.simulator.get("managed_allocations"), 1, "{outcome}");
     assert_one_warning(&outcome, "UTPX_MODE");

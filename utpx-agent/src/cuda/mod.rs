@@ -103,6 +103,8 @@ impl Dialect for Cuda {
             reserves_addresses: true,
             may_show_device_memory: false,
             answers_empty_allocations: false,
+            frees_from_inside: false,
+            capture_spoils_events: false,
         }
     }
 
@@ -171,6 +173,10 @@ impl Dialect for Cuda {
     }
 
     fn pages_outlive_context(&self) -> bool {
+        true
+    }
+
+    fn can_unregister(&self) -> bool {
         true
     }
 

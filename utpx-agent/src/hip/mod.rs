@@ -30,7 +30,7 @@ use crate::{runtime, sys};
 
 /// `hipMemcpyDefault`: the pointers decide.
 const BY_ADDRESS: u32 = 4;
-/// The first version, as `hipRuntimeGetVersion` gives it, with ROCm 6's memory types.
+/// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
 
 functions! {
@@ -76,6 +76,10 @@ pub fn install(library: &Library) -> std::result::Result<Installed, hook::Error>
 }
 
 impl Hip {
+    fn is_rocm_6(&self) -> bool {
+        call!(out <- self.version(out)).is_ok_and(|version| version >= ROCM_6)
+    }
+
     /// The name under which the program registered a kernel's host handle.
     fn registered_name(&self, kernel: Kernel) -> Option<String> {
         // SAFETY: the runtime only looks the handle up, and returns null or a string that lasts as
@@ -115,6 +119,8 @@ impl Dialect for Hip {
             reserves_addresses: false,
             may_show_device_memory: true,
             answers_empty_allocations: true,
+            frees_from_inside: true,
+            capture_spoils_events: true,
         }
     }
 
@@ -181,6 +187,11 @@ impl Dialect for Hip {
         false
     }
 
+    /// ROCm 5.2 aborts on unregistering memory that kept its address on the GPU.
+    fn can_unregister(&self) -> bool {
+        self.is_rocm_6()
+    }
+
     fn copy(&self, to: u64, from: u64, len: u64, per_thread: bool) -> Code {
         if per_thread {
             code!(self.copy_per_thread(to, from, len, BY_ADDRESS))
@@ -219,9 +230,7 @@ impl Dialect for Hip {
                 attributes::store(managed, pointer, attribute, ask, out).err().unwrap_or(SUCCESS)
             }
             Question::Summary => {
-                let is_rocm_6 =
-                    call!(out <- self.version(out)).is_ok_and(|version| version >= ROCM_6);
-                attributes::store_summary(managed, pointer, is_rocm_6, out);
+                attributes::store_summary(managed, pointer, self.is_rocm_6(), out);
                 SUCCESS
             }
         }

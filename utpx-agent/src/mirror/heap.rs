@@ -119,9 +119,11 @@ impl<D: Device, P: HostPages> State<D, P> {
             Backing::Host => self.device.unmap_host(segment.span.start),
         };
         self.pages.discard(segment.span)?;
-        self.pages.retract(segment.span)?;
         match unpinned.and(released) {
-            Ok(()) => self.vacancies.give(segment.span),
+            Ok(()) => {
+                self.pages.retract(segment.span)?;
+                self.vacancies.give(segment.span);
+            }
             // The GPU may still map the old pages there, so the addresses are never used again.
             Err(error) => log!(Debug, "retired {:?}: {error}", segment.span),
         }

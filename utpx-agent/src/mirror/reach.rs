@@ -49,8 +49,10 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn walk_from_arguments(&self, arguments: impl Iterator<Item = HostAddr>) -> Walk {
         let on_host =
             |addr: &HostAddr| self.allocation_at(*addr).is_none_or(|it| it.place == Place::Demoted);
-        let roots =
-            arguments.filter(|addr| self.addressing == Addressing::Rewrite && on_host(addr));
+        // What holds pointers is aligned. A `char` with a stale pointer in its padding seldom is.
+        let may_lead_on =
+            |addr: &HostAddr| self.addressing == Addressing::Rewrite && addr.0.is_multiple_of(WORD);
+        let roots = arguments.filter(may_lead_on).filter(on_host);
         Walk { pending: roots.map(|addr| (addr, false)).collect(), ..Walk::default() }
     }
 

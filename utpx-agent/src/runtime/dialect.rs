@@ -24,6 +24,10 @@ pub struct Constants {
     pub may_show_device_memory: bool,
     /// Whether a managed allocation of no bytes is the library's to answer.
     pub answers_empty_allocations: bool,
+    /// Whether any pointer into an allocation frees it.
+    pub frees_from_inside: bool,
+    /// Whether an event can no longer be waited for once its stream has begun a capture.
+    pub capture_spoils_events: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +61,9 @@ pub trait Dialect: Sync {
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()>;
     /// Whether what `allocate` makes is still there when its context has ended.
     fn pages_outlive_context(&self) -> bool;
+
+    /// Whether registered host memory can be unregistered again.
+    fn can_unregister(&self) -> bool;
 
     /// Blocks, in order with the shared or the thread's own default stream.
     fn copy(&self, to: u64, from: u64, len: u64, per_thread: bool) -> Code;

@@ -1,33 +1,34 @@
-//! Freeing, where the pointer may be to a managed allocation that the agent made.
+//! Freeing, where the pointer may be to a managed allocation.
 
 use utpx_common::api::Arg;
 
 use super::ffi::{Code, INVALID_VALUE};
 use super::unmirrored::Home;
-use super::{Runtime, forward};
-use crate::addr::{DeviceAddr, HostAddr};
+use super::{Runtime, forward, query};
+use crate::addr::DeviceAddr;
 use crate::hook::Call;
 
 /// `host` marks a function that frees pinned memory only.
 pub fn run(runtime: &Runtime, call: &Call, pointer: Arg, host: bool) -> Result<(), Code> {
-    let addr = HostAddr(call.word(pointer));
-    if let Some(session) = runtime.session().filter(|session| session.in_arena(addr.0).is_some()) {
-        return if host { Err(INVALID_VALUE) } else { session.free(addr) };
+    let (driver, word) = (&runtime.driver, call.word(pointer));
+    let session = runtime.session().filter(|session| session.in_arena(word).is_some());
+    let Some(found) = query::locate(runtime, word) else {
+        return if session.is_some() { Err(INVALID_VALUE) } else { forward(call) };
+    };
+    let start = found.span.start;
+    if host || (start.0 != word && !driver.constants().frees_from_inside) {
+        return if found.home == Home::Native { forward(call) } else { Err(INVALID_VALUE) };
     }
-    let Some(found) = runtime.unmirrored.find(addr) else { return forward(call) };
-    let valid = !host && found.span.start == addr && runtime.unmirrored.remove(addr).is_some();
-    if found.home == Home::Native {
-        // HIP frees an allocation by any pointer into it.
-        return forward(call)
-            .inspect(|()| _ = (!valid).then(|| runtime.unmirrored.remove(found.span.start)));
+    if let Some(session) = session {
+        return session.free(start);
     }
-    if !valid {
-        return Err(INVALID_VALUE);
+    runtime.unmirrored.remove(start).ok_or(INVALID_VALUE)?;
+    let free = || match found.home {
+        Home::Device => driver.dialect.release(DeviceAddr(start.0), found.span.len(), false),
+        _ => driver.free_pinned(start),
+    };
+    match found.home {
+        Home::Native => forward(call),
+        _ => driver.within(found.context, free).map_err(|error| error.code),
     }
-    let driver = &runtime.driver;
-    let freed = driver.within(found.context, || match found.home {
-        Home::Device => driver.dialect.release(DeviceAddr(addr.0), found.span.len(), false),
-        _ => driver.free_pinned(addr),
-    });
-    freed.map_err(|error| error.code)
 }

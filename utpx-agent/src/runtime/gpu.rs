@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::driver::{Context, Driver, Stream};
-use super::ffi::Result;
+use super::ffi::{NOT_SUPPORTED, Result, SUCCESS, check};
 use super::pending::Pending;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 use crate::mirror::Device;
@@ -129,7 +129,13 @@ impl Gpu {
     }
 
     pub fn before_capture(&self) -> Result<()> {
-        self.at_home(|_| self.pending().mark_all(self.driver))
+        self.at_home(|_| {
+            if self.driver.constants().capture_spoils_events {
+                self.pending().wait(self.driver)
+            } else {
+                self.pending().mark_all(self.driver)
+            }
+        })
     }
 
     pub fn before_destroy(&self, stream: Stream) -> Result<()> {
@@ -147,6 +153,13 @@ impl Gpu {
 
     pub fn note_kept_addresses(&self) {
         self.describes_work.store(true, Ordering::Relaxed);
+    }
+
+    fn unregistering(&self) -> Result<()> {
+        check(
+            "unregistering host memory",
+            if self.driver.dialect.can_unregister() { SUCCESS } else { NOT_SUPPORTED },
+        )
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
@@ -221,7 +234,7 @@ impl Device for &Gpu {
     }
 
     fn pin(&self, at: AliasAddr, len: u64) -> Result<()> {
-        self.at_home(|_| self.driver.pin(at, len))
+        self.at_home(|_| self.unregistering().and_then(|()| self.driver.pin(at, len)))
     }
 
     fn unpin(&self, at: AliasAddr) -> Result<()> {
@@ -233,6 +246,6 @@ impl Device for &Gpu {
     }
 
     fn unmap_host(&self, at: HostAddr) -> Result<()> {
-        self.at_home(|_| self.driver.unregister(at.0))
+        self.at_home(|_| self.unregistering().and_then(|()| self.driver.unregister(at.0)))
     }
 }

@@ -16,6 +16,7 @@ mod launch;
 mod own;
 mod pending;
 pub mod query;
+mod rows;
 pub mod session;
 mod start;
 mod teardown;
@@ -25,7 +26,7 @@ mod uses;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use utpx_common::api::{Arg, Guard, Memory, Op, Symbol};
+use utpx_common::api::{Arg, Guard, Memory, Op, Symbol, When};
 use utpx_common::settings::{Addressing, Mode};
 
 use self::copy::{Copy, Extent};
@@ -34,6 +35,7 @@ use self::driver::{Driver, Stream};
 use self::ffi::{Code, SUCCESS};
 use self::kernel::Layouts;
 use self::launch::Launch;
+use self::rows::Rows;
 use self::session::{Session, untracked};
 use self::unmirrored::Unmirrored;
 use crate::hook::{self, Call, Handler, Installed, Library, Originals, Words};
@@ -85,6 +87,8 @@ fn is_hooked(symbol: &Symbol) -> bool {
         | Op::Map { .. }
         | Op::Unmap { .. }
         | Op::Free { .. }
+        | Op::Memset { rows: Some(_), .. }
+        | Op::Uses { when: When::DefaultStream | When::InStream(_), .. }
         | Op::Prefetch { .. }
         | Op::Advise { .. }
         | Op::HintBatch { .. }
@@ -160,10 +164,16 @@ impl Runtime {
                 }
                 forward(call)
             }
-            _ => match self.active() {
-                Some(session) => route_work(session, call),
-                None => forward(call),
-            },
+            _ => {
+                let work = |call: &mut Call| match self.active() {
+                    Some(session) => route_work(session, call),
+                    None => forward(call),
+                };
+                match Rows::of(call) {
+                    Some(rows) => rows.set(self, call, work),
+                    None => work(call),
+                }
+            }
         }
     }
 
