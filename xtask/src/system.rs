@@ -15,6 +15,15 @@ pub struct Tool {
 
 pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build-essential" };
 pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
+/// What the tests of libc's I/O and of MPI build their programs with.
+pub const FORTRAN_AND_MPI: [Tool; 3] = [
+    Tool { probe: &["gfortran", "--version"], package: "gfortran" },
+    Tool { probe: &["mpirun.openmpi", "--version"], package: "openmpi-bin" },
+    Tool {
+        probe: &["sh", "-c", "echo '#include <mpi.h>' | mpicc.openmpi -E -"],
+        package: "libopenmpi-dev",
+    },
+];
 pub const PYTHON_VENV: Tool =
     Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
 

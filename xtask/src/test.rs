@@ -19,8 +19,13 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     system::CXX_COMPILER.require()?;
     ebpf::check_fresh()?;
     thread::scope(|scope| {
-        // Installing is mostly waiting. The tests of a stack that is missing say so themselves.
-        scope.spawn(|| Stack::ALL.map(system::install_hip));
+        // Installing is mostly waiting. The tests that lack something say so themselves.
+        scope.spawn(|| {
+            Stack::ALL.into_iter().for_each(|stack| _ = system::install_hip(stack));
+            for tool in system::FORTRAN_AND_MPI {
+                tool.require().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
+            }
+        });
         [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::HsaSimulator]
             .into_iter()
             .try_for_each(|artifact| artifact.build().map(drop))
