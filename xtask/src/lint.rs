@@ -12,14 +12,26 @@ const PYTHON_TOOLS: [&str; 2] = ["ruff==0.14.0", "mypy==1.18.2"];
 
 /// Runs every check, and reports the first that failed.
 pub fn run() -> Result<()> {
+    // The fuzzer's runtime is C++.
+    system::CXX_COMPILER.require()?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"];
     let results = [
         shell::run(cargo().args(["fmt", "--all", "--check"])),
         shell::run(cargo().args(clippy)),
+        fuzz_target(),
         ebpf::lint(),
         python(),
     ];
     results.into_iter().collect()
+}
+
+/// It is a workspace of its own, so that only fuzzing needs its build flags.
+fn fuzz_target() -> Result<()> {
+    let manifest = ["--manifest-path", "utpx-codeobject/fuzz/Cargo.toml"];
+    shell::run(cargo().args(["fmt", "--check"]).args(manifest))?;
+    let mut clippy = cargo();
+    clippy.arg("clippy").args(manifest).arg("--target-dir").arg(e2e::target_dir());
+    shell::run(clippy.args(["--", "--deny", "warnings"]))
 }
 
 fn python() -> Result<()> {

@@ -47,8 +47,8 @@ impl fmt::Display for Reason {
             ),
             Reason::Held => write!(
                 f,
-                "GPU work was queued while MPI or another library was using it (communicate from \
-                 allocations of their own, or finish before the launch)"
+                "GPU work was queued while MPI, a library or another thread's call was using it \
+                 (communicate from allocations of their own, or finish before the launch)"
             ),
             Reason::Rdma => {
                 write!(f, "it is registered for RDMA (communicate from allocations of their own)")

@@ -1,6 +1,7 @@
 mod machine;
 mod pointers;
 mod program;
+mod sharing;
 
 use std::collections::BTreeMap;
 
