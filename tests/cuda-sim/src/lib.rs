@@ -11,6 +11,7 @@ mod device;
 mod error;
 mod event;
 mod exports;
+mod failure;
 mod graph;
 mod handles;
 mod hint;

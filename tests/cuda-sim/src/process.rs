@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use gpu_sim::{Machine, Settings};
 
 use crate::error::{Error, Result, Status, require};
+use crate::failure;
 
 /// The value of [`STATE`] once the library's destructor has run.
 pub const SHUT_DOWN: u32 = 0x321c_ba00;
@@ -54,6 +55,7 @@ pub extern "C" fn init(flags: u32) -> Status {
             libc::dlopen(c"libcuda.so.1".as_ptr(), stay_loaded);
             libc::pthread_atfork(None, None, Some(note_fork));
         }
+        failure::COUNTDOWN.store(settings.failing_call, Relaxed);
         Machine::new(settings)
     });
     machine().map(drop)

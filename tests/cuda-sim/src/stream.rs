@@ -19,6 +19,9 @@ use crate::process::machine;
 const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
 
+/// With more work than this queued in its stream, a call blocks.
+const QUEUE_DEPTH: u64 = 1024;
+
 /// A number for the calling thread that no other thread ever has.
 pub fn thread_id() -> u64 {
     thread_local!(static ID: u64 = unique());
@@ -121,7 +124,7 @@ impl Stream {
         match capture::of(self)? {
             Some(capture) => capture.record(work),
             None => {
-                self.push(None, Some(work));
+                self.push(None, Some(work)).earlier(QUEUE_DEPTH).wait();
                 Ok(())
             }
         }

@@ -75,6 +75,11 @@ impl Marker {
         *lock(&self.progress.ended) >= self.jobs
     }
 
+    /// The point that is this many jobs earlier.
+    pub fn earlier(&self, jobs: u64) -> Self {
+        Self { progress: Arc::clone(&self.progress), jobs: self.jobs.saturating_sub(jobs) }
+    }
+
     pub fn wait(&self) {
         let ended = lock(&self.progress.ended);
         drop(self.progress.changed.wait_while(ended, |ended| *ended < self.jobs));

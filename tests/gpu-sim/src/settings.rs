@@ -19,6 +19,8 @@ pub struct Settings {
     pub lag: Duration,
     /// The file to which the process appends its counters at exit.
     pub counters: Option<PathBuf>,
+    /// Which of the agent's calls fails, counting from 1; or 0.
+    pub failing_call: u64,
 }
 
 impl Settings {
@@ -34,6 +36,7 @@ impl Settings {
             memory: number("GPU_SIM_MEMORY_MIB", 4096, 1..=1 << 20)? << 20,
             lag: Duration::from_micros(number("GPU_SIM_LAG_US", 1000, 0..=1_000_000)?),
             counters: variables("GPU_SIM_COUNTERS").map(PathBuf::from),
+            failing_call: number("GPU_SIM_FAIL_CALL", 0, 0..=u64::MAX)?,
         })
     }
 
