@@ -7,6 +7,8 @@ use std::{env, fs};
 #[path = "src/case.rs"]
 #[allow(dead_code, reason = "only names and legs matter here")]
 mod case;
+#[path = "src/matrix.rs"]
+mod matrix;
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
@@ -14,15 +16,17 @@ fn main() {
     let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");
     println!("cargo::rustc-env=PROFILE_DIR={}", profile.display());
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed=E2E_MATRIX");
+    let all = env::var_os("E2E_MATRIX").is_some_and(|value| value == "all");
 
     let mut tests = String::new();
     for case in case::Case::all() {
         let name = case.name;
         writeln!(tests, "mod {name} {{").unwrap();
         for runtime in case::Runtime::ALL {
-            for leg in case.legs(runtime) {
-                let function = format!("{}_{}", runtime.name(), leg.name());
-                let how = format!("e2e::Runtime::{runtime:?}, e2e::Leg::{leg:?}");
+            for (leg, setup) in matrix::Setup::runs(&case, runtime, all) {
+                let function = format!("{}_{}{}", runtime.name(), leg.name(), setup.suffix());
+                let how = format!("e2e::Runtime::{runtime:?}, e2e::Leg::{leg:?}, e2e::{setup:?}");
                 writeln!(tests, "#[test] fn {function}() {{ crate::check({name:?}, {how}) }}")
                     .unwrap();
             }

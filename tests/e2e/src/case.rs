@@ -160,6 +160,20 @@ impl Case {
         self.value("program")
     }
 
+    /// The back end that the agent must choose by itself.
+    pub fn back_end(&self) -> Option<&'static str> {
+        self.value("back_end")
+    }
+
+    /// Text that one of the agent's warnings must have.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.value("says")
+    }
+
+    pub fn locks_memory(&self) -> bool {
+        self.words.contains(&"locks_memory")
+    }
+
     /// The signal that the case must die of.
     pub fn signal(&self) -> Option<i32> {
         self.value("signal").map(|number| number.parse().expect("cases.list: bad signal"))

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use anyhow::{Result, ensure};
 
-use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, cases_program};
+use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, Setup, cases_program};
 
 /// What the simulator and AMD's own runtime say of a kernel that touches an unmapped address.
 const FAULT_MESSAGES: [&str; 2] = ["has not mapped", "Memory access fault"];
@@ -18,9 +18,16 @@ pub enum Target<'a> {
 }
 
 impl Target<'_> {
-    /// The error shows all that the program printed and counted.
     pub fn check(self, case: &Case, leg: Leg) -> Result<()> {
-        let outcome = self.run(case, leg)?;
+        self.check_with(case, leg, Setup::default())
+    }
+
+    /// The error shows all that the program printed and counted.
+    pub fn check_with(self, case: &Case, leg: Leg, setup: Setup) -> Result<()> {
+        let outcome = self.run(case, leg, setup)?;
+        if case.has("may_stop", leg) && outcome.was_stopped() {
+            return Ok(());
+        }
         if let Some(signal) = case.signal() {
             let died = outcome.status.signal() == Some(signal) && outcome.stdout == "dying\n";
             ensure!(died, "expected signal {signal}\n{outcome}");
@@ -38,10 +45,19 @@ impl Target<'_> {
         }
         ensure!(outcome.status.success(), "{outcome}");
         if case.has("as_without_agent", leg) && leg != Leg::NoAgent {
-            let native = self.run(case, Leg::NoAgent)?.stdout;
+            let native = self.run(case, Leg::NoAgent, setup)?.stdout;
             let differing = native.lines().zip(outcome.stdout.lines()).filter(|(a, b)| a != b);
             let differing: String = differing.map(|(a, b)| format!("- {a}\n+ {b}\n")).collect();
             ensure!(outcome.stdout == native, "the agent changes the output:\n{differing}");
+        }
+        if let Some(text) = case.warning() {
+            let said = outcome.warnings().iter().any(|warning| warning.contains(text));
+            ensure!(said, "expected a warning with {text:?}\n{outcome}");
+        }
+        if let Some(wanted) = case.back_end().or(setup.mprotect.then_some("mprotect")) {
+            // A process that mirrors nothing has none.
+            let mut used = outcome.agent.lines.iter().filter_map(|line| line["back_end"].as_str());
+            ensure!(used.all(|used| used == wanted), "expected {wanted}\n{outcome}");
         }
         self.check_bounds(case, leg, &outcome)
     }
@@ -56,23 +72,25 @@ impl Target<'_> {
         Ok(())
     }
 
-    // Without root, userfaultfd reports fewer faults: the harder setting, and the usual one.
-    fn run(self, case: &Case, leg: Leg) -> Result<Outcome> {
+    fn run(self, case: &Case, leg: Leg, setup: Setup) -> Result<Outcome> {
         let run = match self {
             Self::Cuda => {
                 let own = case.program().map(|file| Program::new(file).build()).transpose()?;
-                Run::unprivileged(&own.unwrap_or_else(cases_program))
+                let program = own.unwrap_or_else(cases_program);
+                if setup.root { Run::new(program) } else { Run::unprivileged(&program) }
             }
             Self::Hip(hip) => {
                 let own = case.program().map(|file| hip.program(file));
+                let program = own.unwrap_or_else(|| hip.cases_program()).build()?;
                 let mut run =
-                    hip.run_unprivileged(&own.unwrap_or_else(|| hip.cases_program()).build()?);
+                    if setup.root { hip.run(program) } else { hip.run_unprivileged(&program) };
                 for name in case.companions() {
                     run = run.beside(&HipProgram::companion(hip, name)?.build()?);
                 }
                 run
             }
         };
+        let run = if setup.mprotect { run.env("UTPX_FAULTS", "mprotect") } else { run };
         let run = case.environment().fold(run, |run, (name, value)| run.env(name, value));
         Ok(run.arg(case.name).leg(leg).finish())
     }

@@ -17,6 +17,7 @@ mod check;
 mod counters;
 mod hip;
 mod hip_program;
+mod matrix;
 mod privilege;
 mod program;
 mod run;
@@ -31,7 +32,8 @@ pub use check::Target;
 pub use counters::Counters;
 pub use hip::Hip;
 pub use hip_program::HipProgram;
-pub use privilege::{DEFERRED_TESTS, cannot_run, is_root, needs_root};
+pub use matrix::Setup;
+pub use privilege::{DEFERRED_TESTS, cannot_run, is_root, may_lock_memory, needs_root};
 pub use program::Program;
 pub use run::{Outcome, Run, Running};
 

@@ -2,7 +2,7 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 /// Names a file in which tests that need root list themselves, as `BINARY<tab>TEST` lines, for
 /// `cargo xtask test` to run again through sudo.
@@ -10,6 +10,15 @@ pub const DEFERRED_TESTS: &str = "E2E_DEFERRED_TESTS";
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
+}
+
+/// Whether `mlockall` has no limit. In a container, even root may lack `CAP_IPC_LOCK`.
+pub fn may_lock_memory() -> bool {
+    const CAP_IPC_LOCK: u32 = 14;
+    let status = fs::read_to_string("/proc/self/status").expect("/proc is mounted");
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << CAP_IPC_LOCK) != 0)
 }
 
 /// Whether the calling test needs root and lacks it. Start the test with

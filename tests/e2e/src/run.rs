@@ -270,6 +270,12 @@ impl Outcome {
         self
     }
 
+    /// Whether the agent ended the program, and its last words say why.
+    pub fn was_stopped(&self) -> bool {
+        let last = self.stderr.lines().next_back().unwrap_or_default();
+        !self.status.success() && last.starts_with("utpx[") && last.contains("]: error: ")
+    }
+
     /// The agent's warnings.
     pub fn warnings(&self) -> Vec<&str> {
         let own = self.stderr.lines().filter(|line| line.starts_with("utpx["));

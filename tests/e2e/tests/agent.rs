@@ -1,6 +1,6 @@
 //! The agent's settings, and what it does for a whole program.
 
-use e2e::{Leg, Outcome, Run, cases_program, compile, needs_root};
+use e2e::{Leg, Outcome, Run, cases_program, compile};
 
 /// The three arrays of `sample.c`.
 const SAMPLE_BYTES: u64 = 3 * (2 << 20);
@@ -55,23 +55,6 @@ fn advise_mode_advises_and_prefetches_the_driver_s_own_managed_memory() {
     assert_eq!([agent.get("advised"), agent.get("mirrored")], [3, 0], "{outcome}");
     assert_eq!(simulator.get("managed_allocations"), 3, "{outcome}");
     assert!(simulator.get("advice") >= 3 && simulator.get("prefetches") >= 3, "{outcome}");
-}
-
-#[test]
-fn root_gets_a_mirror_as_an_ordinary_user_does() {
-    if needs_root() {
-        return;
-    }
-    for leg in [Leg::Same, Leg::Rewrite] {
-        for name in [
-            "a14_eight_threads_read_fresh_data_after_a_kernel",
-            "c7_child_processes_leave_the_data_alone",
-            "random_operations_match_a_plain_array",
-        ] {
-            let outcome = Run::new(cases_program()).arg(name).leg(leg).finish();
-            assert!(outcome.assert_success().agent.get("faults") > 0, "{name}: {outcome}");
-        }
-    }
 }
 
 #[test]

@@ -2,16 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use e2e::{Case, Hip, Leg, Run, Runtime, Target, cases_program};
+use e2e::{
+    Case, Hip, Leg, Run, Runtime, Setup, Target, cannot_run, cases_program, may_lock_memory,
+    needs_root,
+};
 
 include!(concat!(env!("OUT_DIR"), "/cases.rs"));
 
-fn check(name: &str, runtime: Runtime, leg: Leg) {
+fn check(name: &str, runtime: Runtime, leg: Leg, setup: Setup) {
+    let case = Case::named(name);
+    if setup.root && needs_root() {
+        return;
+    }
+    if case.locks_memory() && !may_lock_memory() {
+        return cannot_run("it needs CAP_IPC_LOCK");
+    }
     let target = match runtime {
         Runtime::Cuda => Some(Target::Cuda),
         _ => Hip::or_skip(runtime).map(Target::Hip),
     };
-    if let Some(Err(error)) = target.map(|target| target.check(&Case::named(name), leg)) {
+    if let Some(Err(error)) = target.map(|target| target.check_with(&case, leg, setup)) {
         panic!("{error:#}");
     }
 }

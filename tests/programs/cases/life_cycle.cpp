@@ -118,6 +118,20 @@ CASE(reused_memory_reads_as_zero_on_both_sides) {
     for (Span span : live) EXPECT_EACH(span.start, span.count, span.count);
 }
 
+CASE(largest_small_array_is_freed_and_reused_beside_a_live_one) {
+    constexpr size_t COUNT = INTS_IN_MIB - 1;
+    int *neighbour = device_counted();
+    for (int round = 1; round <= 3; round++) {
+        int *a = gpu::managed(COUNT);
+        for (size_t i = 0; i < COUNT; i++) a[i] += int(i);
+        gpu::run(add, a, COUNT, round);
+        gpu::run(add, neighbour, N, 1);
+        EXPECT_ON_BOTH_SIDES(a, COUNT, i + round);
+        EXPECT_OK(gpu::release(a));
+        EXPECT_EACH(neighbour, N, i + round);
+    }
+}
+
 CASE(touching_one_value_moves_few_bytes) {
     constexpr size_t COUNT = 32 * INTS_IN_MIB, MIDDLE = COUNT / 2;
     int *a = device_counted(COUNT);

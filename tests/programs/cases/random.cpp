@@ -1,147 +1,248 @@
-// Seeded random programs, checked against plain arrays.
+// Seeded random programs, checked against plain byte arrays.
+//
+// MODEL_SEED and MODEL_OPERATIONS replace the seed and the length of a run.
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <random>
+#include <thread>
 
 #include "case.h"
 
 namespace {
 
+using Bytes = std::vector<uint8_t>;
+
 struct Array {
-    int *managed;
-    std::vector<int> model;
-    std::optional<gpu::Stream> busy_in; // The stream that has unfinished work on it.
+    uint8_t *managed;
+    Bytes model;
+    size_t last_used; // Bugs show where one operation follows another, so most stay near here.
 };
 
 // Part of an array.
 struct Slice {
-    Array &array;
+    Array *array;
     size_t first, count;
 
-    int *managed() const { return array.managed + first; }
-    int *model() const { return array.model.data() + first; }
-    size_t bytes() const { return count * sizeof(int); }
+    uint8_t *managed() const { return array->managed + first; }
+    uint8_t *model() const { return array->model.data() + first; }
+    bool overlaps(Slice other) const {
+        return array == other.array && first < other.first + other.count &&
+               other.first < first + count;
+    }
 };
 
-// The program is free of races, but waits no more than it must: the host uses one array while
-// kernels run on the others.
+void expect_same(const uint8_t *found, const uint8_t *model, size_t count) {
+    if (std::equal(found, found + count, model)) return;
+    EXPECT_EACH(found, count, model[i]);
+    fail_at(__FILE__, __LINE__, "the number of readings that differed", 1, 0);
+}
+
+void add_to(uint8_t *bytes, size_t count, uint8_t amount) {
+    for (size_t i = 0; i < count; i++) bytes[i] += amount;
+}
+
+// The program is free of races, but waits no more than it must: the host uses some bytes while
+// queued work uses their neighbours.
 class Program {
 public:
-    explicit Program(unsigned seed) : random(seed) {
-        for (size_t count : {25, 1024, 17'000, 70'001, 300'000, 600'000})
-            arrays.push_back({gpu::managed(count), std::vector<int>(count), {}});
+    explicit Program(size_t seed) : random(seed) {
+        for (Array &array : arrays) allocate(array);
     }
 
     void step() {
-        Slice slice = any_slice();
-        gpu::Stream stream = streams[below(2)];
-        switch (below(16)) {
-        case 0: case 1: case 2: return host_read(slice);
-        case 3: case 4: case 5: return host_write(slice);
-        case 6: case 7: case 8: case 9: return kernel(slice, stream);
-        case 10: return memset(slice, stream);
-        case 11: return copy_in(slice, stream);
-        case 12: return copy_out(slice, stream);
-        case 13: case 14: return copy_between(slice, any_slice(), stream);
-        default: return replace(slice.array);
-        }
+        Slice slice = any_slice(arrays[below(ARRAYS)]);
+        gpu::Stream stream = streams[below(std::size(streams))];
+        size_t choice = below(100);
+        if (choice < 26) host_read(slice);
+        else if (choice < 46) host_write(slice);
+        else if (choice < 68) kernel(slice, stream);
+        else if (choice < 76) memset(slice, stream);
+        else if (choice < 83) copy_in(slice, stream);
+        else if (choice < 89) copy_out(slice, stream);
+        else if (choice < 97) copy_between(slice, any_slice(arrays[below(ARRAYS)]), stream);
+        else if (choice < 98) host_function(slice, stream);
+        else replace(*slice.array);
     }
 
     void finish() {
         for (Array &array : arrays) {
-            host_read({array, 0, array.model.size()});
+            host_read(whole(array));
             EXPECT_OK(gpu::release(array.managed));
         }
     }
 
 private:
-    std::mt19937 random;
-    std::vector<Array> arrays;
-    gpu::Stream streams[2] = {gpu::create_stream(Blocking::No), gpu::create_stream(Blocking::Yes)};
+    enum class Use { Read, Write };
+    struct Queued {
+        Slice slice;
+        Use use;
+        gpu::Stream stream;
+    };
+    static constexpr size_t ARRAYS = 4;
+    static constexpr std::nullopt_t HOST = std::nullopt;
+
+    std::mt19937_64 random;
+    Array arrays[ARRAYS];
+    std::vector<Queued> queued;
+    gpu::Stream streams[4] = {nullptr, gpu::create_stream(Blocking::Yes),
+                              gpu::create_stream(Blocking::No), gpu::create_stream(Blocking::No)};
 
     size_t below(size_t limit) { return random() % limit; }
 
-    Slice any_slice() {
-        Array &array = arrays[below(arrays.size())];
-        size_t first = below(4) ? below(array.model.size()) : 0, room = array.model.size() - first;
-        return {array, first, 1 + below(below(2) ? room : std::min<size_t>(room, 100))};
+    // Each power of two is about as likely as the next.
+    size_t any_scale_below(size_t limit) {
+        return below(std::min(limit, size_t(2) << below(std::bit_width(limit))));
     }
 
-    // Hands an array to a stream, or with no stream to the host.
-    static void hand_over(Array &array, std::optional<gpu::Stream> user) {
-        if (array.busy_in && array.busy_in != user) gpu::synchronize(*array.busy_in);
-        array.busy_in = user;
+    static Slice whole(Array &array) { return {&array, 0, array.model.size()}; }
+
+    Slice any_slice(Array &array) {
+        size_t size = array.model.size();
+        if (below(64) == 0) return whole(array);
+        size_t near = array.last_used + (below(2) ? size : 0);
+        near = near < size ? near + any_scale_below(size) : near - any_scale_below(size);
+        size_t first = array.last_used = below(8) ? near % size : below(size);
+        return {&array, first, 1 + any_scale_below(size - first)};
     }
 
-    static void host_read(Slice slice) {
-        hand_over(slice.array, {});
-        EXPECT_EACH(slice.managed(), slice.count, slice.model()[i]);
+    // Each side of the sizes at which the agent changes its ways.
+    void allocate(Array &array) {
+        constexpr size_t SIZES[] = {100, 4096, 9001, 65'536, 70'001, 280'003, 1'048'572, 1'200'001};
+        size_t size = SIZES[below(std::size(SIZES))];
+        array = {gpu::managed<uint8_t>(size), Bytes(size), 0};
+    }
+
+    void wait_for(gpu::Stream stream) {
+        gpu::synchronize(stream);
+        std::erase_if(queued, [stream](Queued &work) { return work.stream == stream; });
+    }
+
+    // Orders a use, in a stream or on the host, after the queued work that it would race with.
+    void claim(Slice slice, Use use, std::optional<gpu::Stream> user) {
+        for (gpu::Stream other : streams) {
+            bool races = other != user && std::ranges::any_of(queued, [&](Queued &work) {
+                bool writes = use == Use::Write || work.use == Use::Write;
+                return work.stream == other && writes && work.slice.overlaps(slice);
+            });
+            if (races && user && below(4) == 0) gpu::wait(*user, gpu::record(other));
+            else if (races) wait_for(other);
+        }
+        if (user) queued.push_back({slice, use, *user});
+    }
+
+    void host_read(Slice slice) {
+        claim(slice, Use::Read, HOST);
+        expect_same(slice.managed(), slice.model(), slice.count);
     }
 
     void host_write(Slice slice) {
-        hand_over(slice.array, {});
-        int first = int(below(1000));
-        for (int *start : {slice.managed(), slice.model()})
-            std::iota(start, start + slice.count, first);
+        claim(slice, Use::Write, HOST);
+        std::iota(slice.model(), slice.model() + slice.count, uint8_t(random()));
+        std::memcpy(slice.managed(), slice.model(), slice.count);
     }
 
     void kernel(Slice slice, gpu::Stream stream) {
-        hand_over(slice.array, stream);
-        int amount = 1 + int(below(100));
-        gpu::launch(stream, add, slice.managed(), slice.count, amount);
-        for (size_t i = 0; i < slice.count; i++) slice.model()[i] += amount;
+        claim(slice, Use::Write, stream);
+        uint8_t amount = 1 + below(255);
+        gpu::launch(stream, add_bytes, slice.managed(), slice.count, amount);
+        add_to(slice.model(), slice.count, amount);
+    }
+
+    void host_function(Slice slice, gpu::Stream stream) {
+        struct Job {
+            uint8_t *managed;
+            Bytes model;
+        };
+        auto check_and_add = [](void *data) {
+            std::unique_ptr<Job> job(static_cast<Job *>(data));
+            expect_same(job->managed, job->model.data(), job->model.size());
+            add_to(job->managed, job->model.size(), 1);
+        };
+        claim(slice, Use::Write, stream);
+        Bytes model(slice.model(), slice.model() + slice.count);
+        gpu::run_on_host(stream, check_and_add, new Job{slice.managed(), std::move(model)});
+        add_to(slice.model(), slice.count, 1);
     }
 
     void memset(Slice slice, gpu::Stream stream) {
-        hand_over(slice.array, stream);
-        int byte = int(below(64));
-        gpu::memset_async(slice.managed(), byte, slice.bytes(), stream);
-        std::fill_n(slice.model(), slice.count, repeated(byte));
+        claim(slice, Use::Write, stream);
+        uint8_t byte = random();
+        if (stream) gpu::memset_async(slice.managed(), byte, slice.count, stream);
+        else gpu::memset(slice.managed(), byte, slice.count);
+        std::fill_n(slice.model(), slice.count, byte);
+    }
+
+    static void copy(void *dst, const void *src, size_t count, gpu::Stream stream) {
+        if (stream) gpu::copy_async(dst, src, count, stream);
+        else gpu::copy(dst, src, count);
     }
 
     void copy_in(Slice slice, gpu::Stream stream) {
-        hand_over(slice.array, stream);
-        std::iota(slice.model(), slice.model() + slice.count, -int(below(1000)));
-        gpu::copy_async(slice.managed(), slice.model(), slice.bytes(), stream);
-        hand_over(slice.array, {});
+        claim(slice, Use::Write, stream);
+        std::iota(slice.model(), slice.model() + slice.count, uint8_t(random()));
+        copy(slice.managed(), slice.model(), slice.count, stream);
+        wait_for(stream);
     }
 
-    static void copy_out(Slice slice, gpu::Stream stream) {
-        hand_over(slice.array, stream);
-        std::vector<int> out(slice.count);
-        gpu::copy_async(out.data(), slice.managed(), slice.bytes(), stream);
-        hand_over(slice.array, {});
-        EXPECT_EACH(out, slice.count, slice.model()[i]);
+    void copy_out(Slice slice, gpu::Stream stream) {
+        claim(slice, Use::Read, stream);
+        Bytes out(slice.count);
+        copy(out.data(), slice.managed(), slice.count, stream);
+        wait_for(stream);
+        expect_same(out.data(), slice.model(), slice.count);
     }
 
     void copy_between(Slice dst, Slice src, gpu::Stream stream) {
-        if (&dst.array == &src.array) return;
-        hand_over(dst.array, stream);
-        hand_over(src.array, stream);
-        dst.count = std::min(dst.count, src.count);
-        if (below(2)) gpu::copy_async(dst.managed(), src.managed(), dst.bytes(), stream);
-        else gpu::launch(stream, assign, dst.managed(), src.managed(), dst.count);
+        dst.count = src.count = std::min(dst.count, src.count);
+        if (dst.overlaps(src)) return kernel(dst, stream);
+        claim(dst, Use::Write, stream);
+        claim(src, Use::Read, stream);
+        if (below(2)) copy(dst.managed(), src.managed(), dst.count, stream);
+        else gpu::launch(stream, assign_bytes, dst.managed(), src.managed(), dst.count);
         std::copy_n(src.model(), dst.count, dst.model());
     }
 
-    static void replace(Array &array) {
-        hand_over(array, {});
+    void replace(Array &array) {
+        claim(whole(array), Use::Write, HOST);
+        if (below(2)) host_read(whole(array));
         EXPECT_OK(gpu::release(array.managed));
-        array.managed = gpu::managed(array.model.size());
-        std::ranges::fill(array.model, 0);
+        allocate(array);
     }
 };
 
+size_t setting(const char *name, size_t otherwise) {
+    const char *text = std::getenv(name);
+    return text ? std::strtoull(text, nullptr, 10) : otherwise;
+}
+
+// One program for each thread. A program moves to a new thread every round, with work still queued.
+void run_programs(size_t threads) {
+    constexpr size_t ROUND = 250;
+    size_t seed = setting("MODEL_SEED", 1), operations = setting("MODEL_OPERATIONS", 1500);
+    std::printf("seed %zu\n", seed);
+    std::fflush(stdout);
+    std::vector<std::unique_ptr<Program>> programs;
+    for (size_t i = 0; i < threads; i++)
+        programs.push_back(std::make_unique<Program>(seed * threads + i));
+    for (size_t done = 0; done < operations; done += threads * ROUND) {
+        std::vector<std::jthread> running;
+        for (auto &program : programs) {
+            running.emplace_back([&program] {
+                gpu::use_device(0);
+                for (size_t step = 0; step < ROUND; step++) program->step();
+            });
+        }
+    }
+    for (auto &program : programs) program->finish();
+}
+
 } // namespace
 
-CASE(random_operations_match_a_plain_array) {
-    for (unsigned seed = 1; seed <= 3; seed++) {
-        std::printf("seed %u\n", seed);
-        std::fflush(stdout);
-        Program program(seed);
-        for (int step = 0; step < 600; step++) program.step();
-        program.finish();
-    }
-}
+CASE(random_operations_match_a_plain_array) { run_programs(1); }
+
+CASE(random_operations_in_three_threads_match_plain_arrays) { run_programs(3); }

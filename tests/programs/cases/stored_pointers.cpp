@@ -83,3 +83,29 @@ CASE(b11_array_is_put_in_a_table_after_a_kernel_kept_it) {
     gpu::run(double_first_of_kept);
     EXPECT_EACH(a, N, i == 10 ? 22 : i + 1);
 }
+
+CASE(b3_struct_points_at_its_own_start) {
+    for (size_t count : {size_t(1), size_t(1000), N}) {
+        Node *node = gpu::managed<Node>(count);
+        *node = {node, 5};
+        gpu::run(add_to_next, node);
+        EXPECT_EQ(node->value, 6);
+        EXPECT_EQ(node->next, node);
+    }
+}
+
+CASE(c2_graph_follows_a_small_struct_to_another_array) {
+    int *a = host_counted(), *b = device_counted(2 * N);
+    Span *span = gpu::managed<Span>(1);
+    *span = {a, N};
+    gpu::Stream stream = gpu::create_stream(Blocking::No);
+    gpu::begin_capture(stream);
+    gpu::launch(stream, add_through, span, 1);
+    gpu::Graph graph = gpu::end_capture(stream, 1);
+    for (int *array : {a, b}) {
+        span->start = array;
+        gpu::launch(graph, stream);
+        gpu::synchronize(stream);
+        EXPECT_EACH(array, N, i + 1);
+    }
+}

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "../shim/kernel.h"
+#include "../shim/timer.h"
 
 KERNEL(add, int *array, size_t count, int amount) { FOR_EACH(i, count) at(array + i) += amount; }
 
@@ -97,5 +98,32 @@ KERNEL(accumulate_list, Node *head) {
     FOR_EACH(i, 1) {
         int sum = 0;
         for (Node *node = head; node; node = at(node).next) at(node).value = sum += at(node).value;
+    }
+}
+
+KERNEL(add_to_next, Node *node) { FOR_EACH(i, 1) at(at(node).next).value += 1; }
+
+KERNEL(add_bytes, uint8_t *array, size_t count, uint8_t amount) {
+    FOR_EACH(i, count) at(array + i) += amount;
+}
+
+KERNEL(assign_bytes, uint8_t *dst, const uint8_t *src, size_t count) {
+    FOR_EACH(i, count) at(dst + i) = at(src + i);
+}
+
+// Adds 1, once this many milliseconds have passed.
+KERNEL(add_late, int *array, size_t count, int delay) {
+    for (Timer timer(delay); timer.is_running();) {}
+    FOR_EACH(i, count) at(array + i) += 1;
+}
+
+// Sets flags[0], waits at most `limit` milliseconds for flags[1], and copies that to flags[2].
+KERNEL(handshake, int *flags, int limit) {
+    FOR_EACH(i, 1) {
+        volatile int &started = at(flags), &go = at(flags + 1);
+        started = 1;
+        FLUSH_TO_HOST();
+        for (Timer timer(limit); !go && timer.is_running();) {}
+        at(flags + 2) = go;
     }
 }

@@ -190,6 +190,7 @@ CUresult cuLaunchCooperativeKernel(CUfunction, unsigned grid_x, unsigned grid_y,
                                    unsigned block_x, unsigned block_y, unsigned block_z,
                                    unsigned shared_bytes, CUstream, void **params);
 CUresult cuLaunchKernelEx(const CUlaunchConfig *, CUfunction, void **params, void **extra);
+CUresult cuStreamAddCallback(CUstream, void (*)(CUstream, CUresult, void *), void *, unsigned flags);
 CUresult cuLaunchHostFunc(CUstream, void (*function)(void *), void *data);
 
 CUresult cuStreamCreate(CUstream *, unsigned flags);

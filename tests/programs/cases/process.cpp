@@ -1,0 +1,113 @@
+// The program changes what the whole process shares: signals, limits, descriptors and locks.
+
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "case.h"
+
+// Takes an array whose element i is i through each kind of fault, twice.
+static void use_on_both_sides(int *a) {
+    for (int round = 1; round <= 2; round++) {
+        gpu::run(add, a, N, 2);
+        EXPECT_EACH(a, N / 2, i + round + 1);
+        for (size_t i = 0; i < N; i++) a[i]--;
+    }
+    EXPECT_ON_BOTH_SIDES(a, N, i + 2);
+}
+
+static void limit_file_size() {
+    rlimit limit{64 << 10, 64 << 10};
+    EXPECT_OK(setrlimit(RLIMIT_FSIZE, &limit));
+}
+
+CASE(c7_file_size_is_limited_before_the_first_allocation) {
+    limit_file_size();
+    use_on_both_sides(host_counted());
+}
+
+CASE(c7_file_size_is_limited_after_a_launch) {
+    int *a = device_counted();
+    limit_file_size();
+    use_on_both_sides(a);
+    use_on_both_sides(host_counted());
+}
+
+CASE(c7_memory_is_locked_before_the_first_allocation) {
+    EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
+    use_on_both_sides(host_counted());
+}
+
+CASE(c7_memory_is_locked_after_a_launch) {
+    int *a = device_counted();
+    EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
+    use_on_both_sides(a);
+    use_on_both_sides(host_counted());
+}
+
+CASE(c9_thread_with_no_context_touches_an_array) {
+    int *a = device_counted();
+    std::jthread([a] {
+        EXPECT_EACH(a, N, i);
+        a[0] = 7;
+    }).join();
+    EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i);
+}
+
+static sigjmp_buf after_null_dereference;
+
+static void on_segv(int, siginfo_t *info, void *) {
+    EXPECT_EQ(info->si_addr, 0);
+    siglongjmp(after_null_dereference, 1);
+}
+
+static void install_segv_handler() {
+    struct sigaction action {};
+    action.sa_sigaction = on_segv;
+    action.sa_flags = SA_SIGINFO;
+    EXPECT_OK(sigaction(SIGSEGV, &action, nullptr));
+}
+
+static bool handler_gets_a_null_dereference() {
+    static volatile int *volatile null;
+    if (sigsetjmp(after_null_dereference, 1)) return true;
+    *null = 1;
+    return false;
+}
+
+CASE(c10_handler_installed_before_a_launch_gets_only_real_faults) {
+    install_segv_handler();
+    use_on_both_sides(host_counted());
+    EXPECT(handler_gets_a_null_dereference());
+    use_on_both_sides(device_counted());
+}
+
+CASE(c10_handler_installed_after_a_launch_gets_only_real_faults) {
+    int *a = device_counted();
+    install_segv_handler();
+    use_on_both_sides(a);
+    EXPECT(handler_gets_a_null_dereference());
+    use_on_both_sides(device_counted());
+}
+
+CASE(c10_thread_blocks_every_signal) {
+    int *a = device_counted();
+    std::jthread([a] {
+        sigset_t all;
+        sigfillset(&all);
+        EXPECT_OK(pthread_sigmask(SIG_BLOCK, &all, nullptr));
+        gpu::use_device(0);
+        use_on_both_sides(a);
+    }).join();
+}
+
+CASE(c10_every_descriptor_above_2_is_closed) {
+    int *a = device_counted();
+    closefrom(3);
+    use_on_both_sides(a);
+    use_on_both_sides(host_counted());
+}
