@@ -6,6 +6,7 @@ Prints one line of JSON: the kernels that ran, and the calls that launched them,
 import json
 import tempfile
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,7 +15,7 @@ from torch.profiler import ProfilerActivity, profile
 STEPS = 20
 
 
-def train() -> None:
+def train() -> Any:
     torch.manual_seed(0)
     model = nn.Sequential(
         nn.Conv2d(3, 16, 3),
@@ -33,6 +34,7 @@ def train() -> None:
         nn.functional.cross_entropy(model(images), labels).backward()
         optimiser.step()
     torch.cuda.synchronize()
+    return model
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ def run(section: Section, arch: str) -> None:
     host_code = [*nvcc, "-std=c++20", "-cudart=none"]
     gpu_code = [*nvcc, "-std=c++20", f"-arch={arch}"]
     compiles: dict[str, Command] = {
+        "algorithms": [*gpu_code, SOURCES / "nvcc/algorithms.cu", "-ldl"],
         "blas": [*gpu_code, SOURCES / "nvcc/blas.cu", "-lcublas", "-ldl"],
         "stream-managed": [*gpu_code, SOURCES / "nvcc/stream.cu", "-ldl"],
         "stream-explicit": [*gpu_code, "-DEXPLICIT_COPIES", SOURCES / "nvcc/stream.cu", "-ldl"],

@@ -10,7 +10,7 @@ from typing import Any
 from . import process
 from .build import BACK_ENDS, SOURCES
 from .section import Section, expect
-from .utpx import LEGS, under_agent
+from .utpx import LEGS, expect_back_end, under_agent
 
 RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 BOUND = re.compile(r"(\w+)([<>=]=)(\d+)")
@@ -36,6 +36,9 @@ class Line:
     def bounds(self, leg: str) -> dict[str, re.Match[str]]:
         return {bound[1]: bound for word in self.words_for(leg) if (bound := BOUND.fullmatch(word))}
 
+    def runs_on_a_gpu(self) -> bool:
+        return "only:simulator" not in self.words and "cuda" in (self.value("on") or "cuda")
+
     def legs(self) -> list[str]:
         chosen = self.value("legs")
         return [leg for leg in LEGS if not chosen or leg in chosen.split(",")] or ["no_agent"]
@@ -44,6 +47,10 @@ class Line:
         if source := self.value("program"):
             return [Path(source).stem]
         return [f"cases-{name}" for name in BACK_ENDS if self.value("only") in (None, name)]
+
+
+# A case, its program, its leg, and the back end that is forced on the agent.
+Job = tuple[Line, str, str, str | None]
 
 
 def read_list() -> dict[str, Line]:
@@ -65,20 +72,24 @@ def check_counters(stats: dict[str, Any], case: Line, leg: str, defaults: Line) 
 def run(section: Section) -> None:
     lines = read_list()
 
-    def runs() -> Iterator[tuple[Line, str, str]]:
-        for case in lines.values():
-            if not case.name.startswith("@") and case.value("only") != "simulator":
-                yield from ((case, name, leg) for name in case.programs() for leg in case.legs())
+    def runs() -> Iterator[Job]:
+        for turn, case in enumerate(lines.values()):
+            if case.name.startswith("@") or not case.runs_on_a_gpu():
+                continue
+            yield from ((case, name, leg, None) for name in case.programs() for leg in case.legs())
+            mirrored = [leg for leg in case.legs() if leg in ("same", "rewrite")]
+            if mirrored and "cases-runtime" in case.programs() and not case.value("back_end"):
+                yield case, "cases-runtime", mirrored[turn % len(mirrored)], "mprotect"
 
-    def run_one(job: tuple[Line, str, str]) -> None:
-        case, program, leg = job
-        label = f"{case.name} {program} {leg}"
+    def run_one(job: Job) -> None:
+        case, program, leg, faults = job
+        label = f"{case.name} {program} {leg} {faults or ''}".strip()
         if not re.search(section.match, label):
             return
         with section.check(label):
             command: process.Command = [section.programs / program, case.name]
             if leg != "no_agent":
-                command = under_agent(leg, *command)
+                command = under_agent(leg, *command, faults=faults)
             outcome = process.run(section, command, CASE_LIMIT)
             if signal := case.value("signal"):
                 died = (outcome.status, outcome.stdout) == (-int(signal), "dying\n")
@@ -93,6 +104,11 @@ def run(section: Section) -> None:
                 expect(warned, f"status {outcome.status}, and no warning: {outcome.stderr}")
                 return
             outcome.succeeded()
+            if text := case.value("says"):
+                said = re.search(rf"\]: warning: .*{re.escape(text)}", outcome.stderr)
+                expect(bool(said), f"no warning with {text!r}: {outcome.stderr}")
+            if faults:
+                expect_back_end(outcome.stats(), faults)
             if leg != "no_agent":
                 check_counters(outcome.stats(), case, leg, lines[f"@{leg}"])
 

@@ -14,11 +14,19 @@ LEGS = {
     "rewrite": ["--mode", "MIRROR", "--addressing", "rewrite"],
     "host": ["--mode", "HOST"],
 }
+FAULT_BACK_ENDS = ("userfaultfd", "mprotect")
 
 
-def under_agent(leg: str, *command: str | Path) -> Command:
+def under_agent(leg: str, *command: str | Path, faults: str | None = None) -> Command:
     """The fallback is always `host`, so nothing reaches the driver's managed allocator."""
-    return [TRACER, "run", *LEGS[leg], "--fallback", "host", "--stats-file", STATS, "--", *command]
+    launcher: Command = ["env", f"UTPX_FAULTS={faults}", TRACER] if faults else [TRACER]
+    options = [*LEGS[leg], "--fallback", "host", "--stats-file", STATS]
+    return [*launcher, "run", *options, "--", *command]
+
+
+def expect_back_end(stats: dict[str, Any], back_end: str) -> None:
+    """A process that mirrors nothing has none."""
+    expect(stats["back_end"] in (back_end, None), f"the agent used {stats['back_end']}")
 
 
 def expect_served(stats: dict[str, Any], leg: str, allocations: int) -> None:

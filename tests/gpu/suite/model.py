@@ -1,0 +1,34 @@
+"""Long random programs against plain arrays, with each addressing and each back end."""
+
+from itertools import product
+
+from . import process
+from .section import Section, expect
+from .utpx import FAULT_BACK_ENDS, expect_back_end, under_agent
+
+OPERATIONS = 100_000
+CASES = (
+    "random_operations_match_a_plain_array",
+    "random_operations_in_three_threads_match_plain_arrays",
+)
+
+
+def run(section: Section) -> None:
+    runs = list(product(CASES, ("same", "rewrite"), FAULT_BACK_ENDS))
+    operations = OPERATIONS // len(runs)
+
+    def run_one(job: tuple[int, tuple[str, str, str]]) -> None:
+        seed, (case, leg, back_end) = job
+        label = f"{case} {leg} {back_end} seed {seed}"
+        with section.check(label):
+            settings = ["env", f"MODEL_SEED={seed}", f"MODEL_OPERATIONS={operations}"]
+            program = under_agent(leg, section.programs / "cases-runtime", case, faults=back_end)
+            outcome = process.run(section, [*settings, *program]).succeeded()
+            stats = outcome.stats()
+            counts = ", ".join(f"{n} {stats[n]}" for n in ("faults", "mirrored", "demoted"))
+            section.note(f"{label}: {operations} operations, {outcome.seconds:.0f} s, {counts}")
+            expect_back_end(stats, back_end)
+            expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
+            expect(stats["faults"] >= operations // 10, "too little of the run was on mirrors")
+
+    section.in_parallel(run_one, enumerate(runs, start=1))
