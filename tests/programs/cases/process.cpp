@@ -26,6 +26,7 @@ static void limit_file_size() {
 }
 
 CASE(c7_file_size_is_limited_before_the_first_allocation) {
+    gpu::run(add, gpu::device(1), 1, 1); // HIP writes files of its own to load kernels.
     limit_file_size();
     use_on_both_sides(host_counted());
 }

@@ -7,7 +7,7 @@
 
 #include "kernel.h"
 
-#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#ifdef __CUDA_ARCH__
 #define FLUSH_TO_HOST() __threadfence_system()
 #else
 #define FLUSH_TO_HOST() __atomic_thread_fence(__ATOMIC_SEQ_CST)

@@ -43,7 +43,7 @@ template <class... Params, void (*Kernel)(Params...)> struct Twin<Kernel> {
 
     template <class T> static T argument(size_t index) {
         std::array<unsigned char, sizeof(T)> bytes;
-        std::memcpy(bytes.data(), running->args + layout[index].offset, sizeof(T));
+        std::memcpy(bytes.data(), running->args + layout[index].offset, bytes.size());
         return std::bit_cast<T>(bytes);
     }
 
