@@ -30,7 +30,7 @@ extern "C" {
 /* What the functions return, unless they say otherwise. */
 enum {
     UTPX_OK = 0,
-    UTPX_ERROR_INVALID = 1,   /* An argument is null or out of range. */
+    UTPX_ERROR_INVALID = 1,   /* A bad argument, or a hold from inside a host function. */
     UTPX_ERROR_NOT_FOUND = 2, /* There is no such allocation, subscription or counter. */
     UTPX_ERROR_GPU = 3,       /* The GPU library failed. */
     UTPX_ERROR_FORKED = 4     /* This is a forked child, which has none of the GPU's memory. */

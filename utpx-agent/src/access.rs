@@ -40,6 +40,11 @@ pub fn fails_system_calls() -> bool {
     runtimes().filter_map(Runtime::session).any(|session| !session.serves_system_calls)
 }
 
+/// There, `hold` opens the range but cannot keep it so: other threads' GPU calls close it again.
+pub fn in_host_function() -> bool {
+    callback::is_running_on(crate::sys::thread_id())
+}
+
 /// Keeps a range open on the host until it is dropped.
 pub struct Hold(Option<(&'static Session, HoldId)>);
 
@@ -48,7 +53,7 @@ pub struct Hold(Option<(&'static Session, HoldId)>);
 /// empty one.
 pub fn hold(address: u64, len: Option<u64>, access: Access) -> Result<Hold, Code> {
     let Some(session) = session_of(address) else { return Ok(Hold(None)) };
-    if callback::is_running_on(crate::sys::thread_id()) {
+    if in_host_function() {
         callback::borrow(session, HostAddr(address), len);
         return Ok(Hold(None));
     }

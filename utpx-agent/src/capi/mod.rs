@@ -128,7 +128,7 @@ pub unsafe extern "C" fn utpx_hold(
             return Ok(());
         }
         let allocation = access::find(start).ok_or(Error::NotFound)?;
-        if size > allocation.span.end - HostAddr(start) {
+        if size > allocation.span.end - HostAddr(start) || access::in_host_function() {
             return Err(Error::Invalid);
         }
         let hold = access::hold(start, Some(size), access).map_err(|_| Error::Gpu)?;

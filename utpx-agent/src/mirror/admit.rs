@@ -40,10 +40,13 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.demote_reached(self.walk_from(work))
     }
 
+    fn run_count(&self) -> usize {
+        self.open.run_count() + self.dirty.run_count() + self.kept_open.run_count()
+    }
+
     /// Gives the device all that is open, if it lies in more runs than the host can keep.
     pub fn limit_runs(&mut self) -> Result<(), Error> {
-        let runs = self.open.run_count() + self.dirty.run_count() + self.kept_open.run_count();
-        if runs <= self.pages.max_runs() {
+        if self.run_count() <= self.pages.max_runs() {
             return Ok(());
         }
         let unheld = |state: &Self, spans: Vec<Span>| -> Vec<Span> {
@@ -126,11 +129,16 @@ impl<D: Device, P: HostPages> State<D, P> {
             let segment = self.segment_of(&allocation);
             let pages = match segment.backing {
                 Backing::Device(pages) => pages,
+                // Even watching it would close a held page that has not been touched yet.
+                _ if self.is_held(segment.span) => return self.demote(segment, Reason::Held),
                 _ => {
                     let Some(pages) = self.device_pages(segment)? else {
                         return self.demote(segment, Reason::DeviceFull);
                     };
-                    self.pages.watch(segment.span)?;
+                    self.pages.watch(
+                        segment.span,
+                        self.pages.max_runs().saturating_sub(self.run_count()),
+                    )?;
                     self.set_backing(segment, Backing::Device(pages));
                     watched.push(segment);
                     pages

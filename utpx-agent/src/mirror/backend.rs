@@ -109,7 +109,8 @@ pub trait HostPages {
     /// Reads through the alias, so it never faults.
     fn read(&self, start: HostAddr, words: &mut [u64]);
 
-    fn watch(&self, span: Span) -> Result<(), PagesError>;
+    /// Pages that are present stay open, unless they lie in more than `spare_runs` runs.
+    fn watch(&self, span: Span, spare_runs: usize) -> Result<(), PagesError>;
     /// Also lets go of the threads that are held there.
     fn unwatch(&self, span: Span) -> Result<(), PagesError>;
 

@@ -113,8 +113,8 @@ impl HostPages for Pages {
         self.arena.present(span)
     }
 
-    fn watch(&self, span: Span) -> Result<(), PagesError> {
-        self.protection.watch(&self.arena, span)
+    fn watch(&self, span: Span, spare_runs: usize) -> Result<(), PagesError> {
+        self.protection.watch(&self.arena, span, spare_runs)
     }
 
     fn unwatch(&self, span: Span) -> Result<(), PagesError> {

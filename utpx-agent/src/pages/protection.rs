@@ -11,7 +11,7 @@ pub trait Protection: Send + Sync {
     /// Whether a system call on a closed page waits for it, rather than failing with `EFAULT`.
     fn serves_system_calls(&self) -> bool;
 
-    fn watch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
+    fn watch(&self, arena: &Arena, span: Span, spare_runs: usize) -> Result<(), PagesError>;
     fn unwatch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn open(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;

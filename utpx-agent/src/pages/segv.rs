@@ -12,7 +12,8 @@ use std::sync::{Mutex, OnceLock};
 use std::{io, mem, ptr};
 
 use libc::{
-    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV, siginfo_t,
+    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV,
+    siginfo_t,
 };
 use nix::errno::Errno;
 
@@ -36,11 +37,13 @@ static MASK: AtomicU64 = AtomicU64::new(0);
 
 static NEXT_SIGACTION: AtomicUsize = AtomicUsize::new(0);
 static NEXT_SIGNAL: AtomicUsize = AtomicUsize::new(0);
+static NEXT_SYSV_SIGNAL: AtomicUsize = AtomicUsize::new(0);
 
 /// Looks up the functions that this module stands in front of, while no signal handler is running.
 pub fn prepare() {
     next(&NEXT_SIGACTION, c"sigaction");
     next(&NEXT_SIGNAL, c"signal");
+    next(&NEXT_SYSV_SIGNAL, c"sysv_signal");
 }
 
 /// Sends the faults in `arena` to `signals`.
@@ -84,18 +87,35 @@ pub unsafe extern "C" fn sigaction(
     0
 }
 
-/// # Safety
-/// As for libc's.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
-    if signal == SIGSEGV && INSTALLED.load(Ordering::Acquire) {
-        let before = recorded().sa_sigaction;
-        record(&action(handler, libc::SA_RESTART, 0));
-        return before;
-    }
-    type Signal = unsafe extern "C" fn(c_int, usize) -> usize;
-    // SAFETY: that is the function's type, and these are the caller's arguments.
-    unsafe { mem::transmute::<usize, Signal>(next(&NEXT_SIGNAL, c"signal"))(signal, handler) }
+/// libc's older ways to set a handler, each with the flags that it implies. Strict ISO C gets
+/// `__sysv_signal` for `signal`.
+macro_rules! setters {
+    ($($name:ident => $flags:expr;)+) => {$(
+        /// # Safety
+        /// As for libc's.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(signal: c_int, handler: usize) -> usize {
+            if signal == SIGSEGV && INSTALLED.load(Ordering::Acquire) {
+                let before = recorded().sa_sigaction;
+                record(&action(handler, $flags, 0));
+                return before;
+            }
+            type Setter = unsafe extern "C" fn(c_int, usize) -> usize;
+            let next = match $flags {
+                SA_RESTART => next(&NEXT_SIGNAL, c"signal"),
+                _ => next(&NEXT_SYSV_SIGNAL, c"sysv_signal"),
+            };
+            // SAFETY: that is the function's type, and these are the caller's arguments.
+            unsafe { mem::transmute::<usize, Setter>(next)(signal, handler) }
+        }
+    )+};
+}
+
+setters! {
+    signal => SA_RESTART;
+    bsd_signal => SA_RESTART;
+    sysv_signal => SA_RESETHAND | SA_NODEFER;
+    __sysv_signal => SA_RESETHAND | SA_NODEFER;
 }
 
 unsafe fn real_sigaction(

@@ -103,9 +103,9 @@ impl Protection for Signals {
 
     /// Closes the missing pages. One that appears meanwhile is closed too, and is reopened when it
     /// faults; so are all of them, if they are too scattered to leave open.
-    fn watch(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+    fn watch(&self, arena: &Arena, span: Span, spare_runs: usize) -> Result<(), PagesError> {
         let mut present = arena.present(span)?;
-        if present.len() > self.max_runs {
+        if present.len() > spare_runs {
             present.clear();
         }
         let mut start = span.start;

@@ -37,7 +37,7 @@ impl Userfaultfd {
             .or_else(|_| Self::with_features(needed))?;
         // Opening read-only came with Linux 6.4, and has no feature bit.
         arena.populate(page)?;
-        uffd.watch(arena, page)?;
+        uffd.watch(arena, page, 0)?;
         uffd.can_protect = uffd.has_write_protect && uffd.open(arena, page, Access::Read).is_ok();
         uffd.unwatch(arena, page)?;
         Ok(uffd)
@@ -108,7 +108,7 @@ impl Protection for Userfaultfd {
         arena.unmap_pages(span)
     }
 
-    fn watch(&self, _: &Arena, span: Span) -> Result<(), PagesError> {
+    fn watch(&self, _: &Arena, span: Span, _: usize) -> Result<(), PagesError> {
         let protect = if self.has_write_protect { UFFDIO_REGISTER_MODE_WP } else { 0 };
         let mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_MINOR | protect;
         let mut request = uffdio_register { range: range(span), mode: mode.into(), ioctls: 0 };

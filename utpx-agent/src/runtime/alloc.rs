@@ -41,9 +41,11 @@ enum Declined {
          (name a UTPX_MODE to overrule that)"
     )]
     Integrated,
+    #[error("UTPX_MODE=DEVICE is for HIP only (use MIRROR)")]
+    NotHip,
     #[error(
-        "UTPX_MODE=DEVICE needs HIP and device memory that the host can reach (enable a resizable \
-         BAR, or use MIRROR)"
+        "UTPX_MODE=DEVICE needs device memory that the host can reach (enable a resizable BAR, or \
+         use MIRROR)"
     )]
     Invisible,
     #[error("UTPX_MODE=ADVISE needs real managed memory, which that setting rules out")]
@@ -120,7 +122,7 @@ impl Request {
     fn on_device(&self) -> Result<(), Declined> {
         let driver = &self.runtime.driver;
         if !driver.constants().may_show_device_memory {
-            return Err(Declined::Invisible);
+            return Err(Declined::NotHip);
         }
         let start = driver.within(self.context, || {
             let at = driver.dialect.allocate(DeviceAddr(0), self.len, self.device)?;

@@ -125,14 +125,29 @@ fn recall_elsewhere(session: &'static Session) {
     }
 }
 
-/// A call that tells the program that GPU work is over. A page that a running host function has
-/// borrowed is open to every thread, and may be older than that work.
-pub fn wait(runtime: &Runtime, call: &Call) -> Result<(), Code> {
+/// A call that reads a graph's node back. A host node's function and data then lie `at` bytes into
+/// the structure, and must be the program's own: it may change one and set the node again.
+pub fn unwrap_node(call: &Call, params: Arg, at: usize) -> Result<(), Code> {
     forward(call)?;
-    if let Some(session) = runtime.session().filter(|session| session.mirror.has_loans()) {
-        session.mirror.recall().unwrap_or_else(|error| stop(&error));
+    if let Some(function) = call.pointer(params).map(|pointer| pointer.offset(at))
+        && function.read::<u64>() == run as *const () as u64
+    {
+        // SAFETY: `run` is only ever paired with a `Callback`, and a graph's is never freed.
+        let callback = unsafe { &*(function.element(1).read::<u64>() as *const Callback) };
+        function.write(callback.function);
+        function.element(1).write(callback.data);
     }
     Ok(())
+}
+
+/// After any call, since many tell the program that GPU work is over. A page that a running host
+/// function has borrowed is open to every thread, and may be older than that work.
+pub fn recall_after_call(runtime: &Runtime) {
+    if let Some(session) = runtime.session().filter(|session| session.mirror.has_loans())
+        && !is_running_on(sys::thread_id())
+    {
+        session.mirror.recall().unwrap_or_else(|error| stop(&error));
+    }
 }
 
 /// Inside a host function, opens a range as touching it would. A hold there would wait for itself.

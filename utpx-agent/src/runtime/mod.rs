@@ -108,6 +108,9 @@ fn is_hooked(symbol: &Symbol) -> bool {
 impl Handler for Runtime {
     fn handle(&'static self, call: &mut Call) -> Code {
         let result = events::around(&self.driver, call, |call| self.route(call));
+        if result.is_ok() {
+            callback::recall_after_call(self);
+        }
         result.inspect_err(|code| self.driver.dialect.note_failure(*code)).err().unwrap_or(SUCCESS)
     }
 
@@ -148,7 +151,7 @@ impl Runtime {
                 Some(pointer) => callback::node(self, call, (params, pointer), 0, 16),
                 None => forward(call),
             },
-            Op::Wait | Op::Poll => callback::wait(self, call),
+            Op::ReadNode { params, at } => callback::unwrap_node(call, params, at.into()),
             Op::LaunchIndirect => self.forward_unmirrored(call),
             Op::GraphNode { node, params } => graph::node(self, call, node, params),
             Op::StreamDestroy => {

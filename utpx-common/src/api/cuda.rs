@@ -120,6 +120,8 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz" => HostFunction { with_status: false };
     "cuStreamAddCallback" + "_ptsz" => HostFunction { with_status: true };
     "cuGraphAddHostNode" => HostNode { params: 4 };
+    "cuGraphHostNodeGetParams" => ReadNode { params: 1, at: 0 };
+    "cuGraphNodeGetParams" => ReadNode { params: 1, at: 16 };
     "cuGraphHostNodeSetParams" => HostNode { params: 1 };
     "cuGraphExecHostNodeSetParams" => HostNode { params: 2 };
 

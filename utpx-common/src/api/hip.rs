@@ -134,6 +134,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipLaunchHostFunc" + "_spt" => HostFunction { with_status: false };
     "hipStreamAddCallback" + "_spt" => HostFunction { with_status: true };
     "hipGraphAddHostNode" => HostNode { params: 4 };
+    "hipGraphHostNodeGetParams" => ReadNode { params: 1, at: 0 };
     "hipGraphHostNodeSetParams" => HostNode { params: 1 };
     "hipGraphExecHostNodeSetParams" => HostNode { params: 2 };
 

@@ -284,6 +284,11 @@ pub enum Op {
     HostNode {
         params: Arg,
     },
+    /// Stores a graph node's parameters through `params`. A host node's lie `at` bytes in.
+    ReadNode {
+        params: Arg,
+        at: u16,
+    },
     /// Blocks until GPU work ends.
     Wait,
     /// Succeeds if GPU work has ended.

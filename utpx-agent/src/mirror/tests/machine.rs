@@ -261,7 +261,7 @@ impl HostPages for Machine {
             .collect())
     }
 
-    fn watch(&self, span: Span) -> Result<(), PagesError> {
+    fn watch(&self, span: Span, _: usize) -> Result<(), PagesError> {
         self.each(span, |parts, page| assert!(parts.watched.insert(page)))
     }
 
