@@ -176,6 +176,10 @@ impl Dialect for Cuda {
         true
     }
 
+    fn copies_during_host_functions(&self) -> bool {
+        true
+    }
+
     fn can_unregister(&self) -> bool {
         true
     }

@@ -187,6 +187,11 @@ impl Dialect for Hip {
         false
     }
 
+    /// In ROCm 5.2, the thread that runs the function is also the one that ends waits.
+    fn copies_during_host_functions(&self) -> bool {
+        self.is_rocm_6()
+    }
+
     /// ROCm 5.2 aborts on unregistering memory that kept its address on the GPU.
     fn can_unregister(&self) -> bool {
         self.is_rocm_6()

@@ -44,6 +44,9 @@ pub fn queue(runtime: &'static Runtime, call: &mut Call, with_status: bool) -> R
     if function == 0 {
         return forward(call);
     }
+    if !runtime.driver.dialect.copies_during_host_functions() {
+        return runtime.forward_unmirrored(call);
+    }
     let once = !(runtime.captures.load(Ordering::SeqCst) && runtime.driver.is_capturing(stream));
     let wrapper = if with_status { run_with_status as *const () } else { run as *const () };
     call.set_word(1, wrapper as u64);
@@ -63,6 +66,9 @@ pub fn node(
     at: usize,
     len: usize,
 ) -> Result<(), Code> {
+    if !runtime.driver.dialect.copies_during_host_functions() {
+        return runtime.forward_unmirrored(call);
+    }
     let mut staged = pointer.stage(len);
     if let [function, data, ..] = &mut staged.words_mut()[at / 8..]
         && *function != 0

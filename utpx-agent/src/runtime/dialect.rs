@@ -62,6 +62,8 @@ pub trait Dialect: Sync {
     /// Whether what `allocate` makes is still there when its context has ended.
     fn pages_outlive_context(&self) -> bool;
 
+    /// Whether another thread can copy, and wait for the copy, while a host function is running.
+    fn copies_during_host_functions(&self) -> bool;
     /// Whether registered host memory can be unregistered again.
     fn can_unregister(&self) -> bool;
 

@@ -161,3 +161,27 @@ CASE(per_thread_capture_and_graph_launch_reach_managed_data) {
     gpu::synchronize(gpu::per_thread_stream());
     EXPECT_EACH(a, N, i == 0 ? 8 : i + 1);
 }
+
+CASE(host_node_is_read_back_changed_and_set_again) {
+    int *a = device_counted();
+    hipHostNodeParams given{[](void *data) { *static_cast<int *>(data) = -1; }, a}, read{};
+    hipGraph_t graph;
+    hipGraphNode_t node;
+    EXPECT_OK(hipGraphCreate(&graph, 0));
+    EXPECT_OK(hipGraphAddHostNode(&node, graph, nullptr, 0, &given));
+    EXPECT_OK(hipGraphHostNodeGetParams(node, &read));
+    EXPECT(read.fn == given.fn && read.userData == a);
+    read.userData = a + 7;
+    EXPECT_OK(hipGraphHostNodeSetParams(node, &read));
+    run_once(graph);
+    EXPECT_ON_BOTH_SIDES(a, N, i == 7 ? -1 : int(i));
+}
+
+CASE(c3_host_function_demotes_on_rocm_5) {
+    int *a = device_counted();
+    gpu::Stream stream = gpu::create_stream(gpu::Blocking::No);
+    gpu::run_on_host(stream, [](void *data) { *static_cast<int *>(data) = -1; }, a + 7);
+    gpu::launch(stream, add, a, N, 1);
+    gpu::synchronize(stream);
+    EXPECT_EACH(a, N, i == 7 ? 0 : int(i) + 1);
+}
