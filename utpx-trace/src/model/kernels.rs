@@ -48,6 +48,10 @@ impl Kernels {
         self.lookups.contains_key(&handle)
     }
 
+    pub fn has_seen_any(&self) -> bool {
+        !self.reigns.is_empty()
+    }
+
     pub fn forget_lookups(&mut self) {
         self.lookups.clear();
         self.lookup_bytes = 0;

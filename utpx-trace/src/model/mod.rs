@@ -81,6 +81,9 @@ pub struct Process {
     copies: copies::Copies,
     kernels: kernels::Kernels,
     managed: managed::Tracker,
+    /// An exec whose launches are yet to be shared out: the most that can have come before it, and
+    /// whether there was managed memory then.
+    exec: Option<(u64, bool)>,
     /// Only events give these.
     batch_bytes: BTreeMap<&'static str, u64>,
 }
@@ -112,16 +115,22 @@ impl Process {
         self.kernels.knows(handle)
     }
 
-    /// The process became another program, after `launches` launches.
+    /// Whether the probes have reported the launch of any handle.
+    pub fn has_seen_kernels(&self) -> bool {
+        self.kernels.has_seen_any()
+    }
+
+    /// The process became another program, after at most `launches` launches: the count is read
+    /// later, and may include the new program's.
     pub fn exec(&mut self, launches: u64) {
-        self.managed.advance(launches, self.has_managed_memory());
+        self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
         self.allocations.clear();
         self.kernels.forget_lookups();
     }
 
     /// `missed` holds what the tracer knows of; the process's own losses are added to it.
     pub fn finish(mut self, counters: Counters, missed: Missed) -> Totals {
-        self.managed.advance(counters.launches, self.has_managed_memory());
+        self.advance(counters.launches);
         let Counters { tallies, handles, lost, .. } = counters;
         let entries = |counts: fn(&Symbol) -> bool| {
             let entered = tallies.iter().filter(|t| matches!(t.outcome, Outcome::Entered { .. }));
@@ -150,7 +159,7 @@ impl Process {
     }
 
     fn apply_effect(&mut self, launches: u64, effect: Effect) {
-        self.managed.advance(launches, self.has_managed_memory());
+        self.advance(launches);
         match effect {
             Effect::Allocated { memory, address, bytes, outlives_context, time } => {
                 let allocation = memory::Allocation { memory, bytes, outlives_context, time };
@@ -163,6 +172,13 @@ impl Process {
             Effect::Copied(copy) => self.copies.add(copy, &self.allocations),
             Effect::Prefetched => self.managed.prefetch(),
         }
+    }
+
+    fn advance(&mut self, launches: u64) {
+        if let Some((most, had_managed_memory)) = self.exec.take() {
+            self.managed.advance(most.min(launches), had_managed_memory);
+        }
+        self.managed.advance(launches, self.has_managed_memory());
     }
 
     fn has_managed_memory(&self) -> bool {

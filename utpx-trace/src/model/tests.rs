@@ -182,3 +182,16 @@ fn a_reused_handle_shares_its_launches_between_its_names() {
     ];
     assert_eq!(kernels(events, &[(1, 17)]), ["first 10", "second 5", "third 2"]);
 }
+
+#[test]
+fn an_exec_that_is_noticed_late_leaves_the_new_program_its_launches() {
+    let managed = || alloc(Memory::Managed, 1000, 100, 1);
+    for (old, expected) in [(None, 400), (Some(managed()), 7 + 400)] {
+        let mut process = process(old);
+        process.exec(407);
+        process.exec(407);
+        process.apply(Event::Call { launches: 7, effect: managed() });
+        let counters = Counters { launches: 407, ..Counters::default() };
+        assert_eq!(process.finish(counters, Missed::default()).managed.before_prefetch, expected);
+    }
+}

@@ -100,13 +100,18 @@ impl Maps {
         Ok(())
     }
 
-    /// Has the probes name a process's kernels afresh. Returns its launches so far.
-    pub fn renew_handles(&mut self, pid: u32) -> Result<u64> {
-        let Some(state) = self.state(pid)? else { return Ok(0) };
+    /// A process's launches so far.
+    pub fn launches(&self, pid: u32) -> Result<u64> {
+        Ok(self.state(pid)?.map_or(0, |state| state.launches))
+    }
+
+    /// Has the probes name a process's kernels afresh. The whole entry is replaced, so whatever
+    /// they add to it meanwhile is lost.
+    pub fn renew_handles(&mut self, pid: u32) -> Result<()> {
+        let Some(state) = self.state(pid)? else { return Ok(()) };
         // Far past any generation that the probes reach meanwhile.
         let generation = state.generation + (1 << 32);
-        self.processes.insert(pid, Plain(Process { generation, ..state }), 0)?;
-        Ok(state.launches)
+        Ok(self.processes.insert(pid, Plain(Process { generation, ..state }), 0)?)
     }
 
     /// Removes and returns all that the kernel has counted for a process.

@@ -24,6 +24,9 @@ pub struct Member {
     pub symbols: Symbols,
     /// Until this time, a GPU library in its address space had no probes. `u64::MAX` is for good.
     pub blind_until: u64,
+    /// When its handles were last renewed after an exec. The new program's calls before that may
+    /// be misnamed or lost.
+    pub renewed: u64,
     pub missed: Missed,
     pub model: model::Process,
     /// Its place in the order of starting.

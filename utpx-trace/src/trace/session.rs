@@ -203,7 +203,11 @@ impl Session {
             (Change::Executed { name }, _) => {
                 (member.name, member.has_agent, member.blind_until) = (name, false, 0);
                 member.environment = None;
-                member.model.exec(self.maps.renew_handles(pid)?);
+                member.model.exec(self.maps.launches(pid)?);
+                if member.model.has_seen_kernels() {
+                    self.maps.renew_handles(pid)?;
+                    member.renewed = probe::now();
+                }
             }
             (Change::Mapped(mapping), _) => {
                 if let Err(error) = self.mapped(pid, &mapping, time) {
@@ -225,7 +229,7 @@ impl Session {
         member.note_loading(pid, vendor);
         let probed = self.probe_mapping(pid, mapping, vendor);
         let Some(member) = self.family.get(pid) else { return Ok(()) };
-        member.note_probing(time, *probed.as_ref().unwrap_or(&u64::MAX));
+        member.note_probing(time, member.renewed.max(*probed.as_ref().unwrap_or(&u64::MAX)));
         probed.map(drop).with_context(|| format!("cannot probe {}", mapping.path.display()))
     }
 

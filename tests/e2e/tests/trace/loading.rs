@@ -106,3 +106,13 @@ fn a_library_that_cannot_be_probed_is_named_and_the_verdict_is_unknown() {
     assert_eq!(process["missed"]["unprobed_library"], true);
     assert_eq!(process["verdict"], "unknown");
 }
+
+#[test]
+fn without_the_hold_launches_right_after_the_exec_count_for_the_verdict() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    bench.trace("--no-hold -- ./workload managed");
+    assert_eq!(bench.process()["verdict"], "advise");
+}
