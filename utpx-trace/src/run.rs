@@ -3,13 +3,15 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use goblin::elf::Elf;
+use goblin::elf::header::EM_X86_64;
 use utpx_common::settings::{self, Addressing, Choice, Fallback, Faults, LogLevel, Mode, Stats};
 
 use crate::cli::RunArgs;
@@ -36,7 +38,12 @@ fn prepare(args: &RunArgs) -> Result<Command> {
     choose::<Faults>(&mut command, "--faults", args.faults.as_deref())?;
     choose::<LogLevel>(&mut command, "--log", args.log.as_deref())?;
     choose::<Stats>(&mut command, "--stats", args.stats.then(|| Stats::On.name().as_ref()))?;
-    preload(&mut command, &find_agent()?)?;
+    let agent = find_agent()?;
+    check_agent(&agent).map_err(|error| {
+        let remedy = format!("set {AGENT_VARIABLE} to the path of a readable {AGENT_FILE_NAME}");
+        anyhow!("cannot preload {}: {error}; {remedy}", agent.display())
+    })?;
+    preload(&mut command, &agent)?;
     match args.stats_file.clone().or_else(|| variable(settings::STATS_FILE)) {
         Some(file) => command.env(settings::STATS_FILE, stats_file(file.as_ref())?),
         None => command.env_remove(settings::STATS_FILE),
@@ -92,6 +99,13 @@ fn find_agent() -> Result<PathBuf> {
             executable.display()
         )
     })
+}
+
+/// The loader would skip a file that it cannot load, and start the program without the agent.
+fn check_agent(path: &Path) -> Result<()> {
+    let fits = |elf: Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
+    ensure!(Elf::parse(&fs::read(path)?).is_ok_and(fits), "not an x86-64 ELF shared object");
+    Ok(())
 }
 
 /// The loader splits `LD_PRELOAD` at spaces and colons, and has no escapes. It does not split its

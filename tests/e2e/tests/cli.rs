@@ -88,6 +88,14 @@ fn run_refuses_a_bad_setting_from_a_flag_or_a_variable() {
 }
 
 #[test]
+fn run_refuses_an_agent_that_the_loader_would_skip() {
+    for file in [e2e::workspace().join("Cargo.toml"), e2e::tracer()] {
+        let run = utpx_trace("run -- echo").env("UTPX_AGENT", file);
+        assert_refused(run, 125, ["shared object", "UTPX_AGENT"]);
+    }
+}
+
+#[test]
 fn run_becomes_the_command_with_each_setting_in_its_variable() {
     let script = r#"test "$UTPX_ROOT_PID" = $$ && test "$UTPX_STATS_FILE" = "$(pwd -P)/stats" &&
         echo $UTPX_MODE $UTPX_ADDRESSING ${UTPX_FALLBACK-unset} $UTPX_LOG $UTPX_STATS; exit 9"#;
