@@ -53,6 +53,11 @@ pub fn has_seccomp_filter(pid: u32) -> bool {
     status(pid, "Seccomp").is_some_and(|mode| mode != "0")
 }
 
+pub fn ignores(pid: u32, signal: nix::sys::signal::Signal) -> bool {
+    let mask = status(pid, "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (signal as u32 - 1)) != 0)
+}
+
 pub fn name(pid: u32) -> Vec<u8> {
     let mut name = fs::read(path(pid, "comm")).unwrap_or_default();
     name.pop();

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{self, SigHandler, Signal};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
 use super::user::User;
 use crate::failure;
@@ -80,6 +80,11 @@ impl Child {
     /// Whether it ended without becoming the command. It has then said why.
     pub fn never_ran(&mut self) -> bool {
         self.status.is_some() && self.socket.read_exact(&mut [0]).is_ok()
+    }
+
+    /// Whether it is still in the tracer's process group.
+    pub fn shares_group(&self) -> bool {
+        getpgid(Some(self.pid)) == Ok(getpgrp())
     }
 
     pub fn signal(&self, signal: Signal) {

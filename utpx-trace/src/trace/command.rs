@@ -106,7 +106,7 @@ fn outlast(child: &mut Child, interrupts: &Interrupts) -> Result<u8> {
 /// Takes an interrupt, if there is one, and sees that the command gets it once.
 fn relay(interrupts: &Interrupts, child: &Child) -> Result<Option<Signal>> {
     let Some(interrupt) = interrupts.take()? else { return Ok(None) };
-    if !interrupt.from_terminal {
+    if !(interrupt.from_terminal && child.shares_group()) {
         child.signal(interrupt.signal);
     }
     Ok(Some(interrupt.signal))

@@ -6,18 +6,24 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+use crate::discover::procfs;
+
 pub struct Interrupts(SignalFd);
 
 #[derive(Clone, Copy)]
 pub struct Interrupt {
     pub signal: Signal,
-    /// A terminal signals its whole foreground group, the traced command included.
+    /// A terminal signals its whole foreground group. A hangup may reach one process alone.
     pub from_terminal: bool,
 }
 
 impl Interrupts {
     pub fn catch() -> Result<Self> {
-        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        let mut signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        // A blocked signal is delivered even if it is ignored, as this one is under nohup.
+        if !procfs::ignores(std::process::id(), Signal::SIGHUP) {
+            signals.add(Signal::SIGHUP);
+        }
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let fd = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
         fd.map(Self).context("cannot catch signals")
@@ -26,7 +32,8 @@ impl Interrupts {
     pub fn take(&self) -> Result<Option<Interrupt>> {
         let Some(info) = self.0.read_signal()? else { return Ok(None) };
         let signal = Signal::try_from(info.ssi_signo as i32)?;
-        Ok(Some(Interrupt { signal, from_terminal: info.ssi_code == libc::SI_KERNEL }))
+        let from_terminal = signal == Signal::SIGINT && info.ssi_code == libc::SI_KERNEL;
+        Ok(Some(Interrupt { signal, from_terminal }))
     }
 }
 

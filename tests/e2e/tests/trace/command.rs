@@ -146,11 +146,16 @@ fn an_interrupt_reaches_the_command_and_the_report_is_written() {
     }
     let bench = Bench::new();
     let script = "./workload launches 3; echo started; exec sleep 60";
-    let mut tracer = bench.trace_script(script).spawn();
-    tracer.wait_for("started");
-    tracer.signal(Signal::SIGTERM);
-    assert_eq!(tracer.finish().status.code(), Some(128 + 15));
-    assert_eq!(launches(&bench.report()), [3]);
+    for signal in [Signal::SIGTERM, Signal::SIGHUP] {
+        // The tests may themselves run under nohup.
+        let tracer = bench.run("env").arg("--default-signal=HUP").arg(e2e::tracer());
+        let words = ["-f", "json", "-o", "report.json", "--", "sh", "-c", script];
+        let mut tracer = tracer.args(words).spawn();
+        tracer.wait_for("started");
+        tracer.signal(signal);
+        assert_eq!(tracer.finish().status.code(), Some(128 + signal as i32));
+        assert_eq!(launches(&bench.report()), [3]);
+    }
 }
 
 #[test]
@@ -187,4 +192,15 @@ fn events_that_find_the_buffer_full_are_counted_and_calls_stay_exact() {
     assert_eq!(process["calls"]["cuModuleGetFunction"]["count"], 1 + 1 + 2000);
     assert!(process["missed"]["dropped_events"].as_u64().unwrap() > 900, "{process}");
     assert_eq!(process["verdict"], "unknown");
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_end_the_trace() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let script = "kill -HUP $PPID; sleep 2.5; ./workload launches 3";
+    let outcome = bench.run("nohup").arg(e2e::tracer()).args(["--", "sh", "-c", script]).finish();
+    assert!(outcome.assert_success().stderr.contains("3  tick()\n"), "{outcome}");
 }
