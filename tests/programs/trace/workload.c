@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 
 #include <cuda.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -284,6 +285,14 @@ static void seccomp(void) {
     allocate(1000);
 }
 
+// A write lease is refused while any other process has the file open.
+static void leases(void) {
+    for (int i = 0; i < 2000; i++) {
+        int file = open("leased", O_RDWR | O_CREAT, 0600);
+        EXPECT(file >= 0 && fcntl(file, F_SETLEASE, F_WRLCK) == 0 && close(file) == 0);
+    }
+}
+
 int main(int argc, char **argv) {
 #define SCENARIO(name) {#name, name}
     static const struct {
@@ -293,7 +302,7 @@ int main(int argc, char **argv) {
         SCENARIO(launches), SCENARIO(threads), SCENARIO(memory),     SCENARIO(copies),
         SCENARIO(names),    SCENARIO(managed), SCENARIO(reset),      SCENARIO(failed_launch),
         SCENARIO(exec),     SCENARIO(forks),   SCENARIO(reused_pid), SCENARIO(serve),
-        SCENARIO(seccomp),  SCENARIO(flood),
+        SCENARIO(seccomp),  SCENARIO(flood),   SCENARIO(leases),
     };
     for (size_t i = 0; argc > 1 && i < sizeof scenarios / sizeof *scenarios; i++) {
         if (strcmp(argv[1], scenarios[i].name) != 0) continue;

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
@@ -20,10 +20,7 @@ use std::thread::{self, JoinHandle};
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::fanotify::{
-    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MarkFlags, MaskFlags,
-    Response,
-};
+use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags};
 
 use super::{Library, Role, procfs};
 
@@ -42,8 +39,18 @@ pub struct Gate {
 
 /// An `open` that waits until this is dropped.
 pub struct Hold {
-    group: Weak<Fanotify>,
+    /// Closed before the answer: a file that is open here too cannot be leased by its opener.
     event: FanotifyEvent,
+    _answer: Option<Answer>,
+}
+
+/// Lets an `open` through when dropped.
+///
+/// By then a later event may have the same descriptor number. The kernel gives an answer to the
+/// oldest event with that number, and all but the newest are closed, so none goes on too early.
+struct Answer {
+    group: Weak<Fanotify>,
+    fd: RawFd,
 }
 
 impl Gate {
@@ -91,11 +98,13 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Answer {
     fn drop(&mut self) {
-        if let (Some(group), Some(fd)) = (self.group.upgrade(), self.event.fd()) {
+        if let Some(group) = self.group.upgrade() {
+            // A `fanotify_response`, which nix builds only from an open descriptor.
+            let response = [self.fd.to_ne_bytes(), libc::FAN_ALLOW.to_ne_bytes()];
             // This fails only if the process was killed while it waited.
-            let _ = group.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
+            let _ = nix::unistd::write(&group, response.as_flattened());
         }
     }
 }
@@ -117,7 +126,8 @@ fn keep(
             events => events?,
         };
         for event in events {
-            let hold = Hold { group: Arc::downgrade(&group), event };
+            let answer = |fd| Answer { group: Arc::downgrade(&group), fd };
+            let hold = Hold { _answer: event.fd().map(|fd| answer(fd.as_raw_fd())), event };
             if let Some(library) = gpu_library(&hold.event) {
                 // With nobody to receive it, the hold is dropped.
                 let _ = held.send((library, hold));

@@ -116,3 +116,12 @@ fn without_the_hold_launches_right_after_the_exec_count_for_the_verdict() {
     bench.trace("--no-hold -- ./workload managed");
     assert_eq!(bench.process()["verdict"], "advise");
 }
+
+#[test]
+fn the_hold_leaves_no_file_open_to_stand_in_the_way_of_a_lease() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    bench.trace("-- ./workload leases");
+}
