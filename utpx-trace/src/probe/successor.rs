@@ -5,27 +5,42 @@
 
 #![allow(unsafe_code)]
 
+use std::fs;
 use std::io::{self, Read};
+use std::os::fd::{AsRawFd, RawFd};
 
 use nix::unistd::{ForkResult, fork, setsid};
 
-/// Runs `close` while a child holds a copy of every descriptor but the standard three. The child
+/// Runs `close` while a child holds a copy of the probes' descriptors, and no other. The child
 /// then exits, and so does the real closing. Without a child, `close` does it.
 ///
-/// The process must have one thread, and nothing open that another process waits on.
+/// The process must have one thread.
 pub fn close_in_background(close: impl FnOnce()) {
     let Ok((mut done, doing)) = io::pipe() else { return close() };
+    let Ok(mut others) = other_descriptors() else { return close() };
+    others.retain(|&fd| fd != done.as_raw_fd());
     // SAFETY: there is no other thread, and the child makes only system calls.
     if let Ok(ForkResult::Child) = unsafe { fork() } {
-        drop(doing);
         let _ = setsid();
-        for stream in 0..=2 {
-            // SAFETY: the child never uses the standard streams.
-            unsafe { libc::close(stream) };
+        for &fd in &others {
+            // SAFETY: the child neither uses nor drops the owners of these.
+            unsafe { libc::close(fd) };
         }
         let _ = done.read(&mut [0]);
         // SAFETY: ending at once runs none of the parent's destructors.
         unsafe { libc::_exit(0) };
     }
     close();
+    drop(doing);
+}
+
+/// The open descriptors that are neither perf events nor eBPF's.
+fn other_descriptors() -> io::Result<Vec<RawFd>> {
+    let other = |entry: fs::DirEntry| {
+        let target = fs::read_link(entry.path()).unwrap_or_default();
+        let kind = target.to_str().and_then(|target| target.strip_prefix("anon_inode:"));
+        let is_probe = kind.is_some_and(|kind| kind.contains("perf_event") || kind.contains("bpf"));
+        entry.file_name().to_str()?.parse().ok().filter(|_| !is_probe)
+    };
+    fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.map(other).transpose()).collect()
 }
