@@ -49,7 +49,7 @@ pub struct TraceArgs {
     /// Stop tracing after this long, such as 10, 2.5s, 500ms, 3m or 1h
     #[arg(short, long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
     pub duration: Option<Duration>,
-    /// Write the report here [default: stderr with CMD, stdout with --pid]
+    /// Write the report here; - is stdout [default: stderr with CMD, stdout with --pid]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// The form of the report

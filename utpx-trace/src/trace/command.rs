@@ -44,21 +44,23 @@ pub fn trace(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
 
     let interrupted = follow(&mut session, &mut child, &interrupts, args.duration)?;
     let (report, probes) = session.finish(&text::command_line(&args.command))?;
-    if child.never_ran() {
+    let own_status = if child.never_ran() {
         drop(destination);
+        0
     } else {
-        destination.write(&report, args)?;
-    }
+        destination.write(&report, args).map_or_else(|error| failure::report(&error), |()| 0)
+    };
     drop(probes);
 
-    match (child.status()?, interrupted) {
-        (Some(status), _) => Ok(status),
+    let status = match (child.status()?, interrupted) {
+        (Some(status), _) => status,
         (None, Some(signal)) => {
             failure::note(&format!("the command is still running, as pid {}", child.pid()));
-            Ok(128 + signal as u8)
+            128 + signal as u8
         }
-        (None, None) => outlast(&mut child, &interrupts),
-    }
+        (None, None) => outlast(&mut child, &interrupts)?,
+    };
+    Ok(if status == 0 { own_status } else { status })
 }
 
 /// Traces until the whole family has ended, the time is up or the user interrupts. Returns the

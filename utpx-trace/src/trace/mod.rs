@@ -10,10 +10,10 @@ mod signals;
 mod user;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::geteuid;
 
 use crate::cli::TraceArgs;
@@ -37,24 +37,40 @@ pub fn trace(args: &TraceArgs) -> Result<u8> {
 }
 
 /// Where the report goes.
-struct Destination(Box<dyn Write>);
+enum Destination {
+    Stream(Box<dyn Write>),
+    /// Keeps what it holds until there is a report.
+    File(File),
+}
 
 impl Destination {
     /// Opens `--output` with the rights of the user who called sudo, or else takes `stream`.
     fn open(args: &TraceArgs, user: Option<&User>, stream: impl Write + 'static) -> Result<Self> {
-        let Some(path) = &args.output else { return Ok(Self(Box::new(stream))) };
+        let Some(path) = &args.output else { return Ok(Self::Stream(Box::new(stream))) };
+        if path.as_os_str() == "-" {
+            return Ok(Self::Stream(Box::new(io::stdout())));
+        }
+        let open = || File::options().write(true).create(true).truncate(false).open(path);
         let file = match user {
-            Some(user) => user.impersonate(|| File::create(path))?,
-            None => File::create(path),
+            Some(user) => user.impersonate(open)?,
+            None => open(),
         };
         let file = file.map_err(|error| {
             anyhow!("cannot write to {}: {error}; choose another --output", path.display())
         })?;
-        Ok(Self(Box::new(file)))
+        Ok(Self::File(file))
     }
 
     fn write(self, report: &output::Report, args: &TraceArgs) -> Result<()> {
-        output::write(report, args.format, self.0)
+        match self {
+            Self::Stream(stream) => output::write(report, args.format, stream),
+            Self::File(file) => {
+                if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+                    file.set_len(0).context("cannot write the report")?;
+                }
+                output::write(report, args.format, file)
+            }
+        }
     }
 }
 

@@ -204,3 +204,29 @@ fn under_nohup_a_hangup_does_not_end_the_trace() {
     let outcome = bench.run("nohup").arg(e2e::tracer()).args(["--", "sh", "-c", script]).finish();
     assert!(outcome.assert_success().stderr.contains("3  tick()\n"), "{outcome}");
 }
+
+#[test]
+fn an_old_report_stays_until_a_new_one_replaces_all_of_it() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let old = "old".repeat(1000);
+    fs::write(bench.path("report.json"), &old).unwrap();
+    assert_eq!(bench.tracer().args(["--", "no-such-program"]).finish().status.code(), Some(127));
+    assert_eq!(fs::read_to_string(bench.path("report.json")).unwrap(), old);
+    bench.trace("-- true");
+    assert!(bench.report().is_empty());
+}
+
+#[test]
+fn a_dash_is_stdout_and_a_lost_report_does_not_hide_the_commands_failure() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let trace = |words: &str| bench.run(e2e::tracer()).args(words.split(' ')).finish();
+    assert!(trace("-o - -- ./workload launches 3").stdout.contains("3  tick()\n"));
+    assert_eq!(trace("-o /dev/full -- true").status.code(), Some(125));
+    assert_eq!(trace("-o /dev/full -- false").status.code(), Some(1));
+}
