@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::failure;
@@ -53,7 +53,7 @@ pub struct TraceArgs {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// The form of the report
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
     /// Also watch launches for failure, at the price of a second probe in each
     #[arg(long)]
@@ -110,7 +110,7 @@ pub struct RunArgs {
 #[derive(Args)]
 pub struct InspectArgs {
     /// The form of the report
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
     /// A HIP program or shared library, an offload bundle or a code object
     pub file: PathBuf,
@@ -128,12 +128,14 @@ pub fn parse() -> Result<Invocation> {
 
 /// Clap's first paragraph, without the usage that follows it.
 fn one_line(error: &clap::Error) -> String {
+    let word = error.get(ContextKind::InvalidArg);
+    let is_option = word.is_some_and(|word| word.to_string().starts_with('-'));
     let remedy = match error.kind() {
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
         ErrorKind::ValueValidation | ErrorKind::InvalidValue => "",
-        ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand => {
+        ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand if !is_option => {
             "; a command goes after `--`, and --help lists the options"
         }
         _ => "; see --help",
@@ -170,6 +172,19 @@ mod tests {
         for text in ["", "0", "-1", "s", "nan", "inf", "1e30", "5 minutes"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn only_a_word_that_is_no_option_is_taken_for_a_command() {
+        let message = |word| one_line(&Cli::try_parse_from(["utpx-trace", word]).err().unwrap());
+        assert!(message("./app").contains("after `--`"));
+        assert!(message("--bogus").ends_with("; see --help"));
+    }
+
+    #[test]
+    fn a_format_is_accepted_in_any_case() {
+        let cli = Cli::try_parse_from(["utpx-trace", "--format", "JSON", "--", "true"]).unwrap();
+        assert!(matches!(cli.trace.format, Format::Json));
     }
 
     #[test]

@@ -76,6 +76,9 @@ pub fn judge(totals: &Totals, circumstances: &Circumstances) -> Judgement {
     };
     if under_agent {
         evidence.push("the process already runs under the agent".into());
+        if verdict == Verdict::Ok {
+            evidence.push("`utpx-trace run --stats` shows what the agent mirrored".into());
+        }
     }
     Judgement { verdict, evidence, command }
 }
