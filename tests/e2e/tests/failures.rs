@@ -1,0 +1,86 @@
+//! Each call that the agent makes, to the driver or to the system, fails in turn.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use e2e::{Leg, Outcome, Program, Run};
+
+/// What the simulator and `fail_call.c` print, before the name of the call that they fail.
+const INJECTED: &str = "injected: ";
+
+/// Prime, so that it does not keep step with calls that come in groups.
+const STRIDE: usize = if option_env!("E2E_MATRIX").is_some() { 1 } else { 7 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    RightValues,
+    ErrorSeenByProgram,
+    LoudStop,
+}
+
+/// `None` for a wrong value or a silent crash.
+fn ending(outcome: &Outcome) -> Option<Ending> {
+    let said = |text| outcome.stderr.contains(text);
+    if said("with i = ") {
+        None
+    } else if outcome.status.success() {
+        Some(Ending::RightValues)
+    } else if outcome.was_stopped() {
+        Some(Ending::LoudStop)
+    } else {
+        (outcome.status.code() == Some(1) && said(", not 0")).then_some(Ending::ErrorSeenByProgram)
+    }
+}
+
+fn life(program: &Path, shim: &Path, leg: Leg, faults: &str) -> Run {
+    let preloads = format!("{} {}", e2e::agent().display(), shim.display());
+    Run::new(program)
+        .leg(leg)
+        .env("LD_PRELOAD", preloads)
+        .env("UTPX_FAULTS", faults)
+        .env("GPU_SIM_MEMORY_MIB", "16")
+        .env("GPU_SIM_LAG_US", "200")
+}
+
+/// Counts `variable` up from 1, until the program ends before that call.
+fn fail_each_call(variable: &str, leg: Leg, faults: &str) {
+    let program = Program::on_shim("stress/life.cpp").build().unwrap();
+    let shim = Program::new("stress/fail_call.c").flag("-shared").flag("-fPIC").build().unwrap();
+    let mut endings: BTreeMap<Ending, u32> = BTreeMap::new();
+    let mut bad = String::new();
+    for point in (1..).step_by(STRIDE) {
+        let outcome = life(&program, &shim, leg, faults).env(variable, point.to_string()).finish();
+        if !outcome.stderr.contains(INJECTED) {
+            let agent = &outcome.assert_success().agent;
+            assert!(agent.get("faults") > 0 && agent.get("demoted") == 1, "{outcome}");
+            assert!(point > 20, "only {point} calls were seen");
+            break;
+        }
+        match ending(&outcome) {
+            Some(ending) => *endings.entry(ending).or_default() += 1,
+            None => bad += &format!("{variable}={point}: {}\n{}\n", outcome.status, outcome.stderr),
+        }
+    }
+    println!("{variable}, {}, {faults}: {endings:?}", leg.name());
+    assert!(bad.is_empty(), "{bad}");
+}
+
+#[test]
+fn no_failed_driver_call_goes_unnoticed_with_userfaultfd() {
+    fail_each_call("GPU_SIM_FAIL_CALL", Leg::Same, "userfaultfd");
+}
+
+#[test]
+fn no_failed_driver_call_goes_unnoticed_with_mprotect() {
+    fail_each_call("GPU_SIM_FAIL_CALL", Leg::Rewrite, "mprotect");
+}
+
+#[test]
+fn no_failed_system_call_goes_unnoticed_with_userfaultfd() {
+    fail_each_call("FAIL_SYSTEM_CALL", Leg::Rewrite, "userfaultfd");
+}
+
+#[test]
+fn no_failed_system_call_goes_unnoticed_with_mprotect() {
+    fail_each_call("FAIL_SYSTEM_CALL", Leg::Same, "mprotect");
+}
