@@ -55,7 +55,8 @@ public:
     }
 
     void step() {
-        Slice slice = any_slice(arrays[below(ARRAYS)]);
+        if (below(8) == 0) current = below(ARRAYS);
+        Slice slice = any_slice(arrays[current]);
         gpu::Stream stream = streams[below(std::size(streams))];
         size_t choice = below(100);
         if (choice < 26) host_read(slice);
@@ -64,7 +65,7 @@ public:
         else if (choice < 76) memset(slice, stream);
         else if (choice < 83) copy_in(slice, stream);
         else if (choice < 89) copy_out(slice, stream);
-        else if (choice < 97) copy_between(slice, any_slice(arrays[below(ARRAYS)]), stream);
+        else if (choice < 97) copy_between(any_slice(arrays[below(ARRAYS)]), slice, stream);
         else if (choice < 98) host_function(slice, stream);
         else replace(*slice.array);
     }
@@ -83,11 +84,12 @@ private:
         Use use;
         gpu::Stream stream;
     };
-    static constexpr size_t ARRAYS = 4;
+    static constexpr size_t ARRAYS = 4, BLOCK = 64 << 10;
     static constexpr std::nullopt_t HOST = std::nullopt;
 
     std::mt19937_64 random;
     Array arrays[ARRAYS];
+    size_t current = 0; // Several operations in a row use one array.
     std::vector<Queued> queued;
     gpu::Stream streams[4] = {nullptr, gpu::create_stream(Blocking::Yes),
                               gpu::create_stream(Blocking::No), gpu::create_stream(Blocking::No)};
@@ -101,9 +103,18 @@ private:
 
     static Slice whole(Array &array) { return {&array, 0, array.model.size()}; }
 
+    // Of the block that was used last, if another follows it.
+    Slice across_an_edge(Array &array) {
+        size_t size = array.model.size();
+        size_t edge = std::min((array.last_used / BLOCK + 1) * BLOCK, size - 1);
+        size_t first = edge - 1 - any_scale_below(std::min(edge, BLOCK));
+        return {&array, first, edge - first + 1 + any_scale_below(std::min(size - edge, BLOCK))};
+    }
+
     Slice any_slice(Array &array) {
         size_t size = array.model.size();
         if (below(64) == 0) return whole(array);
+        if (below(4) == 0) return across_an_edge(array);
         size_t near = array.last_used + (below(2) ? size : 0);
         near = near < size ? near + any_scale_below(size) : near - any_scale_below(size);
         size_t first = array.last_used = below(8) ? near % size : below(size);
@@ -223,7 +234,7 @@ size_t setting(const char *name, size_t otherwise) {
 // One program for each thread. A program moves to a new thread every round, with work still queued.
 void run_programs(size_t threads) {
     constexpr size_t ROUND = 250;
-    size_t seed = setting("MODEL_SEED", 1), operations = setting("MODEL_OPERATIONS", 1500);
+    size_t seed = setting("MODEL_SEED", 1), operations = setting("MODEL_OPERATIONS", 2250);
     std::printf("seed %zu\n", seed);
     std::fflush(stdout);
     std::vector<std::unique_ptr<Program>> programs;
