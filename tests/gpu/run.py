@@ -24,7 +24,7 @@ SECTIONS: dict[str, tuple[Callable[[Section], None], float]] = {
     "probes": (probes.run, 60),
     "stream": (stream.run, 150),
     "torch": (pytorch.run, 90),
-    "model": (model.run, 60),
+    "model": (model.run, 200),
     "libraries": (libraries.run, 60),
     "cases": (cases.run, 260),
 }

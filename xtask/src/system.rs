@@ -20,7 +20,7 @@ pub const FORTRAN_AND_MPI: [Tool; 3] = [
     Tool { probe: &["gfortran", "--version"], package: "gfortran" },
     Tool { probe: &["mpirun.openmpi", "--version"], package: "openmpi-bin" },
     Tool {
-        probe: &["sh", "-c", "echo '#include <mpi.h>' | mpicc.openmpi -E -"],
+        probe: &["mpicc.openmpi", "-E", "-include", "mpi.h", "-x", "c", "/dev/null"],
         package: "libopenmpi-dev",
     },
 ];

@@ -31,4 +31,6 @@ def run(section: Section) -> None:
             expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
             expect(stats["faults"] >= operations // 10, "too little of the run was on mirrors")
 
-    section.in_parallel(run_one, enumerate(runs, start=1))
+    # One at a time: processes take turns on a GPU, and each of their many waits would cost a turn.
+    for job in enumerate(runs, start=1):
+        run_one(job)

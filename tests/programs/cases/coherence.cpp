@@ -151,3 +151,17 @@ CASE(a14_eight_threads_read_fresh_data_after_a_kernel) {
         step.arrive_and_wait();
     }
 }
+
+CASE(a8_memsets_of_less_than_a_word_set_just_their_bytes) {
+    int *a = device_counted();
+    std::vector<int> expected(N);
+    for (size_t i = 0; i < N; i++) expected[i] = int(i);
+    size_t start = 0;
+    for (size_t offset = 0; offset < 8; offset++) {
+        for (size_t bytes = 1; bytes < 8; bytes++, start += 32) {
+            gpu::memset(reinterpret_cast<char *>(a) + start + offset, 0x5a, bytes);
+            std::fill_n(reinterpret_cast<char *>(expected.data()) + start + offset, bytes, 0x5a);
+        }
+    }
+    EXPECT_ON_BOTH_SIDES(a, N, expected[i]);
+}

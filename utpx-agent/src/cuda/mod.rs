@@ -180,6 +180,10 @@ impl Dialect for Cuda {
         true
     }
 
+    fn fills_short_ranges(&self) -> bool {
+        true
+    }
+
     fn can_unregister(&self) -> bool {
         true
     }

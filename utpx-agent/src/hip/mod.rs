@@ -192,6 +192,11 @@ impl Dialect for Hip {
         self.is_rocm_6()
     }
 
+    /// ROCm 5.2 runs on past the end.
+    fn fills_short_ranges(&self) -> bool {
+        self.is_rocm_6()
+    }
+
     /// ROCm 5.2 aborts on unregistering memory that kept its address on the GPU.
     fn can_unregister(&self) -> bool {
         self.is_rocm_6()

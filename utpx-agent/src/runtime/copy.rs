@@ -9,7 +9,7 @@ use utpx_common::api::{Arg, Direction, Rows, Shape, ShapeEnd};
 use super::ffi::{Code, SUCCESS};
 use super::session::Session;
 use super::{forward, result};
-use crate::addr::Span;
+use crate::addr::{HostAddr, Span};
 use crate::hook::{Call, Pointer};
 use crate::mirror::{Access, Operand, Work};
 
@@ -118,7 +118,41 @@ pub fn memset(
         Some((_, 0)) => 0,
         Some((pitch, rows)) => pitch.saturating_mul(rows - 1).saturating_add(width),
     };
+    let start = session.in_arena(call.word(pointer));
+    let is_short = |start: &HostAddr| len > 0 && len < start.0.wrapping_neg() % 8;
+    if let Some(start) = start.filter(|start| rows.is_none() && is_short(start))
+        && !session.runtime.driver.dialect.fills_short_ranges()
+    {
+        // The value follows the pointer.
+        let pattern = &call.word(pointer + 1).to_ne_bytes()[..element.into()];
+        return fill_by_copy(session, call, Span::at(start, len), pattern, stream);
+    }
     submit_words(session, call, &[(Some(pointer), Access::Write)], Some(len), stream)
+}
+
+/// Stands in for a memset of less than a word.
+fn fill_by_copy(
+    session: &Session,
+    call: &Call,
+    span: Span,
+    pattern: &[u8],
+    stream: Option<Arg>,
+) -> Result<(), Code> {
+    let (driver, queue) = (&session.runtime.driver, session.runtime.stream_of(call, stream));
+    let mut bytes = pattern.repeat(8);
+    let from = bytes.as_mut_ptr() as u64;
+    let operands = [Operand { start: span.start, len: Some(span.len()), access: Access::Write }];
+    session.submit(Work::Transfer(&operands), queue, |admitted| {
+        let queued =
+            driver.dialect.queue_copy(admitted.translate(span.start.0), from, span.len(), queue);
+        queued.err().map_or(SUCCESS, |error| error.code)
+    })?;
+    // A graph reads the bytes at each launch.
+    if driver.is_capturing(queue) {
+        bytes.leak();
+        return Ok(());
+    }
+    driver.wait_for_stream(queue).map_err(|error| error.code)
 }
 
 /// A call whose pointers are arguments, each to `len` bytes or to any part of its allocation.

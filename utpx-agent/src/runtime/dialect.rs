@@ -64,6 +64,8 @@ pub trait Dialect: Sync {
 
     /// Whether another thread can copy, and wait for the copy, while a host function is running.
     fn copies_during_host_functions(&self) -> bool;
+    /// Whether a memset of device memory is right when it ends before the next multiple of 8 bytes.
+    fn fills_short_ranges(&self) -> bool;
     /// Whether registered host memory can be unregistered again.
     fn can_unregister(&self) -> bool;
 

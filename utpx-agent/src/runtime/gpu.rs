@@ -181,10 +181,10 @@ impl Device for &Gpu {
         let driver = self.driver;
         self.at_home(|home| {
             at = driver.dialect.allocate(at, len, home.device)?;
-            let zeroed = driver.queue_zero(at, len, home.stream);
-            zeroed
-                .and_then(|()| driver.wait_for_stream(home.stream))
+            // After a failed wait the pages stay, since the memset may yet reach them.
+            (driver.queue_zero(at, len, home.stream))
                 .inspect_err(|_| _ = driver.dialect.release(at, len, false))
+                .and_then(|()| driver.wait_for_stream(home.stream))
         })?;
         Ok(at)
     }

@@ -148,11 +148,11 @@ fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     unsafe { words.write_volatile([MARK, 0, MARK, 0]) };
 
     let device = gpu.allocate(scratch)?;
-    let copied = gpu
-        .upload(device + 8, alias, 8)
-        .and_then(|()| gpu.download(alias + 16, device, 16))
-        .and_then(|()| gpu.finish());
-    copied.and(gpu.release(device, scratch.len()))?;
+    let queued =
+        gpu.upload(device + 8, alias, 8).and_then(|()| gpu.download(alias + 16, device, 16));
+    // The pages are released only once nothing is queued on them.
+    gpu.finish()?;
+    queued.and(gpu.release(device, scratch.len()))?;
     // SAFETY: as above.
     if unsafe { words.read_volatile() } != [MARK, 0, 0, MARK] {
         return Err(Error::NotSeparate);
