@@ -108,6 +108,15 @@ impl Case {
         Self::lines().find(|line| line.name == name).expect("the name is in cases.list")
     }
 
+    /// With the words that are for `runtime` alone in force.
+    pub fn on(mut self, runtime: Runtime) -> Self {
+        for word in &mut self.words {
+            let own = word.strip_prefix(runtime.name()).and_then(|rest| rest.strip_prefix(':'));
+            *word = own.unwrap_or(word);
+        }
+        self
+    }
+
     fn value(&self, key: &str) -> Option<&'static str> {
         self.words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
     }

@@ -10,7 +10,7 @@ use e2e::{
 include!(concat!(env!("OUT_DIR"), "/cases.rs"));
 
 fn check(name: &str, runtime: Runtime, leg: Leg, setup: Setup) {
-    let case = Case::named(name);
+    let case = Case::named(name).on(runtime);
     if setup.root && needs_root() {
         return;
     }

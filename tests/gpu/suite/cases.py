@@ -55,6 +55,7 @@ Job = tuple[Line, str, str, str | None]
 
 def read_list() -> dict[str, Line]:
     rows = (line.split() for line in (SOURCES / "cases.list").read_text().splitlines())
+    rows = ([word.removeprefix("cuda:") for word in row] for row in rows)
     return {row[0]: Line(row[0], row[1:]) for row in rows if row and not row[0].startswith("#")}
 
 

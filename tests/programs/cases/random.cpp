@@ -17,6 +17,9 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
+// They demote every mirror on some runtimes.
+enum class HostFunctions { No, Yes };
+
 struct Array {
     uint8_t *managed;
     Bytes model;
@@ -50,7 +53,8 @@ void add_to(uint8_t *bytes, size_t count, uint8_t amount) {
 // queued work uses their neighbours.
 class Program {
 public:
-    explicit Program(size_t seed) : random(seed) {
+    Program(size_t seed, HostFunctions host_functions)
+        : host_functions(host_functions), random(seed) {
         for (Array &array : arrays) allocate(array);
     }
 
@@ -66,7 +70,7 @@ public:
         else if (choice < 83) copy_in(slice, stream);
         else if (choice < 89) copy_out(slice, stream);
         else if (choice < 97) copy_between(any_slice(arrays[below(ARRAYS)]), slice, stream);
-        else if (choice < 98) host_function(slice, stream);
+        else if (choice < 98 && host_functions == HostFunctions::Yes) host_function(slice, stream);
         else replace(*slice.array);
     }
 
@@ -87,6 +91,7 @@ private:
     static constexpr size_t ARRAYS = 4, BLOCK = 64 << 10;
     static constexpr std::nullopt_t HOST = std::nullopt;
 
+    HostFunctions host_functions;
     std::mt19937_64 random;
     Array arrays[ARRAYS];
     size_t current = 0; // Several operations in a row use one array.
@@ -232,14 +237,14 @@ size_t setting(const char *name, size_t otherwise) {
 }
 
 // One program for each thread. A program moves to a new thread every round, with work still queued.
-void run_programs(size_t threads) {
+void run_programs(size_t threads, HostFunctions host_functions = HostFunctions::No) {
     constexpr size_t ROUND = 250;
     size_t seed = setting("MODEL_SEED", 1), operations = setting("MODEL_OPERATIONS", 2250);
     std::printf("seed %zu\n", seed);
     std::fflush(stdout);
     std::vector<std::unique_ptr<Program>> programs;
     for (size_t i = 0; i < threads; i++)
-        programs.push_back(std::make_unique<Program>(seed * threads + i));
+        programs.push_back(std::make_unique<Program>(seed * threads + i, host_functions));
     for (size_t done = 0; done < operations; done += threads * ROUND) {
         std::vector<std::jthread> running;
         for (auto &program : programs) {
@@ -257,3 +262,7 @@ void run_programs(size_t threads) {
 CASE(random_operations_match_a_plain_array) { run_programs(1); }
 
 CASE(random_operations_in_three_threads_match_plain_arrays) { run_programs(3); }
+
+CASE(random_operations_with_host_functions_match_plain_arrays) {
+    run_programs(3, HostFunctions::Yes);
+}

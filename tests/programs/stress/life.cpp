@@ -14,9 +14,8 @@ int main() {
     gpu::synchronize(stream);
     EXPECT_EACH(small, SMALL, i + 1);
 
-    small[0] = 0;
+    small[0] = 1;
     gpu::copy(large, small, SMALL * sizeof(int));
-    gpu::run_on_host(stream, [](void *array) { ++*static_cast<int *>(array); }, large);
     gpu::launch(stream, add, large, LARGE, 1);
     gpu::synchronize(stream);
     EXPECT_EACH(large, SMALL, i + 2);
@@ -25,6 +24,9 @@ int main() {
     gpu::device<char>(MOST_OF_THE_DEVICE);
     gpu::run(add, large, LARGE, 1);
     EXPECT_EACH(large, LARGE, i + 3);
+    gpu::run_on_host(stream, [](void *array) { ++*static_cast<int *>(array); }, large);
+    gpu::synchronize(stream);
+    EXPECT_EACH(large, 1, 4);
     EXPECT_OK(gpu::release(large));
     return 0;
 }

@@ -16,7 +16,7 @@ use crate::addr::DeviceAddr;
 use crate::hook::{self, Call, Installed, Library, Pointer};
 use crate::mirror::GRANULE;
 use crate::runtime;
-use crate::runtime::dialect::{Constants, Dialect, Question};
+use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
 use crate::runtime::driver::{Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{Code, INVALID_VALUE, Result, SUCCESS, call, code, functions};
 use crate::runtime::unmirrored::Managed;
@@ -176,8 +176,9 @@ impl Dialect for Cuda {
         true
     }
 
-    fn copies_during_host_functions(&self) -> bool {
-        true
+    /// A copy of the program's that waits behind the function can hold a lock that ours needs.
+    fn copies_during_host_functions(&self) -> Copies {
+        Copies::MayHang
     }
 
     fn fills_short_ranges(&self) -> bool {

@@ -20,7 +20,7 @@ use utpx_common::api::Teardown;
 use self::kernels::Kernels;
 use crate::addr::{DeviceAddr, HostAddr, PAGE};
 use crate::hook::{self, Call, Installed, Library, Pointer, Staged};
-use crate::runtime::dialect::{Constants, Dialect, Question};
+use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
 use crate::runtime::driver::{Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{
     Code, NOT_SUPPORTED, OUT_OF_MEMORY, Result, SUCCESS, call, check, code, functions,
@@ -188,8 +188,8 @@ impl Dialect for Hip {
     }
 
     /// In ROCm 5.2, the thread that runs the function is also the one that ends waits.
-    fn copies_during_host_functions(&self) -> bool {
-        self.is_rocm_6()
+    fn copies_during_host_functions(&self) -> Copies {
+        if self.is_rocm_6() { Copies::Finish } else { Copies::Hang }
     }
 
     /// ROCm 5.2 runs on past the end.

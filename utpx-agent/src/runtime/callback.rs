@@ -11,12 +11,13 @@ use std::sync::{Mutex, MutexGuard, mpsc};
 
 use utpx_common::api::Arg;
 
+use super::dialect::Copies;
 use super::ffi::Code;
 use super::session::{Session, stop};
 use super::{Runtime, forward};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::hook::{self, Call, Pointer};
-use crate::mirror::Work;
+use crate::mirror::{Device, Work};
 use crate::{log, sys};
 
 /// The threads that are inside a host function now.
@@ -38,13 +39,25 @@ fn running() -> MutexGuard<'static, Vec<u32>> {
     RUNNING.lock().expect("a panic ends the process")
 }
 
+/// Whether a host function can be given mirrored pages. Otherwise every mirror is demoted first.
+fn lends_pages(runtime: &Runtime) -> bool {
+    match runtime.driver.dialect.copies_during_host_functions() {
+        Copies::Finish => true,
+        // A graph that holds device addresses is sure to fault after a demotion.
+        Copies::MayHang => {
+            runtime.active().is_some_and(|session| (&session.gpu).may_keep_addresses())
+        }
+        Copies::Hang => false,
+    }
+}
+
 /// A call that takes a stream, a function and its data, in that order.
 pub fn queue(runtime: &'static Runtime, call: &mut Call, with_status: bool) -> Result<(), Code> {
     let (stream, function, data) = (runtime.stream_of(call, Some(0)), call.word(1), call.word(2));
     if function == 0 {
         return forward(call);
     }
-    if !runtime.driver.dialect.copies_during_host_functions() {
+    if !lends_pages(runtime) {
         return runtime.forward_unmirrored(call);
     }
     let once = !(runtime.captures.load(Ordering::SeqCst) && runtime.driver.is_capturing(stream));
@@ -66,7 +79,7 @@ pub fn node(
     at: usize,
     len: usize,
 ) -> Result<(), Code> {
-    if !runtime.driver.dialect.copies_during_host_functions() {
+    if !lends_pages(runtime) {
         return runtime.forward_unmirrored(call);
     }
     let mut staged = pointer.stage(len);

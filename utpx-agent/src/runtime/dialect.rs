@@ -11,6 +11,13 @@ use super::unmirrored::Managed;
 use crate::addr::DeviceAddr;
 use crate::hook::{Call, Pointer};
 
+/// What becomes of another thread's copy, and of its wait for it, while a host function is running.
+pub enum Copies {
+    Finish,
+    MayHang,
+    Hang,
+}
+
 pub struct Constants {
     /// The default stream that all threads share.
     pub default_stream: Stream,
@@ -62,8 +69,7 @@ pub trait Dialect: Sync {
     /// Whether what `allocate` makes is still there when its context has ended.
     fn pages_outlive_context(&self) -> bool;
 
-    /// Whether another thread can copy, and wait for the copy, while a host function is running.
-    fn copies_during_host_functions(&self) -> bool;
+    fn copies_during_host_functions(&self) -> Copies;
     /// Whether a memset of device memory is right when it ends before the next multiple of 8 bytes.
     fn fills_short_ranges(&self) -> bool;
     /// Whether registered host memory can be unregistered again.

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "case.h"
+#include "../case.h"
 
 namespace {
 
@@ -30,6 +30,9 @@ void count_until_stopped(void *data) {
 CASE(c3_running_host_function_and_kernel_share_a_block) {
     int *a = device_counted(), *on_device = gpu::device(1), copied;
     gpu::Stream stream = gpu::create_stream(gpu::Blocking::No);
+    // CUDA's host functions borrow pages only where a graph may hold device addresses.
+    gpu::begin_capture(stream);
+    gpu::end_capture(stream, 0);
     Counting counting{a};
     gpu::run_on_host(stream, count_until_stopped, &counting);
     counting.wait_for_a_round();
