@@ -68,11 +68,13 @@ fn hook_new_libraries() {
     });
     for library in loaded {
         if known.iter().all(|(other, _)| *other != library) {
-            SAW_LIBRARY.store(true, Ordering::Relaxed);
             let hooks = match library.vendor {
                 Vendor::Cuda => cuda::install(&library),
                 Vendor::Hip => hip::install(&library),
+                // It has no managed memory.
+                Vendor::Xpu => continue,
             };
+            SAW_LIBRARY.store(true, Ordering::Relaxed);
             match &hooks {
                 Ok(hooks) => log!(Info, "hooked {} functions of {:?}", hooks.len(), library.path),
                 Err(error) => cannot_hook(format_args!("cannot hook {:?}: {error}", library.path)),

@@ -20,15 +20,20 @@ enum Class {
     Harmless,
 }
 
-fn has_row(vendor: Vendor, name: &str) -> bool {
-    SYMBOLS.iter().any(|symbol| symbol.vendor == vendor && symbol.name == name)
+fn row(vendor: Vendor, name: &str) -> Option<&'static Op> {
+    SYMBOLS.iter().find(|symbol| symbol.vendor == vendor && symbol.name == name).map(|row| row.op)
+}
+
+fn is_handled(op: &Op) -> bool {
+    !matches!(op, Op::Observed(_))
 }
 
 fn class(vendor: Vendor, name: &str) -> Option<Class> {
     match vendor.guards().find(|guard| guard.name == name) {
         Some(guard) if guard.stops() => Some(Class::Stops),
-        _ if has_row(vendor, name) => Some(Class::Handled),
+        _ if row(vendor, name).is_some_and(is_handled) => Some(Class::Handled),
         Some(_) => Some(Class::HostPointers),
+        None if row(vendor, name).is_some() => Some(Class::Harmless),
         None => vendor.harmless().contains(&name).then_some(Class::Harmless),
     }
 }
@@ -80,7 +85,7 @@ fn no_function_is_classified_twice() {
             assert!(seen.insert(name), "{name} is listed twice");
         }
         for name in vendor.harmless() {
-            assert!(!has_row(vendor, name), "{name} has a row, and is listed as harmless");
+            assert!(row(vendor, name).is_none(), "{name} has a row, and is listed as harmless");
         }
     }
 }

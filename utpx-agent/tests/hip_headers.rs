@@ -73,7 +73,7 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
             [&sizes.map(|arg| (arg, Size))[..], &[(Some(pointer), Pointer), (stream, Stream)]]
                 .concat()
         }
-        Op::Launch { kernel, stream: Place::Arg(stream), params, extra } => {
+        Op::Launch { kernel, stream: Place::Arg(stream), params, extra, .. } => {
             vec![
                 (Some(kernel), Pointer),
                 (Some(stream), Stream),

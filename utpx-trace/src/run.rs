@@ -10,16 +10,45 @@ use std::path::{self, Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
 use goblin::elf::Elf;
 use goblin::elf::header::EM_X86_64;
 use utpx_common::settings::{self, Addressing, Choice, Fallback, Faults, LogLevel, Mode, Stats};
 
-use crate::cli::RunArgs;
 use crate::discover::AGENT_FILE_NAME;
 use crate::failure;
 
 /// Names the agent's file, where it is not installed with the command.
 const AGENT_VARIABLE: &str = "UTPX_AGENT";
+
+/// The settings stay text here: `run` checks each against its variable's values.
+#[derive(Args)]
+pub struct RunArgs {
+    /// What a managed allocation becomes: MIRROR (default), ADVISE, DEVICE or HOST [env: UTPX_MODE]
+    #[arg(long)]
+    pub mode: Option<OsString>,
+    /// How kernels reach a mirror: same (CUDA's default) or rewrite [env: UTPX_ADDRESSING]
+    #[arg(long)]
+    pub addressing: Option<OsString>,
+    /// Where an unmirrored allocation goes: native (default), host or fail [env: UTPX_FALLBACK]
+    #[arg(long)]
+    pub fallback: Option<OsString>,
+    /// How the host's accesses are caught: auto (default), userfaultfd or mprotect [env: UTPX_FAULTS]
+    #[arg(long)]
+    pub faults: Option<OsString>,
+    /// What the agent prints: off, error, warn (default), info, debug or trace [env: UTPX_LOG]
+    #[arg(long, value_name = "LEVEL")]
+    pub log: Option<OsString>,
+    /// Print what the agent did when each process exits [env: UTPX_STATS=1]
+    #[arg(long)]
+    pub stats: bool,
+    /// Append the same to FILE, as one JSON line for each process [env: UTPX_STATS_FILE]
+    #[arg(long, value_name = "FILE")]
+    pub stats_file: Option<OsString>,
+    /// The command to start
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
 
 /// Returns only on failure.
 pub fn exec(args: &RunArgs) -> anyhow::Error {

@@ -45,6 +45,7 @@ impl Description {
         let vendor = match vendor {
             Vendor::Cuda => VENDOR_CUDA,
             Vendor::Hip => VENDOR_HIP,
+            Vendor::Xpu => unreachable!("the agent hooks no XPU library"),
         };
         let (start, size, device) = (span.start.0, span.len(), device.unwrap_or(-1));
         Description { id, start, size, kind, home, vendor, device }

@@ -94,7 +94,7 @@ fn is_hooked(symbol: &Symbol) -> bool {
         | Op::HintBatch { .. }
         | Op::Query(_)
         | Op::Teardown(_) => true,
-        Op::KernelRegister { .. } => false,
+        Op::KernelRegister { .. } | Op::Observed(_) => false,
         Op::Launch { .. }
         | Op::Load { .. }
         | Op::KernelByName { .. }
@@ -143,7 +143,7 @@ impl Runtime {
                 self.layouts.clear();
                 result(self.driver.dialect.watch_modules(call))
             }
-            Op::Launch { kernel, stream, params, extra } => {
+            Op::Launch { kernel, stream, params, extra, .. } => {
                 Launch { kernel, stream, params, extra }.run(self, call)
             }
             Op::HostFunction { with_status } => callback::queue(self, call, with_status),

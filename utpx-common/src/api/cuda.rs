@@ -9,8 +9,8 @@ use super::Operand::{Pointer, Struct};
 use super::When::{InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Function, KernelNode, Node, Op, Operand, Place, Query as Ask, Shape, ShapeEnd,
-    Teardown as End,
+    Arg, Function, Geometry, KernelNode, Kind, Node, Observation as Seen, Op, Operand, Place,
+    Query as Ask, Shape, ShapeEnd, Teardown as End,
 };
 
 /// `CUDA_MEMCPY2D`.
@@ -109,12 +109,12 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemsetD2D16Async" + "_ptsz" => memset_2d(2, Some(5));
     "cuMemsetD2D32Async" + "_ptsz" => memset_2d(4, Some(5));
 
-    "cuLaunchKernel" + "_ptsz"
-        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: Some(10) };
-    "cuLaunchKernelEx" + "_ptsz"
-        => Launch { kernel: 1, stream: Place::Field { arg: 0, offset: 32 }, params: 2, extra: Some(3) };
-    "cuLaunchCooperativeKernel" + "_ptsz"
-        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: None };
+    "cuLaunchKernel" + "_ptsz" => launch(Geometry::Words, Some(10));
+    "cuLaunchKernelEx" + "_ptsz" => Launch {
+        kernel: 1, stream: Place::Field { arg: 0, offset: 32 }, params: 2, extra: Some(3),
+        geometry: Geometry::Config,
+    };
+    "cuLaunchCooperativeKernel" + "_ptsz" => launch(Geometry::Words, None);
     "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
         => LaunchIndirect;
     "cuLaunchHostFunc" + "_ptsz", "cuLaunchHostFunc_v2" + "_ptsz" => HostFunction { with_status: false };
@@ -187,4 +187,23 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemGetAddressRange_v2" => Query(Ask::AddressRange);
     "cuMemRangeGetAttribute" => Query(Ask::RangeAttribute);
     "cuMemRangeGetAttributes" => Query(Ask::RangeAttributes);
+
+    "cuDevicePrimaryCtxRetain" => Observed(Seen::NewContext { device: 1, primary: true });
+    "cuCtxCreate" + "_v2" => Observed(Seen::NewContext { device: 2, primary: false });
+    "cuCtxCreate_v3" => Observed(Seen::NewContext { device: 4, primary: false });
+    "cuCtxCreate_v4" => Observed(Seen::NewContext { device: 3, primary: false });
+    "cuCtxSetCurrent" => Observed(Seen::SetContext);
+    "cuCtxPushCurrent" + "_v2" => Observed(Seen::PushContext);
+    "cuCtxPopCurrent" + "_v2" => Observed(Seen::PopContext);
+    "cuStreamCreate", "cuStreamCreateWithPriority", "cuGreenCtxStreamCreate"
+        => Observed(Seen::NewHandle(Kind::Stream));
+    "cuStreamWaitEvent" + "_ptsz", "cuEventRecord" + "_ptsz", "cuEventRecordWithFlags" + "_ptsz"
+        => Observed(Seen::Handle(Kind::Stream));
+    "cuGraphInstantiate" + "_v2", "cuGraphInstantiateWithFlags",
+    "cuGraphInstantiateWithParams" + "_ptsz" => Observed(Seen::NewHandle(Kind::Graph));
+    "cuStreamEndCapture" + "_ptsz", "cuGraphExecUpdate" + "_v2", "cuGraphUpload" + "_ptsz",
+    "cuGraphExecDestroy" => Observed(Seen::Handle(Kind::Graph));
+    "cuMemPoolCreate", "cuMemAddressReserve" => Observed(Seen::NewHandle(Kind::Alloc));
+    "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemRelease", "cuMemAddressFree", "cuArrayDestroy",
+    "cuMipmappedArrayDestroy" => Observed(Seen::Handle(Kind::Free));
 };

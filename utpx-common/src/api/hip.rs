@@ -8,7 +8,8 @@ use super::Operand::{Grown, Pointer, Struct};
 use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Function, KernelNode, Module, Node, Op, Operand, Place, Query as Ask, Teardown as End,
+    Arg, Function, Geometry, KernelNode, Kind as Sort, Module, Node, Observation as Seen, Op,
+    Operand, Place, Query as Ask, Teardown as End,
 };
 
 /// `hipKernelNodeParams`.
@@ -121,13 +122,15 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemset3DAsync" + "_spt" => uses!(Pointer(6); InStream(1));
 
     "hipLaunchKernel" + "_spt", "hipExtLaunchKernel", "hipLaunchCooperativeKernel" + "_spt"
-        => Launch { kernel: 0, stream: Place::Arg(7), params: 5, extra: None };
-    "hipModuleLaunchKernel", "hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel",
+        => Launch {
+            kernel: 0, stream: Place::Arg(7), params: 5, extra: None, geometry: Geometry::Dim3,
+        };
+    "hipModuleLaunchKernel" => launch(Geometry::Words, Some(10));
+    "hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel",
     "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j",
     "_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
-        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: Some(10) };
-    "hipModuleLaunchCooperativeKernel"
-        => Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra: None };
+        => launch(Geometry::Threads, Some(10));
+    "hipModuleLaunchCooperativeKernel" => launch(Geometry::Words, None);
     "hipLaunchByPtr", "hipLaunchCooperativeKernelMultiDevice", "hipExtLaunchMultiKernelMultiDevice",
     "hipModuleLaunchCooperativeKernelMultiDevice", "hipLaunchKernelExC", "hipDrvLaunchKernelEx"
         => LaunchIndirect;
@@ -201,4 +204,22 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipHostGetFlags" => Query(Ask::HostFlags);
     "hipMemRangeGetAttribute" => Query(Ask::RangeAttribute);
     "hipMemRangeGetAttributes" => Query(Ask::RangeAttributes);
+
+    "hipSetDevice" => Observed(Seen::SetDevice);
+    "hipDevicePrimaryCtxRetain" => Observed(Seen::NewContext { device: 1, primary: true });
+    "hipCtxCreate" => Observed(Seen::NewContext { device: 2, primary: false });
+    "hipCtxSetCurrent" => Observed(Seen::SetContext);
+    "hipCtxPushCurrent" => Observed(Seen::PushContext);
+    "hipCtxPopCurrent" => Observed(Seen::PopContext);
+    "hipStreamCreate", "hipStreamCreateWithFlags", "hipStreamCreateWithPriority",
+    "hipExtStreamCreateWithCUMask" => Observed(Seen::NewHandle(Sort::Stream));
+    "hipStreamWaitEvent" + "_spt", "hipEventRecord" + "_spt"
+        => Observed(Seen::Handle(Sort::Stream));
+    "hipGraphInstantiate", "hipGraphInstantiateWithFlags", "hipGraphInstantiateWithParams"
+        => Observed(Seen::NewHandle(Sort::Graph));
+    "hipStreamEndCapture" + "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"
+        => Observed(Seen::Handle(Sort::Graph));
+    "hipMemPoolCreate", "hipMemAddressReserve" => Observed(Seen::NewHandle(Sort::Alloc));
+    "hipMemPoolDestroy", "hipMemPoolTrimTo", "hipMemRelease", "hipMemAddressFree", "hipFreeArray",
+    "hipArrayDestroy" => Observed(Seen::Handle(Sort::Free));
 };

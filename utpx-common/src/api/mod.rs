@@ -7,25 +7,31 @@
 mod audit;
 mod cuda;
 mod hip;
+mod kind;
 mod op;
 mod rows;
+mod xpu;
 
 pub use audit::{Check, Guard, MAX_VALUE_LEN};
+pub use kind::Kind;
 pub use op::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Vendor {
     Cuda,
     Hip,
+    /// Kunlun's. It is traced, and never hooked.
+    Xpu,
 }
 
 impl Vendor {
-    pub const ALL: &[Vendor] = &[Vendor::Cuda, Vendor::Hip];
+    pub const ALL: &[Vendor] = &[Vendor::Cuda, Vendor::Hip, Vendor::Xpu];
 
     pub const fn name(self) -> &'static str {
         match self {
             Vendor::Cuda => "cuda",
             Vendor::Hip => "hip",
+            Vendor::Xpu => "xpu",
         }
     }
 
@@ -34,6 +40,7 @@ impl Vendor {
         match self {
             Vendor::Cuda => "libcuda.so",
             Vendor::Hip => "libamdhip64.so",
+            Vendor::Xpu => "libxpurt.so",
         }
     }
 
@@ -42,6 +49,7 @@ impl Vendor {
         match self {
             Vendor::Cuda => &["libcuda.so.1"],
             Vendor::Hip => &["libamdhip64.so.5", "libamdhip64.so.6", "libamdhip64.so.7"],
+            Vendor::Xpu => &["libxpurt.so", "libxpurt.so.1", "libxpurt.so.2"],
         }
     }
 
@@ -60,6 +68,7 @@ impl Vendor {
         match self {
             Vendor::Cuda => cuda::FUNCTIONS,
             Vendor::Hip => hip::FUNCTIONS,
+            Vendor::Xpu => xpu::FUNCTIONS,
         }
     }
 }

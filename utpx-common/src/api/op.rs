@@ -1,5 +1,7 @@
 //! The vocabulary of the API table: what a call does, and where its operands are.
 
+use super::Kind;
+
 /// A machine word of a call: 0 to 5 are the argument registers, 6 and up are on the stack.
 pub type Arg = u8;
 
@@ -22,11 +24,21 @@ pub enum Direction {
     HostToHost,
     /// The pointers decide.
     Unified,
-    /// The argument is a `hipMemcpyKind`; see [`Direction::of_kind`].
+    /// The argument is a `hipMemcpyKind` or an `XPUMemcpyKind`.
     Kind(Arg),
 }
 
 impl Direction {
+    pub fn of_xpu_kind(kind: u32) -> Direction {
+        match kind {
+            0 => Direction::DeviceToHost,
+            1 => Direction::HostToDevice,
+            2 => Direction::DeviceToDevice,
+            _ => Direction::Unified,
+        }
+    }
+
+    /// `kind` is a `hipMemcpyKind`.
     pub fn of_kind(kind: u32) -> Direction {
         match kind {
             0 => Direction::HostToHost,
@@ -177,6 +189,45 @@ pub enum Query {
     RangeAttributes,
 }
 
+/// Where a launch gives its grid, its block and its bytes of shared memory, in that order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Geometry {
+    /// One word each, from word 1 on.
+    Words,
+    /// The same, with the grid in threads and not in blocks.
+    Threads,
+    /// From word 1 on, with a `dim3` by value for the grid and one for the block. The kernel's
+    /// arguments come before the shared memory.
+    Dim3,
+    /// As seven 32-bit fields, at the start of the structure that word 0 points to.
+    Config,
+}
+
+/// What a call does that only the tracer cares about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// Makes the device in word 0 the thread's.
+    SetDevice,
+    /// Stores the thread's device through word 0.
+    GetDevice,
+    /// Stores through word 0 a context of `device`. A primary one is shared, and is not pushed.
+    NewContext {
+        device: Arg,
+        primary: bool,
+    },
+    /// Puts the context in word 0 in place of the thread's.
+    SetContext,
+    /// Puts it on top of the thread's.
+    PushContext,
+    PopContext,
+    /// Launches the kernel in word 0.
+    Launch,
+    /// Acts on the handle in word 0.
+    Handle(Kind),
+    /// Stores a handle through word 0.
+    NewHandle(Kind),
+}
+
 /// What a call does. A `stream` of `None` is the default stream, in a call that may block.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Op {
@@ -264,6 +315,7 @@ pub enum Op {
         stream: Place,
         params: Arg,
         extra: Option<Arg>,
+        geometry: Geometry,
     },
     /// Launches kernels in a form that is not decoded.
     LaunchIndirect,
@@ -347,4 +399,6 @@ pub enum Op {
         operands: &'static [Operand],
         when: When,
     },
+    /// The agent does not route it.
+    Observed(Observation),
 }

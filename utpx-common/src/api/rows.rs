@@ -1,7 +1,7 @@
 //! Shorthands for the table's rows. The two vendors' functions often have the same parameters.
 
 use super::Direction::DeviceToDevice;
-use super::{Arg, Direction, Op, Operand, Place, Rows};
+use super::{Arg, Direction, Geometry, Op, Operand, Place, Rows};
 
 /// `"name" + "suffix"` stands for the symbol both without and with the suffix.
 macro_rules! symbols {
@@ -67,4 +67,9 @@ pub const fn memset(element: u8, stream: Option<Arg>) -> Op {
 /// `(pointer, pitch, value, width, height, ...)`
 pub const fn memset_2d(element: u8, stream: Option<Arg>) -> Op {
     Op::Memset { pointer: 0, element, count: 3, rows: Some(Rows { pitch: 1, count: 4 }), stream }
+}
+
+/// `(kernel, six dimensions, shared, stream, params, ...)`
+pub const fn launch(geometry: Geometry, extra: Option<Arg>) -> Op {
+    Op::Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra, geometry }
 }

@@ -51,7 +51,7 @@ pub fn spec(symbol: &Symbol, returns: Returns) -> Option<Spec> {
         }
         Op::Launch { kernel, .. } => match symbol.vendor {
             Vendor::Cuda => new(Spec::LAUNCH | Spec::NAME_IN_HANDLE, &[], &[arg(kernel)]),
-            Vendor::Hip => new(Spec::LAUNCH, &[], &[arg(kernel)]),
+            Vendor::Hip | Vendor::Xpu => new(Spec::LAUNCH, &[], &[arg(kernel)]),
         },
         Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
         Op::Prefetch { size, .. } => new(SEND, &[arg(size)], &[]),

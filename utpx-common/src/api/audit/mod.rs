@@ -1,6 +1,7 @@
-//! The rest of what the libraries export, which the tracer does not probe.
+//! What the agent does about the exports that it does not handle.
 //!
-//! Every export has a row in the table, a [`Guard`], or both; or else it is listed as harmless.
+//! Every export has a row in the table, a [`Guard`], or both; or else it is listed as harmless. One
+//! whose row is only observed, and that has no guard, is harmless too.
 
 mod cuda;
 mod harmless;
@@ -63,15 +64,17 @@ impl Vendor {
         let rows = match self {
             Vendor::Cuda => cuda::GUARDS,
             Vendor::Hip => hip::GUARDS,
+            Vendor::Xpu => &[],
         };
         rows.iter().flat_map(|(names, checks)| names.iter().map(|name| Guard { name, checks }))
     }
 
-    /// The exports that need no hook.
+    /// The exports that need no hook, and have no row.
     pub const fn harmless(self) -> &'static [&'static str] {
         match self {
             Vendor::Cuda => harmless::CUDA,
             Vendor::Hip => harmless::HIP,
+            Vendor::Xpu => &[],
         }
     }
 }

@@ -1,0 +1,90 @@
+//! The kinds of call, by which a user picks what to see.
+
+use super::{Observation, Op, Symbol};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Alloc,
+    Free,
+    Copy,
+    Memset,
+    Launch,
+    Graph,
+    Wait,
+    /// Prefetches and advice.
+    Hint,
+    Stream,
+    /// The choice of a device or a context, and the end of a context.
+    Device,
+    Module,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 11] = {
+        use Kind::*;
+        [Alloc, Free, Copy, Memset, Launch, Graph, Wait, Hint, Stream, Device, Module]
+    };
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Kind::Alloc => "alloc",
+            Kind::Free => "free",
+            Kind::Copy => "copy",
+            Kind::Memset => "memset",
+            Kind::Launch => "launch",
+            Kind::Graph => "graph",
+            Kind::Wait => "wait",
+            Kind::Hint => "hint",
+            Kind::Stream => "stream",
+            Kind::Device => "device",
+            Kind::Module => "module",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+}
+
+impl Symbol {
+    /// `None` for a function that the tracer does not report.
+    pub fn kind(&self) -> Option<Kind> {
+        Some(match *self.op {
+            Op::Alloc { .. }
+            | Op::AllocPitched { .. }
+            | Op::AllocVolume { .. }
+            | Op::AllocOpaque { .. }
+            | Op::Map { .. } => Kind::Alloc,
+            Op::Free { .. } | Op::Unmap { .. } => Kind::Free,
+            Op::Copy { .. }
+            | Op::CopyPitched { .. }
+            | Op::CopyShaped { .. }
+            | Op::CopyBatch { .. } => Kind::Copy,
+            Op::Memset { .. } => Kind::Memset,
+            Op::Launch { .. } | Op::LaunchIndirect | Op::Observed(Observation::Launch) => {
+                Kind::Launch
+            }
+            Op::GraphLaunch { .. } | Op::BeginCapture => Kind::Graph,
+            Op::Wait | Op::Poll => Kind::Wait,
+            Op::Prefetch { .. } | Op::Advise { .. } | Op::HintBatch { .. } => Kind::Hint,
+            Op::StreamDestroy | Op::HostFunction { .. } => Kind::Stream,
+            Op::Load { .. } | Op::KernelByName { .. } | Op::KernelByHandle { .. } | Op::Unload => {
+                Kind::Module
+            }
+            Op::Observed(Observation::Handle(kind) | Observation::NewHandle(kind)) => kind,
+            Op::Teardown(_) | Op::Observed(_) => Kind::Device,
+            Op::Uses { .. } if self.name.contains("Graph") => return None,
+            Op::Uses { .. } if self.name.contains("Memcpy") => Kind::Copy,
+            Op::Uses { .. } if self.name.contains("Memset") => Kind::Memset,
+            // Registration happens in every process that links a library with kernels, and is no
+            // use of the GPU. The rest only describe or ask.
+            Op::KernelRegister { .. }
+            | Op::Unregister
+            | Op::Uses { .. }
+            | Op::GraphNode { .. }
+            | Op::HostNode { .. }
+            | Op::ReadNode { .. }
+            | Op::Query(_) => return None,
+        })
+    }
+}
