@@ -5,15 +5,8 @@
 
 #include <cuda.h>
 
+#include "expect.h"
 #include "guard.h"
-
-#define EXPECT(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition);               \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
 
 static void *driver;
 

@@ -10,6 +10,8 @@ pub struct Config {
     /// The tracer's pid namespace, which gives processes their numbers. Zero for the initial one.
     pub namespace_device: u64,
     pub namespace_inode: u64,
+    /// When not zero, only processes in or below the cgroup with this id are recorded.
+    pub cgroup: u64,
     /// When not zero, the probes are attached to this process alone.
     pub only_pid: u32,
     /// When zero, the probes do nothing.
@@ -25,7 +27,7 @@ pub struct Spec {
     pub scale: u32,
     pub factors: [Source; 3],
     /// Their meaning depends on `flags`.
-    pub words: [Source; 4],
+    pub words: [Source; WORDS],
 }
 
 impl Spec {
@@ -45,11 +47,20 @@ impl Spec {
     pub const NO_STATUS: u32 = 1 << 6;
     /// In a launch: the kernel's name may be found through its handle, as in NVIDIA's driver.
     pub const NAME_IN_HANDLE: u32 = 1 << 7;
+    /// Send a [`Call`] whatever the outcome; at the entry, if there is no return probe.
+    pub const SEND_ALWAYS: u32 = 1 << 8;
+    /// A [`Call`] carries enough of the stack to get out of a vendor's runtime.
+    pub const SHALLOW_STACK: u32 = 1 << 9;
+    /// It carries enough for a whole call stack.
+    pub const DEEP_STACK: u32 = 1 << 10;
 
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 }
+
+/// How many values the probes fetch for one call.
+pub const WORDS: usize = 6;
 
 /// Where the probes find a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,6 +111,8 @@ impl Key {
 pub struct Count {
     pub calls: u64,
     pub bytes: u64,
+    /// From entry to return.
+    pub nanoseconds: u64,
 }
 
 /// A value of `KERNELS`.
@@ -118,6 +131,7 @@ pub struct Pending {
     pub symbol: u64,
     pub stack: u64,
     pub entered: u64,
+    pub return_address: u64,
     pub args: [u64; SAVED_ARGS],
 }
 
@@ -131,6 +145,9 @@ pub struct Process {
     pub generation: u64,
     /// Calls with [`Spec::LAUNCH`].
     pub launches: u64,
+    /// At its first call: the id of its cgroup, and its real user id.
+    pub cgroup: u64,
+    pub user: u64,
     pub lost: Lost,
 }
 
@@ -144,6 +161,10 @@ pub struct Lost {
     pub updates: u64,
     /// Calls whose operands could not all be read.
     pub operands: u64,
+    /// The [`Call`]s among `events`.
+    pub calls: u64,
+    /// Calls that were sent without their stack, to spare the buffer.
+    pub stacks: u64,
 }
 
 /// The one entry of the `STRAYS` map: calls that were counted for no process.
@@ -177,18 +198,41 @@ impl Header {
     pub const SIGHTING: u32 = 4;
 }
 
-/// A call that succeeded.
+/// One call. A copy of the caller's stack may follow.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Call {
     pub header: Header,
-    pub symbol: u64,
+    pub symbol: u32,
+    pub thread: u32,
+    /// Or [`Call::NO_STATUS`].
+    pub status: u64,
     /// The time of the call's entry.
     pub entered: u64,
     /// The process's [`Process::launches`].
     pub launches: u64,
+    /// Whether `bytes` and `words` could be read.
+    pub has_operands: u64,
     pub bytes: u64,
-    pub words: [u64; 4],
+    pub words: [u64; WORDS],
+    pub args: [u64; SAVED_ARGS],
+    pub frame: Frame,
+    /// The address of the copy's first byte.
+    pub stack_start: u64,
+}
+
+impl Call {
+    /// The call was sent at its entry.
+    pub const NO_STATUS: u64 = u64::MAX;
+}
+
+/// The caller's registers, as they are once the call has returned.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Frame {
+    pub instruction: u64,
+    pub stack: u64,
+    pub base: u64,
 }
 
 /// Some of the copies of a batched call that succeeded.

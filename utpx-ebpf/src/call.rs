@@ -3,8 +3,9 @@
 //! A call made from inside another that has a return probe is the library's own, and is not
 //! counted.
 
-use crate::event::{Kernel, Key, Pending, SAVED_ARGS, Source, Spec};
+use crate::event::{Call, Kernel, Key, Pending, Source, Spec};
 use crate::maps::{self, KERNELS, PENDING, SPECS, Shared, field};
+use crate::operand::{bytes, value};
 use crate::process::Caller;
 use crate::send;
 use crate::sys::{self, Registers};
@@ -20,7 +21,7 @@ pub fn enter(registers: &Registers) -> Option<()> {
 
     let symbol = registers.cookie();
     let spec = SPECS.get(symbol)?;
-    caller.count(symbol, Key::ENTERED, 0);
+    caller.count(symbol, Key::ENTERED, 0, 0);
     if spec.has(Spec::LAUNCH) {
         caller.launches().add(1);
         if spec.words[0].kind != Source::ABSENT {
@@ -30,10 +31,13 @@ pub fn enter(registers: &Registers) -> Option<()> {
     if spec.has(Spec::UNLOAD) {
         caller.generation().add(1);
     }
-    if spec.has(Spec::RETURNS) {
-        let args = registers.args_and_stack();
-        let call = Pending { symbol: symbol.into(), stack, entered: sys::now(), args };
-        if PENDING.insert(thread, call, 0).is_err() {
+    if spec.has(Spec::RETURNS | Spec::SEND_ALWAYS) {
+        let (return_address, args) = registers.saved();
+        let call =
+            Pending { symbol: symbol.into(), stack, entered: sys::now(), return_address, args };
+        if !spec.has(Spec::RETURNS) {
+            send::call(&caller, spec, &call, Call::NO_STATUS, registers.base());
+        } else if PENDING.insert(thread, call, 0).is_err() {
             caller.lose_update();
         }
     }
@@ -55,18 +59,20 @@ pub fn leave(registers: &Registers) -> Option<()> {
         caller.generation().add(1);
     }
     let status = if spec.has(Spec::NO_STATUS) { 0 } else { registers.status() };
-    let operands = if status == 0 { operands(spec, &call.args) } else { None };
-    caller.count(symbol, status.into(), operands.map_or(0, |(bytes, _)| bytes));
-    match operands {
-        Some((bytes, words)) if spec.has(Spec::SEND_CALL) => {
-            send::call(&caller, &call, bytes, words);
+    let bytes = if status == 0 { bytes(spec, &call.args) } else { Some(0) };
+    caller.count(symbol, status.into(), bytes.unwrap_or(0), sys::now() - call.entered);
+    if spec.has(Spec::SEND_NAME) && status == 0 {
+        match (value(spec.words[0], &call.args), value(spec.words[1], &call.args)) {
+            (Some(handle), Some(name)) => send::lookup(&caller, handle, name),
+            _ => caller.lose_operands(),
         }
-        Some((_, words)) if spec.has(Spec::SEND_BATCH) => send::batch(&caller, symbol, words),
-        Some((_, [handle, name, ..])) if spec.has(Spec::SEND_NAME) => {
-            send::lookup(&caller, handle, name);
-        }
-        None if status == 0 => caller.lose_operands(),
-        _ => {}
+    }
+    if spec.has(Spec::SEND_ALWAYS) || (spec.has(Spec::SEND_CALL) && status == 0) {
+        send::call(&caller, spec, &call, status.into(), registers.base());
+    }
+    if spec.has(Spec::SEND_BATCH) && status == 0 {
+        let word = |index: usize| call.args.get(usize::from(spec.words[index].arg)).copied();
+        send::batch(&caller, symbol, [word(0)?, word(1)?, word(2)?, word(3)?]);
     }
     Some(())
 }
@@ -92,30 +98,5 @@ fn count_launch(caller: &Caller, spec: &Spec, handle: u64) {
     let earlier = field!(Kernel, kernel, launches).add(1);
     if !named && send::sighting(caller, spec, handle, earlier) {
         field!(Kernel, kernel, named_in).set(generation);
-    }
-}
-
-/// A successful call's bytes and words.
-#[inline(always)]
-fn operands(spec: &Spec, args: &[u64; SAVED_ARGS]) -> Option<(u64, [u64; 4])> {
-    let mut bytes = u64::from(spec.scale);
-    for factor in spec.factors {
-        if factor.kind != Source::ABSENT {
-            bytes = bytes.wrapping_mul(value(factor, args)?);
-        }
-    }
-    let [a, b, c, d] = spec.words;
-    Some((bytes, [value(a, args)?, value(b, args)?, value(c, args)?, value(d, args)?]))
-}
-
-#[inline(always)]
-fn value(source: Source, args: &[u64]) -> Option<u64> {
-    let arg = *args.get(usize::from(source.arg))?;
-    let address = arg.wrapping_add(source.offset.into());
-    match source.kind {
-        Source::ARG => Some(arg),
-        Source::FIELD_32 => sys::read_u32(address).map(u64::from),
-        Source::FIELD_64 => sys::read_u64(address),
-        _ => Some(0),
     }
 }

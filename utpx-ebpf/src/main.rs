@@ -14,6 +14,7 @@ mod call;
 #[path = "../../utpx-common/src/event.rs"]
 mod event;
 mod maps;
+mod operand;
 mod process;
 mod send;
 mod sys;

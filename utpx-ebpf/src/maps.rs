@@ -51,18 +51,26 @@ impl<T> Shared<T> {
         map.get_ptr_mut(0).map(Self)
     }
 
-    /// The value under `key`, zeroed if it is new. `None` when the map is full.
+    #[inline(always)]
+    pub fn find<K>(map: &HashMap<K, T>, key: &K) -> Option<Self> {
+        map.get_ptr_mut(key).map(Self)
+    }
+
+    /// The value under `key`, which is `first` unless there is one. `None` when the map is full.
+    #[inline(always)]
+    pub fn insert<K>(map: &HashMap<K, T>, key: &K, first: T) -> Option<Self> {
+        // Losing a race to insert is as good as winning it; the look-up decides.
+        let _ = map.insert(key, first, BPF_NOEXIST.into());
+        Self::find(map, key)
+    }
+
+    /// The value under `key`, zeroed if it is new.
     #[inline(always)]
     pub fn entry<K>(map: &HashMap<K, T>, key: &K) -> Option<Self>
     where
         T: Default,
     {
-        if let Some(value) = map.get_ptr_mut(key) {
-            return Some(Self(value));
-        }
-        // Losing a race to insert is as good as winning it; the second look-up decides.
-        let _ = map.insert(key, T::default(), BPF_NOEXIST.into());
-        map.get_ptr_mut(key).map(Self)
+        Self::find(map, key).or_else(|| Self::insert(map, key, T::default()))
     }
 
     #[inline(always)]

@@ -6,6 +6,8 @@ use crate::sys;
 
 pub struct Caller {
     pid: u32,
+    /// As the tracer numbers it.
+    pub thread: u32,
     state: Shared<Process>,
 }
 
@@ -15,15 +17,26 @@ impl Caller {
     #[inline(always)]
     pub fn current(weight: u64) -> Option<Self> {
         let config = CONFIG.get(0).filter(|config| config.enabled != 0)?;
-        let Some(pid) = sys::pid(config) else {
-            field!(Strays, Shared::only_entry(&STRAYS)?, foreign).add(weight);
+        let is_wanted = || config.cgroup == 0 || sys::is_under_cgroup(config.cgroup);
+        let Some((pid, thread)) = sys::ids(config) else {
+            if is_wanted() {
+                field!(Strays, Shared::only_entry(&STRAYS)?, foreign).add(weight);
+            }
             return None;
         };
-        let Some(state) = Shared::entry(&PROCESSES, &pid) else {
+        let state = match Shared::find(&PROCESSES, &pid) {
+            None if !is_wanted() => return None,
+            None => {
+                let (cgroup, user) = (sys::cgroup(), sys::user().into());
+                Shared::insert(&PROCESSES, &pid, Process { cgroup, user, ..Process::default() })
+            }
+            known => known,
+        };
+        let Some(state) = state else {
             field!(Strays, Shared::only_entry(&STRAYS)?, overflow).add(weight);
             return None;
         };
-        (field!(Process, state, ignored).get() == 0).then_some(Self { pid, state })
+        (field!(Process, state, ignored).get() == 0).then_some(Self { pid, thread, state })
     }
 
     #[inline(always)]
@@ -37,13 +50,16 @@ impl Caller {
     }
 
     #[inline(always)]
-    pub fn count(&self, symbol: u32, outcome: u64, bytes: u64) {
+    pub fn count(&self, symbol: u32, outcome: u64, bytes: u64, nanoseconds: u64) {
         let Some(count) = Shared::entry(&COUNTS, &Key { symbol, ..self.key(outcome) }) else {
             return self.lose_update();
         };
         field!(Count, count, calls).add(1);
         if bytes != 0 {
             field!(Count, count, bytes).add(bytes);
+        }
+        if outcome != Key::ENTERED {
+            field!(Count, count, nanoseconds).add(nanoseconds);
         }
     }
 
@@ -60,6 +76,16 @@ impl Caller {
     #[inline(always)]
     pub fn lose_event(&self) {
         field!(Process, self.state, lost.events).add(1);
+    }
+
+    #[inline(always)]
+    pub fn lose_call(&self) {
+        field!(Process, self.state, lost.calls).add(1);
+    }
+
+    #[inline(always)]
+    pub fn lose_stack(&self) {
+        field!(Process, self.state, lost.stacks).add(1);
     }
 
     #[inline(always)]

@@ -1,15 +1,16 @@
 //! Events. They wake nobody: the tracer drains the ring buffer on a timer, which costs a traced
-//! call far less.
+//! call far less. Each takes its time before its place, so none that was sent before that time can
+//! lie behind it.
 
 #![allow(unsafe_code)]
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::maps::ring_buf::RingBufEntry;
 
-use crate::event::{Batch, Call, Header, Name, Pending, Spec};
+use crate::event::{Batch, Call, Frame, Header, Name, Pending, Spec};
 use crate::maps::{self, EVENTS};
 use crate::process::Caller;
-use crate::sys;
+use crate::{operand, sys};
 
 const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 
@@ -25,6 +26,13 @@ const NAME_IN_HANDLE: u64 = 8;
 struct Named<const N: usize> {
     name: Name,
     text: [u8; N],
+}
+
+/// The stack is copied in aligned pieces, because a read that meets an absent page fails whole.
+#[repr(C)]
+struct Stacked<const PIECE: usize, const PIECES: usize> {
+    call: Call,
+    stack: [[u8; PIECE]; PIECES],
 }
 
 /// Room for one event in the ring buffer.
@@ -49,17 +57,52 @@ impl<T> Slot<T> {
     }
 }
 
+/// `base` is the caller's frame pointer.
 #[inline(always)]
-pub fn call(caller: &Caller, call: &Pending, bytes: u64, words: [u64; 4]) {
-    let Some(mut slot) = Slot::reserve(caller) else { return };
-    *slot.event() = Call {
-        header: caller.header(Header::CALL),
-        symbol: call.symbol,
-        entered: call.entered,
-        launches: caller.launches().get(),
-        bytes,
-        words,
+pub fn call(caller: &Caller, spec: &Spec, call: &Pending, status: u64, base: u64) {
+    let wants_stack = spec.has(Spec::SHALLOW_STACK | Spec::DEEP_STACK);
+    // Half of the buffer is kept for events without a stack, so that memory stays exact.
+    let has_room =
+        || EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2;
+    if !(wants_stack && has_room()) {
+        if wants_stack {
+            caller.lose_stack();
+        }
+        call_with::<1, 0>(caller, spec, call, status, base);
+    } else if spec.has(Spec::DEEP_STACK) {
+        call_with::<4096, 9>(caller, spec, call, status, base);
+    } else {
+        call_with::<256, 6>(caller, spec, call, status, base);
+    }
+}
+
+#[inline(always)]
+fn call_with<const PIECE: usize, const PIECES: usize>(
+    caller: &Caller,
+    spec: &Spec,
+    call: &Pending,
+    status: u64,
+    base: u64,
+) {
+    let header = caller.header(Header::CALL);
+    let Some(mut slot) = Slot::<Stacked<PIECE, PIECES>>::reserve(caller) else {
+        return caller.lose_call();
     };
+    let Stacked { call: event, stack } = slot.event();
+    event.header = header;
+    (event.symbol, event.thread) = (call.symbol as u32, caller.thread);
+    (event.status, event.entered, event.args) = (status, call.entered, call.args);
+    event.launches = caller.launches().get();
+    event.frame = Frame { instruction: call.return_address, stack: call.stack + 8, base };
+    event.stack_start = event.frame.stack & !(PIECE as u64 - 1);
+    for (index, piece) in stack.iter_mut().enumerate() {
+        sys::read_or_zero(piece, event.stack_start + (index * PIECE) as u64);
+    }
+    let is_whole = operand::fetch(spec, &call.args, &mut event.bytes, &mut event.words).is_some();
+    event.has_operands = is_whole.into();
+    if !is_whole && status == 0 {
+        caller.lose_operands();
+    }
     slot.0.submit(QUIETLY);
 }
 
@@ -71,9 +114,10 @@ pub fn batch(caller: &Caller, symbol: u32, [dsts, srcs, sizes, count]: [u64; 4])
             return;
         }
         let len = ((count - done) as usize).min(Batch::CAPACITY);
+        let header = caller.header(Header::BATCH);
         let Some(mut slot) = Slot::<Batch>::reserve(caller) else { return };
         let event = slot.event();
-        event.header = caller.header(Header::BATCH);
+        event.header = header;
         event.symbol = symbol;
         event.len = len as u32;
         let read = sys::read_words(&mut event.dsts[..len], dsts + done * 8)

@@ -8,6 +8,8 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 
 use crate::event::{Config, REGISTER_ARGS, SAVED_ARGS};
 
+const MAX_CGROUP_LEVEL: i32 = 16;
+
 /// The traced thread's registers at the probe.
 pub struct Registers<'a>(&'a pt_regs);
 
@@ -29,14 +31,22 @@ impl<'a> Registers<'a> {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.rcx, self.0.r8, self.0.r9]
     }
 
-    /// Also the words above the return address, which the function is free to overwrite.
+    /// The return address, and the arguments with the words above it, which the function is free
+    /// to overwrite.
     #[inline(always)]
-    pub fn args_and_stack(&self) -> [u64; SAVED_ARGS] {
+    pub fn saved(&self) -> (u64, [u64; SAVED_ARGS]) {
         let [a, b, c, d, e, f] = self.args();
-        let mut args = [a, b, c, d, e, f, 0, 0, 0];
+        let mut top = [0; 1 + SAVED_ARGS - REGISTER_ARGS];
         // This fails only at the end of the stack, where no caller has put arguments.
-        let _ = read_words(&mut args[REGISTER_ARGS..], self.stack() + 8);
-        args
+        let _ = read_words(&mut top, self.stack());
+        let [return_address, g, h, i] = top;
+        (return_address, [a, b, c, d, e, f, g, h, i])
+    }
+
+    /// A function keeps this register for its caller.
+    #[inline(always)]
+    pub fn base(&self) -> u64 {
+        self.0.rbp
     }
 
     #[inline(always)]
@@ -69,26 +79,53 @@ pub fn thread() -> u32 {
     aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
 }
 
-/// The calling process's number as the tracer sees it.
+/// The calling process's number and its thread's, as the tracer sees them.
 #[inline(always)]
-pub fn pid(config: &Config) -> Option<u32> {
-    if config.only_pid != 0 {
-        return Some(config.only_pid);
+pub fn ids(config: &Config) -> Option<(u32, u32)> {
+    let initial = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+    let mut ids = bpf_pidns_info { pid: initial as u32, tgid: (initial >> 32) as u32 };
+    if config.namespace_inode != 0 {
+        // SAFETY: the helper writes no more than the size given.
+        let status = unsafe {
+            helpers::bpf_get_ns_current_pid_tgid(
+                config.namespace_device,
+                config.namespace_inode,
+                &raw mut ids,
+                size_of::<bpf_pidns_info>() as u32,
+            )
+        };
+        if status != 0 {
+            return (config.only_pid != 0).then_some((config.only_pid, initial as u32));
+        }
     }
-    if config.namespace_inode == 0 {
-        return Some((aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32) as u32);
-    }
-    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
-    // SAFETY: the helper writes no more than the size given.
-    let status = unsafe {
-        helpers::bpf_get_ns_current_pid_tgid(
-            config.namespace_device,
-            config.namespace_inode,
-            &raw mut ids,
-            size_of::<bpf_pidns_info>() as u32,
-        )
-    };
-    (status == 0).then_some(ids.tgid)
+    Some((ids.tgid, ids.pid))
+}
+
+#[inline(always)]
+pub fn user() -> u32 {
+    aya_ebpf::helpers::bpf_get_current_uid_gid() as u32
+}
+
+#[inline(always)]
+pub fn cgroup() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_current_cgroup_id() }
+}
+
+/// Whether the caller is in the cgroup `id`, or below it. Its level is unknown to a tracer inside a
+/// cgroup namespace, so each is tried.
+#[inline(always)]
+pub fn is_under_cgroup(id: u64) -> bool {
+    // SAFETY: the helper has no preconditions.
+    (0..MAX_CGROUP_LEVEL).any(|at| unsafe { helpers::bpf_get_current_ancestor_cgroup_id(at) } == id)
+}
+
+/// Fills `bytes` from the traced process, or with zeros.
+#[inline(always)]
+pub fn read_or_zero(bytes: &mut [u8], address: u64) {
+    let (buffer, len) = (bytes.as_mut_ptr().cast(), bytes.len() as u32);
+    // SAFETY: the helper checks the address and writes `len` bytes, all of them inside `bytes`.
+    unsafe { helpers::bpf_probe_read_user(buffer, len, address as _) };
 }
 
 /// Fills `words` from the traced process. Fails on a page that is not resident, without a fault.

@@ -1,76 +1,45 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::failure;
+use crate::doctor::DoctorArgs;
+use crate::report::ReportArgs;
 use crate::run::RunArgs;
+use crate::trace::TraceArgs;
+use crate::{failure, files};
 
-const USAGE: &str = "sudo utpx-trace [OPTIONS] -- CMD...   start CMD and trace it
+const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, live
        sudo utpx-trace [OPTIONS] --pid PID   trace a running process
-       utpx-trace run [OPTIONS] -- CMD...    start CMD under the agent
-       utpx-trace inspect [OPTIONS] FILE     list the AMD kernels in FILE";
-
-pub enum Invocation {
-    Trace(TraceArgs),
-    Run(RunArgs),
-    Inspect(InspectArgs),
-}
+       sudo utpx-trace [OPTIONS] -- CMD...   start CMD and trace it
+       utpx-trace COMMAND ...";
 
 #[derive(Parser)]
-#[command(version, about, override_usage = USAGE, arg_required_else_help = true)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
-#[command(disable_help_subcommand = true)]
-struct Cli {
+#[command(version, about, override_usage = USAGE)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+pub struct Cli {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    pub verb: Option<Verb>,
     #[command(flatten)]
-    trace: TraceArgs,
+    pub trace: TraceArgs,
 }
 
 #[derive(Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Start a command under the agent, which mirrors its managed memory; needs no root
     Run(RunArgs),
+    /// Render a recording as a report, a timeline or a flame graph; needs no root
+    Report(ReportArgs),
+    /// Say what works on this machine, and how to mend the rest
+    Doctor(DoctorArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
-}
-
-#[derive(Args)]
-#[command(group = ArgGroup::new("target").args(["pid", "command"]).required(true))]
-pub struct TraceArgs {
-    /// Trace this running process
-    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
-    pub pid: Option<u32>,
-    /// Stop tracing after this long, such as 10, 2.5s, 500ms, 3m or 1h
-    #[arg(short, long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
-    pub duration: Option<Duration>,
-    /// Write the report here; - is stdout [default: stderr with CMD, stdout with --pid]
-    #[arg(short, long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// The form of the report
-    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    pub format: Format,
-    /// Also watch launches for failure, at the price of a second probe in each
-    #[arg(long)]
-    pub launch_errors: bool,
-    /// Set no return probes: count calls and launches, but not failures, bytes or memory
-    #[arg(long, conflicts_with = "launch_errors", hide_short_help = true)]
-    pub no_returns: bool,
-    /// Give CMD no mount namespace of its own; a GPU library in an odd place is then probed late
-    #[arg(long, conflicts_with = "pid", hide_short_help = true)]
-    pub no_hold: bool,
-    /// Attach one perf event for each probe, as on kernels without multi-uprobe links
-    #[arg(long, hide_short_help = true)]
-    pub perf_events: bool,
-    /// The command to start, as the user who called sudo; its children are traced too
-    #[arg(last = true, value_name = "CMD")]
-    pub command: Vec<OsString>,
+    #[command(name = files::WORKER_VERB, hide = true)]
+    ReadFiles,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -89,13 +58,16 @@ pub struct InspectArgs {
 }
 
 /// Exits after printing the help or the version.
-pub fn parse() -> Result<Invocation> {
-    match Cli::try_parse() {
-        Ok(Cli { verb: Some(Verb::Run(args)), .. }) => Ok(Invocation::Run(args)),
-        Ok(Cli { verb: Some(Verb::Inspect(args)), .. }) => Ok(Invocation::Inspect(args)),
-        Ok(Cli { verb: None, trace }) => Ok(Invocation::Trace(trace)),
-        Err(error) => Err(failure::usage(one_line(&error))),
+pub fn parse() -> Result<Cli> {
+    let cli = Cli::try_parse().map_err(|error| failure::usage(one_line(&error)))?;
+    // An unset variable in a script must not turn its trace into one of the whole machine.
+    if cli.verb.is_none()
+        && cli.trace.command.is_empty()
+        && std::env::args_os().any(|word| word == "--")
+    {
+        return Err(failure::usage("no CMD follows `--`; see --help".into()));
     }
+    Ok(cli)
 }
 
 /// Clap's first paragraph, without the usage that follows it.
@@ -118,7 +90,19 @@ fn one_line(error: &clap::Error) -> String {
     format!("{}{remedy}", lines.join(" ").trim_start_matches("error: "))
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+/// The kernel takes only powers of two, so the size is rounded up to one.
+pub fn buffer_size(text: &str) -> Result<u32, &'static str> {
+    let lower = text.to_ascii_lowercase();
+    let bare = lower.trim_end_matches("ib").trim_end_matches('b');
+    let with_unit = |(unit, shift)| Some((bare.strip_suffix(unit)?, shift));
+    let (number, shift) =
+        [('k', 10), ('m', 20), ('g', 30)].into_iter().find_map(with_unit).unwrap_or((bare, 0));
+    let bytes = number.parse::<u32>().ok().map(|number| u64::from(number) << shift);
+    let bytes = bytes.filter(|bytes| (64 << 10..=1 << 30).contains(bytes));
+    bytes.map(|bytes| bytes.next_power_of_two() as u32).ok_or("use a size from 64K to 1G")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
     let with_unit = |(unit, seconds)| Some((text.strip_suffix(unit)?, seconds));
     let (number, seconds) = units.into_iter().find_map(with_unit).unwrap_or((text, 1.0));
@@ -143,6 +127,17 @@ mod tests {
         }
         for text in ["", "0", "-1", "s", "nan", "inf", "1e30", "5 minutes"] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_buffer_is_rounded_up_to_a_power_of_two() {
+        assert_eq!(
+            ["64K", "100MiB", "1g", "65537"].map(buffer_size),
+            [16, 27, 30, 17].map(|it| Ok(1 << it))
+        );
+        for text in ["", "4K", "2G", "-1M", "1.5M", "big"] {
+            assert!(buffer_size(text).is_err(), "{text}");
         }
     }
 

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::text;
 
 const USAGE: u8 = 2;
-const OWN_FAILURE: u8 = 125;
+pub const OWN_FAILURE: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 

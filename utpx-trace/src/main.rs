@@ -1,31 +1,44 @@
 //! The `utpx-trace` command: traces GPU programs, and starts them under the agent.
 //!
-//! Data flows one way: [`discover`] finds GPU libraries, [`probe`] watches their calls, [`model`]
-//! adds them up, [`verdict`] judges the totals and [`output`] prints both. [`trace`] drives them.
-//! [`run`] and [`inspect`] stand alone, and need no root.
+//! Data flows one way. [`discover`] finds GPU libraries and [`probe`] watches their calls. A
+//! [`session`] posts both to the [`journal`], where [`model`] adds them up, and [`verdict`] and
+//! [`findings`] judge the totals. [`output`], [`view`] and [`recording`] show or keep the result.
 
 mod cli;
 mod demangle;
+mod destination;
 mod discover;
+mod doctor;
 mod failure;
+mod files;
+mod findings;
 mod inspect;
+mod journal;
+mod kinds;
 mod model;
 mod output;
 mod probe;
+mod recording;
+mod report;
 mod run;
+mod session;
 mod text;
 mod trace;
 mod verdict;
+mod view;
 
 use std::process::ExitCode;
 
-use cli::Invocation;
+use cli::Verb;
 
 fn main() -> ExitCode {
-    let outcome = cli::parse().and_then(|invocation| match invocation {
-        Invocation::Inspect(args) => inspect::inspect(&args),
-        Invocation::Run(args) => Err(run::exec(&args)),
-        Invocation::Trace(args) => trace::trace(&args),
+    let outcome = cli::parse().and_then(|cli| match cli.verb {
+        None => trace::trace(&cli.trace),
+        Some(Verb::Run(args)) => Err(run::exec(&args)),
+        Some(Verb::Report(args)) => report::report(&args),
+        Some(Verb::Doctor(args)) => doctor::doctor(&args),
+        Some(Verb::Inspect(args)) => inspect::inspect(&args),
+        Some(Verb::ReadFiles) => files::serve(),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))
 }

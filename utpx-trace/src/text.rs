@@ -1,8 +1,67 @@
 //! Makes bytes from a traced process safe to print. They may hold anything, and the terminal may
 //! be root's.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::fmt;
+use std::rc::Rc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// Bytes from a traced process or a recording. They are shown, and put in JSON, as [`plain`] text.
+/// A binary format keeps them as they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Raw(Rc<[u8]>);
+
+impl Raw {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        Self(bytes.as_ref().into())
+    }
+}
+
+impl std::ops::Deref for Raw {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Raw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&plain(self))
+    }
+}
+
+impl Serialize for Raw {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() { out.collect_str(self) } else { out.serialize_bytes(self) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Bytes;
+        impl de::Visitor<'_> for Bytes {
+            type Value = Raw;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("bytes")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Raw, E> {
+                Ok(Raw::new(bytes))
+            }
+        }
+        input.deserialize_bytes(Bytes)
+    }
+}
+
+/// At most `chars` characters of the text, and dots if it had more.
+pub fn cut(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
 
 /// The bytes as one line of visible text. Distinct inputs stay distinct.
 pub fn plain(bytes: &[u8]) -> String {
@@ -24,8 +83,8 @@ pub fn quote(bytes: &[u8]) -> String {
     }
 }
 
-pub fn command_line(words: &[OsString]) -> String {
-    words.iter().map(|word| quote(word.as_bytes())).collect::<Vec<_>>().join(" ")
+pub fn command_line(words: &[Raw]) -> String {
+    words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
 }
 
 fn escape(bytes: &[u8], also: &[char]) -> String {
@@ -45,11 +104,11 @@ fn escape(bytes: &[u8], also: &[char]) -> String {
     text
 }
 
-/// Control characters, and those that break a line or reorder it.
+/// Control characters, those that break a line or reorder it, and those that XML forbids.
 fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
-        || matches!(c, '\u{2066}'..='\u{2069}')
+        || matches!(c, '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 #[cfg(test)]

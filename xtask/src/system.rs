@@ -15,8 +15,9 @@ pub struct Tool {
 
 pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build-essential" };
 pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
-/// What the tests of libc's I/O and of MPI build their programs with.
-pub const FORTRAN_AND_MPI: [Tool; 3] = [
+/// What the tests of libc's I/O, of MPI and of the live view use.
+pub const TEST_TOOLS: &[Tool] = &[
+    Tool { probe: &["tmux", "-V"], package: "tmux" },
     Tool { probe: &["gfortran", "--version"], package: "gfortran" },
     Tool { probe: &["mpirun.openmpi", "--version"], package: "openmpi-bin" },
     Tool {

@@ -22,7 +22,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         // Installing is mostly waiting. The tests that lack something say so themselves.
         scope.spawn(|| {
             Stack::ALL.into_iter().for_each(|stack| _ = system::install_hip(stack));
-            for tool in system::FORTRAN_AND_MPI {
+            for tool in system::TEST_TOOLS {
                 tool.require().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
             }
         });

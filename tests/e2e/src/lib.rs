@@ -13,6 +13,7 @@
 mod artifact;
 mod cache;
 mod case;
+mod cgroup;
 mod check;
 mod counters;
 mod hip;
@@ -28,6 +29,7 @@ use std::path::{Path, PathBuf};
 pub use artifact::{Artifact, target_dir};
 pub use cache::PROGRAMS_DIR;
 pub use case::{Bound, Case, Leg, Runtime};
+pub use cgroup::Cgroup;
 pub use check::Target;
 pub use counters::Counters;
 pub use hip::Hip;

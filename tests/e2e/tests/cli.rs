@@ -31,13 +31,10 @@ fn install(file: &Path, to: &Path) {
 }
 
 #[test]
-fn no_arguments_give_a_short_help_and_fail() {
-    let outcome = utpx_trace("").finish();
-    assert_eq!(outcome.status.code(), Some(2));
-    assert!(
-        outcome.stderr.contains("--pid PID") && outcome.stderr.lines().count() < 30,
-        "{outcome}"
-    );
+fn the_short_help_fits_a_screen() {
+    let outcome = utpx_trace("-h").finish();
+    let help = &outcome.assert_success().stdout;
+    assert!(help.contains("--pid PID") && help.lines().count() < 45, "{outcome}");
 }
 
 #[test]
@@ -47,7 +44,11 @@ fn a_mistake_in_the_arguments_gets_one_line() {
     assert_refused(utpx_trace("--format xml -- true"), 2, ["'xml'", "text, json"]);
     assert_refused(utpx_trace("--pid 0"), 2, ["--pid", "not in 1.."]);
     assert_refused(utpx_trace("--pid 1 -- true"), 2, ["--pid", "--help"]);
-    assert_refused(utpx_trace("--format json"), 2, ["--pid", "CMD"]);
+    assert_refused(utpx_trace("--pid 1 --cgroup /"), 2, ["--cgroup", "--help"]);
+    assert_refused(utpx_trace("--events malloc -- true"), 2, ["'malloc'", "alloc,free,copy"]);
+    assert_refused(utpx_trace("--buffer 1K -- true"), 2, ["'1K'", "64K to 1G"]);
+    assert_refused(utpx_trace("--record same --output same -- true"), 2, ["same", "--output"]);
+    assert_refused(Run::unprivileged(&e2e::tracer()).arg("--"), 2, ["no CMD", "--help"]);
     assert_refused(utpx_trace("./app"), 2, ["./app", "after `--`"]);
     assert_refused(utpx_trace("run"), 2, ["CMD", "--help"]);
 }
@@ -56,6 +57,7 @@ fn a_mistake_in_the_arguments_gets_one_line() {
 fn tracing_without_root_names_sudo() {
     let tracer = Run::unprivileged(&e2e::tracer()).args(["--", "true"]);
     assert_refused(tracer, 125, ["needs root", "sudo"]);
+    assert_refused(Run::unprivileged(&e2e::tracer()), 125, ["needs root", "--help"]);
 }
 
 #[test]
@@ -71,6 +73,8 @@ fn a_target_that_cannot_be_traced_gets_one_line() {
         125,
         ["has not loaded libcuda.so or libamdhip64.so", "sudo utpx-trace -- CMD"],
     );
+    assert_refused(utpx_trace("--cgroup /no/such"), 125, ["/no/such", "/proc/PID/cgroup"]);
+    assert_refused(utpx_trace("--record missing/file -- true"), 125, ["missing/file", "--record"]);
     assert_refused(utpx_trace("-- no-such-program"), 127, ["no-such-program", "full path"]);
     assert_refused(utpx_trace("-- /dev/null"), 126, ["/dev/null", "executable"]);
     let unwritable = utpx_trace("--output missing/report -- echo started");

@@ -80,6 +80,20 @@ static void kernels(const char *module_file, const char *library_file) {
     EXPECT_OK(hipDeviceSynchronize());
 }
 
+// A `dim3` by value, a word for each dimension, and a grid in threads.
+static void shapes(const char *module_file) {
+    int *place = on_device(4), value = 42;
+    void *arguments[] = {&place, &value};
+    hipModule_t module;
+    hipFunction_t put;
+    EXPECT_OK(hipModuleLoad(&module, module_file));
+    EXPECT_OK(hipModuleGetFunction(&put, module, "put"));
+    bump<<<dim3(7, 3, 2), dim3(64, 2, 1), 48>>>(place);
+    EXPECT_OK(hipModuleLaunchKernel(put, 7, 3, 2, 64, 2, 1, 48, nullptr, arguments, nullptr));
+    EXPECT_OK(hipExtModuleLaunchKernel(put, 7 * 64, 3 * 2, 2, 64, 2, 1, 48, {}, arguments, {}));
+    EXPECT_OK(hipDeviceSynchronize());
+}
+
 // Registers as many long names as a big library does, and `put` last. No symbol names its handle.
 static void crowd(const char *module_file) {
     std::ifstream file(module_file, std::ios::binary);
@@ -129,6 +143,7 @@ int main(int argc, char **argv) {
     std::string part = argc > 1 ? argv[1] : "";
     if (part == "memory") memory();
     else if (part == "kernels") kernels(argv[2], argv[3]);
+    else if (part == "shapes") shapes(argv[2]);
     else if (part == "crowd") crowd(argv[2]);
     else if (part == "managed") managed();
     else if (part == "serve") serve();

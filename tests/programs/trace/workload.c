@@ -2,7 +2,6 @@
 
 #define _GNU_SOURCE
 
-#include <cuda.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -10,58 +9,10 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <twin.h>
 #include <unistd.h>
 
 #include "guard.h"
-
-#define EXPECT(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition);               \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
-#define CHECK(call) EXPECT((call) == CUDA_SUCCESS)
-
-enum { MIB = 1 << 20 };
-
-static CUcontext context;
-static CUfunction tick;
-static char **arguments;
-
-// The image of one kernel that does nothing.
-static const struct twin_image *image_of(const char *name) {
-    static struct twin_kernel kernel;
-    static struct twin_image image = {TWIN_MAGIC, 1, &kernel};
-    kernel.name = name;
-    return &image;
-}
-
-static CUfunction load(const char *name, CUmodule *module) {
-    CUfunction function;
-    CHECK(cuModuleLoadData(module, image_of(name)));
-    CHECK(cuModuleGetFunction(&function, *module, name));
-    return function;
-}
-
-static void start(void) {
-    CUmodule module;
-    CHECK(cuInit(0));
-    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
-    CHECK(cuCtxSetCurrent(context));
-    tick = load("_Z4tickv", &module);
-}
-
-static void launch(CUfunction function, int times) {
-    while (times--) CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
-}
-
-static CUdeviceptr allocate(size_t bytes) {
-    CUdeviceptr address;
-    CHECK(cuMemAlloc_v2(&address, bytes));
-    return address;
-}
+#include "scenario.h"
 
 static CUdeviceptr allocate_managed(size_t bytes) {
     char name[256];
@@ -266,7 +217,7 @@ static void flood(void) {
     start();
     CUfunction function = load(memset(name, 'k', sizeof name - 1), &module);
     EXPECT(puts("ready") >= 0 && fflush(stdout) == 0 && getchar() == '\n');
-    for (int i = 0; i < 2000; i++) CHECK(cuModuleGetFunction(&function, module, name));
+    for (int i = 0; i < 4000; i++) CHECK(cuModuleGetFunction(&function, module, name));
     EXPECT(puts("flooded") >= 0 && fflush(stdout) == 0);
 }
 
@@ -293,23 +244,29 @@ static void leases(void) {
     }
 }
 
+// Two launches whose every dimension differs, and calls of the other kinds.
+static void shapes(void) {
+    CUstream stream;
+    start();
+    CHECK(cuStreamCreate(&stream, 0));
+    printf("%p", (void *)stream);
+    CHECK(cuLaunchKernel(tick, 7, 3, 2, 64, 2, 1, 48, stream, NULL, NULL));
+    CHECK(cuLaunchKernelEx(&(CUlaunchConfig){7, 3, 2, 64, 2, 1, 48, stream, NULL, 0}, tick, NULL,
+                           NULL));
+    CUdeviceptr array = allocate(4096);
+    CHECK(cuMemsetD32Async(array, 0, 5, stream));
+    CHECK(cuStreamSynchronize(stream));
+    EXPECT(cuMemFree_v2(array + 1) == CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuMemFree_v2(array));
+}
+
 int main(int argc, char **argv) {
-#define SCENARIO(name) {#name, name}
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } scenarios[] = {
+    static const struct scenario scenarios[] = {
         SCENARIO(launches), SCENARIO(threads), SCENARIO(memory),     SCENARIO(copies),
         SCENARIO(names),    SCENARIO(managed), SCENARIO(reset),      SCENARIO(failed_launch),
         SCENARIO(exec),     SCENARIO(forks),   SCENARIO(reused_pid), SCENARIO(serve),
-        SCENARIO(seccomp),  SCENARIO(flood),   SCENARIO(leases),
+        SCENARIO(seccomp),  SCENARIO(flood),   SCENARIO(leases),     SCENARIO(shapes),
+        {0},
     };
-    for (size_t i = 0; argc > 1 && i < sizeof scenarios / sizeof *scenarios; i++) {
-        if (strcmp(argv[1], scenarios[i].name) != 0) continue;
-        arguments = argv + 2;
-        scenarios[i].run();
-        return 0;
-    }
-    fprintf(stderr, "usage: %s SCENARIO [ARGUMENT]\n", argv[0]);
-    return 2;
+    return play(scenarios, argc, argv);
 }

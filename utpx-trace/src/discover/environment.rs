@@ -1,13 +1,11 @@
 //! The variables that decide which AMD GPUs a process sees, and how it uses them.
-//!
-//! `/proc` has those that the process started with, and none that it set itself.
 
-use super::{procfs, regular_file};
+use serde::{Deserialize, Serialize};
 
-/// More than the kernel lets a program start with.
-const MAX_BYTES: u64 = 8 << 20;
+use super::procfs::Variables;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Recordings store it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Environment {
     /// `HSA_XNACK`, if it is 0 or 1. The runtime ignores any other value.
     pub xnack: Option<bool>,
@@ -17,20 +15,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// `None` when the process is gone.
-    pub fn of(pid: u32) -> Option<Self> {
-        let block = regular_file::read(&procfs::path(pid, "environ"), MAX_BYTES).ok()?;
-        // That of a process which has let go of its memory reads as empty.
-        (!block.is_empty() || procfs::path(pid, "exe").exists()).then(|| Self::parse(&block))
-    }
-
-    /// `block` is `NAME=VALUE` strings, each ended by a zero.
-    pub fn parse(block: &[u8]) -> Self {
-        let get = |name: &str| {
-            let mut entries = block.split(|&byte| byte == 0);
-            let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-            value.filter(|value| !value.is_empty())
-        };
+    pub fn of(variables: &Variables) -> Self {
+        let get = |name| variables.get(name);
         let xnack = match get("HSA_XNACK") {
             Some(b"0") => Some(false),
             Some(b"1") => Some(true),
@@ -38,6 +24,14 @@ impl Environment {
         };
         let hip = get("HIP_VISIBLE_DEVICES").or_else(|| get("CUDA_VISIBLE_DEVICES"));
         Self { xnack, visible: [get("ROCR_VISIBLE_DEVICES"), hip].map(|list| numbers(list?)) }
+    }
+
+    /// Those of the machine's GPUs that the process sees, in its order. A list ends at its first
+    /// number that names no GPU.
+    pub fn visible_of<G: Clone>(&self, gpus: &[G]) -> Vec<G> {
+        self.visible.iter().flatten().fold(gpus.to_vec(), |gpus, list| {
+            list.iter().take(gpus.len()).map_while(|&index| gpus.get(index).cloned()).collect()
+        })
     }
 }
 
@@ -47,13 +41,11 @@ fn numbers(list: &[u8]) -> Option<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Command, Stdio};
-
     use super::*;
 
     #[test]
     fn only_the_values_that_the_runtime_knows_count() {
-        let xnack = |block| Environment::parse(block).xnack;
+        let xnack = |block: &[u8]| Environment::of(&Variables(block.into())).xnack;
         assert_eq!(xnack(b"MY_HSA_XNACK=0\0HSA_XNACK_X=0\0HSA_XNACK=1\0"), Some(true));
         assert_eq!(xnack(b"HSA_XNACK=0\0HSA_XNACK=1\0"), Some(false));
         assert_eq!(xnack(b"HSA_XNACK=true\0"), None);
@@ -63,18 +55,6 @@ mod tests {
     fn hip_takes_cudas_list_when_its_own_is_empty() {
         let block =
             b"ROCR_VISIBLE_DEVICES=GPU-1f\0HIP_VISIBLE_DEVICES=\0CUDA_VISIBLE_DEVICES=2,0\0";
-        assert_eq!(Environment::parse(block).visible, [None, Some(vec![2, 0])]);
-    }
-
-    #[test]
-    fn an_empty_environment_is_told_from_a_process_that_has_ended() {
-        let mut cat = Command::new("/bin/cat").env_clear().stdin(Stdio::piped()).spawn().unwrap();
-        assert_eq!(Environment::of(cat.id()), Some(Environment::default()));
-        drop(cat.stdin.take());
-        while procfs::is_running(cat.id()) {
-            std::thread::yield_now();
-        }
-        assert_eq!(Environment::of(cat.id()), None);
-        cat.wait().unwrap();
+        assert_eq!(Environment::of(&Variables(block.into())).visible, [None, Some(vec![2, 0])]);
     }
 }

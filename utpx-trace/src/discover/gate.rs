@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -22,6 +22,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags};
 
+use super::mounts::{self, Mount};
 use super::{Library, Role, procfs};
 
 /// The kernel opens each file for the tracer too, and fails the program's `open` if it cannot. So
@@ -54,8 +55,9 @@ struct Answer {
 }
 
 impl Gate {
-    /// `pid` must be alone in its mount namespace.
-    pub fn install(pid: u32) -> io::Result<Self> {
+    /// `pid` must be alone in its mount namespace. `reader` holds the pid of the process that
+    /// reads files for the tracer.
+    pub fn install(pid: u32, reader: Arc<AtomicU32>) -> io::Result<Self> {
         let flags = InitFlags::FAN_CLASS_CONTENT
             | InitFlags::FAN_CLOEXEC
             | InitFlags::FAN_NONBLOCK
@@ -70,8 +72,8 @@ impl Gate {
         }
         let (hold, held) = mpsc::channel();
         let (stopped, stop) = io::pipe()?;
-        let keeper =
-            thread::Builder::new().spawn(move || keep(Arc::new(group), &stopped, &hold))?;
+        let keeper = thread::Builder::new()
+            .spawn(move || keep(Arc::new(group), &stopped, &hold, &reader))?;
         Ok(Self { held, keeper: Some((stop, keeper)) })
     }
 
@@ -114,6 +116,7 @@ fn keep(
     group: Arc<Fanotify>,
     stopped: &PipeReader,
     held: &Sender<(Library, Hold)>,
+    reader: &AtomicU32,
 ) -> nix::Result<()> {
     loop {
         let mut fds = [group.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -128,7 +131,8 @@ fn keep(
         for event in events {
             let answer = |fd| Answer { group: Arc::downgrade(&group), fd };
             let hold = Hold { _answer: event.fd().map(|fd| answer(fd.as_raw_fd())), event };
-            if let Some(library) = gpu_library(&hold.event) {
+            let is_ours = [std::process::id(), reader.load(Ordering::SeqCst)].contains(&hold.pid());
+            if !is_ours && let Some(library) = gpu_library(&hold.event) {
                 // With nobody to receive it, the hold is dropped.
                 let _ = held.send((library, hold));
             }
@@ -139,40 +143,17 @@ fn keep(
 fn gpu_library(event: &FanotifyEvent) -> Option<Library> {
     let path = procfs::descriptor_path(event.fd()?);
     match Role::of(&fs::read_link(&path).ok()?)? {
-        Role::Gpu(vendor) if event.pid() as u32 != std::process::id() => {
-            Library::open(&path, vendor).ok()
-        }
-        _ => None,
+        Role::Gpu(vendor) => Library::open(&path, vendor).ok(),
+        Role::Agent => None,
     }
 }
 
 /// The mount points whose topmost filesystem is local.
 fn local_mounts(mountinfo: &[u8]) -> Vec<OsString> {
-    let mount = |line: &[u8]| {
-        let mut fields = line.split(|&byte| byte == b' ');
-        let point = unescape(fields.nth(4)?);
-        let kind = fields.skip_while(|&field| field != b"-").nth(1)?;
-        Some((point, LOCAL_FILESYSTEMS.iter().any(|local| local.as_bytes() == kind)))
-    };
-    let topmost: BTreeMap<_, _> =
-        mountinfo.split(|&byte| byte == b'\n').filter_map(mount).collect();
-    topmost.into_iter().filter_map(|(point, local)| local.then_some(point)).collect()
-}
-
-/// Undoes the kernel's `\040` for a space, and the like.
-fn unescape(mut field: &[u8]) -> OsString {
-    let mut bytes = Vec::new();
-    loop {
-        let (byte, rest) = match field {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), rest)
-            }
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return OsString::from_vec(bytes),
-        };
-        bytes.push(byte);
-        field = rest;
-    }
+    let is_local = |mount: &Mount| LOCAL_FILESYSTEMS.iter().any(|local| mount.kind == *local);
+    let mounts = mounts::parse(mountinfo).map(|mount| (mount.point.clone(), is_local(&mount)));
+    let topmost: BTreeMap<_, _> = mounts.collect();
+    topmost.into_iter().filter_map(|(point, local)| local.then_some(point.into())).collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{env, io};
 
+use serde::{Deserialize, Serialize};
+
 use super::regular_file;
 use crate::text;
 
@@ -18,7 +20,8 @@ const MAX_FILE_BYTES: u64 = 4 << 10;
 /// `HSA_CAP_SVMAPI_SUPPORTED`, a bit of `capability`.
 const SVM: u64 = 1 << 27;
 
-#[derive(Debug, PartialEq, Eq)]
+/// Recordings store it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
     /// In the order in which the runtime numbers them. Never empty.
     pub gpus: Vec<Gpu>,
@@ -26,7 +29,7 @@ pub struct Topology {
     pub retries: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
     /// Major, minor and stepping, in two decimal digits each: 90010 is gfx90a.
     pub version: u64,

@@ -1,4 +1,4 @@
-//! The forks, execs, exits and library loads of a process and its descendants.
+//! The forks, execs, exits and library loads of a process and its descendants, or of every process.
 //!
 //! They come from perf's side-band records, which need neither tracepoints nor the kernel's BTF,
 //! and number processes as the tracer's pid namespace does.
@@ -6,10 +6,9 @@
 use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use super::perf_ring::PerfRing;
-use super::{Mapping, Role};
+use super::procfs::Region;
 
 const RECORD_LOST: u32 = 2;
 const RECORD_COMM: u32 = 3;
@@ -28,12 +27,21 @@ pub struct Notice {
 
 #[derive(Debug)]
 pub enum Change {
-    Forked { parent: u32 },
+    Forked {
+        parent: u32,
+    },
     ThreadStarted,
-    ThreadEnded,
-    Executed { name: Vec<u8> },
-    Renamed { name: Vec<u8> },
-    Mapped(Mapping),
+    ThreadEnded {
+        thread: u32,
+    },
+    Executed {
+        name: Vec<u8>,
+    },
+    Renamed {
+        name: Vec<u8>,
+    },
+    /// Only code is told of.
+    Mapped(Region),
 }
 
 pub struct Lifecycle {
@@ -43,9 +51,12 @@ pub struct Lifecycle {
 
 impl Lifecycle {
     /// Follows the main thread of `pid`, and every thread and process that descends from it.
-    pub fn follow(pid: u32) -> io::Result<Self> {
+    /// Without a pid, follows every process that the tracer's pid namespace numbers.
+    pub fn follow(pid: Option<u32>) -> io::Result<Self> {
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-        let rings = cpus.into_iter().map(|cpu| PerfRing::open(pid, cpu));
+        // A large machine's bursts are spread over its CPUs.
+        let len = ((4 << 20) / cpus.len().next_power_of_two()).clamp(64 << 10, 512 << 10);
+        let rings = cpus.into_iter().map(|cpu| PerfRing::open(pid, cpu, len));
         Ok(Self { rings: rings.collect::<io::Result<_>>()?, lost: 0 })
     }
 
@@ -81,11 +92,11 @@ impl<'a> Record<'a> {
     }
 
     fn notice(&self) -> Option<Notice> {
-        let pid = self.u32(8)?;
+        let pid = self.u32(8).filter(|&pid| pid != 0 && pid != u32::MAX)?;
         let change = match self.u32(0)? {
             RECORD_FORK if self.u32(16)? == pid => Change::Forked { parent: self.u32(12)? },
             RECORD_FORK => Change::ThreadStarted,
-            RECORD_EXIT => Change::ThreadEnded,
+            RECORD_EXIT => Change::ThreadEnded { thread: self.u32(16)? },
             RECORD_COMM if self.u16(4)? & MISC_COMM_EXEC != 0 => {
                 Change::Executed { name: self.string(16)?.to_vec() }
             }
@@ -93,10 +104,10 @@ impl<'a> Record<'a> {
                 Change::Renamed { name: self.string(16)?.to_vec() }
             }
             RECORD_MMAP2 => {
-                let path = Path::new(OsStr::from_bytes(self.string(72)?));
-                let (role, start) = (Role::of(path)?, self.u64(16)?);
-                let (end, inode) = (start + self.u64(24)?, self.u64(48)?);
-                Change::Mapped(Mapping { role, start, end, inode, path: path.to_owned() })
+                let path = OsStr::from_bytes(self.string(72)?).into();
+                let (start, offset, inode) = (self.u64(16)?, self.u64(32)?, self.u64(48)?);
+                let range = start..start + self.u64(24)?;
+                Change::Mapped(Region { range, executable: true, offset, inode, path })
             }
             _ => return None,
         };

@@ -1,28 +1,32 @@
 //! Finds GPU libraries, and the processes that load them.
 
+pub mod address_space;
+pub mod cgroup;
 mod environment;
 mod gate;
+pub mod gpus;
+mod identity;
 pub mod kfd;
-mod library;
 mod lifecycle;
+mod mounts;
 mod perf_ring;
 pub mod procfs;
 pub mod regular_file;
-mod symbol_table;
-mod symbols;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use utpx_common::api::Vendor;
 
 pub use environment::Environment;
-pub use gate::Gate;
-pub use library::{FileId, Library, Site};
+pub use gate::{Gate, Hold};
+pub use gpus::Gpu;
+pub use identity::Identity;
 pub use lifecycle::{Change, Lifecycle, Notice};
-pub use symbols::Symbols;
+
+use crate::files::Located;
 
 pub const AGENT_FILE_NAME: &str = "libutpx.so";
 
@@ -36,8 +40,7 @@ pub enum Role {
 impl Role {
     /// Judges by a path as the kernel prints it.
     pub fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.as_bytes();
-        let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        let name = address_space::without_deleted(path).file_name()?.as_bytes();
         if name == AGENT_FILE_NAME.as_bytes() {
             return Some(Self::Agent);
         }
@@ -45,14 +48,18 @@ impl Role {
     }
 }
 
-/// Part of a file in a process's address space.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub role: Role,
-    pub start: u64,
-    pub end: u64,
-    pub inode: u64,
+/// A file with the name of a GPU library.
+pub struct Library {
+    pub file: Located,
+    pub vendor: Vendor,
+    /// Where it was found.
     pub path: PathBuf,
+}
+
+impl Library {
+    pub fn open(path: &Path, vendor: Vendor) -> io::Result<Self> {
+        Ok(Self { file: Located::at(path)?, vendor, path: path.to_owned() })
+    }
 }
 
 /// The GPU libraries that the loader would find for a command started from here.

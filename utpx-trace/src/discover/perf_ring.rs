@@ -1,5 +1,5 @@
 //! A perf event that counts nothing, and the ring in which the kernel describes the life of a task
-//! and its descendants on one CPU.
+//! and its descendants, or of every task, on one CPU.
 
 #![allow(unsafe_code)]
 
@@ -20,15 +20,17 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 /// The control page, which the data follows.
 const PAGE: usize = 4 << 10;
-const DATA_LEN: usize = 256 << 10;
-const MAPPING_LEN: NonZeroUsize = NonZeroUsize::new(PAGE + DATA_LEN).unwrap();
 
 /// The mapping keeps the event alive.
-pub struct PerfRing(NonNull<c_void>);
+pub struct PerfRing {
+    mapping: NonNull<c_void>,
+    data_len: usize,
+}
 
 impl PerfRing {
-    /// Each record will end with its time on `CLOCK_MONOTONIC`.
-    pub fn open(pid: u32, cpu: u32) -> io::Result<Self> {
+    /// Each record will end with its time on `CLOCK_MONOTONIC`. `data_len` is a power of two, and at
+    /// least a page.
+    pub fn open(pid: Option<u32>, cpu: u32, data_len: usize) -> io::Result<Self> {
         // SAFETY: the structure is made of integers, and zero is each one's default.
         let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
         attr.size = size_of::<perf_event_attr>() as u32;
@@ -38,13 +40,14 @@ impl PerfRing {
         attr.clockid = libc::CLOCK_MONOTONIC;
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
-        attr.set_inherit(1);
+        attr.set_inherit(pid.is_some().into());
         attr.set_task(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_mmap(1);
         attr.set_mmap2(1);
 
+        let pid = pid.map_or(-1, |pid| pid as i32);
         let (no_group, flags) = (-1, u64::from(PERF_FLAG_FD_CLOEXEC));
         // SAFETY: `attr` is as large as it says, and outlives the call.
         let fd = Errno::result(unsafe {
@@ -53,8 +56,10 @@ impl PerfRing {
         // SAFETY: the call returned a new descriptor.
         let fd = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let len = NonZeroUsize::new(PAGE + data_len).expect("a page is not empty");
         // SAFETY: the kernel chooses the address, so no memory is replaced.
-        Ok(Self(unsafe { mmap(None, MAPPING_LEN, access, MapFlags::MAP_SHARED, fd, 0) }?))
+        let mapping = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, fd, 0) }?;
+        Ok(Self { mapping, data_len })
     }
 
     /// Takes the records written so far, whole and in order.
@@ -62,14 +67,15 @@ impl PerfRing {
         let head = self.position(offset_of!(perf_event_mmap_page, data_head));
         let tail = self.position(offset_of!(perf_event_mmap_page, data_tail));
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let (start, len) = (from as usize % DATA_LEN, ((to - from) as usize).min(DATA_LEN));
-        let before_wrap = len.min(DATA_LEN - start);
+        let (start, len) =
+            (from as usize % self.data_len, ((to - from) as usize).min(self.data_len));
+        let before_wrap = len.min(self.data_len - start);
         let mut records = Vec::with_capacity(len);
         for (start, len) in [(start, before_wrap), (0, len - before_wrap)] {
             // SAFETY: the range is inside the data, and between the tail and the head, where the
             // kernel does not write.
             records.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.0.byte_add(PAGE + start).cast().as_ptr(), len)
+                std::slice::from_raw_parts(self.mapping.byte_add(PAGE + start).cast().as_ptr(), len)
             });
         }
         tail.store(to, Ordering::Release);
@@ -79,13 +85,13 @@ impl PerfRing {
     fn position(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the offset is that of an aligned word of the control page, which lives as long
         // as `self`, and which the kernel accesses atomically.
-        unsafe { self.0.byte_add(offset).cast().as_ref() }
+        unsafe { self.mapping.byte_add(offset).cast().as_ref() }
     }
 }
 
 impl Drop for PerfRing {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.0, MAPPING_LEN.get()) };
+        let _ = unsafe { munmap(self.mapping, PAGE + self.data_len) };
     }
 }

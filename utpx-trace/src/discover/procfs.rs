@@ -1,14 +1,19 @@
 //! What `/proc` says about a process.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Mapping, Role};
+use super::{Role, regular_file};
+use crate::text::Raw;
+
+/// More than the kernel lets a program start with.
+const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+const MAX_COMMAND_BYTES: u64 = 64 << 10;
 
 pub fn path(pid: u32, entry: &str) -> PathBuf {
     format!("/proc/{pid}/{entry}").into()
@@ -64,13 +69,48 @@ pub fn name(pid: u32) -> Vec<u8> {
     name
 }
 
-pub fn command(pid: u32) -> Vec<OsString> {
-    let line = fs::read(path(pid, "cmdline")).unwrap_or_default();
+/// Cut at 64 KiB. Empty when the process is gone.
+pub fn command(pid: u32) -> Vec<Raw> {
+    let mut line = Vec::new();
+    let _ = File::open(path(pid, "cmdline"))
+        .and_then(|it| it.take(MAX_COMMAND_BYTES).read_to_end(&mut line));
     let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
-    words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
+    words.filter(|_| !line.is_empty()).map(Raw::new).collect()
+}
+
+/// The real one.
+pub fn user(pid: u32) -> Option<u32> {
+    status(pid, "Uid")?.split_whitespace().next()?.parse().ok()
+}
+
+pub fn all_pids() -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The environment that a process started with, as `NAME=VALUE` strings that each end in a zero.
+/// What it has set since is not there.
+#[derive(Default)]
+pub struct Variables(pub Vec<u8>);
+
+impl Variables {
+    /// `None` when the process is gone.
+    pub fn of(pid: u32) -> Option<Self> {
+        let block = regular_file::read(&path(pid, "environ"), MAX_ENVIRONMENT_BYTES).ok()?;
+        // That of a process which has let go of its memory reads as empty.
+        (!block.is_empty() || fs::read_link(path(pid, "exe")).is_ok()).then_some(Self(block))
+    }
+
+    /// An empty variable is an unset one.
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        let mut entries = self.0.split(|&byte| byte == 0);
+        let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        value.filter(|value| !value.is_empty())
+    }
 }
 
 /// A line of a process's `maps`.
+#[derive(Debug, PartialEq, Eq)]
 pub struct Region {
     pub range: Range<u64>,
     pub executable: bool,
@@ -81,14 +121,16 @@ pub struct Region {
     pub path: PathBuf,
 }
 
+impl Region {
+    /// That of the file whose code it is.
+    pub fn role(&self) -> Option<Role> {
+        Role::of(&self.path).filter(|_| self.executable)
+    }
+}
+
 /// In the order of their addresses.
 pub fn regions(pid: u32) -> io::Result<Vec<Region>> {
     Ok(fs::read(path(pid, "maps"))?.split(|&byte| byte == b'\n').filter_map(region).collect())
-}
-
-/// The code of each file with a [`Role`] that the process has mapped.
-pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
-    Ok(regions(pid)?.into_iter().filter_map(mapping).collect())
 }
 
 /// Names the file that is mapped at `range`, for as long as that lasts.
@@ -127,34 +169,43 @@ fn region(line: &[u8]) -> Option<Region> {
     })
 }
 
-fn mapping(Region { range, executable, inode, path, .. }: Region) -> Option<Mapping> {
-    let role = Role::of(&path).filter(|_| executable)?;
-    Some(Mapping { role, start: range.start, end: range.end, inode, path })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::process::{Command, Stdio};
+
     use utpx_common::api::Vendor;
 
     use super::*;
 
-    fn mapping(line: &[u8]) -> Option<Mapping> {
-        super::mapping(region(line).unwrap())
+    fn role(line: &[u8]) -> Option<Role> {
+        region(line).unwrap().role()
     }
 
     #[test]
     fn a_deleted_library_under_a_path_with_spaces_is_found() {
         let line = b"7f00-7f80 r-xp 0001 fe:00 42      /my env/libcuda.so.580.1 (deleted)";
         let path = "/my env/libcuda.so.580.1 (deleted)".into();
-        let role = Role::Gpu(Vendor::Cuda);
-        let expected = Mapping { role, start: 0x7f00, end: 0x7f80, inode: 42, path };
-        assert_eq!(mapping(line), Some(expected));
+        let expected =
+            Region { range: 0x7f00..0x7f80, executable: true, offset: 1, inode: 42, path };
+        assert_eq!((region(line), role(line)), (Some(expected), Some(Role::Gpu(Vendor::Cuda))));
     }
 
     #[test]
-    fn data_and_other_files_are_not_mappings_of_interest() {
-        assert_eq!(mapping(b"7f00-7f80 r--p 0001 fe:00 42  /lib/libcuda.so.1"), None);
-        assert_eq!(mapping(b"7f00-7f80 r-xp 0001 fe:00 42  /lib/libcudart.so.13"), None);
-        assert_eq!(mapping(b"7f00-7f80 r-xp 0000 00:00 0 "), None);
+    fn data_and_other_files_have_no_role() {
+        assert_eq!(role(b"7f00-7f80 r--p 0001 fe:00 42  /lib/libcuda.so.1"), None);
+        assert_eq!(role(b"7f00-7f80 r-xp 0001 fe:00 42  /lib/libcudart.so.13"), None);
+        assert_eq!(role(b"7f00-7f80 r-xp 0000 00:00 0 "), None);
+    }
+
+    #[test]
+    fn an_empty_environment_is_told_from_a_process_that_has_ended() {
+        let mut cat = Command::new("/bin/cat").env_clear().stdin(Stdio::piped()).spawn().unwrap();
+        assert!(Variables::of(cat.id()).unwrap().0.is_empty());
+        drop(cat.stdin.take());
+        while is_running(cat.id()) {
+            std::thread::yield_now();
+        }
+        assert!(Variables::of(cat.id()).is_none());
+        cat.wait().unwrap();
     }
 }

@@ -1,84 +1,188 @@
 //! What the model is told.
+//!
+//! Recordings store these types; see `recording` for how they may change.
 
-use std::rc::Rc;
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
-use utpx_common::api::{Memory, Symbol};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use utpx_common::api::{Memory, SYMBOLS, Symbol};
 use utpx_common::event::Lost;
 
+use super::Frame;
+use crate::text::Raw;
+
 /// A handle's meaning holds for one `generation`; unloading code starts the next.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// A call succeeded, when the process had made `launches` launches.
-    Call { launches: u64, effect: Effect },
-    /// Some of the copies of one call to `symbol`.
-    Batch { symbol: &'static str, copies: Vec<Copied> },
+    Call(Call),
+    /// Some of the copies of one call.
+    Batch {
+        function: Function,
+        copies: Vec<Copied>,
+    },
     /// The program asked for the kernel `name` and got `handle`, or registered it as that.
-    Lookup { handle: u64, generation: u64, name: Rc<[u8]> },
-    /// The program got `handle` for the kernel that it knows as `of`.
-    Alias { handle: u64, of: u64 },
+    Lookup {
+        handle: u64,
+        generation: u64,
+        name: Raw,
+    },
     /// A handle's first launch in a generation. `guess` was found through it, and may be garbage.
-    Sighting { handle: u64, generation: u64, earlier_launches: u64, guess: Rc<[u8]> },
+    Sighting {
+        handle: u64,
+        generation: u64,
+        earlier_launches: u64,
+        guess: Raw,
+    },
+    /// Defines the next stack, innermost frame first. They are numbered from zero.
+    Stack(Vec<Frame>),
+    /// The process became another program, after at most this many launches: the count is read
+    /// later, and may include the new program's.
+    Exec {
+        launches: u64,
+    },
+    ThreadEnded(u32),
 }
 
-/// `time` is when a call returned and `entered` when it began.
-#[derive(Debug)]
-pub enum Effect {
-    Allocated {
+/// A row of the API table. It is stored by name, so no row may ever leave the table.
+#[derive(Clone, Copy, Debug)]
+pub struct Function(pub &'static Symbol);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub function: Function,
+    pub thread: u32,
+    /// When it began, in nanoseconds on the trace's clock.
+    pub entered: u64,
+    pub nanoseconds: u64,
+    /// `None` without a return probe.
+    pub status: Option<i32>,
+    /// How many launches the process had made by its end.
+    pub launches: u64,
+    pub action: Action,
+    pub stack: Option<u32>,
+}
+
+/// What a call was asked to do. What it gives back is zero unless it succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Allocate {
+        #[serde(with = "MemoryName")]
         memory: Memory,
         address: u64,
         bytes: u64,
-        outlives_context: bool,
-        time: u64,
+        /// It is a pool's, or mapped by hand: it belongs to the device, and not to a context.
+        pooled: bool,
+    },
+    /// Device memory without an address, such as an array.
+    AllocateOpaque {
+        handle: u64,
+        bytes: u64,
     },
     /// Ends the allocation at `address`, and any other that starts within `bytes` of it.
-    Freed {
+    Free {
         address: u64,
         bytes: u64,
-        entered: u64,
     },
-    ContextEnded {
-        entered: u64,
+    /// A `stream` of `None` is a call that may block.
+    Copy {
+        copied: Copied,
+        stream: Option<u64>,
     },
-    Copied(Copied),
-    Prefetched,
+    Set {
+        address: u64,
+        bytes: u64,
+        stream: Option<u64>,
+    },
+    Launch {
+        kernel: u64,
+        shape: Option<Shape>,
+    },
+    LaunchGraph {
+        graph: u64,
+        stream: u64,
+    },
+    Prefetch {
+        address: u64,
+        bytes: u64,
+    },
+    Advise {
+        address: u64,
+        bytes: u64,
+    },
+    /// The thread's device is now this one.
+    UseDevice(u32),
+    NewContext {
+        context: u64,
+        device: u32,
+        primary: bool,
+    },
+    SetContext(u64),
+    PushContext(u64),
+    PopContext,
+    EndContext(u64),
+    /// Ends the primary context of a device; of the thread's, if none is given.
+    ResetDevice(Option<u32>),
+    /// Gives the handle of a kernel: the one known as `of`, or else one that was named.
+    FindKernel {
+        handle: u64,
+        of: Option<u64>,
+    },
+    Use(u64),
+    Create(u64),
+    /// It has no arguments, or they are not decoded or could not be read.
+    Other,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// In blocks.
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Copied {
     pub dst: End,
     pub src: End,
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum End {
-    Host,
-    Device,
+    Host(u64),
+    Device(u64),
+    /// An array or a variable, on the device.
+    Opaque,
     /// Wherever this address is.
     At(u64),
 }
 
-/// What the kernel counted for a process.
-#[derive(Debug, Default)]
+/// What the kernel has counted for a process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counters {
     pub tallies: Vec<Tally>,
     /// Each kernel handle, with its launches.
     pub handles: Vec<(u64, u64)>,
     /// Of kernels and of graphs.
     pub launches: u64,
+    #[serde(with = "LostFields")]
     pub lost: Lost,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
-    pub symbol: &'static Symbol,
+    pub function: Function,
     pub outcome: Outcome,
     pub calls: u64,
     /// Zero but for calls that returned success.
     pub bytes: u64,
+    pub nanoseconds: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Outcome {
     /// `watched` says whether the function has a return probe.
     Entered {
@@ -87,4 +191,82 @@ pub enum Outcome {
     Returned {
         status: i32,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Memory", rename_all = "lowercase")]
+pub enum MemoryName {
+    Device,
+    Managed,
+    Pinned,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Lost")]
+struct LostFields {
+    events: u64,
+    updates: u64,
+    operands: u64,
+    calls: u64,
+    stacks: u64,
+}
+
+impl Function {
+    pub fn named(name: &str) -> Option<Self> {
+        static ROWS: LazyLock<HashMap<&str, &Symbol>> =
+            LazyLock::new(|| SYMBOLS.iter().map(|symbol| (symbol.name, symbol)).collect());
+        ROWS.get(name).copied().map(Self)
+    }
+}
+
+impl std::ops::Deref for Function {
+    type Target = Symbol;
+
+    fn deref(&self) -> &Symbol {
+        self.0
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.name)
+    }
+}
+
+impl<'de> Deserialize<'de> for Function {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Self::named(<&str>::deserialize(input)?)
+            .ok_or_else(|| de::Error::custom("unknown function"))
+    }
+}
+
+impl Call {
+    pub fn succeeded(&self) -> bool {
+        self.status == Some(0)
+    }
+
+    pub fn ended(&self) -> u64 {
+        self.entered.saturating_add(self.nanoseconds)
+    }
+}
+
+impl Action {
+    /// What it allocates, copies, sets or hints at.
+    pub fn bytes(&self) -> u64 {
+        match *self {
+            Self::Allocate { bytes, .. }
+            | Self::Free { bytes, .. }
+            | Self::Copy { copied: Copied { bytes, .. }, .. }
+            | Self::Set { bytes, .. }
+            | Self::Prefetch { bytes, .. }
+            | Self::Advise { bytes, .. } => bytes,
+            _ => 0,
+        }
+    }
 }

@@ -3,15 +3,15 @@
 //! The probes count launches by handle, and a handle may name several kernels in turn. Each
 //! sighting says at which count a name takes over.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use serde::Serialize;
 
-use crate::{demangle, text};
-
-type Symbol = Rc<[u8]>;
+use crate::demangle;
+use crate::text::Raw as Symbol;
 
 /// What one process's lookups may take of the tracer's memory. Later ones are not kept.
 const MAX_LOOKUP_BYTES: usize = 256 << 20;
@@ -21,8 +21,8 @@ const LOOKUP_OVERHEAD: usize = 64;
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Kernel {
     /// Demangled. `None`, like `symbol`, for the launches whose kernel could not be named.
-    pub name: Option<String>,
-    pub symbol: Option<String>,
+    pub name: Option<Rc<str>>,
+    pub symbol: Option<Symbol>,
     pub launches: u64,
 }
 
@@ -33,6 +33,7 @@ pub struct Kernels {
     lookup_bytes: usize,
     /// For each handle, its names, each with the count of launches at which it took over.
     reigns: HashMap<u64, Vec<(u64, Option<Symbol>)>>,
+    demangled: RefCell<HashMap<Symbol, Rc<str>>>,
 }
 
 impl Kernels {
@@ -48,8 +49,15 @@ impl Kernels {
         self.lookups.contains_key(&handle)
     }
 
-    pub fn has_seen_any(&self) -> bool {
-        !self.reigns.is_empty()
+    /// What the handle names now.
+    pub fn name(&self, handle: u64) -> Option<Rc<str>> {
+        let (_, symbol) = self.reigns.get(&handle)?.last()?;
+        symbol.as_ref().map(|symbol| self.readable(symbol))
+    }
+
+    /// What the handle was last looked up as.
+    pub fn looked_up(&self, handle: u64) -> Option<String> {
+        self.lookups.get(&handle).map(|(symbol, _)| demangle::readable(symbol))
     }
 
     pub fn forget_lookups(&mut self) {
@@ -76,7 +84,7 @@ impl Kernels {
     }
 
     /// Shares out `launches`, of which `handles` accounts for some or all. The busiest is first.
-    pub fn finish(self, handles: &[(u64, u64)], launches: u64) -> Vec<Kernel> {
+    pub fn totals(&self, handles: &[(u64, u64)], launches: u64) -> Vec<Kernel> {
         let mut named = BTreeMap::<&Symbol, u64>::new();
         for (handle, total) in handles {
             let mut end = *total;
@@ -88,9 +96,10 @@ impl Kernels {
             }
         }
         let unnamed = launches.saturating_sub(named.values().sum());
-        let kernel = |(symbol, launches): (&Symbol, u64)| {
-            let name = Some(demangle::readable(symbol));
-            Kernel { name, symbol: Some(text::plain(symbol)), launches }
+        let kernel = |(symbol, launches): (&Symbol, u64)| Kernel {
+            name: Some(self.readable(symbol)),
+            symbol: Some(symbol.clone()),
+            launches,
         };
         let mut kernels: Vec<_> = named.into_iter().map(kernel).collect();
         kernels.extend((unnamed != 0).then_some(Kernel {
@@ -100,6 +109,11 @@ impl Kernels {
         }));
         kernels.sort_by_key(|kernel| Reverse(kernel.launches));
         kernels
+    }
+
+    fn readable(&self, symbol: &Symbol) -> Rc<str> {
+        let mut known = self.demangled.borrow_mut();
+        known.entry(symbol.clone()).or_insert_with(|| demangle::readable(symbol).into()).clone()
     }
 
     fn bind(&mut self, handle: u64, lookup: Option<(Symbol, u64)>) {

@@ -7,7 +7,7 @@ pub struct ManagedUse {
     pub after_prefetch: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Tracker {
     usage: ManagedUse,
     launches: u64,

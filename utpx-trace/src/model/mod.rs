@@ -3,72 +3,42 @@
 
 mod calls;
 mod copies;
+mod devices;
 mod event;
+mod growth;
 mod kernels;
 mod managed;
 mod memory;
+mod sites;
+mod stacks;
+mod totals;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use serde::Serialize;
-use utpx_common::api::{Memory, Op, Symbol, Vendor};
+use utpx_common::api::{Kind, Memory, Op, Symbol, Vendor};
 
-pub use calls::Calls;
-pub use copies::CopiedBytes;
-pub use event::{Copied, Counters, Effect, End, Event, Outcome, Tally};
+pub use calls::{Calls, is_failure};
+pub use copies::{CopiedBytes, CopyUse, TINY_BYTES, Traffic};
+pub use event::{Action, Call, Copied, Counters, End, Event, Function, Outcome, Shape, Tally};
+pub use growth::Growth;
 pub use kernels::Kernel;
 pub use managed::ManagedUse;
-pub use memory::{MemoryUse, Usage};
+pub use memory::Live;
+pub use sites::{DeviceMemory, LibraryMemory, MemoryUse, Origin, Site, Usage, memory_name};
+pub use stacks::{Frame, Stack, StackCalls, is_go_between};
+pub use totals::{Missed, Totals};
 
-#[derive(Debug, Default, Serialize)]
-pub struct Totals {
-    pub calls: BTreeMap<&'static str, Calls>,
-    pub memory: MemoryUse,
-    pub copied_bytes: CopiedBytes,
-    /// Calls that launch a kernel.
-    pub launches: u64,
-    pub graph_launches: u64,
-    pub kernels: Vec<Kernel>,
-    pub missed: Missed,
-    #[serde(skip)]
-    pub managed: ManagedUse,
-    /// Whether managed memory was asked of HIP.
-    #[serde(skip)]
-    pub managed_by_hip: bool,
-}
+use copies::Manner;
+use devices::Place;
 
-/// Why totals may fall short.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Missed {
-    /// The process could call a GPU library before the probes were in.
-    pub late_attach: bool,
-    /// It mapped a GPU library that could not be probed.
-    pub unprobed_library: bool,
-    /// There were no return probes.
-    pub returns: bool,
-    pub dropped_events: u64,
-    pub dropped_updates: u64,
-    /// Calls whose bytes are unknown, wholly or in part.
-    pub unmeasured_calls: u64,
-    /// Allocations that were taken to end with a context, and were freed later.
-    pub early_releases: u64,
-}
-
-impl Missed {
-    /// Whether a whole call, or what it did, may have gone unseen.
-    pub fn hides_calls(&self) -> bool {
-        self.late_attach
-            || self.unprobed_library
-            || self.returns
-            || self.dropped_events != 0
-            || self.dropped_updates != 0
-    }
+pub fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
 }
 
 /// Whether the function copies or sets memory in a way that the table does not describe.
-pub fn is_unmeasured(symbol: &Symbol) -> bool {
+fn is_unmeasured(symbol: &Symbol) -> bool {
     matches!(symbol.op, Op::Uses { .. })
-        && ["Memcpy", "Memset"].iter().any(|verb| symbol.name.contains(verb))
 }
 
 fn is_hip_managed_allocation(symbol: &Symbol) -> bool {
@@ -77,10 +47,14 @@ fn is_hip_managed_allocation(symbol: &Symbol) -> bool {
 
 #[derive(Default)]
 pub struct Process {
+    /// The device of a thread that has not been seen to choose one.
+    pub default_device: Option<u32>,
     allocations: memory::Allocations,
     copies: copies::Copies,
+    devices: devices::Devices,
     kernels: kernels::Kernels,
     managed: managed::Tracker,
+    stacks: stacks::Stacks,
     /// An exec whose launches are yet to be shared out: the most that can have come before it, and
     /// whether there was managed memory then.
     exec: Option<(u64, bool)>,
@@ -92,21 +66,28 @@ impl Process {
     /// Events must come in the order of their times.
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Call { launches, effect } => self.apply_effect(launches, effect),
-            Event::Batch { symbol, copies } => {
-                let total = self.batch_bytes.entry(symbol).or_default();
+            Event::Call(call) => self.apply_call(&call),
+            Event::Batch { function, copies } => {
+                let total = self.batch_bytes.entry(function.0.name).or_default();
                 for copy in copies {
                     *total = total.saturating_add(copy.bytes);
-                    self.copies.add(copy, &self.allocations);
+                    self.copies.add(copy, Manner::default(), &self.allocations);
                 }
             }
             Event::Lookup { handle, generation, name } => {
                 self.kernels.look_up(handle, generation, name);
             }
-            Event::Alias { handle, of } => self.kernels.alias(handle, of),
             Event::Sighting { handle, generation, earlier_launches, guess } => {
                 self.kernels.sight(handle, generation, earlier_launches, guess);
             }
+            Event::Stack(frames) => self.stacks.define(frames),
+            Event::Exec { launches } => {
+                self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
+                self.allocations.clear();
+                self.kernels.forget_lookups();
+                self.devices = devices::Devices::default();
+            }
+            Event::ThreadEnded(thread) => self.devices.end_thread(thread),
         }
     }
 
@@ -115,76 +96,144 @@ impl Process {
         self.kernels.knows(handle)
     }
 
-    /// Whether the probes have reported the launch of any handle.
-    pub fn has_seen_kernels(&self) -> bool {
-        self.kernels.has_seen_any()
+    /// The name of the kernel that a call launches or finds.
+    pub fn kernel_of(&self, call: &Call) -> Option<Rc<str>> {
+        match call.action {
+            Action::Launch { kernel, .. } => self.kernels.name(kernel),
+            Action::FindKernel { handle, of } => {
+                self.kernels.looked_up(of.unwrap_or(handle)).map(Rc::from)
+            }
+            _ => None,
+        }
     }
 
-    /// The process became another program, after at most `launches` launches: the count is read
-    /// later, and may include the new program's.
-    pub fn exec(&mut self, launches: u64) {
-        self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
-        self.allocations.clear();
-        self.kernels.forget_lookups();
+    pub fn stack_of(&self, call: &Call) -> Option<&Stack> {
+        self.stacks.get(call.stack)
+    }
+
+    pub fn device_of(&self, thread: u32) -> Option<u32> {
+        self.devices.place(thread, self.default_device).device
+    }
+
+    pub fn sites(&self) -> &[Site] {
+        self.allocations.sites.all()
+    }
+
+    pub fn live_bytes(&self) -> u64 {
+        self.allocations.sites.live_bytes()
+    }
+
+    /// Adds the call to those of its stack.
+    pub fn count_stack(&mut self, call: &Call) {
+        self.stacks.count(call);
     }
 
     /// `missed` holds what the tracer knows of; the process's own losses are added to it.
-    pub fn finish(mut self, counters: Counters, missed: Missed) -> Totals {
-        self.advance(counters.launches);
+    pub fn totals(&self, counters: &Counters, missed: Missed, now: u64) -> Totals {
         let Counters { tallies, handles, lost, .. } = counters;
         let entries = |counts: fn(&Symbol) -> bool| {
             let entered = tallies.iter().filter(|t| matches!(t.outcome, Outcome::Entered { .. }));
-            entered.filter(|tally| counts(tally.symbol)).map(|tally| tally.calls).sum::<u64>()
+            let counted = entered.filter(|tally| counts(&tally.function));
+            counted.fold(0, |sum, tally| tally.calls.saturating_add(sum))
         };
-        let launches =
-            entries(|symbol| matches!(symbol.op, Op::Launch { .. } | Op::LaunchIndirect));
+        let launches = entries(|symbol| symbol.kind() == Some(Kind::Launch));
         let missed = Missed {
             dropped_events: lost.events,
-            dropped_updates: lost.updates,
-            unmeasured_calls: lost.operands + entries(is_unmeasured),
-            early_releases: self.allocations.early_releases(),
+            dropped_calls: lost.calls,
+            dropped_stacks: lost.stacks,
+            dropped_updates: lost.updates.saturating_add(self.allocations.untracked),
+            unmeasured_calls: lost.operands.saturating_add(entries(is_unmeasured)),
+            early_releases: self.allocations.early_releases,
             ..missed
         };
+        let sites = &self.allocations.sites;
+        let mut allocation_sites = sites.all().to_vec();
+        allocation_sites
+            .sort_by_key(|site| std::cmp::Reverse((site.usage.live_bytes, site.usage.peak_bytes)));
         Totals {
-            calls: calls::by_symbol(&tallies, &self.batch_bytes),
-            memory: self.allocations.usage(),
-            copied_bytes: self.copies.finish(&tallies, !missed.hides_calls()),
+            calls: calls::by_symbol(tallies, &self.batch_bytes),
+            memory: sites.total(),
+            memory_by_device: sites.by_device(),
+            memory_by_library: sites.by_library(),
+            allocation_sites,
+            largest_live: self.allocations.largest(),
+            copied_bytes: self.copies.bytes(tallies, !missed.hides_calls()),
+            copies: self.copies.usage(!missed.hides_calls()),
             launches,
             graph_launches: entries(|symbol| matches!(symbol.op, Op::GraphLaunch { .. })),
-            kernels: self.kernels.finish(&handles, launches),
+            kernels: self.kernels.totals(handles, launches),
+            stacks: self.stacks.totals(),
             missed,
-            managed: self.managed.usage(),
+            // A lost free looks like a leak.
+            growth: self.allocations.growth(now).filter(|_| lost.events == 0),
+            managed: self.advanced(counters.launches).usage(),
             managed_by_hip: entries(is_hip_managed_allocation) != 0,
         }
     }
 
-    fn apply_effect(&mut self, launches: u64, effect: Effect) {
-        self.advance(launches);
-        match effect {
-            Effect::Allocated { memory, address, bytes, outlives_context, time } => {
-                let allocation = memory::Allocation { memory, bytes, outlives_context, time };
-                self.allocations.add(address, allocation);
-            }
-            Effect::Freed { address, bytes, entered } => {
-                self.allocations.free(address, bytes, entered);
-            }
-            Effect::ContextEnded { entered } => self.allocations.end_context(entered),
-            Effect::Copied(copy) => self.copies.add(copy, &self.allocations),
-            Effect::Prefetched => self.managed.prefetch(),
+    fn apply_call(&mut self, call: &Call) {
+        let Call { function, thread, entered, nanoseconds, action, .. } = *call;
+        (self.managed, self.exec) = (self.advanced(call.launches), None);
+        if !call.succeeded() {
+            return;
         }
+        let place = self.devices.place(thread, self.default_device);
+        match action {
+            Action::Allocate { memory, address, bytes, pooled } => {
+                let (stack, time) = (call.stack.zip(self.stacks.get(call.stack)), call.ended());
+                let request = memory::Request {
+                    memory,
+                    address,
+                    bytes,
+                    pooled,
+                    place,
+                    stack,
+                    time,
+                    nanoseconds,
+                };
+                self.allocations.add(&request);
+            }
+            Action::Free { address, bytes } => {
+                self.allocations.free(address, bytes, entered, nanoseconds);
+            }
+            Action::Copy { copied, stream } => {
+                let (declared, asynchronous) = (copies::is_declared(function.op), stream.is_some());
+                self.copies.add(
+                    copied,
+                    Manner { declared, asynchronous, nanoseconds },
+                    &self.allocations,
+                );
+            }
+            Action::Prefetch { .. } => self.managed.prefetch(),
+            Action::FindKernel { handle, of: Some(of) } => self.kernels.alias(handle, of),
+            Action::EndContext(context) => {
+                self.allocations
+                    .end_context(entered, |its| its.context.is_none_or(|it| it == context));
+            }
+            Action::ResetDevice(device) => {
+                let device = device.or(place.device);
+                let is_there = |its: Place| device.zip(its.device).is_none_or(|(a, b)| a == b);
+                self.allocations.end_context(entered, |its| !its.secondary && is_there(its));
+            }
+            _ => {}
+        }
+        self.devices.apply(thread, action);
     }
 
-    fn advance(&mut self, launches: u64) {
-        if let Some((most, had_managed_memory)) = self.exec.take() {
-            self.managed.advance(most.min(launches), had_managed_memory);
+    /// The use of managed memory, once the process has made `launches` launches.
+    fn advanced(&self, launches: u64) -> managed::Tracker {
+        let mut managed = self.managed;
+        if let Some((most, had_managed_memory)) = self.exec {
+            managed.advance(most.min(launches), had_managed_memory);
         }
-        self.managed.advance(launches, self.has_managed_memory());
+        managed.advance(launches, self.has_managed_memory());
+        managed
     }
 
     fn has_managed_memory(&self) -> bool {
-        self.allocations.usage().of(Memory::Managed).live_bytes != 0
+        self.allocations.sites.total().managed.live_bytes != 0
     }
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -1,41 +1,66 @@
-use utpx_common::api::SYMBOLS;
 use utpx_common::event::Lost;
 
 use super::*;
+use crate::text::Raw;
 
-fn alloc(memory: Memory, address: u64, bytes: u64, time: u64) -> Effect {
-    Effect::Allocated { memory, address, bytes, outlives_context: false, time }
+const THREAD: u32 = 1;
+
+/// A call that succeeded in no time.
+pub fn call(function: &str, entered: u64, action: Action) -> Call {
+    let (function, status) = (Function::named(function).unwrap(), Some(0));
+    Call {
+        function,
+        thread: THREAD,
+        entered,
+        nanoseconds: 0,
+        status,
+        launches: 0,
+        action,
+        stack: None,
+    }
 }
 
-fn free(address: u64, entered: u64) -> Effect {
-    Effect::Freed { address, bytes: 0, entered }
+pub fn alloc(memory: Memory, address: u64, bytes: u64, time: u64) -> Call {
+    call("cuMemAlloc_v2", time, Action::Allocate { memory, address, bytes, pooled: false })
 }
 
-fn copy(dst: u64, src: u64, bytes: u64) -> Effect {
-    Effect::Copied(Copied { dst: End::At(dst), src: End::At(src), bytes })
+pub fn free(address: u64, entered: u64) -> Call {
+    call("cuMemFree_v2", entered, Action::Free { address, bytes: 0 })
+}
+
+pub fn copy(dst: u64, src: u64, bytes: u64) -> Call {
+    let copied = Copied { dst: End::At(dst), src: End::At(src), bytes };
+    call("cuMemcpyAsync", 0, Action::Copy { copied, stream: Some(0) })
+}
+
+fn other(entered: u64, action: Action) -> Call {
+    call("cuCtxSetCurrent", entered, action)
 }
 
 fn tally(name: &str, outcome: Outcome, calls: u64, bytes: u64) -> Tally {
-    let symbol = SYMBOLS.iter().find(|symbol| symbol.name == name).unwrap();
-    Tally { symbol, outcome, calls, bytes }
+    Tally { function: Function::named(name).unwrap(), outcome, calls, bytes, nanoseconds: 0 }
 }
 
-fn process(effects: impl IntoIterator<Item = Effect>) -> Process {
+pub fn process(calls: impl IntoIterator<Item = Call>) -> Process {
     let mut process = Process::default();
-    effects.into_iter().for_each(|effect| process.apply(Event::Call { launches: 0, effect }));
+    calls.into_iter().for_each(|call| process.apply(Event::Call(call)));
     process
 }
 
-fn totals(effects: impl IntoIterator<Item = Effect>) -> Totals {
-    process(effects).finish(Counters::default(), Missed::default())
+fn totals(calls: impl IntoIterator<Item = Call>) -> Totals {
+    process(calls).totals(&Counters::default(), Missed::default(), 0)
+}
+
+fn usage(allocations: u64, live_allocations: u64, live_bytes: u64, peak_bytes: u64) -> Usage {
+    Usage { allocations, live_allocations, live_bytes, peak_bytes }
 }
 
 fn lookup(handle: u64, generation: u64, name: &str) -> Event {
-    Event::Lookup { handle, generation, name: name.as_bytes().into() }
+    Event::Lookup { handle, generation, name: Raw::new(name) }
 }
 
 fn sighting(handle: u64, generation: u64, earlier_launches: u64, guess: &[u8]) -> Event {
-    Event::Sighting { handle, generation, earlier_launches, guess: guess.into() }
+    Event::Sighting { handle, generation, earlier_launches, guess: Raw::new(guess) }
 }
 
 /// Each kernel as `name launches`.
@@ -45,7 +70,7 @@ fn kernels(events: impl IntoIterator<Item = Event>, handles: &[(u64, u64)]) -> V
     let launches = handles.iter().map(|(_, launches)| launches).sum();
     let tallies = vec![tally("cuLaunchKernel", Outcome::Entered { watched: false }, launches, 0)];
     let counters = Counters { tallies, handles: handles.to_vec(), ..Counters::default() };
-    let kernels = process.finish(counters, Missed::default()).kernels;
+    let kernels = process.totals(&counters, Missed::default(), 0).kernels;
     kernels.iter().map(|k| format!("{} {}", k.name.as_deref().unwrap_or("?"), k.launches)).collect()
 }
 
@@ -59,8 +84,8 @@ fn live_and_peak_bytes_are_kept_by_kind() {
         free(1101, 5),
         free(0, 6),
     ]);
-    assert_eq!(totals.memory.device, Usage { allocations: 2, live_bytes: 50, peak_bytes: 150 });
-    assert_eq!(totals.memory.pinned, Usage { allocations: 1, live_bytes: 7, peak_bytes: 7 });
+    assert_eq!(totals.memory.device, usage(2, 1, 50, 150));
+    assert_eq!(totals.memory.pinned, usage(1, 1, 7, 7));
     assert_eq!(totals.memory.managed, Usage::default());
 }
 
@@ -68,28 +93,27 @@ fn live_and_peak_bytes_are_kept_by_kind() {
 fn a_free_reported_after_its_address_was_reused_spares_the_new_allocation() {
     let reuse = alloc(Memory::Device, 1000, 30, 3);
     let totals = totals([alloc(Memory::Device, 1000, 100, 1), reuse, free(1000, 2)]);
-    assert_eq!(totals.memory.device, Usage { allocations: 2, live_bytes: 30, peak_bytes: 100 });
+    assert_eq!(totals.memory.device, usage(2, 1, 30, 100));
 }
 
 #[test]
 fn an_unmap_ends_every_mapping_in_its_range() {
     let maps = [0, 10, 20].map(|offset| alloc(Memory::Device, 1000 + offset, 10, 1));
-    let unmap = Effect::Freed { address: 1000, bytes: 20, entered: 2 };
+    let unmap = call("cuMemUnmap", 2, Action::Free { address: 1000, bytes: 20 });
     assert_eq!(totals(maps.into_iter().chain([unmap])).memory.device.live_bytes, 10);
 }
 
 #[test]
 fn a_context_takes_its_allocations_along_but_not_those_of_a_pool() {
     let memory = Memory::Device;
-    let pooled =
-        Effect::Allocated { memory, address: 5000, bytes: 9, outlives_context: true, time: 1 };
-    let totals = totals([alloc(memory, 1000, 100, 1), pooled, Effect::ContextEnded { entered: 2 }]);
+    let pooled = other(1, Action::Allocate { memory, address: 5000, bytes: 9, pooled: true });
+    let totals = totals([alloc(memory, 1000, 100, 1), pooled, other(2, Action::EndContext(7))]);
     assert_eq!((totals.memory.device.live_bytes, totals.missed), (9, Missed::default()));
 }
 
 #[test]
 fn an_allocation_that_proves_to_be_of_another_context_is_owned_up_to() {
-    let ended = Effect::ContextEnded { entered: 2 };
+    let ended = other(2, Action::EndContext(7));
     let totals = totals([alloc(Memory::Device, 1000, 100, 1), ended, free(1000, 3)]);
     assert_eq!(totals.missed.early_releases, 1);
 }
@@ -114,7 +138,7 @@ fn unified_copies_take_their_direction_from_the_allocations() {
     assert_eq!(totals(effects()).copied_bytes, expected);
 
     let late = Missed { late_attach: true, ..Missed::default() };
-    let copied = process(effects()).finish(Counters::default(), late).copied_bytes;
+    let copied = process(effects()).totals(&Counters::default(), late, 0).copied_bytes;
     assert_eq!(copied, CopiedBytes { host_to_device: 1, unknown: 38, ..known });
 }
 
@@ -127,11 +151,12 @@ fn the_kernels_tallies_give_calls_failures_and_losses() {
         tally("cuMemcpy3DBatchAsync", Outcome::Entered { watched: true }, 4, 0),
         tally("cuGraphLaunch", Outcome::Entered { watched: false }, 6, 0),
     ];
-    let lost = Lost { events: 7, updates: 8, operands: 1 };
+    let lost = Lost { events: 7, updates: 8, operands: 1, ..Lost::default() };
     let counters = Counters { tallies, lost, ..Counters::default() };
-    let totals = Process::default().finish(counters, Missed::default());
+    let totals = Process::default().totals(&counters, Missed::default(), 0);
     let error_codes = [(1, 2)].into();
-    let copies = Calls { count: 5, bytes: 300, errors: 2, errors_watched: true, error_codes };
+    let copies =
+        Calls { count: 5, bytes: 300, seconds: 0.0, errors: 2, errors_watched: true, error_codes };
     assert_eq!(totals.calls["cuMemcpyHtoD_v2"], copies);
     assert_eq!((totals.copied_bytes.host_to_device, totals.launches), (300, 0));
     assert_eq!(totals.graph_launches, 6);
@@ -142,22 +167,22 @@ fn the_kernels_tallies_give_calls_failures_and_losses() {
 #[test]
 fn launches_are_split_at_the_prefetch_and_count_only_with_managed_memory() {
     let mut process = Process::default();
-    for (launches, effect) in [
+    for (launches, call) in [
         (1, alloc(Memory::Managed, 1000, 100, 1)),
-        (3, Effect::Prefetched),
+        (3, other(0, Action::Prefetch { address: 0, bytes: 0 })),
         (13, free(1000, 2)),
         (100, alloc(Memory::Managed, 1000, 100, 3)),
     ] {
-        process.apply(Event::Call { launches, effect });
+        process.apply(Event::Call(Call { launches, ..call }));
     }
     let totals =
-        process.finish(Counters { launches: 104, ..Counters::default() }, Missed::default());
+        process.totals(&Counters { launches: 104, ..Counters::default() }, Missed::default(), 0);
     assert_eq!(totals.managed, ManagedUse { before_prefetch: 2 + 4, after_prefetch: 10 });
 }
 
 #[test]
 fn a_lookup_names_a_kernel_under_both_its_handles() {
-    let alias = Event::Alias { handle: 2, of: 1 };
+    let alias = Event::Call(other(0, Action::FindKernel { handle: 2, of: Some(1) }));
     let events =
         [lookup(1, 0, "_Z3addPi"), alias, sighting(1, 0, 0, b"wrong"), sighting(2, 0, 0, b"")];
     assert_eq!(kernels(events, &[(1, 3), (2, 4)]), ["add(int*) 7"]);
@@ -188,10 +213,63 @@ fn an_exec_that_is_noticed_late_leaves_the_new_program_its_launches() {
     let managed = || alloc(Memory::Managed, 1000, 100, 1);
     for (old, expected) in [(None, 400), (Some(managed()), 7 + 400)] {
         let mut process = process(old);
-        process.exec(407);
-        process.exec(407);
-        process.apply(Event::Call { launches: 7, effect: managed() });
+        process.apply(Event::Exec { launches: 407 });
+        process.apply(Event::Exec { launches: 407 });
+        process.apply(Event::Call(Call { launches: 7, ..managed() }));
         let counters = Counters { launches: 407, ..Counters::default() };
-        assert_eq!(process.finish(counters, Missed::default()).managed.before_prefetch, expected);
+        assert_eq!(
+            process.totals(&counters, Missed::default(), 0).managed.before_prefetch,
+            expected
+        );
     }
+}
+
+#[test]
+fn memory_goes_to_the_device_of_the_threads_context_and_ends_with_that_alone() {
+    let context =
+        |context, device, primary| other(0, Action::NewContext { context, device, primary });
+    let device = |address, bytes| alloc(Memory::Device, address, bytes, 1);
+    let totals = totals([
+        context(10, 0, true),
+        other(0, Action::SetContext(10)),
+        device(1000, 1),
+        context(11, 1, false),
+        device(2000, 2),
+        Call { thread: THREAD + 1, ..device(3000, 4) },
+        other(0, Action::PopContext),
+        device(4000, 8),
+        context(12, 0, false),
+        device(5000, 16),
+        other(2, Action::ResetDevice(Some(0))),
+    ]);
+    let rows = totals.memory_by_device.iter().map(|row| (row.device, row.memory.device));
+    let expected =
+        [(None, usage(1, 0, 0, 4)), (Some(0), usage(3, 1, 16, 25)), (Some(1), usage(1, 1, 2, 2))];
+    assert_eq!(rows.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn the_calling_library_is_the_first_that_is_no_runtime_and_has_a_peak_of_its_own() {
+    let mut process = Process::default();
+    for names in [["libcudart.so.13", "liba.so", "app"], ["libb.so", "libcudart.so.13", "app"]] {
+        let frame = |name| Frame {
+            library: Some(Raw::new(name)),
+            offset: 0,
+            symbol: None,
+            file: None,
+            line: None,
+        };
+        process.apply(Event::Stack(names.map(frame).into()));
+    }
+    let from = |stack, address, bytes| Call { stack, ..alloc(Memory::Device, address, bytes, 1) };
+    for call in [from(Some(0), 100, 7), free(100, 2), from(Some(1), 100, 5), from(Some(9), 200, 1)]
+    {
+        process.apply(Event::Call(call));
+    }
+    let totals = process.totals(&Counters::default(), Missed::default(), 0);
+    let rows = totals.memory_by_library.iter().map(|row| (row.library.clone(), row.memory.device));
+    let [a, b] = ["liba.so", "libb.so"].map(|name| Some(Raw::new(name)));
+    let expected = [(None, usage(1, 1, 1, 1)), (a, usage(1, 0, 0, 7)), (b, usage(1, 1, 5, 5))];
+    assert_eq!(rows.collect::<Vec<_>>(), expected);
+    assert_eq!(totals.memory.device.peak_bytes, 7);
 }

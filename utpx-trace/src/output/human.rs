@@ -3,157 +3,113 @@
 use std::io::{Result, Write};
 
 use super::units::{bytes, counted};
-use super::{ProcessReport, Report, TraceMissed};
-use crate::demangle;
-use crate::model::{Calls, Missed, Totals, Usage};
-use crate::verdict::{Judgement, Verdict};
+use super::{ProcessReport, Report, memory, tables};
+use crate::journal::TraceMissed;
+use crate::model::Missed;
+use crate::recording::Condition;
 
-/// The JSON report has every kernel, and whole names.
+/// The JSON report has every row, and whole names.
 const MAX_KERNELS: usize = 20;
-const MAX_NAME_CHARS: usize = 160;
+const MAX_SITES: usize = 8;
+const MAX_STACKS: usize = 5;
 
 pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     let seconds = report.duration_seconds;
     let processes = counted(report.processes.len() as u64, "process", "processes");
     writeln!(out, "utpx-trace: {processes} used a GPU library in {seconds:.1} s")?;
-    for line in trace_missed(report.missed) {
+    for line in trace_missed(report) {
         writeln!(out, "missed: {line}")?;
     }
     report.processes.iter().try_for_each(|process| write_process(process, out))
 }
 
 fn write_process(process: &ProcessReport, out: &mut impl Write) -> Result<()> {
-    let ProcessReport { pid, name, totals, judgement, .. } = process;
-    let state = if process.exited { "exited" } else { "still running" };
-    writeln!(out, "\npid {pid} ({name}), {state}")?;
-    write_calls(totals, out)?;
-    write_memory(totals, out)?;
-    write_copies(totals, out)?;
-    write_kernels(totals, out)?;
-    writeln!(out)?;
-    for line in missed(totals.missed) {
-        writeln!(out, "  missed: {line}")?;
-    }
-    write_judgement(judgement, out)
-}
-
-fn write_calls(totals: &Totals, out: &mut impl Write) -> Result<()> {
-    if totals.calls.is_empty() {
-        return writeln!(out, "\n  no calls");
-    }
-    let rows: Vec<_> = totals.calls.iter().map(|(name, calls)| (function(name), calls)).collect();
-    let width = rows.iter().map(|(name, _)| name.len()).fold("function".len(), usize::max);
-    writeln!(out, "\n  {:width$} {:>10} {:>11}  failures", "function", "calls", "bytes")?;
-    for (name, calls) in rows {
-        let size = if calls.bytes == 0 { "-".into() } else { bytes(calls.bytes) };
-        writeln!(out, "  {name:width$} {:>10} {size:>11}  {}", calls.count, failures(calls))?;
-    }
-    Ok(())
-}
-
-/// A C++ function loses its parameters, and is marked: a C function may have the same name.
-fn function(symbol: &str) -> String {
-    match demangle::readable(symbol.as_bytes()).split_once('(') {
-        Some((name, _)) => format!("{name} (C++)"),
-        None => symbol.into(),
-    }
-}
-
-fn failures(calls: &Calls) -> String {
-    let codes = calls.error_codes.iter().map(|(code, count)| format!("{count} with code {code}"));
-    match (calls.errors_watched, calls.errors) {
-        (false, _) => "not watched".into(),
-        (true, 0) => "0".into(),
-        (true, _) => codes.collect::<Vec<_>>().join(", "),
-    }
-}
-
-fn write_memory(Totals { memory, .. }: &Totals, out: &mut impl Write) -> Result<()> {
-    let kinds = [("device", memory.device), ("managed", memory.managed), ("pinned", memory.pinned)];
-    let used = kinds.into_iter().filter(|(_, usage)| usage.allocations != 0);
-    for (row, (kind, Usage { allocations, live_bytes, peak_bytes })) in used.enumerate() {
-        if row == 0 {
-            writeln!(out, "\n  memory   allocations        live        peak")?;
-        }
-        let (live, peak) = (bytes(live_bytes), bytes(peak_bytes));
-        writeln!(out, "  {kind:8} {allocations:>11} {live:>11} {peak:>11}")?;
-    }
-    Ok(())
-}
-
-fn write_copies(Totals { copied_bytes: copied, .. }: &Totals, out: &mut impl Write) -> Result<()> {
-    let directions = [
-        ("host to device", copied.host_to_device),
-        ("device to host", copied.device_to_host),
-        ("device to device", copied.device_to_device),
-        ("host to host", copied.host_to_host),
-        ("unknown direction", copied.unknown),
+    let totals = &process.totals;
+    writeln!(out, "\n{}", heading(process))?;
+    let sections = [
+        tables::calls(totals),
+        memory::usage(process),
+        memory::outstanding(process, MAX_SITES),
+        tables::copies(totals),
+        tables::kernels(totals, MAX_KERNELS),
+        tables::stacks(totals, MAX_STACKS),
+        process.failed_allocations.iter().take(1).flat_map(memory::shortage).collect(),
+        assessment(process),
     ];
-    for (row, (direction, size)) in directions.into_iter().filter(|row| row.1 != 0).enumerate() {
-        if row == 0 {
-            writeln!(out, "\n  copied                   bytes")?;
-        }
-        writeln!(out, "  {direction:18} {:>11}", bytes(size))?;
+    for lines in sections.into_iter().filter(|lines| !lines.is_empty()) {
+        writeln!(out)?;
+        lines.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
     }
     Ok(())
 }
 
-fn write_kernels(totals: &Totals, out: &mut impl Write) -> Result<()> {
-    if totals.kernels.is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "\n    launches  kernel")?;
-    let (shown, rest) = totals.kernels.split_at(totals.kernels.len().min(MAX_KERNELS));
-    for kernel in shown {
-        let name = kernel.name.as_deref().unwrap_or("(name unknown)");
-        match name.char_indices().nth(MAX_NAME_CHARS) {
-            Some((end, _)) => writeln!(out, "  {:>10}  {}...", kernel.launches, &name[..end])?,
-            None => writeln!(out, "  {:>10}  {name}", kernel.launches)?,
-        }
-    }
-    if !rest.is_empty() {
-        let launches: u64 = rest.iter().map(|kernel| kernel.launches).sum();
-        writeln!(out, "  {launches:>10}  ({} more; --format json lists all)", rest.len())?;
-    }
-    if shown.len() > 1 {
-        writeln!(out, "  {:>10}  in all", totals.launches)?;
-    }
-    Ok(())
+pub fn heading(process: &ProcessReport) -> String {
+    let state = if process.exited { "exited" } else { "still running" };
+    let places: String = process.identity.places().map(|place| format!(", {place}")).collect();
+    format!("pid {} ({}), {state}{places}", process.pid, process.name)
 }
 
-fn write_judgement(judgement: &Judgement, out: &mut impl Write) -> Result<()> {
-    let verdict = match judgement.verdict {
-        Verdict::Ok => "ok",
-        Verdict::Mirror => "mirror",
-        Verdict::Advise => "advise",
-        Verdict::Unknown => "unknown",
-    };
-    writeln!(out, "  verdict: {verdict}")?;
-    judgement.evidence.iter().try_for_each(|line| writeln!(out, "    - {line}"))?;
-    judgement.command.iter().try_for_each(|command| writeln!(out, "    run: {command}"))
+/// The findings, what was missed, and the verdict.
+pub fn assessment(process: &ProcessReport) -> Vec<String> {
+    let point = |line: &String| format!("  - {line}");
+    let mut lines = Vec::new();
+    for finding in &process.findings {
+        lines.push(format!("finding: {}", finding.summary));
+        // The verdict is about to give the same.
+        if finding.evidence != process.judgement.evidence {
+            lines.extend(finding.evidence.iter().map(point));
+            lines.push(format!("  remedy: {}", finding.remedy));
+        }
+    }
+    lines.extend(missed(process.totals.missed).map(|line| format!("missed: {line}")));
+    lines.push(format!("verdict: {}", process.judgement.verdict.name()));
+    lines.extend(process.judgement.evidence.iter().map(point));
+    lines.extend(process.judgement.command.iter().map(|command| format!("  run: {command}")));
+    lines
 }
 
 fn missed(missed: Missed) -> impl Iterator<Item = String> {
+    const LATE: &str = "all that happened before the probes were in; calls, copies and launches \
+        count from then, and memory leaves out earlier allocations";
     let flags = [
-        (missed.late_attach, "all that happened before the probes were in; totals are partial"),
+        (missed.late_attach, LATE),
         (missed.unprobed_library, "all calls to a GPU library that could not be probed"),
         (missed.returns, "failures, bytes and memory, because there were no return probes"),
     ];
     let counts = [
-        (missed.dropped_events, "events (the buffer was full); memory and copies are inexact"),
-        (missed.dropped_updates, "updates (a map was full); counts are too low"),
+        (
+            missed.dropped_events,
+            "events (the buffer was full; raise --buffer); memory and copies are inexact",
+        ),
+        (missed.dropped_stacks, "calls' stacks (the buffer was half full; raise --buffer)"),
+        (missed.dropped_updates, "updates (a table was full); counts are too low"),
         (missed.unmeasured_calls, "calls' sizes (unreadable, or of a kind that is not decoded)"),
         (missed.early_releases, "allocations' contexts; the peaks may be too low"),
     ];
     flags.into_iter().filter(|row| row.0).map(|row| row.1.to_owned()).chain(nonzero(counts))
 }
 
-fn trace_missed(missed: TraceMissed) -> impl Iterator<Item = String> {
-    nonzero([
-        (missed.dropped_notices, "notices of forks, exits and loads; a process may be absent"),
-        (missed.foreign_calls, "calls from other pid namespaces; trace from the host to see them"),
-        (missed.overflow_calls, "calls of processes that did not fit in the kernel's table"),
-    ])
+pub fn trace_missed(report: &Report) -> impl Iterator<Item = String> {
+    let TraceMissed { dropped_notices, foreign_calls, overflow_calls } = report.missed;
+    let Condition { cut_short, unread_bytes, skipped_records } =
+        report.recording.unwrap_or_default();
+    let cut = cut_short.then(|| match unread_bytes {
+        0 => "the end of the trace; the recording is cut short".to_owned(),
+        _ => format!(
+            "the end of the trace; the recording is cut short or damaged, and its last {} are unread",
+            bytes(unread_bytes)
+        ),
+    });
+    cut.into_iter().chain(nonzero([
+        (skipped_records, "records that only a later utpx-trace understands"),
+        (
+            report.omitted_processes,
+            "processes that ended early in the trace; --record keeps all calls",
+        ),
+        (dropped_notices, "notices of forks, exits and loads; a process may be absent"),
+        (foreign_calls, "calls from other pid namespaces; trace from the host to see them"),
+        (overflow_calls, "calls of processes that did not fit in the kernel's table"),
+    ]))
 }
 
 fn nonzero<const N: usize>(counts: [(u64, &str); N]) -> impl Iterator<Item = String> {

@@ -1,18 +1,36 @@
-//! The report, as text or as JSON.
+//! The report, as text or as JSON, and the other forms that a trace takes.
 //!
 //! The JSON is a promise: within one [`SCHEMA`], fields are added and never changed or removed.
-//! Every string from a traced process is plain text before it gets here.
+//! Whatever came from a traced process is [`Raw`], or plain text already.
 
+mod call;
+mod events;
+mod flamegraph;
 mod human;
+pub mod memory;
+mod perfetto;
+pub mod tables;
 pub mod units;
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use events::Printer;
+pub use flamegraph::{Flames, Weight};
+pub use human::{assessment, heading, trace_missed};
+pub use perfetto::Timeline;
+
 use crate::cli::Format;
+use crate::discover::{Gpu, Identity};
+use crate::findings::Finding;
+use crate::journal::{ProcessId, Shortage, TraceMissed, VendorName};
 use crate::model::Totals;
+use crate::recording::Condition;
+use crate::text::Raw;
 use crate::verdict::Judgement;
 
 pub const SCHEMA: u32 = 1;
@@ -20,32 +38,33 @@ pub const SCHEMA: u32 = 1;
 #[derive(Serialize)]
 pub struct Report {
     pub schema: u32,
+    pub started_unix_seconds: f64,
     pub duration_seconds: f64,
     pub missed: TraceMissed,
+    /// Those that ended long ago, in a trace of very many.
+    pub omitted_processes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Condition>,
     /// In the order in which they started.
-    pub processes: Vec<ProcessReport>,
-}
-
-/// What was missed that belongs to no known process.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub struct TraceMissed {
-    /// Notices of a fork, exec, exit or library load.
-    pub dropped_notices: u64,
-    /// Calls from a pid namespace other than the tracer's, when that is not the initial one.
-    pub foreign_calls: u64,
-    /// Calls from processes for which the kernel's table had no room.
-    pub overflow_calls: u64,
+    pub processes: Vec<Rc<ProcessReport>>,
 }
 
 #[derive(Serialize)]
 pub struct ProcessReport {
+    #[serde(skip)]
+    pub id: ProcessId,
     pub pid: u32,
-    pub name: String,
+    pub name: Raw,
     pub exited: bool,
     pub agent: bool,
-    pub vendors: Vec<&'static str>,
+    pub vendors: BTreeSet<VendorName>,
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub gpus: Vec<Gpu>,
     #[serde(flatten)]
     pub totals: Totals,
+    pub failed_allocations: Vec<Shortage>,
+    pub findings: Vec<Finding>,
     #[serde(flatten)]
     pub judgement: Judgement,
 }
@@ -68,7 +87,12 @@ pub fn deliver<R: Serialize, W: Write>(
             .map_err(io::Error::from)
             .and_then(|()| writeln!(out)),
     };
-    match written.and_then(|()| out.flush()) {
+    settle(written.and_then(|()| out.flush()))
+}
+
+/// What the writing of a report comes to.
+pub fn settle(written: io::Result<()>) -> Result<()> {
+    match written {
         // The reader has seen all that it wants.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the report"),

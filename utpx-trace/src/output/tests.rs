@@ -1,40 +1,60 @@
 use serde_json::{Value, json};
+use utpx_common::api::Memory;
+use utpx_common::event::Lost;
 
 use super::*;
-use crate::model::{Calls, CopiedBytes, Kernel, Missed, Usage};
-use crate::verdict::Verdict;
+use crate::journal::{Beginning, Entry, Facts, Ledger, Scope};
+use crate::kinds::Kinds;
+use crate::model::tests::{alloc, copy, free};
+use crate::model::{Counters, Event, Function, Outcome, Tally};
 
-fn report() -> Report {
-    let error_codes = [(2, 1)].into();
-    let allocs = Calls { count: 3, bytes: 2048, errors: 1, errors_watched: true, error_codes };
-    let launches = Calls { count: 5, ..Calls::default() };
-    let add = Kernel { name: Some("add()".into()), symbol: Some("_Z3addv".into()), launches: 4 };
-    let mut totals = Totals {
-        calls: [("cuMemAlloc_v2", allocs), ("cuLaunchKernel", launches)].into(),
-        copied_bytes: CopiedBytes { host_to_device: 10, ..CopiedBytes::default() },
-        launches: 5,
-        kernels: vec![add, Kernel { name: None, symbol: None, launches: 1 }],
-        missed: Missed { late_attach: true, dropped_events: 6, ..Missed::default() },
-        ..Totals::default()
-    };
-    totals.memory.device = Usage { allocations: 2, live_bytes: 1024, peak_bytes: 2048 };
-    let (evidence, command) = (vec!["why".into()], Some("what".into()));
-    let judgement = Judgement { verdict: Verdict::Unknown, evidence, command };
-    let name = "app".into();
-    Report {
-        schema: SCHEMA,
-        duration_seconds: 1.5,
-        missed: TraceMissed { dropped_notices: 7, ..TraceMissed::default() },
-        processes: vec![ProcessReport {
-            pid: 42,
-            name,
-            exited: true,
-            agent: false,
-            vendors: vec!["cuda"],
-            totals,
-            judgement,
-        }],
+fn tally(name: &str, outcome: Outcome, calls: u64, bytes: u64) -> Tally {
+    let nanoseconds = if let Outcome::Returned { .. } = outcome { 1000 } else { 0 };
+    Tally { function: Function::named(name).unwrap(), outcome, calls, bytes, nanoseconds }
+}
+
+fn lookup(handle: u64, name: &str) -> Event {
+    Event::Lookup { handle, generation: 0, name: Raw::new(name) }
+}
+
+/// One process, attached late, that did this.
+fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report {
+    let mut ledger = Ledger::new(Beginning {
+        unix_nanoseconds: 2_000_000_000,
+        scope: Scope::Command(vec![Raw::new("./app")]),
+        topology: Err(String::new()),
+        has_returns: true,
+        stacks: Kinds::NONE,
+    });
+    let facts = Facts { pid: 42, name: Raw::new("app"), late_attach: true, ..Facts::default() };
+    let missed = TraceMissed { dropped_notices: 7, ..TraceMissed::default() };
+    ledger.apply(Entry::Reached { time: 1_500_000_000, missed });
+    ledger.apply(Entry::Described(1, facts.into()));
+    events.into_iter().for_each(|event| ledger.apply(Entry::Did(1, event)));
+    for &(handle, _) in &counters.handles {
+        let guess = Raw::default();
+        ledger.apply(Entry::Did(
+            1,
+            Event::Sighting { handle, generation: 0, earlier_launches: 0, guess },
+        ));
     }
+    ledger.apply(Entry::Counted(1, counters));
+    ledger.apply(Entry::Left { process: 1, exited: true });
+    ledger.report()
+}
+
+fn usual() -> Report {
+    let [first, second] = [4096, 8192].map(|address| alloc(Memory::Device, address, 1024, 0));
+    let calls = [first, second, free(8192, 1), copy(4096, 4100, 10)].map(Event::Call);
+    let tallies = vec![
+        tally("cuMemAlloc_v2", Outcome::Entered { watched: true }, 3, 0),
+        tally("cuMemAlloc_v2", Outcome::Returned { status: 0 }, 2, 2048),
+        tally("cuMemAlloc_v2", Outcome::Returned { status: 2 }, 1, 0),
+        tally("cuLaunchKernel", Outcome::Entered { watched: false }, 5, 0),
+    ];
+    let lost = Lost { events: 6, ..Lost::default() };
+    let counters = Counters { tallies, handles: vec![(1, 4)], launches: 5, lost };
+    report(calls.into_iter().chain([lookup(1, "_Z3addv")]), counters)
 }
 
 fn render(report: &Report, format: Format) -> String {
@@ -43,46 +63,74 @@ fn render(report: &Report, format: Format) -> String {
     String::from_utf8(out).unwrap()
 }
 
+/// Whether `actual` has every field of `expected`, at any depth, with the same value.
+fn includes(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => expected
+            .iter()
+            .all(|(name, value)| actual.get(name).is_some_and(|it| includes(it, value))),
+        (Value::Array(actual), Value::Array(expected)) => {
+            actual.len() == expected.len()
+                && actual.iter().zip(expected).all(|(a, b)| includes(a, b))
+        }
+        _ => actual == expected,
+    }
+}
+
 /// Others depend on this form. Add to it, but change nothing without a new schema number.
 #[test]
 fn the_json_keeps_its_form() {
     let unused = json!({"allocations": 0, "live_bytes": 0, "peak_bytes": 0});
+    let device =
+        json!({"allocations": 2, "live_allocations": 1, "live_bytes": 1024, "peak_bytes": 2048});
     let process = json!({
         "pid": 42, "name": "app", "exited": true, "agent": false, "vendors": ["cuda"],
+        "uid": null, "user": null, "executable": null, "arguments": [], "cgroup": null, "job": null,
+        "container": null, "container_id": null, "pod": null, "pod_uid": null, "namespace": null,
+        "gpus": [],
         "calls": {
             "cuLaunchKernel":
                 {"count": 5, "bytes": 0, "errors": 0, "errors_watched": false, "error_codes": {}},
             "cuMemAlloc_v2": {
-                "count": 3, "bytes": 2048, "errors": 1, "errors_watched": true,
+                "count": 3, "bytes": 2048, "seconds": 2e-6, "errors": 1, "errors_watched": true,
                 "error_codes": {"2": 1},
             },
         },
-        "memory": {
-            "device": {"allocations": 2, "live_bytes": 1024, "peak_bytes": 2048},
-            "managed": unused, "pinned": unused,
-        },
+        "memory": {"device": device, "managed": unused, "pinned": unused},
+        "memory_by_device": [{"device": null, "memory": {"device": device}}],
+        "memory_by_library": [{"library": null, "memory": {"device": device}}],
+        "allocation_sites":
+            [{"memory": "device", "device": null, "library": null, "live_bytes": 1024, "stack": []}],
+        "largest_live": [{"address": "0x1000", "bytes": 1024, "allocated_at_seconds": 0.0}],
         "copied_bytes": {
-            "host_to_device": 10, "device_to_host": 0, "device_to_device": 0, "host_to_host": 0,
+            "host_to_device": 0, "device_to_host": 0, "device_to_device": 10, "host_to_host": 0,
             "unknown": 0,
+        },
+        "copies": {
+            "device_to_device": {"copies": 1, "bytes": 10, "seconds": 0.0},
+            "tiny": {"copies": 1}, "pageable": {"copies": 0},
         },
         "launches": 5, "graph_launches": 0,
         "kernels": [
             {"name": "add()", "symbol": "_Z3addv", "launches": 4},
             {"name": null, "symbol": null, "launches": 1},
         ],
+        "stacks": [], "failed_allocations": [], "findings": [],
         "missed": {
             "late_attach": true, "unprobed_library": false, "returns": false, "dropped_events": 6,
-            "dropped_updates": 0, "unmeasured_calls": 0, "early_releases": 0,
+            "dropped_updates": 0, "unmeasured_calls": 0, "early_releases": 0, "dropped_calls": 0,
+            "dropped_stacks": 0,
         },
-        "verdict": "unknown", "evidence": ["why"], "command": "what",
+        "verdict": "unknown", "command": "sudo utpx-trace -- ./app",
+        "evidence": ["tracing began late, so earlier managed allocations are unknown"],
     });
     let expected = json!({
-        "schema": 1,
-        "duration_seconds": 1.5,
+        "schema": 1, "started_unix_seconds": 2.0, "duration_seconds": 1.5, "omitted_processes": 0,
         "missed": {"dropped_notices": 7, "foreign_calls": 0, "overflow_calls": 0},
         "processes": [process],
     });
-    assert_eq!(serde_json::from_str::<Value>(&render(&report(), Format::Json)).unwrap(), expected);
+    let actual = render(&usual(), Format::Json);
+    assert!(includes(&serde_json::from_str(&actual).unwrap(), &expected), "{actual}");
 }
 
 #[test]
@@ -93,45 +141,44 @@ missed: 7 notices of forks, exits and loads; a process may be absent
 
 pid 42 (app), exited
 
-  function            calls       bytes  failures
-  cuLaunchKernel          5           -  not watched
-  cuMemAlloc_v2           3     2.0 KiB  1 with code 2
+  function            calls       bytes      time  failures
+  cuLaunchKernel          5           -         -  not watched
+  cuMemAlloc_v2           3     2.0 KiB    2.0 us  1 with code 2
 
-  memory   allocations        live        peak
-  device             2     1.0 KiB     2.0 KiB
+  memory (partial) allocations        live        peak
+  device                     2     1.0 KiB     2.0 KiB
 
-  copied                   bytes
-  host to device            10 B
+  outstanding at exit
+    1.0 KiB of device memory in 1 allocation
+
+  copied                   bytes     copies      time
+  device to device          10 B          1    0.0 us
 
     launches  kernel
            4  add()
            1  (name unknown)
            5  in all
 
-  missed: all that happened before the probes were in; totals are partial
-  missed: 6 events (the buffer was full); memory and copies are inexact
+  missed: all that happened before the probes were in; calls, copies and launches count from then, \
+and memory leaves out earlier allocations
+  missed: 6 events (the buffer was full; raise --buffer); memory and copies are inexact
   verdict: unknown
-    - why
-    run: what
+    - tracing began late, so earlier managed allocations are unknown
+    run: sudo utpx-trace -- ./app
 ";
-    assert_eq!(render(&report(), Format::Text), expected);
+    assert_eq!(render(&usual(), Format::Text), expected);
 }
 
 #[test]
 fn the_text_shows_a_mangled_function_by_its_name() {
-    let mut report = report();
-    let calls = Calls { count: 5, ..Calls::default() };
-    report.processes[0].totals.calls = [("_Z9hipLaunchP12ihipStream_t", calls)].into();
-    let text = render(&report, Format::Text);
-    assert!(text.contains("\n  hipLaunch (C++)          5 "), "{text}");
+    assert_eq!(tables::function("_Z9hipLaunchP12ihipStream_t"), "hipLaunch (C++)");
 }
 
 #[test]
 fn the_text_cuts_long_names_and_long_lists() {
-    let mut report = report();
-    let kernel = |_| Kernel { name: Some("é".repeat(5000)), symbol: None, launches: 2 };
-    report.processes[0].totals.kernels = (0..23).map(kernel).collect();
-    let text = render(&report, Format::Text);
+    let names = (0..23).map(|handle| lookup(handle, &format!("{}{handle}", "é".repeat(5000))));
+    let handles = (0..23).map(|handle| (handle, 2)).collect();
+    let text = render(&report(names, Counters { handles, ..Counters::default() }), Format::Text);
     assert_eq!(text.matches(&format!("2  {}...\n", "é".repeat(160))).count(), 20);
     assert!(text.contains("6  (3 more; --format json lists all)\n"));
 }

@@ -1,11 +1,13 @@
 //! Puts the probes into libraries, once for each file.
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::rc::Rc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
@@ -13,7 +15,11 @@ use utpx_common::api::SYMBOLS;
 use utpx_common::event::Spec;
 
 use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, multi, plan, successor};
-use crate::discover::{FileId, Library, Site};
+use crate::discover::Library;
+use crate::files::{Reader, Site};
+
+/// Any user can make files with a GPU library's name and exports.
+const MAX_LIBRARIES: usize = 256;
 
 pub(super) enum Programs {
     Multi {
@@ -48,63 +54,114 @@ enum Link {
     PerfEvent(UProbeLink),
 }
 
+/// A probed file. It stays so for at least as long as a clone of this is held.
+#[derive(Clone)]
+pub struct Probed(Rc<u64>);
+
+impl Probed {
+    /// When the last probe was in.
+    pub fn since(&self) -> u64 {
+        *self.0
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 struct Attached {
     library: Library,
     sites: Vec<Site>,
-    /// When the last probe was in.
-    since: u64,
-    _links: Vec<Link>,
+    probed: Probed,
+    last_needed: Instant,
+    links: Vec<Link>,
 }
 
 pub struct Attacher {
     ebpf: Ebpf,
     programs: Programs,
     options: Options,
-    attached: HashMap<FileId, Attached>,
+    attached: Vec<Attached>,
+    /// The threads that are taking probes out, each with the size of its file.
+    leaving: Vec<(u64, JoinHandle<()>)>,
 }
 
 impl Attacher {
     pub(super) fn new(ebpf: Ebpf, programs: Programs, options: Options) -> Self {
-        Self { ebpf, programs, options, attached: HashMap::new() }
+        Self { ebpf, programs, options, attached: Vec::new(), leaving: Vec::new() }
     }
 
-    /// Probes the library unless that is done. Returns the time from which it has been probed.
-    pub fn attach(&mut self, library: Library) -> Result<u64> {
-        if let Some(known) = self.attached.get(&library.id)
-            && known.library.version == library.version
+    pub fn has_multi_links(&self) -> bool {
+        matches!(self.programs, Programs::Multi { .. })
+    }
+
+    /// Probes the library unless that is done.
+    pub fn attach(&mut self, library: Library, reader: &mut Reader) -> Result<Probed> {
+        let is_it = |known: &Attached| reader.is_same(&library.file, &known.library.file);
+        let known = self.attached.iter().position(is_it);
+        if let Some(known) = known.map(|index| &mut self.attached[index])
+            && known.library.file.key.version == library.file.key.version
         {
-            return Ok(known.since);
+            known.last_needed = Instant::now();
+            return Ok(known.probed.clone());
         }
-        let spec = |site: &Site| plan::spec(&SYMBOLS[site.symbol], self.options.returns);
-        let sites = library.sites().map(|mut sites| {
+        let options = self.options;
+        let spec = |site: &Site| plan::spec(SYMBOLS.get(site.symbol)?, &options);
+        let sites = reader.sites(&library.file, library.vendor).map(|mut sites| {
             sites.retain(|site| spec(site).is_some());
             sites
         });
         // A file that was only touched keeps its probes, which processes may be relying on. In one
         // that was rewritten they would lie in the middle of instructions.
-        if let Some(known) = self.attached.remove(&library.id)
+        if let Some(known) = known.map(|index| self.attached.swap_remove(index))
             && sites.as_ref().is_ok_and(|sites| *sites == known.sites)
         {
-            let since = known.since;
-            self.attached.insert(library.id, Attached { library, ..known });
-            return Ok(since);
+            let probed = known.probed.clone();
+            self.attached.push(Attached { library, last_needed: Instant::now(), ..known });
+            return Ok(probed);
         }
-
         let sites = sites?;
+        ensure!(
+            self.attached.len() < MAX_LIBRARIES,
+            "{MAX_LIBRARIES} GPU libraries are probed already"
+        );
+        // If it is the same file, its old probes would count each call a second time.
+        let (size, ..) = library.file.key.version;
+        self.leaving
+            .extract_if(.., |(its, _)| *its == size)
+            .for_each(|(_, thread)| _ = thread.join());
+
         let mut returns = sites.clone();
         returns.retain(|site| spec(site).is_some_and(|spec| spec.has(Spec::RETURNS)));
-
         // Returns first, so that a call whose entry is counted is seen to its end.
-        let mut links = self.link(&library.path(), &returns, true)?;
-        links.extend(self.link(&library.path(), &sites, false)?);
-        let since = super::now();
-        self.attached.insert(library.id, Attached { library, sites, since, _links: links });
-        Ok(since)
+        let mut links = self.link(&library.file.path(), &returns, true)?;
+        links.extend(self.link(&library.file.path(), &sites, false)?);
+        let (probed, last_needed) = (Probed(super::now().into()), Instant::now());
+        self.attached.push(Attached { library, sites, probed: probed.clone(), last_needed, links });
+        Ok(probed)
     }
 
-    /// The time from which a file with this inode number has been probed.
-    pub fn since(&self, inode: u64) -> Option<u64> {
-        self.attached.iter().find(|(id, _)| id.inode == inode).map(|(_, known)| known.since)
+    /// A probed file with this inode number.
+    pub fn find(&mut self, inode: u64) -> Option<Probed> {
+        let known = self.attached.iter_mut().find(|known| known.library.file.inode() == inode)?;
+        known.last_needed = Instant::now();
+        Some(known.probed.clone())
+    }
+
+    /// Takes the probes out of the files that nobody has held for `grace`, and closes the files.
+    pub fn let_go(&mut self, grace: Duration) {
+        self.leaving.retain(|(_, thread)| !thread.is_finished());
+        let is_unused = |known: &mut Attached| {
+            if Rc::strong_count(&known.probed.0) > 1 {
+                known.last_needed = Instant::now();
+            }
+            known.last_needed.elapsed() > grace
+        };
+        for Attached { library, links, .. } in self.attached.extract_if(.., is_unused) {
+            // Closing takes long. If there can be no thread, it happens here.
+            let thread = thread::Builder::new().spawn(move || drop(links));
+            self.leaving.extend(thread.ok().map(|thread| (library.file.key.version.0, thread)));
+        }
     }
 
     fn link(&mut self, path: &Path, sites: &[Site], at_return: bool) -> Result<Vec<Link>> {
@@ -134,7 +191,8 @@ impl Attacher {
 
 impl Drop for Attacher {
     fn drop(&mut self) {
-        if matches!(self.programs, Programs::PerfEvents) && !self.attached.is_empty() {
+        let links: usize = self.attached.iter().map(|known| known.links.len()).sum();
+        if links > 2 || !self.leaving.is_empty() {
             successor::close_in_background(|| self.attached.clear());
         }
     }

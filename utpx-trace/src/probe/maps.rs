@@ -1,5 +1,6 @@
 //! The tracer's side of the probes' maps.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -8,20 +9,23 @@ use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, Pod};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use utpx_common::api::{Op, SYMBOLS, Symbol};
+use utpx_common::api::SYMBOLS;
 use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
 
 use super::plain::Plain;
-use super::{Options, Record, Returns, decode, plan};
-use crate::model::{Counters, Outcome, Tally};
+use super::{Options, Record, batch, decode, plan};
+use crate::model::{Counters, Function, Outcome, Tally};
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
+/// The most that one drain takes, so that the tracer stays responsive in a flood.
+const MAX_DRAINED: usize = 8192;
+
 type Keyed<V> = HashMap<MapData, Plain<Key>, Plain<V>>;
 
 pub struct Maps {
-    returns: Returns,
+    options: Options,
     config: Array<MapData, Plain<Config>>,
     strays: Array<MapData, Plain<Strays>>,
     processes: HashMap<MapData, u32, Plain<Process>>,
@@ -36,10 +40,10 @@ impl Maps {
     pub(super) fn take(ebpf: &mut Ebpf, options: Options) -> Result<Self> {
         let mut specs: Array<_, Plain<Spec>> = take(ebpf, "SPECS")?;
         for (index, symbol) in (0..).zip(&SYMBOLS) {
-            specs.set(index, Plain(plan::spec(symbol, options.returns).unwrap_or_default()), 0)?;
+            specs.set(index, Plain(plan::spec(symbol, &options).unwrap_or_default()), 0)?;
         }
         let mut maps = Self {
-            returns: options.returns,
+            options,
             config: take(ebpf, "CONFIG")?,
             strays: take(ebpf, "STRAYS")?,
             processes: take(ebpf, "PROCESSES")?,
@@ -48,12 +52,9 @@ impl Maps {
             pending: take(ebpf, "PENDING")?,
             events: take(ebpf, "EVENTS")?,
         };
-        let mut config =
-            Config { only_pid: options.only_pid.unwrap_or(0), enabled: 1, ..Config::default() };
-        // A kernel built without pid namespaces lacks the file.
-        if let Ok(namespace) = fs::metadata("/proc/self/ns/pid")
-            && namespace.ino() != INITIAL_PID_NAMESPACE
-        {
+        let (only_pid, cgroup) = (options.only_pid.unwrap_or(0), options.cgroup.unwrap_or(0));
+        let mut config = Config { only_pid, cgroup, enabled: 1, ..Config::default() };
+        if let Some(namespace) = own_pid_namespace() {
             // The helper wants the kernel's own encoding of a device number.
             let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));
             config.namespace_device = u64::from(major) << 20 | u64::from(minor);
@@ -68,10 +69,14 @@ impl Maps {
         Ok(self.config.set(0, Plain(Config::default()), 0)?)
     }
 
-    /// Every event that was sent before `time`, and perhaps some later ones.
-    pub fn drain(&mut self, time: u64) -> Vec<Record> {
+    /// Every event that was sent before the returned time, and perhaps some later ones. That is
+    /// `time`, unless there are very many.
+    pub fn drain(&mut self, time: u64) -> (Vec<Record>, u64) {
         let mut records: Vec<Record> = Vec::new();
         while records.last().is_none_or(|record| record.time <= time) {
+            if let Some(last) = records.get(MAX_DRAINED).map(|record| record.time) {
+                return (records, last - 1);
+            }
             match self.events.next().map(|bytes| decode::record(&bytes)) {
                 Some(record) => records.extend(record),
                 // An event that is still being written hides the finished ones behind it.
@@ -79,12 +84,12 @@ impl Maps {
                 None => break,
             }
         }
-        records
+        (records, time)
     }
 
     /// The processes that have made a call.
     pub fn callers(&self) -> Result<Vec<u32>> {
-        Ok(self.processes.keys().collect::<Result<_, _>>()?)
+        Ok(batch::entries(&self.processes)?.into_iter().map(|(pid, _)| pid).collect())
     }
 
     /// Whether the process has made a call, and is not ignored.
@@ -98,6 +103,11 @@ impl Maps {
             self.processes.insert(pid, Plain(Process { ignored: 1, ..Process::default() }), 0)?;
         }
         Ok(())
+    }
+
+    /// The user id and the cgroup's id of a process that has made a call.
+    pub fn owner(&self, pid: u32) -> Result<Option<(u32, u64)>> {
+        Ok(self.state(pid)?.map(|state| (state.user as u32, state.cgroup)))
     }
 
     /// A process's launches so far.
@@ -114,20 +124,29 @@ impl Maps {
         Ok(self.processes.insert(pid, Plain(Process { generation, ..state }), 0)?)
     }
 
+    /// What the kernel has counted so far, by pid.
+    pub fn counters(&self) -> Result<BTreeMap<u32, Counters>> {
+        let first = |(pid, Plain(Process { launches, lost, .. }))| {
+            (pid, Counters { launches, lost, ..Counters::default() })
+        };
+        let mut all: BTreeMap<_, _> =
+            batch::entries(&self.processes)?.into_iter().map(first).collect();
+        // Kernels first: read after the calls, they could add up to more.
+        for (Plain(key), Plain(kernel)) in batch::entries(&self.kernels)? {
+            all.entry(key.pid).and_modify(|it| it.handles.push((key.item, kernel.launches)));
+        }
+        for (Plain(key), Plain(count)) in batch::entries(&self.counts)? {
+            all.entry(key.pid).and_modify(|it| it.tallies.extend(self.tally(key, count)));
+        }
+        Ok(all)
+    }
+
     /// Removes and returns all that the kernel has counted for a process.
     pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
         let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
-        let tally = |(key, count): (Key, Count)| {
-            let symbol = SYMBOLS.get(key.symbol as usize).filter(|it| !is_registration(it))?;
-            let outcome = match key.item {
-                Key::ENTERED => Outcome::Entered {
-                    watched: plan::spec(symbol, self.returns)?.has(Spec::RETURNS),
-                },
-                status => Outcome::Returned { status: status as i32 },
-            };
-            Some(Tally { symbol, outcome, calls: count.calls, bytes: count.bytes })
-        };
-        let tallies = remove(&mut self.counts, pid)?.into_iter().filter_map(tally).collect();
+        let counts = remove(&mut self.counts, pid)?;
+        let tallies =
+            counts.into_iter().filter_map(|(key, count)| self.tally(key, count)).collect();
         let kernels = remove(&mut self.kernels, pid)?;
         let handles = kernels.iter().map(|(key, kernel)| (key.item, kernel.launches)).collect();
         remove(&mut self.pending, pid)?;
@@ -137,6 +156,17 @@ impl Maps {
 
     pub fn strays(&self) -> Result<Strays> {
         Ok(self.strays.get(&0, 0)?.0)
+    }
+
+    fn tally(&self, key: Key, Count { calls, bytes, nanoseconds }: Count) -> Option<Tally> {
+        let function = Function(SYMBOLS.get(key.symbol as usize).filter(|it| it.kind().is_some())?);
+        let outcome = match key.item {
+            Key::ENTERED => Outcome::Entered {
+                watched: plan::spec(&function, &self.options)?.has(Spec::RETURNS),
+            },
+            status => Outcome::Returned { status: status as i32 },
+        };
+        Some(Tally { function, outcome, calls, bytes, nanoseconds })
     }
 
     fn state(&self, pid: u32) -> Result<Option<Process>> {
@@ -151,10 +181,9 @@ impl Maps {
     }
 }
 
-/// Whether the function is called for a library's kernels as it loads or unloads. That happens in
-/// every process that links one, and is no use of the GPU.
-fn is_registration(symbol: &Symbol) -> bool {
-    matches!(symbol.op, Op::KernelRegister { .. } | Op::Unregister)
+/// `None` in the initial one, or on a kernel without pid namespaces.
+pub fn own_pid_namespace() -> Option<fs::Metadata> {
+    fs::metadata("/proc/self/ns/pid").ok().filter(|it| it.ino() != INITIAL_PID_NAMESPACE)
 }
 
 fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
@@ -166,16 +195,8 @@ fn remove<V>(map: &mut Keyed<V>, pid: u32) -> Result<Vec<(Key, V)>>
 where
     Plain<V>: Pod,
 {
-    let mut entries = Vec::new();
-    for key in map.keys().collect::<Result<Vec<_>, _>>()? {
-        // A walk starts again when the probes delete the key that it stands on, so a key may come
-        // twice, or be gone.
-        if key.0.pid == pid
-            && let Ok(Plain(value)) = map.get(&key, 0)
-            && map.remove(&key).is_ok()
-        {
-            entries.push((key.0, value));
-        }
-    }
-    Ok(entries)
+    let mut entries = batch::entries(map)?;
+    // The process may itself be deleting the entry of a call that returns.
+    entries.retain(|(key, _)| key.0.pid == pid && map.remove(key).is_ok());
+    Ok(entries.into_iter().map(|(key, value)| (key.0, value.0)).collect())
 }

@@ -1,6 +1,8 @@
 //! Loads the probes, attaches them to libraries and reads what they record.
 
+mod action;
 mod attach;
+mod batch;
 mod decode;
 mod maps;
 mod multi;
@@ -14,26 +16,52 @@ use aya::EbpfLoader;
 use nix::time::ClockId;
 use utpx_common::api::SYMBOL_COUNT;
 
-pub use attach::Attacher;
-pub use decode::Record;
-pub use maps::Maps;
-pub use returns::{Returns, seccomp_breaks_returns};
+pub use attach::{Attacher, Probed};
+pub use decode::{Record, StackCopy};
+pub use maps::{Maps, own_pid_namespace};
+pub use returns::{Returns, kernel_version, seccomp_breaks_returns};
+
+use crate::kinds::Kinds;
 
 /// Built from `utpx-ebpf` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
 const ENTRY_PROGRAM: &str = "on_entry";
 const RETURN_PROGRAM: &str = "on_return";
 
-/// Room for about 170,000 allocations between two reads.
-const RING_BYTES: u32 = 16 << 20;
-
 #[derive(Clone, Copy)]
 pub struct Options {
     /// Probe this process alone, not every process that maps a library.
     pub only_pid: Option<u32>,
+    /// Record only the processes in or below the cgroup with this id.
+    pub cgroup: Option<u64>,
     pub returns: Returns,
     /// Use perf events even where the kernel has multi-uprobe links.
     pub perf_events: bool,
+    /// The ring buffer's size, a power of two.
+    pub buffer: u32,
+    pub probed: Kinds,
+    /// Every call of these kinds is sent, not only those that the totals need.
+    pub sent: Kinds,
+    /// Every call of these kinds is sent with its stack.
+    pub stacks: Kinds,
+    /// Allocations are sent with enough of their stack to name the calling library.
+    pub callers: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            only_pid: None,
+            cgroup: None,
+            returns: Returns::ExceptLaunches,
+            perf_events: false,
+            buffer: 32 << 20,
+            probed: Kinds::ALL,
+            sent: Kinds::NONE,
+            stacks: Kinds::NONE,
+            callers: true,
+        }
+    }
 }
 
 pub fn load(options: Options) -> Result<(Attacher, Maps)> {
@@ -41,7 +69,7 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .map_max_entries("SPECS", SYMBOL_COUNT as u32)
-            .map_max_entries("EVENTS", RING_BYTES)
+            .map_max_entries("EVENTS", options.buffer)
             .load(OBJECT)?;
         let programs = attach::Programs::load(&mut ebpf, options.perf_events)?;
         let maps = Maps::take(&mut ebpf, options)?;

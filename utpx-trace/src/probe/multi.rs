@@ -16,7 +16,7 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 use nix::errno::Errno;
 
-use crate::discover::Site;
+use crate::files::Site;
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 const AT_RETURN: u32 = 1;

@@ -12,12 +12,20 @@ pub enum Returns {
 /// From Linux 6.11 the probed thread returns through a system call of its own, which a filter
 /// written earlier forbids. Later kernels do not show that call to filters.
 pub fn seccomp_breaks_returns() -> bool {
-    nix::sys::utsname::uname().is_ok_and(|system| is_affected(&system.release().to_string_lossy()))
+    is_affected(kernel_version())
 }
 
-fn is_affected(release: &str) -> bool {
+pub fn kernel_version() -> [u32; 3] {
+    let system = nix::sys::utsname::uname();
+    system.map_or([0; 3], |system| version(&system.release().to_string_lossy()))
+}
+
+fn version(release: &str) -> [u32; 3] {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
-    let version: [u32; 3] = std::array::from_fn(|_| numbers.next().unwrap_or(0));
+    std::array::from_fn(|_| numbers.next().unwrap_or(0))
+}
+
+fn is_affected(version: [u32; 3]) -> bool {
     matches!(version, [6, 11, _] | [6, 12, ..14] | [6, 13, ..3])
 }
 
@@ -28,10 +36,10 @@ mod tests {
     #[test]
     fn only_kernels_between_the_system_call_and_its_exemption_are_affected() {
         for release in ["6.11.0-29-generic", "6.12.13", "6.12-rc1", "6.13.2-arch1-1"] {
-            assert!(is_affected(release), "{release}");
+            assert!(is_affected(version(release)), "{release}");
         }
         for release in ["6.1.0-37-amd64", "6.10.14", "6.12.14+deb13", "6.13.3", "6.18.2", "7.3"] {
-            assert!(!is_affected(release), "{release}");
+            assert!(!is_affected(version(release)), "{release}");
         }
     }
 }

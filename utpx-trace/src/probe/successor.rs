@@ -1,7 +1,8 @@
 //! Leaves the slow closing of descriptors to another process.
 //!
 //! The kernel takes about a tenth of a second to remove each perf-event uprobe, one at a time,
-//! when its last descriptor closes. Nobody should wait half a minute for a prompt.
+//! when its last descriptor closes, and as long for each library's multi-uprobe link. Nobody
+//! should wait half a minute for a prompt.
 
 #![allow(unsafe_code)]
 
@@ -13,13 +14,11 @@ use nix::unistd::{ForkResult, fork, setsid};
 
 /// Runs `close` while a child holds a copy of the probes' descriptors, and no other. The child
 /// then exits, and so does the real closing. Without a child, `close` does it.
-///
-/// The process must have one thread.
 pub fn close_in_background(close: impl FnOnce()) {
     let Ok((mut done, doing)) = io::pipe() else { return close() };
     let Ok(mut others) = other_descriptors() else { return close() };
     others.retain(|&fd| fd != done.as_raw_fd());
-    // SAFETY: there is no other thread, and the child makes only system calls.
+    // SAFETY: the child makes only system calls, so it needs no lock that another thread holds.
     if let Ok(ForkResult::Child) = unsafe { fork() } {
         let _ = setsid();
         for &fd in &others {

@@ -1,6 +1,5 @@
 //! `utpx-trace -- CMD`: traces a new command and its descendants from their first call.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -9,13 +8,12 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 
 use super::child::Child;
-use super::session::Session;
 use super::signals::Interrupts;
-use super::user::User;
-use super::{Deadline, Destination, probe_options};
-use crate::cli::TraceArgs;
-use crate::discover::{self, Gate};
-use crate::{failure, text};
+use super::tracer::{Files, Tracer};
+use super::{Deadline, TraceArgs, User};
+use crate::failure;
+use crate::session::Reach;
+use crate::text::Raw;
 
 /// How long an interrupted command gets to end before the report is written without it.
 const GRACE: Duration = Duration::from_secs(2);
@@ -25,32 +23,22 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Returns the command's exit status.
 pub fn trace(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
-    let destination = Destination::open(args, user, io::stderr())?;
+    let files = Files::open(args, user)?;
     let mut child = Child::fork(&args.command, user, !args.no_hold)?;
     let interrupts = Interrupts::catch()?;
-    let mut session = Session::new(child.pid(), probe_options(args, None))?;
-    // Where there can be no gate, a library that is probed late is reported as such.
-    if child.has_own_mounts()
-        && let Ok(gate) = Gate::install(child.pid())
-    {
-        session.hold_loads_at(gate);
+    let command = args.command.iter().map(|word| Raw::new(word.as_encoded_bytes())).collect();
+    let mut tracer =
+        Tracer::new(Reach::Family { root: child.pid(), command }, args, files, &interrupts)?;
+    if child.has_own_mounts() {
+        tracer.session.hold_loads(child.pid());
     }
-    // These are then safe in a container, or on a filesystem, that the gate does not cover.
-    for library in discover::installed() {
-        // If it is ever loaded, the failure is met again and reported.
-        let _ = session.attach(library);
-    }
+    // These are then safe in a container, or on a filesystem, that the hold does not cover.
+    tracer.session.foresee();
     child.release()?;
 
-    let interrupted = follow(&mut session, &mut child, &interrupts, args.duration)?;
-    let (report, probes) = session.finish(&text::command_line(&args.command))?;
-    let own_status = if child.never_ran() {
-        drop(destination);
-        0
-    } else {
-        destination.write(&report, args).map_or_else(|error| failure::report(&error), |()| 0)
-    };
-    drop(probes);
+    let interrupted = follow(&mut tracer, &mut child, &interrupts, args.duration)?;
+    let own_status = tracer.finish(interrupted.is_some(), !child.never_ran())?;
+    drop(tracer);
 
     let status = match (child.status()?, interrupted) {
         (Some(status), _) => status,
@@ -66,7 +54,7 @@ pub fn trace(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
 /// Traces until the whole family has ended, the time is up or the user interrupts. Returns the
 /// signal that the user sent.
 fn follow(
-    session: &mut Session,
+    tracer: &mut Tracer,
     child: &mut Child,
     interrupts: &Interrupts,
     duration: Option<Duration>,
@@ -75,13 +63,14 @@ fn follow(
     let mut interrupted: Option<(Signal, Deadline)> = None;
     let mut patience = None;
     loop {
-        session.step(interrupts.as_fd())?;
+        tracer.step(interrupts)?;
         if let Some(signal) = relay(interrupts, child)? {
             let wait = if interrupted.is_none() { GRACE } else { Duration::ZERO };
             interrupted = Some((signal, Deadline::after(Some(wait))));
         }
         let ended = child.status()?.is_some();
-        if (ended && session.is_deserted())
+        if (ended && tracer.session.is_deserted())
+            || tracer.is_dismissed
             || time_limit.has_passed()
             || interrupted.is_some_and(|(_, grace)| grace.has_passed())
         {

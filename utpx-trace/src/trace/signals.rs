@@ -24,6 +24,8 @@ impl Interrupts {
         if !procfs::ignores(std::process::id(), Signal::SIGHUP) {
             signals.add(Signal::SIGHUP);
         }
+        // A file that outgrows `ulimit -f` then gives an error, and does not end the tracer.
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let fd = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
         fd.map(Self).context("cannot catch signals")

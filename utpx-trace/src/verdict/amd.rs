@@ -6,6 +6,7 @@
 
 use crate::discover::Environment;
 use crate::discover::kfd::{Gpu, Topology};
+use crate::text;
 
 /// A Ryzen's GPU mostly has a node of its own, like a card, so these are known by their version.
 const APU_VERSIONS: &[u64] = &[
@@ -39,10 +40,12 @@ pub enum Placement {
 impl Platform<'_> {
     /// With the reason for it; or else the reason why that cannot be said.
     pub fn placement(self) -> Result<(Placement, String), String> {
-        let topology = self.topology.map_err(|why| format!("the GPUs are unknown: {why}"))?;
+        let topology = self
+            .topology
+            .map_err(|why| format!("the GPUs are unknown: {}", text::one_line(why)))?;
         let environment =
             self.environment.ok_or("the process ended before its HSA_XNACK could be read")?;
-        let gpus = visible(topology, environment);
+        let gpus = environment.visible_of(&topology.gpus);
         let placements = gpus.iter().map(|gpu| place(gpu, topology, environment.xnack));
         let mut placements = placements.collect::<Result<Vec<_>, _>>()?;
         placements.dedup_by_key(|(placement, _)| *placement == Placement::Stranded);
@@ -56,13 +59,6 @@ impl Platform<'_> {
             )),
         }
     }
-}
-
-/// A list ends at its first number that names no GPU.
-fn visible(topology: &Topology, environment: &Environment) -> Vec<Gpu> {
-    environment.visible.iter().flatten().fold(topology.gpus.clone(), |gpus, list| {
-        list.iter().take(gpus.len()).map_while(|&index| gpus.get(index).copied()).collect()
-    })
 }
 
 fn place(gpu: &Gpu, all: &Topology, asked: Option<bool>) -> Result<(Placement, String), String> {
@@ -114,6 +110,7 @@ fn name(&Gpu { version, .. }: &Gpu) -> String {
 mod tests {
     use super::Placement::{Migrates, Shared, Stranded};
     use super::*;
+    use crate::discover::procfs::Variables;
 
     fn card(version: u64) -> Gpu {
         Gpu { version, pci_id: 0, shares_node: false, has_svm: true }
@@ -121,7 +118,7 @@ mod tests {
 
     fn placement(gpus: &[Gpu], retries: bool, variables: &str) -> (Option<Placement>, String) {
         let topology = Topology { gpus: gpus.to_vec(), retries };
-        let environment = Environment::parse(variables.replace(' ', "\0").as_bytes());
+        let environment = Environment::of(&Variables(variables.replace(' ', "\0").into()));
         match (Platform { topology: Ok(&topology), environment: Some(&environment) }).placement() {
             Ok((placement, why)) => (Some(placement), why),
             Err(why) => (None, why),

@@ -4,8 +4,7 @@ mod amd;
 
 use serde::Serialize;
 
-use amd::Placement;
-pub use amd::Platform;
+pub use amd::{Placement, Platform};
 
 use crate::model::{ManagedUse, Totals};
 use crate::output::units::{bytes, counted};
@@ -21,6 +20,17 @@ pub enum Verdict {
     Advise,
     /// Too much was missed to say.
     Unknown,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Mirror => "mirror",
+            Self::Advise => "advise",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]

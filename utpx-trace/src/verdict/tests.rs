@@ -1,6 +1,7 @@
 use super::*;
 use crate::discover::Environment;
 use crate::discover::kfd::{Gpu, Topology};
+use crate::discover::procfs::Variables;
 use crate::model::{Missed, Usage};
 
 const ALONE: Circumstances = Circumstances {
@@ -13,7 +14,7 @@ const ALONE: Circumstances = Circumstances {
 fn managed(before_prefetch: u64, after_prefetch: u64) -> Totals {
     let managed = ManagedUse { before_prefetch, after_prefetch };
     let mut totals = Totals { managed, ..Totals::default() };
-    totals.memory.managed = Usage { allocations: 1, live_bytes: 0, peak_bytes: 3 << 30 };
+    totals.memory.managed = Usage { allocations: 1, peak_bytes: 3 << 30, ..Usage::default() };
     totals
 }
 
@@ -76,7 +77,7 @@ fn an_incomplete_trace_is_unknown() {
 fn on_a_card(totals: Totals, variables: &[u8], under_agent: bool) -> Judgement {
     let card = Gpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true };
     let topology = Topology { gpus: vec![card], retries: false };
-    let environment = Environment::parse(variables);
+    let environment = Environment::of(&Variables(variables.into()));
     let amd = Platform { topology: Ok(&topology), environment: Some(&environment) };
     judge(&Totals { managed_by_hip: true, ..totals }, &Circumstances { amd, under_agent, ..ALONE })
 }

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use e2e::{Outcome, Run, Running};
+use e2e::{Outcome, Program, Run, Running};
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const NOBODY: &str = "65534";
+/// A driver that does nothing, where the tracer cannot foresee it.
+pub const STAND_IN: &str = "odd place/libcuda.so.9.9";
 
 pub struct Bench(TempDir);
 
@@ -22,6 +24,25 @@ impl Bench {
         fs::set_permissions(&bench.0, Permissions::from_mode(0o777)).unwrap();
         bench.install(&e2e::simulator(), "libcuda.so.1");
         bench.install(&e2e::compile("trace/workload.c"), "workload");
+        bench
+    }
+
+    /// Also has [`STAND_IN`], and `./loader` and `./storm`, which load it.
+    pub fn with_stand_in() -> Self {
+        let bench = Self::new();
+        let flags = ["-shared", "-fPIC", "-O0"];
+        let library = flags.into_iter().fold(Program::new("trace/stand_in.c"), Program::flag);
+        bench.install(&library.build().unwrap(), STAND_IN);
+        bench.install(&e2e::compile("trace/loader.c"), "loader");
+        bench.install(&e2e::compile("trace/storm.c"), "storm");
+        bench
+    }
+
+    /// Also has `./habits`, with debugging information and without frame pointers.
+    pub fn with_habits() -> Self {
+        let bench = Self::new();
+        let program = Program::new("trace/habits.c").flag("-g").flag("-fomit-frame-pointer");
+        bench.install(&program.build().unwrap(), "habits");
         bench
     }
 
@@ -87,6 +108,15 @@ pub fn launch(server: &mut Running, times: u32) {
 
 pub fn launches(processes: &[Value]) -> Vec<u64> {
     processes.iter().map(|process| process["launches"].as_u64().unwrap()).collect()
+}
+
+/// The process's calls, without their times.
+pub fn untimed(process: &Value) -> Value {
+    let mut calls = process["calls"].clone();
+    for row in calls.as_object_mut().unwrap().values_mut() {
+        row.as_object_mut().unwrap().remove("seconds");
+    }
+    calls
 }
 
 /// Each kernel's name, with its launches.

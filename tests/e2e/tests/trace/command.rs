@@ -189,7 +189,7 @@ fn events_that_find_the_buffer_full_are_counted_and_calls_stay_exact() {
     tracer.signal(Signal::SIGCONT);
     tracer.finish().assert_success();
     let process = bench.process();
-    assert_eq!(process["calls"]["cuModuleGetFunction"]["count"], 1 + 1 + 2000);
+    assert_eq!(process["calls"]["cuModuleGetFunction"]["count"], 1 + 1 + 4000);
     assert!(process["missed"]["dropped_events"].as_u64().unwrap() > 900, "{process}");
     assert_eq!(process["verdict"], "unknown");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::bench::{Bench, kernels};
+use crate::bench::{Bench, kernels, untimed};
 
 #[test]
 fn calls_from_eight_threads_are_counted_exactly_by_either_kind_of_probe() {
@@ -30,7 +30,10 @@ fn memory_follows_failures_pitches_and_frees_from_another_thread() {
     let bench = Bench::new();
     let pitch: u64 = bench.trace("-- ./workload memory").stdout.parse().unwrap();
     let process = bench.process();
-    let usage = |count, live, peak: u64| json!({"allocations": count, "live_bytes": live, "peak_bytes": peak});
+    let usage = |count, live, peak: u64| {
+        let left = u64::from(live != 0);
+        json!({"allocations": count, "live_allocations": left, "live_bytes": live, "peak_bytes": peak})
+    };
     let expected = json!({
         "device": usage(2, 1000, 1000 + pitch * 30),
         "managed": usage(1, 0, 1 << 20),
@@ -40,7 +43,7 @@ fn memory_follows_failures_pitches_and_frees_from_another_thread() {
     let allocs = json!({
         "count": 2, "bytes": 1000, "errors": 1, "errors_watched": true, "error_codes": {"2": 1},
     });
-    assert_eq!(process["calls"]["cuMemAlloc_v2"], allocs);
+    assert_eq!(untimed(&process)["cuMemAlloc_v2"], allocs);
     assert_eq!(process["calls"]["cuMemFree_v2"]["error_codes"], json!({"1": 1}));
 }
 
@@ -68,12 +71,14 @@ fn a_reset_or_an_exec_releases_what_was_allocated() {
     }
     let bench = Bench::new();
     bench.trace("-- ./workload reset");
-    let device = json!({"allocations": 2, "live_bytes": 30, "peak_bytes": 1000});
+    let device =
+        json!({"allocations": 2, "live_allocations": 1, "live_bytes": 30, "peak_bytes": 1000});
     assert_eq!(bench.process()["memory"]["device"], device);
 
     bench.trace("-- ./workload exec");
     let process = bench.process();
-    let device = json!({"allocations": 1, "live_bytes": 0, "peak_bytes": 1000});
+    let device =
+        json!({"allocations": 1, "live_allocations": 0, "live_bytes": 0, "peak_bytes": 1000});
     assert_eq!(process["memory"]["device"], device);
     assert_eq!(kernels(&process), [("tick()", 7)]);
 }
@@ -154,5 +159,5 @@ fn managed_memory_gets_advice_unless_it_is_prefetched_or_under_the_agent() {
     run.args(["run", "./workload", "managed"]).finish().assert_success();
     let mirrored = bench.process();
     assert_eq!((&mirrored["agent"], &mirrored["verdict"]), (&json!(true), &json!("ok")));
-    assert_eq!(mirrored["calls"], process["calls"], "the agent's own calls are left out");
+    assert_eq!(untimed(&mirrored), untimed(&process), "the agent's own calls are left out");
 }

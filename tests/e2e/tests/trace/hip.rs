@@ -9,6 +9,7 @@ use crate::bench::{kernels, launch};
 
 e2e::on_both_stacks!(
     calls_and_bytes_are_exact_and_counted_once,
+    a_launchs_dimensions_are_exact_in_each_of_their_forms,
     kernels_keep_their_names_while_other_code_is_unloaded,
     registration_loses_no_name_and_is_not_reported,
     the_verdict_follows_the_gpu_and_the_processs_own_xnack,
@@ -75,10 +76,23 @@ fn calls_and_bytes_are_exact_and_counted_once(hip: &Hip) {
         "unknown": 0,
     });
     assert_eq!(process["copied_bytes"], copied);
-    let device = json!({"allocations": 3, "live_bytes": 0, "peak_bytes": 16384 + volume});
+    let device = json!({"allocations": 3, "live_allocations": 0, "live_bytes": 0, "peak_bytes": 16384 + volume});
     assert_eq!(process["memory"]["device"], device);
     assert_eq!(process["missed"]["unmeasured_calls"], 1);
     assert_eq!((&process["vendors"], &process["verdict"]), (&json!(["hip"]), &json!("ok")));
+}
+
+fn a_launchs_dimensions_are_exact_in_each_of_their_forms(hip: &Hip) {
+    if e2e::needs_root() {
+        return;
+    }
+    let run = tracer(hip).args(["--events", "launch", "--"]).arg(workload(hip)).arg("shapes");
+    let outcome = run.arg(companion(hip, "pointer_first.hsaco")).finish();
+    let events = crate::events::events(&outcome.assert_success().stderr);
+    let shape =
+        |event: &Value| json!(["grid", "block", "shared"].map(|it| &event["arguments"][it]));
+    let expected = json!([[7, 3, 2], [64, 2, 1], 48]);
+    assert_eq!(events.iter().map(shape).collect::<Vec<_>>(), [&expected; 3].map(Value::clone));
 }
 
 fn kernels_keep_their_names_while_other_code_is_unloaded(hip: &Hip) {
@@ -118,6 +132,8 @@ fn the_verdict_follows_the_gpu_and_the_processs_own_xnack(hip: &Hip) {
     let discrete = judged(trace(hip, "managed"), "mirror", "gfx90a is a discrete GPU");
     let command = format!("utpx-trace run -- {} managed", workload(hip).display());
     assert_eq!(discrete["command"], command);
+    assert_eq!(discrete["findings"][0]["kind"], "managed_on_host");
+    assert_eq!(discrete["memory_by_device"][0]["device"], 0);
 
     let with_xnack = tracer(hip).args(["--", "env", "HSA_XNACK=1"]).arg(workload(hip));
     judged(with_xnack.arg("managed"), "ok", "XNACK is on");

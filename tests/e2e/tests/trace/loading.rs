@@ -1,27 +1,15 @@
 //! Libraries that are loaded late, from places that the tracer cannot foresee.
 
-use e2e::Program;
 use serde_json::json;
 
-use crate::bench::{Bench, kernels, launches};
-
-const STAND_IN: &str = "odd place/libcuda.so.9.9";
-
-fn with_stand_in() -> Bench {
-    let bench = Bench::new();
-    let flags = ["-shared", "-fPIC", "-O0"];
-    let library = flags.into_iter().fold(Program::new("trace/stand_in.c"), Program::flag);
-    bench.install(&library.build().unwrap(), STAND_IN);
-    bench.install(&e2e::compile("trace/loader.c"), "loader");
-    bench
-}
+use crate::bench::{Bench, STAND_IN, kernels, launches};
 
 #[test]
 fn every_call_after_a_dlopen_by_path_is_counted_once() {
     if e2e::needs_root() {
         return;
     }
-    let bench = with_stand_in();
+    let bench = Bench::with_stand_in();
     bench.tracer().args(["--", "./loader"]).arg(bench.path(STAND_IN)).finish().assert_success();
     let process = bench.process();
     let calls = process["calls"].as_object().unwrap().iter();
@@ -58,7 +46,7 @@ fn a_library_that_is_rewritten_in_place_is_probed_afresh() {
     if e2e::needs_root() {
         return;
     }
-    let bench = with_stand_in();
+    let bench = Bench::with_stand_in();
     let script = format!(
         "./workload launches 5 && cat '{STAND_IN}' > libcuda.so.1 && ./loader ./libcuda.so.1"
     );
@@ -83,7 +71,7 @@ fn without_the_hold_a_foreseen_library_is_exact_and_another_is_marked_late() {
     if e2e::needs_root() {
         return;
     }
-    let bench = with_stand_in();
+    let bench = Bench::with_stand_in();
     let script = format!("./workload launches 5 && ./loader './{STAND_IN}'");
     bench.tracer().args(["--no-hold", "--", "sh", "-c", &script]).finish().assert_success();
     let [foreseen, other] = bench.report().try_into().unwrap();

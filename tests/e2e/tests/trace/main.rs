@@ -1,8 +1,14 @@
-//! The tracer, on the simulator. Every test here needs root.
+//! The tracer, on the simulator. A test that traces needs root.
 
 mod bench;
 mod command;
 mod counting;
+mod doctor;
+mod events;
 mod hip;
 mod loading;
+mod machine;
+mod memory;
 mod pid;
+mod recording;
+mod view;

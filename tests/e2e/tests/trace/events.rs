@@ -1,0 +1,129 @@
+//! `--events`, and counts under load.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::bench::{Bench, STAND_IN, kernels};
+
+/// The lines of JSON that a trace printed.
+pub fn events(text: &str) -> Vec<Value> {
+    let lines = text.lines().filter(|line| line.starts_with("{\"at_seconds\""));
+    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn each_call_is_printed_with_its_arguments_its_result_and_its_duration() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let outcome =
+        bench.run(e2e::tracer()).args(["--events", "--", "./workload", "shapes"]).finish();
+    let (stream, text) = (&outcome.assert_success().stdout, &outcome.stderr);
+    let launch =
+        format!(r#"(kernel="tick()", grid=7x3x2, block=64x2x1, shared=48, stream={stream}) = 0 <"#);
+    let in_order = [
+        "] cuDevicePrimaryCtxRetain(device=0) = 0, context=0x".to_owned(),
+        r#"] cuModuleGetFunction(kernel="tick()") = 0, handle=0x"#.to_owned(),
+        format!("] cuStreamCreate() = 0, handle={stream} <"),
+        format!("] cuLaunchKernel{launch}"),
+        format!("] cuLaunchKernelEx{launch}"),
+        "] cuMemAlloc_v2(bytes=4096) = 0, address=0x".to_owned(),
+        format!(", bytes=20, stream={stream}) = 0 <"),
+        format!("] cuStreamSynchronize(handle={stream}) = 0 <"),
+        "1) = 1 FAILED <".to_owned(),
+        "0) = 0 <".to_owned(),
+    ];
+    let mut lines = text.lines();
+    for part in in_order {
+        let line = lines
+            .find(|line| line.contains(&part))
+            .unwrap_or_else(|| panic!("no {part} in {text}"));
+        assert!(line.contains(" workload[") && line.ends_with("s>"), "{line}");
+    }
+}
+
+#[test]
+fn a_filter_picks_kinds_and_json_has_a_line_for_each_call() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let events = events(&bench.trace("--events launch,free -- ./workload shapes").stderr);
+    let field = |name: &str| events.iter().map(|event| event[name].clone()).collect::<Value>();
+    assert_eq!(field("kind"), json!(["launch", "launch", "free", "free"]));
+    assert_eq!(field("status"), json!([0, 0, 1, 0]));
+    assert_eq!(events[1]["arguments"]["grid"], json!([7, 3, 2]));
+    assert!(events[0]["seconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(bench.process()["calls"]["cuMemAlloc_v2"]["count"], 1);
+}
+
+#[test]
+fn without_return_probes_a_call_is_printed_without_a_result() {
+    if e2e::needs_root() {
+        return;
+    }
+    let events =
+        events(&Bench::new().trace("--no-returns --events alloc -- ./workload shapes").stderr);
+    let [event] = &events[..] else { panic!("{events:?}") };
+    assert_eq!((&event["arguments"], &event["status"]), (&json!({"bytes": 4096}), &Value::Null));
+}
+
+#[test]
+fn a_million_calls_from_each_of_eight_threads_are_counted_exactly() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_stand_in();
+    let storm = bench.tracer().args(["--", "./storm", &format!("./{STAND_IN}"), "8", "1000000"]);
+    storm.finish().assert_success();
+    let process = bench.process();
+    assert_eq!(process["calls"]["cuLaunchKernel"]["count"], 8_000_000);
+    assert_eq!(kernels(&process), [("storm()", 8_000_000)]);
+}
+
+#[test]
+fn with_a_buffer_too_small_the_seen_and_the_dropped_add_up_to_the_made() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_stand_in();
+    let tracer = bench.tracer().args(["--events", "--buffer", "64K", "--", "./storm"]);
+    let outcome = tracer.args([&format!("./{STAND_IN}"), "8", "20000"]).finish();
+    let (seen, process) = (events(&outcome.assert_success().stderr).len() as u64, bench.process());
+    let dropped = process["missed"]["dropped_calls"].as_u64().unwrap();
+    assert!(seen != 0 && dropped != 0, "{seen} seen, {dropped} dropped");
+    assert_eq!((seen + dropped, &process["launches"]), (160_000, &json!(160_000)));
+}
+
+#[test]
+fn killing_the_tracer_while_calls_await_their_return_probes_harms_none() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_stand_in();
+    let mut storm =
+        bench.run(bench.path("storm")).args([&format!("./{STAND_IN}"), "8", "200000"]).spawn();
+    storm.wait_for("ready");
+    let options = ["--events", "--stacks", "all", "--record", "file", "--pid"];
+    let mut tracer = bench.tracer().args(options).arg(storm.pid().to_string()).spawn();
+    tracer.wait_for("tracing pid");
+    storm.send_line("");
+    tracer.wait_for("storm()");
+    tracer.signal(Signal::SIGKILL);
+    assert!(storm.finish().assert_success().stdout.ends_with("closed\n"));
+}
+
+#[test]
+fn a_reader_that_leaves_ends_the_trace() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    let mut target = bench.run(bench.path("habits")).arg("busy").spawn();
+    target.wait_for("ready");
+    let script = format!(r#""$0" --events --pid {} | head -n 2"#, target.pid());
+    let outcome = bench.run("sh").args(["-c", &script]).arg(e2e::tracer()).finish();
+    assert_eq!(outcome.assert_success().stdout.lines().count(), 2);
+    assert!(!outcome.stderr.contains("cannot"), "{outcome}");
+}

@@ -1,0 +1,132 @@
+//! Who holds memory, call stacks, and the findings.
+
+use e2e::Program;
+use serde_json::{Value, json};
+
+use crate::bench::{Bench, kernels};
+
+fn findings(process: &Value) -> Vec<&str> {
+    process["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
+}
+
+/// Each row's `key`, with its live device memory.
+fn live(rows: &Value, key: &str) -> Value {
+    let rows = rows.as_array().unwrap().iter();
+    rows.map(|row| json!([row[key], row["memory"]["device"]["live_bytes"]])).collect()
+}
+
+#[test]
+fn a_leak_is_found_by_its_stack_and_told_from_a_temporary() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    bench.trace("--stacks -- ./habits leak");
+    let process = bench.process();
+    let [leak, temporary] = process["allocation_sites"].as_array().unwrap().as_slice() else {
+        panic!("{process:#}")
+    };
+    assert_eq!((&leak["live_allocations"], &leak["live_bytes"]), (&json!(150), &json!(150 << 20)));
+    assert_eq!((&temporary["live_bytes"], &temporary["peak_bytes"]), (&json!(0), &json!(64 << 20)));
+    let frames = leak["stack"].as_array().unwrap();
+    let functions: Vec<_> = frames.iter().filter_map(|frame| frame["function"].as_str()).collect();
+    assert_eq!(functions[..4], ["allocate", "remember_history", "train", "leak"], "{leak:#}");
+    assert_eq!(functions.last(), Some(&"_start"));
+    assert_eq!((&frames[1]["file"], &frames[1]["line"]), (&json!("habits.c"), &json!(15)));
+
+    assert_eq!(findings(&process), ["steady_growth", "allocation_in_loop"], "{process:#}");
+    let evidence = process["findings"][1]["evidence"][0].as_str().unwrap();
+    assert!(evidence.contains("150 times, 149 of them after freeing"), "{evidence}");
+}
+
+#[test]
+fn pageable_and_tiny_copies_are_found_and_pinned_ones_are_not() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    bench.trace("-- ./habits copies");
+    let process = bench.process();
+    assert_eq!(findings(&process), ["pageable_copies", "tiny_copies"]);
+    let copies = &process["copies"];
+    assert_eq!(
+        (&copies["pageable"]["bytes"], &copies["tiny"]["copies"]),
+        (&json!(64 << 20), &json!(1000))
+    );
+    bench.trace("-- ./habits copies pinned");
+    assert_eq!(findings(&bench.process()), [""; 0]);
+}
+
+#[test]
+fn memory_is_kept_by_device_and_by_the_library_behind_the_runtime() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    let layer = || {
+        ["-shared", "-fPIC", "-fomit-frame-pointer"]
+            .into_iter()
+            .fold(Program::new("trace/layers.c"), Program::flag)
+    };
+    let runtime = layer().flag("-DRUNTIME").flag("-Wl,-soname,libcudart.so.13").build().unwrap();
+    bench.install(&runtime, "libcudart.so.13");
+    bench.install(&layer().flag(runtime.to_str().unwrap()).build().unwrap(), "libtables.so");
+    let tracer = bench.tracer().env("GPU_SIM_DEVICES", "2");
+    tracer.args(["--", "./habits", "spread", "libtables.so"]).finish().assert_success();
+    let process = bench.process();
+    assert_eq!(live(&process["memory_by_device"], "device"), json!([[0, 1020], [1, 300]]));
+    let expected = json!([["habits", 1020], ["libtables.so", 300]]);
+    assert_eq!(live(&process["memory_by_library"], "library"), expected);
+}
+
+#[test]
+fn a_failed_allocation_shows_at_once_who_holds_the_memory() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    // The first holds until the second has ended.
+    let script = "mkfifo life held; ./habits hold 300 <life >held & { read word <held; ./habits hold 2; } 3>life";
+    let mut tracer = bench.trace_script(script).spawn();
+    tracer.wait_for("holding");
+    tracer.send_line("");
+    tracer.wait_for("2.0 MiB of device memory on device 0 in 1 allocation, from habits");
+    let outcome = tracer.finish();
+    let lines: Vec<_> = outcome.assert_success().stderr.lines().collect();
+    assert!(
+        lines[0].contains("failed to get 1.0 TiB on device 0 (cuMemAlloc_v2 gave code 2)"),
+        "{outcome}"
+    );
+    let [hog, victim] = bench.report().try_into().unwrap();
+    assert!(lines[1].contains(&format!("pid {} (habits): 300.0 MiB", hog["pid"])), "{outcome}");
+    assert_eq!(victim["failed_allocations"][0]["holders"][0]["pid"], hog["pid"]);
+}
+
+#[test]
+fn the_xpu_runtime_is_traced_on_a_stand_in() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let flags = ["-shared", "-fPIC", "-O0", "-DRUNTIME", "-Wl,-soname,libxpurt.so"];
+    let runtime =
+        flags.into_iter().fold(Program::new("trace/xpu.c"), Program::flag).build().unwrap();
+    bench.install(&runtime, "libxpurt.so");
+    bench.install(
+        &Program::new("trace/xpu.c").flag(runtime.to_str().unwrap()).build().unwrap(),
+        "xpu",
+    );
+    let mut tracer = bench.tracer().args(["--events", "--", "./xpu"]).spawn();
+    tracer.wait_for("failed to get 7 B on device 1");
+    tracer.finish().assert_success();
+    let process = bench.process();
+    assert_eq!(process["calls"].as_object().unwrap().len(), 9, "{process:#}");
+    assert_eq!(
+        (&process["vendors"], kernels(&process)),
+        (&json!(["xpu"]), vec![("scale_kernel", 1)])
+    );
+    assert_eq!(live(&process["memory_by_device"], "device"), json!([[0, 0], [1, 20]]));
+    let copied = ["host_to_device", "device_to_host", "device_to_device"]
+        .map(|it| &process["copied_bytes"][it]);
+    assert_eq!(copied, [1, 2, 4]);
+}

@@ -1,0 +1,103 @@
+//! The live view, in a real terminal.
+
+use std::process::Command;
+
+use e2e::Cgroup;
+
+use crate::bench::{Bench, eventually};
+
+/// A tmux server of its own, with a shell in its one window.
+struct Tmux<'a>(&'a Bench);
+
+impl Tmux<'_> {
+    fn run(&self, words: &[&str]) -> String {
+        let mut tmux = Command::new("tmux");
+        tmux.arg("-S").arg(self.0.path("socket")).args(["-f", "/dev/null", "-u"]).args(words);
+        let output = tmux
+            .env_remove("TMUX")
+            .env_remove("SUDO_UID")
+            .current_dir(self.0.path(""))
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Presses the keys, and waits for a screen with all of `parts`.
+    #[track_caller]
+    fn press(&self, keys: &[&str], parts: &[&str]) -> String {
+        self.run(&[&["send-keys"], keys].concat());
+        let mut screen = String::new();
+        let shows = |screen: &str| parts.iter().all(|part| screen.contains(part));
+        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            eventually(|| {
+                screen = self.run(&["capture-pane", "-p"]);
+                shows(&screen)
+            });
+        }));
+        assert!(waited.is_ok(), "{parts:?} never showed on:\n{screen}");
+        screen
+    }
+}
+
+impl Drop for Tmux<'_> {
+    fn drop(&mut self) {
+        self.run(&["kill-server"]);
+    }
+}
+
+#[test]
+fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
+    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    if Command::new("tmux").arg("-V").output().is_err() {
+        return e2e::cannot_run("it needs tmux; run `cargo xtask test`");
+    }
+    let bench = Bench::with_habits();
+    let tmux = Tmux(&bench);
+    tmux.run(&["new-session", "-d", "-x", "140", "-y", "40", "env PS1='prompt$ ' sh"]);
+    let (tracer, folder) = (e2e::tracer(), cgroup.path());
+    let library = bench.path("");
+    let command = format!(
+        "LD_LIBRARY_PATH={} {} --interval 200ms --cgroup {}",
+        library.display(),
+        tracer.display(),
+        folder.display()
+    );
+    tmux.press(&[&command, "Enter"], &["No process has loaded a GPU library yet"]);
+
+    let start = |program: &str, words: &[&str]| {
+        bench.run("sh").args(cgroup.entering("slurm/job_17", program)).args(words).spawn()
+    };
+    let (busy, mut holder) = (start("./habits", &["busy"]), start("./habits", &["hold", "500"]));
+    start("./workload", &["names"]).finish().assert_success();
+    let list = tmux.press(
+        &[],
+        &["2 running, 1 exited", "500.0 MiB", "allocation in loop", r"x\x1b[H\x0a\xfe"],
+    );
+    let first: Vec<_> = list.lines().nth(2).unwrap().split_whitespace().collect();
+    assert_eq!(first[..3], [&busy.pid().to_string(), "root", "habits"], "{list}");
+    assert!(first[4].parse::<u32>().unwrap() > 0 && first.contains(&"ok"), "{list}");
+
+    let heading = format!("pid {} (habits), still running, job 17", busy.pid());
+    tmux.press(&["Enter"], &[&heading, "tick()", "host to device", "finding: memory is allocated"]);
+    tmux.press(&["3"], &["tiny: "]);
+    tmux.press(
+        &["Tab"],
+        &[
+            "outstanding now",
+            "3.0 MiB of device memory on device 0 in 1 allocation",
+            "largest live",
+        ],
+    );
+    tmux.press(&["Escape"], &["VERDICT"]);
+    tmux.press(&["Down", "Down", "2"], &[r#"a"b\x0a\x1b[2J\xff"#, "add<float>(float*)"]);
+
+    holder.send_line("");
+    tmux.press(&[], &["failed to get 1.0 TiB", "500.0 MiB of device memory"]);
+    for (width, height) in [("3", "2"), ("80", "24")] {
+        tmux.run(&["resize-window", "-x", width, "-y", height]);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    tmux.press(&["Escape", "", "BSpace"], &["VERDICT"]);
+    tmux.press(&["C-c"], &["verdict: ok", "\nprompt$"]);
+    tmux.press(&["echo status $? back", "Enter"], &["echo status $? back", "status 0 back"]);
+}

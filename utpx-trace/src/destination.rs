@@ -1,0 +1,71 @@
+//! Where a report or a recording goes.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{self, Path};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::failure;
+use crate::trace::User;
+
+pub enum Destination {
+    Stream(Box<dyn Write>),
+    /// Keeps what it holds until there is something to put in its place.
+    File(File),
+}
+
+impl Destination {
+    /// Opens `--output` with the rights of `user`, or else takes `stream`.
+    pub fn open(
+        path: Option<&Path>,
+        user: Option<&User>,
+        stream: impl Write + 'static,
+    ) -> Result<Self> {
+        Ok(match path {
+            None => Self::Stream(Box::new(stream)),
+            Some(path) if path.as_os_str() == "-" => Self::Stream(Box::new(io::stdout())),
+            Some(path) => Self::File(create(path, "--output", 0o666, user)?),
+        })
+    }
+
+    pub fn begin(self) -> Result<Box<dyn Write>> {
+        match self {
+            Self::Stream(stream) => Ok(stream),
+            Self::File(file) => Ok(Box::new(emptied(file).context("cannot write the report")?)),
+        }
+    }
+}
+
+/// Opens the file that `option` names, with the rights of `user`, and leaves its contents.
+pub fn create(path: &Path, option: &str, mode: u32, user: Option<&User>) -> Result<File> {
+    let open = || File::options().write(true).create(true).truncate(false).mode(mode).open(path);
+    let file = match user {
+        Some(user) => user.impersonate(open)?,
+        None => open(),
+    };
+    file.map_err(|error| {
+        anyhow!("cannot write to {}: {error}; choose another {option}", path.display())
+    })
+}
+
+pub fn emptied(file: File) -> io::Result<File> {
+    if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+/// Writing the report would otherwise destroy the recording.
+pub fn ensure_distinct(output: Option<&Path>, recording: Option<&Path>) -> Result<()> {
+    let Some((a, b)) = output.zip(recording).filter(|(a, _)| a.as_os_str() != "-") else {
+        return Ok(());
+    };
+    let is_same = match [a, b].map(fs::metadata) {
+        [Ok(a), Ok(b)] => a.is_file() && (a.dev(), a.ino()) == (b.dev(), b.ino()),
+        _ => path::absolute(a).ok() == path::absolute(b).ok(),
+    };
+    let message = || format!("{} is the recording; choose another --output", a.display());
+    if is_same { Err(failure::usage(message())) } else { Ok(()) }
+}

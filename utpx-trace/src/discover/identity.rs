@@ -1,0 +1,224 @@
+//! Whose a process is: its user, container, Kubernetes pod and Slurm job.
+//!
+//! The ids come from the names of its cgroups. The names behind them come from files that the
+//! kubelet and Docker keep, so no service is asked, and none can hold the tracer up.
+
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use nix::unistd::{Uid, User};
+use serde::{Deserialize, Serialize};
+
+use super::procfs::{self, Variables};
+use super::{cgroup, regular_file};
+use crate::text::{self, Raw};
+
+/// Each entry is `POD_NAMESPACE_CONTAINER-ID.log`.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+/// Each entry is `NAMESPACE_POD_UID`.
+const POD_LOGS: &str = "/var/log/pods";
+const DOCKER_CONTAINERS: &str = "/var/lib/docker/containers";
+
+const MAX_ENTRIES: usize = 100_000;
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_NAME_LEN: usize = 253;
+
+/// Recordings store it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub uid: Option<u32>,
+    pub user: Option<Raw>,
+    pub executable: Option<Raw>,
+    pub arguments: Vec<Raw>,
+    pub cgroup: Option<Raw>,
+    /// Its name, or else the start of its id.
+    pub container: Option<Raw>,
+    pub container_id: Option<Raw>,
+    /// Its name, or else its uid.
+    pub pod: Option<Raw>,
+    pub pod_uid: Option<Raw>,
+    pub namespace: Option<Raw>,
+    pub job: Option<Raw>,
+}
+
+impl Identity {
+    /// What can still be learnt of a process that may be ending.
+    pub fn of(pid: u32, variables: &Variables) -> Self {
+        let executable = fs::read_link(procfs::path(pid, "exe")).ok();
+        let mut identity = Self {
+            executable: executable.map(|path| Raw::new(path.as_os_str().as_bytes())),
+            arguments: procfs::command(pid),
+            ..Self::default()
+        };
+        identity.set_user(procfs::user(pid));
+        identity.set_cgroups(&fs::read(procfs::path(pid, "cgroup")).unwrap_or_default());
+        // The process's own word, for what leaves no mark on its cgroup.
+        let variable = |names: [&str; 2]| {
+            let value = names.into_iter().find_map(|name| variables.get(name));
+            value.filter(|value| value.len() <= MAX_NAME_LEN)
+        };
+        let job = variable(["SLURM_JOB_ID", "SLURM_JOBID"]).filter(|id| is_number(id));
+        identity.job = identity.job.or(job.map(Raw::new));
+        identity.container =
+            identity.container.or(variable(["APPTAINER_NAME", "SINGULARITY_NAME"]).map(Raw::new));
+        identity
+    }
+
+    /// Fills in, from what the probes saw, for a process that ended before it could be asked.
+    pub fn complete(&mut self, uid: u32, cgroup_id: u64) {
+        if self.uid.is_none() {
+            self.set_user(Some(uid));
+        }
+        if self.cgroup.is_none()
+            && let Some(path) = cgroup::path_of(cgroup_id)
+        {
+            self.set_cgroups(&[b"0::", path.as_os_str().as_bytes()].concat());
+        }
+    }
+
+    /// Such as `job 17` and `pod lab/trainer`.
+    pub fn places(&self) -> impl Iterator<Item = String> {
+        let pod = self.pod.as_ref().map(|pod| match &self.namespace {
+            Some(namespace) => format!("pod {namespace}/{pod}"),
+            None => format!("pod {pod}"),
+        });
+        let job = self.job.as_ref().map(|job| format!("job {job}"));
+        let container = self.container.as_ref().map(|name| format!("container {name}"));
+        [job, pod, container].into_iter().flatten().map(|place| text::cut(&place, 100))
+    }
+
+    fn set_user(&mut self, uid: Option<u32>) {
+        let account = uid.and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok()?);
+        (self.uid, self.user) = (uid, account.map(|account| Raw::new(account.name)));
+    }
+
+    fn set_cgroups(&mut self, listing: &[u8]) {
+        self.read_cgroups(listing);
+        let entry = |folder, suffix: &[u8]| {
+            let entries = fs::read_dir(folder).ok()?.flatten().take(MAX_ENTRIES);
+            entries.map(|entry| entry.file_name().into_vec()).find_map(|name| {
+                let parts = name.strip_suffix(suffix)?.split(|&byte| byte == b'_');
+                Some(parts.map(Raw::new).collect::<Vec<_>>())
+            })
+        };
+        if let Some(uid) = &self.pod_uid
+            && let Some([namespace, pod]) = entry(POD_LOGS, &[b"_", &**uid].concat()).as_deref()
+        {
+            (self.namespace, self.pod) = (Some(namespace.clone()), Some(pod.clone()));
+        }
+        let Some(id) = &self.container_id else { return };
+        if let Some([pod, namespace, container]) =
+            entry(CONTAINER_LOGS, &[b"-", &**id, b".log"].concat()).as_deref()
+        {
+            (self.namespace, self.pod) = (Some(namespace.clone()), Some(pod.clone()));
+            self.container = Some(container.clone());
+        } else if let Some(name) = docker_name(id) {
+            self.container = Some(name);
+        }
+    }
+
+    /// The outermost mark of each kind counts: a job may make cgroups of any name below its own.
+    fn read_cgroups(&mut self, listing: &[u8]) {
+        self.cgroup = cgroup::unified(listing).map(Raw::new);
+        for line in String::from_utf8_lossy(listing).lines() {
+            let (mut in_slurm, mut in_kubernetes) = (false, false);
+            for name in line.splitn(3, ':').nth(2).unwrap_or_default().split('/') {
+                let name = name.trim_end_matches(".scope").trim_end_matches(".slice");
+                in_slurm |= name.contains("slurm");
+                // Inside a cgroup namespace, the upper folders show as `..`.
+                in_kubernetes |= name.contains("kubepods") || name == "..";
+                if let Some(job) =
+                    name.strip_prefix("job_").filter(|id| in_slurm && is_number(id.as_bytes()))
+                {
+                    self.job.get_or_insert(Raw::new(job));
+                }
+                if let Some(uid) = pod_uid(name).filter(|_| in_kubernetes && self.pod_uid.is_none())
+                {
+                    (self.pod, self.pod_uid) = (Some(Raw::new(&uid)), Some(Raw::new(uid)));
+                }
+                if let Some(id) = container_id(name).filter(|_| self.container.is_none()) {
+                    (self.container, self.container_id) =
+                        (Some(Raw::new(&id[..12])), Some(Raw::new(id)));
+                }
+                if let Some(name) = name.strip_prefix("lxc.payload.") {
+                    self.container.get_or_insert(Raw::new(name));
+                }
+            }
+        }
+    }
+}
+
+fn is_number(text: &[u8]) -> bool {
+    (1..=20).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
+}
+
+/// systemd's names have underscores for the uid's dashes.
+fn pod_uid(name: &str) -> Option<String> {
+    let uid =
+        name.rsplit_once("pod")?.1.split(':').next()?.trim_end_matches(".slice").replace('_', "-");
+    let is_uid =
+        matches!(uid.len(), 32 | 36) && uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    is_uid.then_some(uid)
+}
+
+/// Alone, or after a runtime's name. `conmon` watches a container from outside.
+fn container_id(name: &str) -> Option<&str> {
+    let id = name.rsplit(['-', ':']).next()?;
+    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !name.contains("conmon"))
+        .then_some(id)
+}
+
+fn docker_name(id: &Raw) -> Option<Raw> {
+    let path = Path::new(DOCKER_CONTAINERS).join(id.to_string()).join("config.v2.json");
+    let config = regular_file::read(&path, MAX_CONFIG_BYTES).ok()?;
+    let config: serde_json::Value = serde_json::from_slice(&config).ok()?;
+    Some(Raw::new(config["Name"].as_str()?.trim_start_matches('/')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+    const UID: &str = "6f1c2d3e-0a1b-4c5d-8e9f-001122334455";
+
+    fn places(listing: &str) -> String {
+        let listing = listing.replace("ID", "#").replace("U#", UID).replace('#', ID);
+        let mut identity = Identity::default();
+        identity.read_cgroups(listing.replace("U_D", &UID.replace('-', "_")).as_bytes());
+        identity.places().collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn each_runtimes_cgroup_gives_its_container() {
+        for path in [
+            "0::/system.slice/docker-ID.scope",
+            "4:memory:/docker/ID\n0::/",
+            "0::/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope/container",
+        ] {
+            assert_eq!(places(path), "container 0123456789ab", "{path}");
+        }
+        assert_eq!(places("0::/lxc.payload.web/system.slice/a.service"), "container web");
+        assert_eq!(places("0::/machine.slice/libpod-conmon-ID.scope"), "");
+    }
+
+    #[test]
+    fn both_of_the_kubelets_drivers_give_the_pod() {
+        for path in [
+            "0::/kubepods/burstable/podUID/ID",
+            "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_D.slice/cri-containerd-ID.scope",
+            "0::/../../kubepods-besteffort-podU_D.slice/crio-ID.scope",
+            "0::/system.slice/containerd.service/kubepods-podU_D.slice:cri-containerd:ID",
+        ] {
+            assert_eq!(places(path), format!("pod {UID}, container 0123456789ab"), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_job_is_slurms_outermost() {
+        assert_eq!(places("0::/system.slice/slurmstepd.scope/job_17/step_0/job_99"), "job 17");
+        assert_eq!(places("7:cpuset:/slurm/uid_1000/job_4711/step_batch\n0::/"), "job 4711");
+        assert_eq!(places("0::/user.slice/job_3"), "");
+    }
+}

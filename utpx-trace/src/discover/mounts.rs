@@ -1,0 +1,41 @@
+//! The lines of a `mountinfo` file.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+pub struct Mount {
+    /// The folder of the filesystem that is mounted.
+    pub root: PathBuf,
+    pub point: PathBuf,
+    pub kind: OsString,
+}
+
+/// In the order of mounting.
+pub fn parse(mountinfo: &[u8]) -> impl Iterator<Item = Mount> {
+    mountinfo.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ');
+        let (root, point) = (unescape(fields.nth(3)?).into(), unescape(fields.next()?).into());
+        Some(Mount {
+            root,
+            point,
+            kind: unescape(fields.skip_while(|&field| field != b"-").nth(1)?),
+        })
+    })
+}
+
+/// Undoes the kernel's `\040` for a space, and the like.
+fn unescape(mut field: &[u8]) -> OsString {
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, rest) = match field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return OsString::from_vec(bytes),
+        };
+        bytes.push(byte);
+        field = rest;
+    }
+}

@@ -1,0 +1,33 @@
+//! What the agent needs.
+
+use super::Check;
+use super::userfaultfd::{self, Support};
+use crate::probe;
+
+pub fn checks() -> Vec<Check> {
+    vec![faults()]
+}
+
+fn faults() -> Check {
+    const NAME: &str = "userfaultfd";
+    const MPROTECT: &str = "the agent uses mprotect, where a thread that blocks SIGSEGV can die";
+    match userfaultfd::support() {
+        Err(error) => Check::limited(
+            NAME,
+            format!("{error}, so {MPROTECT}"),
+            "allow the system call in the container's seccomp profile, or use a kernel with CONFIG_USERFAULTFD",
+        ),
+        Ok(Support { has_minor_faults: false, .. }) => {
+            Check::limited(NAME, format!("too old, so {MPROTECT}"), "use Linux 5.14 or later")
+        }
+        Ok(_) if probe::kernel_version() < [6, 4, 0] => Check::limited(
+            NAME,
+            "works, but pages that the host only read are uploaded again",
+            "use Linux 6.4 or later, or `run --faults mprotect`",
+        ),
+        Ok(Support { serves_system_calls: true, .. }) => {
+            Check::ok(NAME, "works, for system calls too")
+        }
+        Ok(_) => Check::ok(NAME, "works; libc's I/O on managed memory goes through a buffer"),
+    }
+}

@@ -1,0 +1,86 @@
+//! The machine's GPUs and their libraries.
+
+use std::path::Path;
+
+use super::Check;
+use crate::discover::kfd::Topology;
+use crate::discover::procfs::Variables;
+use crate::discover::{self, Environment, Library, gpus};
+use crate::files::Reader;
+use crate::text;
+use crate::verdict::{Placement, Platform};
+
+pub fn checks() -> Vec<Check> {
+    let mut checks = libraries();
+    let cards = gpus::nvidia_cards();
+    if let Some(first) = cards.first() {
+        let found = format!(
+            "{} x {}; its driver migrates managed pages by itself",
+            cards.len(),
+            first.model
+        );
+        checks.push(Check::ok("NVIDIA GPUs", found));
+    }
+    match Topology::read() {
+        Ok(topology) => checks.push(xnack(&topology)),
+        Err(why) if Path::new("/dev/kfd").exists() => {
+            checks.push(Check::limited("XNACK", format!("unknown: {why}"), "mount /sys"));
+        }
+        Err(_) if cards.is_empty() => checks.push(Check::limited(
+            "GPUs",
+            "no NVIDIA or AMD GPU is listed, so XNACK is unknown",
+            "load the GPU's driver, or give the container its devices",
+        )),
+        Err(_) => {}
+    }
+    checks
+}
+
+fn libraries() -> Vec<Check> {
+    let (mut reader, mut seen) = (Reader::default(), Vec::new());
+    let mut libraries = discover::installed();
+    libraries.retain(|library| {
+        let is_new = !seen.contains(&library.file.key);
+        seen.push(library.file.key);
+        is_new
+    });
+    if libraries.is_empty() {
+        let found = "none in LD_LIBRARY_PATH or the loader's cache; one that a program brings is still found";
+        return vec![Check::limited(
+            "GPU library",
+            found,
+            "install the GPU's driver or runtime, or run ldconfig",
+        )];
+    }
+    let check = |Library { file, vendor, path }: &Library| {
+        let path = text::plain(path.as_os_str().as_encoded_bytes());
+        match reader.sites(file, *vendor) {
+            Ok(sites) => {
+                Check::ok("GPU library", format!("{path}, with {} known functions", sites.len()))
+            }
+            Err(error) => Check::missing(
+                "GPU library",
+                format!("{path}: {error:#}"),
+                "reinstall it, or remove it",
+            ),
+        }
+    };
+    libraries.iter().map(check).collect()
+}
+
+/// As a program would find it that was started with this environment.
+fn xnack(topology: &Topology) -> Check {
+    let environment =
+        Variables::of(std::process::id()).map(|variables| Environment::of(&variables));
+    match (Platform { topology: Ok(topology), environment: environment.as_ref() }).placement() {
+        Ok((Placement::Migrates | Placement::Shared, why)) => Check::ok("XNACK", why),
+        Ok((Placement::Stranded, why)) => Check::limited(
+            "XNACK",
+            why,
+            "start programs that use managed memory with `utpx-trace run`, or turn XNACK on if the GPU has it",
+        ),
+        Err(why) => {
+            Check::limited("XNACK", why, "time the program with and without `utpx-trace run`")
+        }
+    }
+}

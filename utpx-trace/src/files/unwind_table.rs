@@ -1,0 +1,107 @@
+//! How to get from a frame to its caller's, from a file's `.eh_frame`.
+//!
+//! Frame pointers would not do: vendors' runtimes, PyTorch and Python are built without them.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
+    UnwindSection, X86_64,
+};
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::program_header::{PT_GNU_EH_FRAME, PT_LOAD};
+use goblin::elf::{Elf, ProgramHeader};
+use serde::{Deserialize, Serialize};
+
+const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Base {
+    StackPointer,
+    FramePointer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rule {
+    /// The caller's stack pointer is `offset` from `base`, and the return address lies right below
+    /// it. Its frame pointer is saved at `saved_at` from there, or else is unchanged.
+    Caller {
+        base: Base,
+        offset: i64,
+        saved_at: Option<i64>,
+    },
+    Outermost,
+}
+
+impl Rule {
+    /// For code that no table describes.
+    pub const BY_FRAME_POINTER: Self =
+        Self::Caller { base: Base::FramePointer, offset: 16, saved_at: Some(-16) };
+}
+
+/// For the instruction at `offset` in the file.
+pub fn rule(file: &[u8], offset: u64) -> Option<Rule> {
+    let header = Elf::parse_header(file).ok()?;
+    let segments =
+        ProgramHeader::parse(file, header.e_phoff as usize, header.e_phnum.into(), LAYOUT).ok()?;
+    let loaded = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
+    let address = loaded().find_map(|segment| {
+        let inside = offset.checked_sub(segment.p_offset).filter(|&at| at < segment.p_filesz)?;
+        segment.p_vaddr.checked_add(inside)
+    })?;
+    let bytes_from = |address: u64| {
+        loaded().find_map(|segment| {
+            let inside =
+                address.checked_sub(segment.p_vaddr).filter(|&at| at < segment.p_filesz)?;
+            file.get(segment.p_offset.checked_add(inside)? as usize..)
+        })
+    };
+
+    let index_at = segments.iter().find(|segment| segment.p_type == PT_GNU_EH_FRAME)?.p_vaddr;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(index_at);
+    let index = EhFrameHdr::new(bytes_from(index_at)?, LittleEndian).parse(&bases, 8).ok()?;
+    let frames_at = index.eh_frame_ptr().direct().ok()?;
+    let frames = EhFrame::new(bytes_from(frames_at)?, LittleEndian);
+    let (bases, mut context) = (bases.set_eh_frame(frames_at), UnwindContext::new());
+    let table = index.table()?;
+    let row = table.unwind_info_for_address(
+        &frames,
+        &bases,
+        &mut context,
+        address,
+        EhFrame::cie_from_offset,
+    );
+    let row = row.ok()?;
+
+    if matches!(row.register(X86_64::RA), None | Some(RegisterRule::Undefined)) {
+        return Some(Rule::Outermost);
+    }
+    let (base, offset) = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
+            (Base::StackPointer, offset)
+        }
+        CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
+            (Base::FramePointer, offset)
+        }
+        _ => return None,
+    };
+    let saved_at = match row.register(X86_64::RBP) {
+        Some(RegisterRule::Offset(offset)) => Some(offset),
+        _ => None,
+    };
+    Some(Rule::Caller { base, offset, saved_at })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_programs_entry_is_outermost_and_a_broken_file_has_no_rules() {
+        let program = std::fs::read("/bin/sh").unwrap();
+        let entry = Elf::parse_header(&program).unwrap().e_entry;
+        assert_eq!(rule(&program, entry + 16), Some(Rule::Outermost));
+        assert_eq!(rule(&program, u64::MAX), None);
+        for len in [0, 10, 64, 1000] {
+            assert_eq!(rule(&program[..len], entry + 16), None, "{len}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! One process's entries, added up, and its part of the report.
+
+use utpx_common::api::Vendor;
+
+use super::{Beginning, Facts, ProcessId, Scope, Shortage, VendorName};
+use crate::model::{self, Counters, Missed};
+use crate::output::ProcessReport;
+use crate::verdict::{self, Circumstances, Platform};
+use crate::{findings, text};
+
+#[derive(Default)]
+pub struct Account {
+    pub facts: Facts,
+    pub model: model::Process,
+    pub counters: Counters,
+    /// The first few, and the time of the last that the user was told of.
+    pub shortages: Vec<Shortage>,
+    pub last_alert: Option<u64>,
+}
+
+/// The last times at which the trace as a whole missed something.
+#[derive(Clone, Copy, Default)]
+pub struct Gaps {
+    pub foreign_call: Option<u64>,
+    pub other: Option<u64>,
+}
+
+impl Account {
+    pub fn describe(&mut self, facts: Facts) {
+        // HIP and XPU start each thread on device 0. CUDA has no default.
+        let has_default = !facts.late_attach && !facts.vendors.contains(&VendorName(Vendor::Cuda));
+        self.model.default_device = (has_default || facts.gpus.len() == 1).then_some(0);
+        self.facts = facts;
+    }
+
+    pub fn report(
+        &self,
+        id: ProcessId,
+        exited: bool,
+        beginning: &Beginning,
+        gaps: Gaps,
+        now: u64,
+    ) -> ProcessReport {
+        let facts = &self.facts;
+        let Facts { late_attach, unprobed_library, .. } = *facts;
+        let returns = !beginning.has_returns;
+        let missed = Missed { late_attach, unprobed_library, returns, ..Missed::default() };
+        let totals = self.model.totals(&self.counters, missed, now);
+
+        // A process is foreign for all of its life, so one with a call on record is not.
+        let last_gap = gaps.other.max(gaps.foreign_call.filter(|_| totals.calls.is_empty()));
+        let command = match (&beginning.scope, &facts.identity.arguments[..]) {
+            (Scope::Command(words), _) => words,
+            (_, []) => std::slice::from_ref(&facts.name),
+            (_, words) => words,
+        };
+        let circumstances = Circumstances {
+            under_agent: facts.has_agent,
+            trace_has_gaps: last_gap.is_some_and(|time| time >= facts.started),
+            command: &text::command_line(command),
+            amd: Platform {
+                topology: beginning.topology.as_ref(),
+                environment: facts.environment.as_ref(),
+            },
+        };
+        let judgement = verdict::judge(&totals, &circumstances);
+        let mut vendors = facts.vendors.clone();
+        vendors.extend(self.counters.tallies.iter().map(|it| VendorName(it.function.vendor)));
+        ProcessReport {
+            id,
+            pid: facts.pid,
+            name: facts.name.clone(),
+            exited,
+            agent: facts.has_agent,
+            vendors,
+            identity: facts.identity.clone(),
+            gpus: facts.gpus.clone(),
+            failed_allocations: self.shortages.clone(),
+            findings: findings::find(&totals, &judgement),
+            totals,
+            judgement,
+        }
+    }
+}

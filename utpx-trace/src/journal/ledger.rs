@@ -1,0 +1,127 @@
+//! Adds up the entries. No I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use super::account::{Account, Gaps};
+use super::{Beginning, Entry, Facts, ProcessId, Shortage, TraceMissed, shortage};
+use crate::model::{self, Call, Event};
+use crate::output::{ProcessReport, Report, SCHEMA};
+
+/// A long trace of a busy machine keeps this many of the processes that have ended: the latest.
+const MAX_DEPARTED: usize = 10_000;
+
+const MAX_SHORTAGES: usize = 8;
+/// A program may try again and again, or search for the largest size that fits.
+const BETWEEN_ALERTS: u64 = 1_000_000_000;
+
+pub struct Ledger {
+    beginning: Beginning,
+    now: u64,
+    missed: TraceMissed,
+    gaps: Gaps,
+    accounts: BTreeMap<ProcessId, Account>,
+    departed: VecDeque<Rc<ProcessReport>>,
+    omitted: u64,
+    alerts: Vec<Shortage>,
+}
+
+impl Ledger {
+    pub fn new(beginning: Beginning) -> Self {
+        let (missed, gaps, accounts, departed, alerts) = Default::default();
+        Self { beginning, now: 0, missed, gaps, accounts, departed, omitted: 0, alerts }
+    }
+
+    pub fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::Described(id, facts) => self.accounts.entry(id).or_default().describe(*facts),
+            Entry::Did(id, event) => {
+                if let Event::Call(call) = &event {
+                    self.note_call(id, call);
+                }
+                if let Some(account) = self.accounts.get_mut(&id) {
+                    account.model.apply(event);
+                }
+            }
+            Entry::Counted(id, counters) => {
+                if let Some(account) = self.accounts.get_mut(&id) {
+                    account.counters = counters;
+                }
+            }
+            Entry::Left { process, exited } => {
+                let Some(account) = self.accounts.remove(&process) else { return };
+                if self.departed.len() == MAX_DEPARTED {
+                    self.departed.pop_front();
+                    self.omitted += 1;
+                }
+                let report = account.report(process, exited, &self.beginning, self.gaps, self.now);
+                self.departed.push_back(report.into());
+            }
+            Entry::Reached { time, missed } => {
+                let foreign_calls = missed.foreign_calls;
+                if foreign_calls != self.missed.foreign_calls {
+                    self.gaps.foreign_call = Some(time);
+                }
+                if missed != (TraceMissed { foreign_calls, ..self.missed }) {
+                    self.gaps.other = Some(time);
+                }
+                (self.now, self.missed) = (time, missed);
+            }
+            Entry::Began(_) | Entry::Ended => {}
+        }
+    }
+
+    pub fn beginning(&self) -> &Beginning {
+        &self.beginning
+    }
+
+    /// A process that has not left.
+    pub fn process(&self, id: ProcessId) -> Option<(&Facts, &model::Process)> {
+        self.accounts.get(&id).map(|account| (&account.facts, &account.model))
+    }
+
+    /// The failed allocations that the user has not been told of.
+    pub fn take_alerts(&mut self) -> Vec<Shortage> {
+        std::mem::take(&mut self.alerts)
+    }
+
+    /// Each process's counts are those of its last [`Entry::Counted`].
+    pub fn report(&self) -> Report {
+        let current = |(&id, account): (_, &Account)| {
+            Rc::new(account.report(id, false, &self.beginning, self.gaps, self.now))
+        };
+        let mut processes: Vec<_> =
+            self.departed.iter().cloned().chain(self.accounts.iter().map(current)).collect();
+        processes.sort_by_key(|process| process.id);
+        Report {
+            schema: SCHEMA,
+            started_unix_seconds: (self.beginning.unix_nanoseconds / 1_000_000) as f64 / 1e3,
+            duration_seconds: (self.now / 1_000_000) as f64 / 1e3,
+            missed: self.missed,
+            omitted_processes: self.omitted,
+            recording: None,
+            processes,
+        }
+    }
+
+    fn note_call(&mut self, id: ProcessId, call: &Call) {
+        let is_due = |account: &Account| {
+            account
+                .last_alert
+                .is_none_or(|last| call.entered.saturating_sub(last) >= BETWEEN_ALERTS)
+        };
+        let failed = self.accounts.get(&id).filter(|account| is_due(account));
+        let shortage = failed.and_then(|it| shortage::of(call, it, self.accounts.values()));
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        if self.beginning.stacks.covers(&call.function) {
+            account.model.count_stack(call);
+        }
+        if let Some(shortage) = shortage {
+            account.last_alert = Some(call.entered);
+            if account.shortages.len() < MAX_SHORTAGES {
+                account.shortages.push(shortage.clone());
+            }
+            self.alerts.push(shortage);
+        }
+    }
+}

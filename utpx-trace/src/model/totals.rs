@@ -1,0 +1,78 @@
+//! What one process did, and why that may fall short.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{
+    Calls, CopiedBytes, CopyUse, DeviceMemory, Growth, Kernel, LibraryMemory, Live, ManagedUse,
+    MemoryUse, Site, StackCalls,
+};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Totals {
+    pub calls: BTreeMap<&'static str, Calls>,
+    pub memory: MemoryUse,
+    pub memory_by_device: Vec<DeviceMemory>,
+    pub memory_by_library: Vec<LibraryMemory>,
+    /// Those with the most live bytes are first.
+    pub allocation_sites: Vec<Site>,
+    pub largest_live: Vec<Live>,
+    pub copied_bytes: CopiedBytes,
+    pub copies: CopyUse,
+    /// Calls that launch a kernel.
+    pub launches: u64,
+    pub graph_launches: u64,
+    pub kernels: Vec<Kernel>,
+    pub stacks: Vec<StackCalls>,
+    pub missed: Missed,
+    #[serde(skip)]
+    pub growth: Option<Growth>,
+    #[serde(skip)]
+    pub managed: ManagedUse,
+    /// Whether managed memory was asked of HIP.
+    #[serde(skip)]
+    pub managed_by_hip: bool,
+}
+
+impl Totals {
+    pub fn all_calls(&self) -> u64 {
+        self.calls.values().fold(0, |sum, calls| calls.count.saturating_add(sum))
+    }
+
+    /// The sites that have live allocations.
+    pub fn outstanding(&self) -> impl Iterator<Item = &Site> {
+        self.allocation_sites.iter().filter(|site| site.usage.live_allocations != 0)
+    }
+}
+
+/// Why totals may fall short.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Missed {
+    /// The process could call a GPU library before the probes were in.
+    pub late_attach: bool,
+    /// It mapped a GPU library that could not be probed.
+    pub unprobed_library: bool,
+    /// There were no return probes.
+    pub returns: bool,
+    pub dropped_events: u64,
+    /// Those of `dropped_events` that were calls, and not names or parts of a batch.
+    pub dropped_calls: u64,
+    pub dropped_stacks: u64,
+    pub dropped_updates: u64,
+    /// Calls whose bytes are unknown, wholly or in part.
+    pub unmeasured_calls: u64,
+    /// Allocations that were taken to end with a context, and were freed later.
+    pub early_releases: u64,
+}
+
+impl Missed {
+    /// Whether a whole call, or what it did, may have gone unseen.
+    pub fn hides_calls(&self) -> bool {
+        self.late_attach
+            || self.unprobed_library
+            || self.returns
+            || self.dropped_events != 0
+            || self.dropped_updates != 0
+    }
+}

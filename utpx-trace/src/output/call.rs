@@ -1,0 +1,145 @@
+//! A call's arguments and what it gave back, by name.
+
+use std::fmt;
+use std::rc::Rc;
+
+use serde::{Serialize, Serializer};
+
+use crate::model::{Action, Call, Copied, End, Shape};
+use crate::text;
+
+const MAX_KERNEL_CHARS: usize = 160;
+
+pub enum Value {
+    Address(u64),
+    Number(u64),
+    Extent([u32; 3]),
+    Word(&'static str),
+    Kernel(Rc<str>),
+}
+
+/// In JSON, an object.
+#[derive(Default)]
+pub struct Fields(pub Vec<(&'static str, Value)>);
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => write!(f, "{address:#x}"),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Extent([x, y, z]) => write!(f, "{x}x{y}x{z}"),
+            Self::Word(word) => f.write_str(word),
+            Self::Kernel(name) => {
+                write!(f, "\"{}\"", text::cut(name, MAX_KERNEL_CHARS).replace('"', "\\\""))
+            }
+        }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            // As a string, because many readers of JSON lose the low bits of a large number.
+            Self::Address(_) | Self::Word(_) => out.collect_str(self),
+            Self::Number(number) => number.serialize(out),
+            Self::Extent(extent) => extent.serialize(out),
+            Self::Kernel(name) => name.serialize(out),
+        }
+    }
+}
+
+impl fmt::Display for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(index, (name, value))| {
+            write!(f, "{}{name}={value}", if index == 0 { "" } else { ", " })
+        })
+    }
+}
+
+impl Serialize for Fields {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+/// The arguments, and the results if the call succeeded. `kernel` names the one that it concerns.
+pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
+    use Value::{Address, Extent, Number, Word};
+    let named = |handle| kernel.clone().map_or(Address(handle), Value::Kernel);
+    let range = |address, bytes| vec![("address", Address(address)), ("bytes", Number(bytes))];
+    let in_stream = |mut fields: Vec<_>, stream: Option<u64>| {
+        fields.extend(stream.map(|stream| ("stream", Address(stream))));
+        fields
+    };
+    let one = |name, value| vec![(name, value)];
+    let (arguments, result) = match call.action {
+        Action::Allocate { address, bytes, .. } if is_placed(call) => (range(address, bytes), None),
+        Action::Allocate { address, bytes, .. } => {
+            (one("bytes", Number(bytes)), Some(("address", Address(address))))
+        }
+        Action::AllocateOpaque { handle, bytes } => {
+            let size = (bytes != 0).then_some(("bytes", Number(bytes)));
+            (size.into_iter().collect(), Some(("handle", Address(handle))))
+        }
+        Action::Free { address, bytes: 0 } => (one("address", Address(address)), None),
+        Action::Free { address, bytes }
+        | Action::Prefetch { address, bytes }
+        | Action::Advise { address, bytes } => (range(address, bytes), None),
+        Action::Copy { copied: Copied { dst, src, bytes }, stream } => {
+            let end = |end| match end {
+                End::Host(address) | End::Device(address) | End::At(address) => Address(address),
+                End::Opaque => Word("array or symbol"),
+            };
+            let mut fields = vec![("dst", end(dst)), ("src", end(src)), ("bytes", Number(bytes))];
+            fields.extend(direction(src, dst).map(|direction| ("direction", Word(direction))));
+            (in_stream(fields, stream), None)
+        }
+        Action::Set { address, bytes, stream } => (in_stream(range(address, bytes), stream), None),
+        Action::Launch { kernel, shape: None } => (one("kernel", named(kernel)), None),
+        Action::Launch { kernel, shape: Some(Shape { grid, block, shared_bytes, stream }) } => {
+            let fields = vec![
+                ("kernel", named(kernel)),
+                ("grid", Extent(grid)),
+                ("block", Extent(block)),
+                ("shared", Number(shared_bytes.into())),
+            ];
+            (in_stream(fields, Some(stream)), None)
+        }
+        Action::LaunchGraph { graph, stream } => {
+            (in_stream(one("graph", Address(graph)), Some(stream)), None)
+        }
+        Action::UseDevice(device) | Action::ResetDevice(Some(device)) => {
+            (one("device", Number(device.into())), None)
+        }
+        Action::NewContext { context, device, .. } => {
+            (one("device", Number(device.into())), Some(("context", Address(context))))
+        }
+        Action::SetContext(context)
+        | Action::PushContext(context)
+        | Action::EndContext(context) => (one("context", Address(context)), None),
+        Action::FindKernel { handle, of } => {
+            let asked =
+                (kernel.is_some() || of.is_some()).then(|| ("kernel", named(of.unwrap_or(0))));
+            (asked.into_iter().collect(), Some(("handle", Address(handle))))
+        }
+        Action::Use(handle) => (one("handle", Address(handle)), None),
+        Action::Create(handle) => (Vec::new(), Some(("handle", Address(handle)))),
+        Action::PopContext | Action::ResetDevice(None) | Action::Other => (Vec::new(), None),
+    };
+    (Fields(arguments), Fields(result.into_iter().filter(|_| call.succeeded()).collect()))
+}
+
+/// Whether the caller chose the address.
+fn is_placed(call: &Call) -> bool {
+    matches!(call.function.op, utpx_common::api::Op::Map { .. })
+}
+
+fn direction(src: End, dst: End) -> Option<&'static str> {
+    let is_host = |end| (!matches!(end, End::At(_))).then_some(matches!(end, End::Host(_)));
+    Some(match (is_host(src)?, is_host(dst)?) {
+        (true, false) => "HtoD",
+        (false, true) => "DtoH",
+        (false, false) => "DtoD",
+        (true, true) => "HtoH",
+    })
+}

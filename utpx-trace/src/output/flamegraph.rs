@@ -1,0 +1,117 @@
+//! A flame graph in SVG: processes, then call stacks where they were recorded, then the GPU
+//! functions, then kernels.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use inferno::flamegraph::{self, Options};
+
+use super::{Report, settle, tables};
+use crate::journal::{Entry, Ledger, Listener, ProcessId};
+use crate::model::{Event, Stack, memory_name};
+use crate::text::{self, Raw};
+
+const MAX_KERNEL_CHARS: usize = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Weight {
+    /// Time in calls
+    Time,
+    /// Number of calls
+    Calls,
+    /// Bytes allocated, copied or set
+    Bytes,
+    /// Bytes that were still allocated at the end
+    Outstanding,
+}
+
+/// A process, its stack's number, a function and a kernel.
+type Path = (ProcessId, Option<u32>, &'static str, Option<Rc<str>>);
+
+pub struct Flames {
+    weight: Weight,
+    /// Each path as a line's frames, with its weight.
+    paths: HashMap<Path, (String, u64)>,
+}
+
+impl Flames {
+    pub fn new(weight: Weight) -> Self {
+        Self { weight, paths: HashMap::new() }
+    }
+
+    pub fn write(self, report: &Report, out: impl Write) -> Result<()> {
+        let outstanding = report.processes.iter().flat_map(|process| {
+            process.totals.outstanding().map(|site| {
+                let leaf = [format!("{} memory", memory_name(site.origin.memory))];
+                (fold(&process.name, process.pid, Some(&site.stack), leaf), site.usage.live_bytes)
+            })
+        });
+        let outstanding = outstanding.filter(|_| self.weight == Weight::Outstanding);
+        let mut folded = BTreeMap::<String, u64>::new();
+        for (frames, weight) in self.paths.into_values().chain(outstanding) {
+            // The drawing adds the weights up, and would overflow.
+            let total = folded.entry(frames).or_default();
+            *total = total.saturating_add(weight).min(1 << 48);
+        }
+        folded.retain(|_, weight| *weight != 0);
+        let (title, unit) = match self.weight {
+            Weight::Time => ("Time in GPU calls", "ns"),
+            Weight::Calls => ("GPU calls", "calls"),
+            Weight::Bytes => ("Bytes allocated, copied or set", "bytes"),
+            Weight::Outstanding => ("GPU memory outstanding at the end", "bytes"),
+        };
+        ensure!(
+            !folded.is_empty(),
+            "the recording has nothing to draw for `{title}`; try another --weight"
+        );
+
+        let mut options = Options::default();
+        (options.title, options.count_name) = (title.into(), unit.into());
+        options.deterministic = true;
+        let lines: Vec<_> =
+            folded.iter().map(|(frames, weight)| format!("{frames} {weight}")).collect();
+        let drawn: io::Result<()> =
+            flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out);
+        settle(drawn)
+    }
+}
+
+impl Listener for Flames {
+    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
+        let Entry::Did(id, Event::Call(call)) = entry else { return };
+        let Some((facts, model)) = ledger.process(*id) else { return };
+        let weight = match self.weight {
+            Weight::Time => call.nanoseconds,
+            Weight::Calls => 1,
+            Weight::Bytes if call.succeeded() => call.action.bytes(),
+            Weight::Bytes | Weight::Outstanding => return,
+        };
+        let (function, kernel) = (call.function.0.name, model.kernel_of(call));
+        let path =
+            self.paths.entry((*id, call.stack, function, kernel.clone())).or_insert_with(|| {
+                let kernel = kernel.map(|name| text::cut(&name, MAX_KERNEL_CHARS));
+                let leaves = [tables::function(function)].into_iter().chain(kernel);
+                (fold(&facts.name, facts.pid, model.stack_of(call), leaves), 0)
+            });
+        path.1 = path.1.saturating_add(weight);
+    }
+}
+
+fn fold(
+    name: &Raw,
+    pid: u32,
+    stack: Option<&Stack>,
+    leaves: impl IntoIterator<Item = String>,
+) -> String {
+    let callers: Vec<String> = match stack {
+        Some(stack) if stack.has_names() => stack.0.iter().rev().map(|it| it.function()).collect(),
+        _ => stack.and_then(Stack::library).iter().map(Raw::to_string).collect(),
+    };
+    let frames = [format!("pid {pid} ({name})")].into_iter().chain(callers).chain(leaves);
+    // A semicolon ends a frame, and a last word that is a number would be read as a weight.
+    let frames = frames.map(|frame| frame.replace(';', r"\x3b").replace(' ', "\u{a0}"));
+    frames.collect::<Vec<_>>().join(";")
+}

@@ -1,0 +1,96 @@
+//! A process's calls, copies, kernels and stacks, as lines for the report and the live view.
+
+use super::units::{bytes, counted, seconds};
+use crate::model::{Calls, Stack, Totals};
+use crate::{demangle, text};
+
+const MAX_NAME_CHARS: usize = 160;
+const MAX_FRAMES: usize = 32;
+
+pub fn calls(totals: &Totals) -> Vec<String> {
+    if totals.calls.is_empty() {
+        return vec!["no calls".into()];
+    }
+    let rows: Vec<_> = totals.calls.iter().map(|(name, calls)| (function(name), calls)).collect();
+    let width = rows.iter().map(|(name, _)| name.len()).fold("function".len(), usize::max);
+    let line = |name: &str, count: &str, size: &str, time: &str, failures: &str| {
+        format!("{name:width$} {count:>10} {size:>11} {time:>9}  {failures}")
+    };
+    let row = |(name, calls): &(String, &Calls)| {
+        let size = if calls.bytes == 0 { "-".into() } else { bytes(calls.bytes) };
+        let time = if calls.errors_watched { seconds(calls.seconds) } else { "-".into() };
+        line(name, &calls.count.to_string(), &size, &time, &failures(calls))
+    };
+    titled(line("function", "calls", "bytes", "time", "failures"), rows.iter().map(row))
+}
+
+/// A C++ function loses its parameters, and is marked: a C function may have the same name.
+pub fn function(symbol: &str) -> String {
+    if !symbol.starts_with("_Z") {
+        return symbol.into();
+    }
+    let name = demangle::readable(symbol.as_bytes());
+    format!("{} (C++)", name.split('(').next().unwrap_or_default())
+}
+
+fn failures(calls: &Calls) -> String {
+    let codes = calls.error_codes.iter().map(|(code, count)| format!("{count} with code {code}"));
+    match (calls.errors_watched, calls.errors) {
+        (false, _) => "not watched".into(),
+        (true, 0) => "0".into(),
+        (true, _) => codes.collect::<Vec<_>>().join(", "),
+    }
+}
+
+pub fn copies(totals: &Totals) -> Vec<String> {
+    let line = |what: &str, size: &str, count: &str, time: &str| {
+        format!("{what:18} {size:>11} {count:>10} {time:>9}")
+    };
+    let rows = totals.copied_bytes.rows().into_iter().zip(totals.copies.directions.rows());
+    let rows = rows.filter(|((_, size), _)| *size != 0).map(|((direction, size), (_, traffic))| {
+        line(direction, &bytes(size), &traffic.copies.to_string(), &seconds(traffic.seconds))
+    });
+    titled(line("copied", "bytes", "copies", "time"), rows)
+}
+
+pub fn kernels(totals: &Totals, most: usize) -> Vec<String> {
+    let (shown, rest) = totals.kernels.split_at(totals.kernels.len().min(most));
+    let line =
+        |launches: u64, name: &str| format!("{launches:>10}  {}", text::cut(name, MAX_NAME_CHARS));
+    let rows =
+        shown.iter().map(|it| line(it.launches, it.name.as_deref().unwrap_or("(name unknown)")));
+    let rest_launches = rest.iter().fold(0, |sum, kernel| kernel.launches.saturating_add(sum));
+    let more = (!rest.is_empty()).then(|| line(rest_launches, &more(rest.len())));
+    let all = (shown.len() > 1).then(|| line(totals.launches, "in all"));
+    titled("  launches  kernel".into(), rows.chain(more).chain(all))
+}
+
+pub fn stacks(totals: &Totals, most: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for row in totals.stacks.iter().take(most) {
+        let size = if row.bytes == 0 { String::new() } else { format!(", {}", bytes(row.bytes)) };
+        let (calls, time) = (counted(row.calls, "call", "calls"), seconds(row.seconds));
+        lines.push(format!("{calls} to {}{size}, in {time}, from", function(row.function.0.name)));
+        lines.extend(frames(&row.stack));
+    }
+    lines.extend((totals.stacks.len() > most).then(|| more(totals.stacks.len() - most)));
+    lines
+}
+
+/// Indented. A stack without a single name, which is what there is without `--stacks`, has none.
+pub fn frames(stack: &Stack) -> Vec<String> {
+    let frames = if stack.has_names() { &stack.0[..] } else { &[] };
+    let shown = frames.iter().take(MAX_FRAMES).map(ToString::to_string);
+    let more = (frames.len() > MAX_FRAMES).then(|| more(frames.len() - MAX_FRAMES));
+    shown.chain(more).map(|line| format!("    {line}")).collect()
+}
+
+pub fn more(count: usize) -> String {
+    format!("({count} more; --format json lists all)")
+}
+
+/// Nothing, if there are no rows.
+pub fn titled(title: String, rows: impl Iterator<Item = String>) -> Vec<String> {
+    let mut rows = rows.peekable();
+    rows.peek().is_some().then_some(title).into_iter().chain(rows).collect()
+}

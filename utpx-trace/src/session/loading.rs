@@ -1,0 +1,169 @@
+//! Which files are probed: the GPU libraries that the trace's processes map.
+
+use std::iter;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use utpx_common::api::Vendor;
+
+use super::{Reach, Session};
+use crate::discover::procfs::{self, Region};
+use crate::discover::{self, Gate, Hold, Library, Role, address_space};
+use crate::journal::Listener;
+use crate::probe::Probed;
+use crate::text;
+
+/// How far up the family tree a process that is gone is traced, to tell its cgroup.
+const MAX_ANCESTORS: usize = 16;
+
+impl<L: Listener> Session<L> {
+    /// Holds the family's root, and its descendants, in each `open` of a GPU library until it is
+    /// probed. Where that cannot be done, a library that is probed late is reported as such.
+    pub fn hold_loads(&mut self, root: u32) {
+        self.gate = Gate::install(root, self.reader.pid()).ok();
+    }
+
+    /// Probes the installed libraries, so that no call to them is missed where nothing is held.
+    pub fn foresee(&mut self) {
+        for library in discover::installed() {
+            // If it is ever loaded, the failure is met again and reported.
+            self.foreseen.extend(self.attacher.attach(library, &mut self.reader).ok());
+        }
+    }
+
+    /// Takes in every process that has a GPU library already.
+    pub fn join_all(&mut self) {
+        for pid in procfs::all_pids() {
+            if self.family.get(pid).is_some_and(|member| !member.libraries.is_empty()) {
+                continue;
+            }
+            let regions = procfs::regions(pid).unwrap_or_default();
+            if regions.iter().any(|region| matches!(region.role(), Some(Role::Gpu(_)))) {
+                if !self.family.has(pid) {
+                    // It may have ended before the notices began.
+                    self.family.add(pid, procfs::name(pid), None, 0).may_have_ended = true;
+                }
+                self.join_or_note(pid, &regions);
+            }
+        }
+    }
+
+    /// Probes the libraries that a member mapped before it was traced.
+    pub fn join(&mut self, pid: u32, regions: &[Region]) -> Result<()> {
+        let results: Vec<_> = regions.iter().map(|region| self.mapped(pid, region, 0)).collect();
+        if let Some(member) = self.family.get(pid).filter(|member| member.is_known()) {
+            for vendor in member.facts().vendors.clone() {
+                member.seek_gpus(vendor.0, self.journal.ledger.beginning());
+            }
+            self.describe(pid);
+        }
+        results.into_iter().collect()
+    }
+
+    pub(super) fn join_or_note(&mut self, pid: u32, regions: &[Region]) {
+        if let Err(error) = self.join(pid, regions) {
+            self.note(format!("{error:#}"));
+        }
+    }
+
+    pub(super) fn take_held(&self) -> Vec<(Library, Hold)> {
+        iter::from_fn(|| self.gate.as_ref()?.next_held()).collect()
+    }
+
+    /// Each open goes on once its library is probed.
+    pub(super) fn admit(&mut self, held: Vec<(Library, Hold)>) {
+        for (library, hold) in held {
+            if let Some(member) = self.family.get(hold.pid()) {
+                member.identify();
+            }
+            // Not every open is a load. If this one is, the failure is met again and reported.
+            let _ = self.attacher.attach(library, &mut self.reader);
+        }
+    }
+
+    /// A member could run the region's code from `time` on.
+    pub(super) fn mapped(&mut self, pid: u32, region: &Region, time: u64) -> Result<()> {
+        let role = region.role();
+        let is_inside = matches!(role, Some(Role::Gpu(_))) && self.is_inside(pid);
+        let Some(member) = self.family.get(pid) else { return Ok(()) };
+        member.map(region);
+        if role == Some(Role::Agent) {
+            member.facts_mut().has_agent = true;
+        }
+        let Some(Role::Gpu(vendor)) = role else { return Ok(()) };
+        member.is_outside = !is_inside;
+        if !is_inside {
+            return Ok(());
+        }
+        member.note_vendor(vendor);
+        if member.libraries.is_empty() {
+            member.identify();
+        }
+        let probed = self.probe(pid, region, vendor);
+        let Some(member) = self.family.get(pid) else { return Ok(()) };
+        member.note_probing(
+            time,
+            member.renewed.max(probed.as_ref().map_or(u64::MAX, Probed::since)),
+        );
+        let path = || text::plain(region.path.as_os_str().as_encoded_bytes());
+        let probed = probed.with_context(|| format!("cannot probe {}", path()))?;
+        if !member.libraries.iter().any(|known| known.is(&probed)) {
+            member.libraries.push(probed);
+        }
+        member.libraries_seen = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Takes in processes that have moved into the cgroup, and lets go of libraries that are no
+    /// longer mapped. `has_gap` says that notices of loads may have been lost.
+    pub(super) fn review_libraries(&mut self, keep: Duration, has_gap: bool) {
+        if has_gap {
+            self.join_all();
+        }
+        let outside = self.family.members().filter(|(_, member)| member.is_outside);
+        for pid in outside.map(|(pid, _)| pid).collect::<Vec<_>>() {
+            if self.is_inside(pid) {
+                self.join_or_note(pid, &procfs::regions(pid).unwrap_or_default());
+            }
+        }
+        // No notice tells of a `dlclose`.
+        let is_due = |seen: Option<Instant>| seen.is_none_or(|seen| seen.elapsed() > keep);
+        let users = self
+            .family
+            .members()
+            .filter(|(_, it)| !it.libraries.is_empty() && is_due(it.libraries_seen));
+        for pid in users.map(|(pid, _)| pid).collect::<Vec<_>>() {
+            let regions = procfs::regions(pid).unwrap_or_default();
+            let Some(member) = self.family.get(pid) else { continue };
+            member.libraries_seen = Some(Instant::now());
+            // A process whose first thread has ended shows no regions at all.
+            if !regions.is_empty()
+                && !regions.iter().any(|it| matches!(it.role(), Some(Role::Gpu(_))))
+            {
+                member.libraries.clear();
+            }
+        }
+        self.attacher.let_go(keep);
+    }
+
+    /// For a process that is gone, its nearest ancestor answers.
+    fn is_inside(&mut self, pid: u32) -> bool {
+        let Reach::Machine { cgroup: Some(cgroup), .. } = &self.reach else { return true };
+        if self.maps.is_recording(pid).unwrap_or(false) {
+            return true;
+        }
+        let line = iter::successors(Some(pid), |&pid| self.family.get(pid)?.parent);
+        line.take(MAX_ANCESTORS).find_map(|pid| cgroup.holds(pid)).unwrap_or(false)
+    }
+
+    fn probe(&mut self, pid: u32, region: &Region, vendor: Vendor) -> Result<Probed> {
+        match address_space::locate(pid, &region.range, &region.path, region.inode) {
+            Some(file) => {
+                let library = Library { file, vendor, path: region.path.clone() };
+                self.attacher.attach(library, &mut self.reader)
+            }
+            // The mapping is gone, and so is the file's name.
+            None => self.attacher.find(region.inode).context("it is gone, with its process"),
+        }
+    }
+}

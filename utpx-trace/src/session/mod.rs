@@ -1,0 +1,341 @@
+//! One trace: feeds what the probes and the kernel report to the journal, in time order.
+//!
+//! The probes fire in every process that maps a probed file. [`membership`] decides which of those
+//! belong to the trace, and [`loading`] which files are probed.
+
+mod family;
+mod loading;
+mod member;
+mod membership;
+mod stacks;
+
+use std::collections::HashSet;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::discover::cgroup::Cgroup;
+use crate::discover::{Gate, Lifecycle, Notice, kfd, procfs};
+use crate::files::Reader;
+use crate::journal::{Beginning, Entry, Journal, Listener, Scope, TraceMissed};
+use crate::model::{Counters, Event};
+use crate::probe::{self, Attacher, Maps, Options, Probed, Record, Returns};
+use crate::text::Raw;
+use family::Family;
+
+/// How often the buffers are read.
+pub const TICK: Duration = Duration::from_millis(10);
+/// How often the session looks for what no notice tells.
+const SWEEP: Duration = Duration::from_secs(1);
+const MAX_NOTES: usize = 1000;
+
+/// Which processes a trace is of.
+pub enum Reach {
+    /// A process that has yet to start `command`, and its descendants.
+    Family {
+        root: u32,
+        command: Vec<Raw>,
+    },
+    One(u32),
+    /// Probes come out of a library that no process has used for `keep`.
+    Machine {
+        cgroup: Option<Cgroup>,
+        keep: Duration,
+    },
+}
+
+enum Happening {
+    Notice(Notice),
+    Record(Record),
+}
+
+impl Happening {
+    fn time(&self) -> u64 {
+        match self {
+            Self::Notice(Notice { time, .. }) | Self::Record(Record { time, .. }) => *time,
+        }
+    }
+}
+
+pub struct Session<L> {
+    pub journal: Journal<L>,
+    gate: Option<Gate>,
+    lifecycle: Lifecycle,
+    maps: Maps,
+    attacher: Attacher,
+    reader: Reader,
+    options: Options,
+    reach: Reach,
+    family: Family,
+    /// The installed libraries, which stay probed.
+    foreseen: Vec<Probed>,
+    /// Read already, but later than something that may not have been.
+    backlog: Vec<Happening>,
+    /// Whether the last drain left events behind.
+    is_behind: bool,
+    /// On `CLOCK_MONOTONIC`: when the trace began, and up to when it has been applied.
+    began: u64,
+    now: u64,
+    /// What the journal was last told of the time and of the losses.
+    reached: (u64, TraceMissed),
+    swept: Instant,
+    lost_at_sweep: u64,
+    notes: Vec<String>,
+    noted: HashSet<String>,
+}
+
+impl<L: Listener> Session<L> {
+    /// `listener` is made once nothing more can keep the trace from starting.
+    pub fn new(
+        reach: Reach,
+        options: Options,
+        listener: impl FnOnce() -> Result<L>,
+    ) -> Result<Self> {
+        // Perf events take a descriptor for each probe, and the gate one for each waiting open.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let (root, scope, options) = match &reach {
+            Reach::Family { root, command } => {
+                (Some(*root), Scope::Command(command.clone()), options)
+            }
+            &Reach::One(pid) => {
+                (Some(pid), Scope::Process(pid), Options { only_pid: Some(pid), ..options })
+            }
+            Reach::Machine { cgroup: None, .. } => (None, Scope::Machine, options),
+            Reach::Machine { cgroup: Some(Cgroup { id, path }), .. } => {
+                let scope = Scope::Cgroup(Raw::new(path.as_os_str().as_encoded_bytes()));
+                (None, scope, Options { cgroup: Some(*id), ..options })
+            }
+        };
+        let (attacher, maps) = probe::load(options)?;
+        let (began, since_epoch) =
+            (probe::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let lifecycle =
+            Lifecycle::follow(root).context("cannot follow processes with perf events")?;
+        let beginning = Beginning {
+            unix_nanoseconds: since_epoch.as_nanos() as u64,
+            scope,
+            topology: kfd::Topology::read(),
+            has_returns: options.returns != Returns::None,
+            stacks: options.stacks,
+        };
+        let mut family = Family::default();
+        if let Some(root) = root {
+            family.add(
+                root,
+                procfs::name(root),
+                matches!(reach, Reach::Family { .. }).then_some(1),
+                0,
+            );
+        }
+        Ok(Self {
+            journal: Journal::begin(beginning, listener()?),
+            gate: None,
+            lifecycle,
+            maps,
+            attacher,
+            reader: Reader::default(),
+            options,
+            reach,
+            family,
+            foreseen: Vec::new(),
+            backlog: Vec::new(),
+            is_behind: false,
+            began,
+            now: began,
+            reached: Default::default(),
+            swept: Instant::now(),
+            lost_at_sweep: 0,
+            notes: Vec::new(),
+            noted: HashSet::new(),
+        })
+    }
+
+    /// Once `interrupt` can be read, no user's file keeps the session waiting for long.
+    pub fn hurry_on(&mut self, interrupt: BorrowedFd) -> Result<()> {
+        self.reader.hurry_on(interrupt.try_clone_to_owned()?);
+        Ok(())
+    }
+
+    /// Waits for `tick`, or until one of `wakes` can be read, and then applies what has happened.
+    pub fn step(&mut self, wakes: &[BorrowedFd], tick: Duration) -> Result<()> {
+        let mut wakes: Vec<_> =
+            wakes.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        let tick = if self.is_behind { PollTimeout::ZERO } else { tick.try_into()? };
+        match poll(&mut wakes, tick) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let held = self.take_held();
+        self.advance(probe::now())?;
+        if !held.is_empty() {
+            // Before they go on: an opener's pid, or its kernel handles, may just have changed meaning.
+            self.catch_up()?;
+            self.admit(held);
+        }
+        if self.swept.elapsed() >= SWEEP && !self.is_behind {
+            self.sweep()?;
+            self.reader.rest();
+            self.swept = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Brings the journal's counts up to date.
+    pub fn count(&mut self) -> Result<()> {
+        self.reach_now(true)?;
+        for (pid, counters) in self.maps.counters()? {
+            if self.family.get(pid).is_some_and(|member| member.counters != counters) {
+                self.post_counters(pid, counters);
+            }
+        }
+        Ok(())
+    }
+
+    /// What the user has yet to be told. Nothing is told twice.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    /// Whether every traced process has ended.
+    pub fn is_deserted(&self) -> bool {
+        self.family.pids().is_empty()
+    }
+
+    /// Closes the account of a process that is known to have ended.
+    pub fn retire(&mut self, pid: u32) -> Result<()> {
+        self.catch_up()?;
+        self.remove(pid, true)
+    }
+
+    /// Ends the journal. The probes, idle now, come out when the session is dropped.
+    pub fn finish(&mut self, is_interrupted: bool) -> Result<()> {
+        self.gate = None;
+        self.maps.freeze()?;
+        if is_interrupted {
+            self.reader.hurry();
+        }
+        self.catch_up()?;
+        self.sweep()?;
+        self.reach_now(true)?;
+        self.family.pids().into_iter().try_for_each(|pid| self.remove(pid, false))?;
+        self.journal.post(Entry::Ended);
+        Ok(())
+    }
+
+    /// Applies all that has happened until now.
+    fn catch_up(&mut self) -> Result<()> {
+        let now = probe::now();
+        self.advance(now)?;
+        while self.is_behind {
+            self.advance(now)?;
+        }
+        Ok(())
+    }
+
+    /// Applies what happened before `time`, or as much of it as one drain takes.
+    fn advance(&mut self, time: u64) -> Result<()> {
+        // Gathered first, so that whatever led to them is among what is applied below.
+        let doubts = self.doubts()?;
+        let time = if doubts.is_empty() { time } else { probe::now() };
+        self.backlog.extend(self.lifecycle.drain().into_iter().map(Happening::Notice));
+        let (records, now) = self.maps.drain(time);
+        (self.is_behind, self.now) = (now != time, self.now.max(now));
+        self.backlog.extend(records.into_iter().map(Happening::Record));
+        self.backlog.sort_by_key(Happening::time);
+        let later = self.backlog.split_off(self.backlog.partition_point(|it| it.time() <= now));
+        let due = std::mem::replace(&mut self.backlog, later);
+        self.reach_now(!due.is_empty())?;
+        for happening in due {
+            match happening {
+                Happening::Notice(notice) => self.apply_notice(notice)?,
+                Happening::Record(record) => self.apply_record(record)?,
+            }
+        }
+        if self.is_behind { Ok(()) } else { self.resolve(doubts) }
+    }
+
+    fn apply_record(&mut self, Record { pid, mut event, stack, .. }: Record) -> Result<()> {
+        if self.family.get(pid).is_none() {
+            self.vet(pid)?;
+        }
+        let Some(member) = self.family.get(pid) else { return Ok(()) };
+        let id = member.id;
+        let mut defined = None;
+        match &mut event {
+            Event::Call(call) => {
+                call.entered = call.entered.saturating_sub(self.began);
+                member.find_gpus(call, self.journal.ledger.beginning());
+                if let Some(copy) = stack {
+                    let is_whole = self.options.stacks.covers(&call.function);
+                    (call.stack, defined) =
+                        member.stack_of(&copy, is_whole, &mut self.reader, self.now);
+                }
+            }
+            Event::Sighting { handle, guess, .. } => {
+                member.has_launched = true;
+                let model = self.journal.ledger.process(id).map(|(_, model)| model);
+                // A HIP kernel whose registration was missed has the name of the symbol that is its handle.
+                if guess.is_empty() && !model.is_some_and(|model| model.knows_kernel(*handle)) {
+                    *guess =
+                        member.symbol_at(*handle, &mut self.reader, self.now).unwrap_or_default();
+                }
+            }
+            _ => {}
+        }
+        self.describe(pid);
+        for event in defined.map(Event::Stack).into_iter().chain([event]) {
+            self.journal.post(Entry::Did(id, event));
+        }
+        Ok(())
+    }
+
+    /// Tells the journal of a member, unless it knows all.
+    fn describe(&mut self, pid: u32) {
+        let Some(member) = self.family.get(pid) else { return };
+        if !member.is_identified {
+            member.identify();
+        }
+        if let Some(facts) = member.take_news() {
+            self.journal.post(Entry::Described(member.id, facts.into()));
+        }
+    }
+
+    fn post_counters(&mut self, pid: u32, counters: Counters) {
+        let Some(member) = self.family.get(pid) else { return };
+        // One that never came near a GPU leaves no trace.
+        if member.is_known() || !counters.tallies.is_empty() || counters.lost != Default::default()
+        {
+            let id = member.id;
+            member.counters = counters.clone();
+            self.describe(pid);
+            self.journal.post(Entry::Counted(id, counters));
+        }
+    }
+
+    /// Tells the journal the time and the losses. Unless `is_needed`, only new losses are worth it.
+    fn reach_now(&mut self, is_needed: bool) -> Result<()> {
+        let strays = self.maps.strays()?;
+        let missed = TraceMissed {
+            dropped_notices: self.lifecycle.lost(),
+            foreign_calls: strays.foreign,
+            overflow_calls: strays.overflow,
+        };
+        let time = self.now - self.began;
+        if missed != self.reached.1 || (is_needed && time != self.reached.0) {
+            self.reached = (time, missed);
+            self.journal.post(Entry::Reached { time, missed });
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, note: String) {
+        if self.noted.len() < MAX_NOTES && self.noted.insert(note.clone()) {
+            self.notes.push(note);
+        }
+    }
+}

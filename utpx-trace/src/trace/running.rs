@@ -1,0 +1,83 @@
+//! Traces processes that are already running: one, a cgroup's, or the whole machine's.
+
+use anyhow::{Context, Result, bail, ensure};
+use utpx_common::api::Vendor;
+
+use super::signals::Interrupts;
+use super::tracer::{Files, Tracer};
+use super::{Deadline, TraceArgs, User};
+use crate::discover::Role;
+use crate::discover::cgroup::Cgroup;
+use crate::discover::procfs::{self, Region};
+use crate::session::Reach;
+use crate::text;
+
+/// Returns the exit status, as does [`all`].
+pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
+    let target = procfs::Handle::open(pid);
+    let Some(target) = target.filter(procfs::Handle::is_running) else {
+        bail!("no process has pid {pid}; find the right one with `ps` or `pgrep`");
+    };
+    if let Some(process) = procfs::process_of(pid).filter(|&process| process != pid) {
+        bail!("{pid} is a thread of process {process}; use --pid {process}");
+    }
+    let regions = regions_with_gpu_library(pid)?;
+    let files = Files::open(args, user)?;
+
+    let interrupts = Interrupts::catch()?;
+    let mut tracer = Tracer::new(Reach::One(pid), args, files, &interrupts)?;
+    tracer.session.join(pid, &regions)?;
+    tracer.announce(&format!("pid {pid}"));
+    follow(&mut tracer, &interrupts, args, |tracer| {
+        let has_ended = !target.is_running();
+        if has_ended {
+            tracer.session.retire(pid)?;
+        }
+        Ok(has_ended)
+    })
+}
+
+pub fn all(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
+    let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
+    let what = cgroup.as_ref().map_or("every GPU process".into(), |cgroup| {
+        format!("the GPU processes in {}", text::plain(cgroup.path.as_os_str().as_encoded_bytes()))
+    });
+    let files = Files::open(args, user)?;
+
+    let interrupts = Interrupts::catch()?;
+    let reach = Reach::Machine { cgroup, keep: args.keep_probes };
+    let mut tracer = Tracer::new(reach, args, files, &interrupts)?;
+    tracer.session.foresee();
+    tracer.session.join_all();
+    tracer.announce(&what);
+    follow(&mut tracer, &interrupts, args, |_| Ok(false))
+}
+
+fn follow(
+    tracer: &mut Tracer,
+    interrupts: &Interrupts,
+    args: &TraceArgs,
+    is_over: impl Fn(&mut Tracer) -> Result<bool>,
+) -> Result<u8> {
+    let time_limit = Deadline::after(args.duration);
+    loop {
+        tracer.step(interrupts)?;
+        let is_interrupted = interrupts.take()?.is_some() || tracer.is_dismissed;
+        if is_over(tracer)? || is_interrupted || time_limit.has_passed() {
+            return tracer.finish(is_interrupted, true);
+        }
+    }
+}
+
+fn regions_with_gpu_library(pid: u32) -> Result<Vec<Region>> {
+    let regions =
+        procfs::regions(pid).with_context(|| format!("cannot read the maps of pid {pid}"))?;
+    ensure!(
+        regions.iter().any(|region| matches!(region.role(), Some(Role::Gpu(_)))),
+        "pid {pid} ({}) has not loaded {}; give the pid of the process that uses the GPU, or \
+         start it with `sudo utpx-trace -- CMD`",
+        text::plain(&procfs::name(pid)),
+        Vendor::ALL.iter().map(|vendor| vendor.library()).collect::<Vec<_>>().join(" or "),
+    );
+    Ok(regions)
+}

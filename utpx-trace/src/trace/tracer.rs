@@ -1,0 +1,185 @@
+//! A session, with all that the user asked to see of it while it runs.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::signals::Interrupts;
+use super::{TraceArgs, User};
+use crate::cli::Format;
+use crate::destination::{self, Destination};
+use crate::failure;
+use crate::journal::{Entry, Ledger, Listener};
+use crate::output::{self, Printer};
+use crate::recording::Recorder;
+use crate::session::{Reach, Session, TICK};
+use crate::view::View;
+
+/// How often a recording gets the kernel's counts, unless the live view wants them sooner.
+const RECORDED_COUNTS: Duration = Duration::from_secs(1);
+
+pub struct Outputs {
+    recorder: Option<Recorder>,
+    printer: Option<Printer>,
+}
+
+impl Listener for Outputs {
+    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
+        self.recorder.hear(entry, ledger);
+        self.printer.hear(entry, ledger);
+    }
+}
+
+pub struct Tracer<'a> {
+    /// First, so that the terminal is put right before the probes come out.
+    view: Option<View>,
+    pub session: Session<Outputs>,
+    args: &'a TraceArgs,
+    destination: Option<Destination>,
+    counted: Instant,
+    /// Something that was asked for could not be written.
+    has_failed: bool,
+    /// The user, or whoever reads the output, wants no more.
+    pub is_dismissed: bool,
+}
+
+/// The files that a trace writes, opened before anything starts.
+pub struct Files {
+    destination: Destination,
+    recording: Option<std::fs::File>,
+}
+
+impl Files {
+    pub fn open(args: &TraceArgs, user: Option<&User>) -> Result<Self> {
+        // It holds other users' command lines and addresses.
+        let create = |path| destination::create(path, "--record", 0o600, user);
+        if args.record.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+            return Err(failure::usage("--record needs a file or a named pipe, not -".into()));
+        }
+        let recording = args.record.as_deref().map(create).transpose()?;
+        Ok(Self {
+            destination: Destination::open(args.output.as_deref(), user, stream(args))?,
+            recording,
+        })
+    }
+}
+
+/// A command's stdout is its own.
+fn stream(args: &TraceArgs) -> Box<dyn Write> {
+    if args.command.is_empty() { Box::new(io::stdout()) } else { Box::new(io::stderr()) }
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(
+        reach: Reach,
+        args: &'a TraceArgs,
+        files: Files,
+        interrupts: &Interrupts,
+    ) -> Result<Self> {
+        let Files { destination, recording } = files;
+        let outputs = || {
+            let recording = recording.map(destination::emptied).transpose();
+            Ok(Outputs {
+                recorder: recording.context("cannot write the recording")?.map(Recorder::new),
+                printer: args.events.map(|kinds| Printer::new(stream(args), kinds, args.format)),
+            })
+        };
+        let mut session = Session::new(reach, args.probe_options(), outputs)?;
+        session.hurry_on(interrupts.as_fd())?;
+        let (destination, counted) = (Some(destination), Instant::now());
+        Ok(Self {
+            view: None,
+            session,
+            args,
+            destination,
+            counted,
+            has_failed: false,
+            is_dismissed: false,
+        })
+    }
+
+    /// Says that the probes are in, and starts the live view if there is to be one.
+    pub fn announce(&mut self, what: &str) {
+        self.deliver();
+        failure::note(&format!("tracing {what}; Ctrl-C prints the report"));
+        let TraceArgs { quiet, events, format, .. } = *self.args;
+        if !quiet && events.is_none() && matches!(format, Format::Text) {
+            self.view = Some(View::open(what, self.session.journal.ledger.report()));
+        }
+    }
+
+    pub fn step(&mut self, interrupts: &Interrupts) -> Result<()> {
+        self.session.step(&[interrupts.as_fd()], TICK)?;
+        let shown = self.view.as_ref().map(|_| self.args.interval);
+        let recorded = self.args.record.as_ref().map(|_| RECORDED_COUNTS);
+        if shown.or(recorded).is_some_and(|interval| self.counted.elapsed() >= interval) {
+            self.counted = Instant::now();
+            self.session.count()?;
+            if let Some(view) = &mut self.view {
+                view.update(self.session.journal.ledger.report());
+            }
+        }
+        self.deliver();
+        self.is_dismissed |= self.view.as_mut().is_some_and(|view| !view.serve());
+        Ok(())
+    }
+
+    /// Ends the trace, and writes the report if one `is_wanted`. Returns the tracer's own exit
+    /// status.
+    pub fn finish(&mut self, is_interrupted: bool, is_wanted: bool) -> Result<u8> {
+        self.view = None;
+        let is_slow = if self.args.command.is_empty() {
+            io::stdout().is_terminal()
+        } else {
+            io::stderr().is_terminal()
+        };
+        if let Some(printer) = self.session.journal.listener.printer.as_mut() {
+            // A terminal could take many seconds over a full buffer.
+            printer.unshown = (is_interrupted && is_slow).then_some(0);
+        }
+        self.session.finish(is_interrupted)?;
+        self.deliver();
+        let printer = self.session.journal.listener.printer.as_ref();
+        if let Some(unshown @ 1..) = printer.and_then(|printer| printer.unshown) {
+            failure::note(&format!("the last {unshown} calls are counted, but not shown"));
+        }
+        if let Some(destination) = self.destination.take().filter(|_| is_wanted) {
+            let report = self.session.journal.ledger.report();
+            if let Err(error) =
+                destination.begin().and_then(|it| output::write(&report, self.args.format, it))
+            {
+                return Ok(failure::report(&error));
+            }
+        }
+        Ok(if self.has_failed { failure::OWN_FAILURE } else { 0 })
+    }
+
+    /// Writes out what has gathered.
+    fn deliver(&mut self) {
+        let mut notes = self.session.take_notes();
+        let journal = &mut self.session.journal;
+        if let Some(Err(error)) = journal.listener.recorder.as_mut().map(Recorder::flush) {
+            notes.push(format!(
+                "cannot write the recording: {error}; it opens up to here, and the trace goes on"
+            ));
+            self.has_failed = true;
+        }
+        match journal.listener.printer.as_mut().map(Printer::flush) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.is_dismissed = true
+            }
+            Some(Err(error)) => {
+                notes.push(format!("cannot write the events: {error}; the trace goes on"));
+                self.has_failed = true;
+            }
+            _ => {}
+        }
+        notes.extend(journal.ledger.take_alerts().iter().flat_map(output::memory::shortage));
+        match &mut self.view {
+            Some(view) => view.tell(notes),
+            None => notes.iter().for_each(|note| failure::note(note)),
+        }
+    }
+}
