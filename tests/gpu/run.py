@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Builds and runs utpx's tests and benchmarks on an NVIDIA GPU.
 
-Needs nvcc; the probes, tracer and torch sections need root, torch needs PyTorch, and libraries
-needs PyTorch and CuPy. The driver's own managed allocator is never called.
+Needs nvcc; some sections also need root, PyTorch, JAX or CuPy. The driver's own managed allocator
+is never called.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from suite import build, cases, cublas, libraries, model, probes, pytorch, stream, tracer
+from suite import attach, build, cases, cublas, libraries, model, probes, pytorch, stream, tracer
 from suite.section import Failure, Section
 
 # Each section's work, and its time limit in seconds.
@@ -24,6 +24,7 @@ SECTIONS: dict[str, tuple[Callable[[Section], None], float]] = {
     "probes": (probes.run, 60),
     "stream": (stream.run, 150),
     "torch": (pytorch.run, 90),
+    "attach": (attach.run, 150),
     "model": (model.run, 200),
     "libraries": (libraries.run, 60),
     "cases": (cases.run, 260),

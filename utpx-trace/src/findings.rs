@@ -137,25 +137,31 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
         let (peak, memory) = (bytes(site.usage.peak_bytes), memory_name(site.origin.memory));
         format!("{} came to hold {peak} of {memory} memory", caller(site))
     }));
-    let remedy = if totals.stacks.is_empty() {
-        "unless it is still warming up, this is a leak; `--stacks` shows where it is allocated"
+    let library = site.and_then(|site| site.origin.library.as_deref()).unwrap_or_default();
+    let next = if library.starts_with(b"libc10_") {
+        "PyTorch allocates for whichever tensor finds its cache empty, so a stack is sure to be the \
+         leak's only under PYTORCH_NO_CUDA_MEMORY_CACHING=1"
+    } else if totals.stacks.is_empty() {
+        "`--stacks` shows where it is allocated"
     } else {
-        "unless it is still warming up, this is a leak; free what that stack allocates"
+        "free what that stack allocates"
     };
     Some(Finding {
         kind: Kind::SteadyGrowth,
         summary: "memory grows steadily",
         evidence,
-        remedy: remedy.into(),
+        remedy: format!("unless it is still warming up, this is a leak; {next}"),
     })
 }
 
-/// With a static runtime, the frames nearest to the call are the runtime's own.
+/// The nearest function that is neither the runtime's nor an allocator of PyTorch's.
 fn caller(site: &Site) -> String {
-    let is_runtimes =
-        |name: &str| ["cuda", "__cudart", "libcudart"].iter().any(|it| name.starts_with(it));
-    let frames = site.stack.0.iter().skip_while(|frame| Some(*frame) != site.stack.caller());
-    let mut named = frames.filter(|it| it.symbol.is_some() && !is_runtimes(&it.function()));
+    let passes_on =
+        |name: &str| ["cudaMalloc", "cudaHost", "c10::"].iter().any(|it| name.starts_with(it));
+    let mut named = site.stack.telling().iter().filter(|frame| {
+        let is_runtimes = frame.library.as_deref().is_some_and(model::is_go_between);
+        frame.symbol.is_some() && !is_runtimes && !passes_on(&frame.function())
+    });
     match (named.next(), &site.origin.library) {
         (Some(frame), _) => frame.to_string(),
         (None, Some(library)) => library.to_string(),

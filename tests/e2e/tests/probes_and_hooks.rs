@@ -16,6 +16,9 @@ const PHASE: [(&str, u64); 5] = [
     ("cuMemFree_v2", 1),
 ];
 
+/// It calls each of these once, as it starts.
+const START: [&str; 2] = ["cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"];
+
 fn phases_program() -> PathBuf {
     Program::on_shim("phases.cpp").build().unwrap_or_else(|error| panic!("{error:#}"))
 }
@@ -38,7 +41,8 @@ fn assert_exact(report: &str, phases: u64) {
     let parsed: Value = serde_json::from_str(report).unwrap_or_else(|e| panic!("{e}: {report}"));
     let processes = parsed["processes"].as_array().expect("the report has processes");
     let calls = processes.iter().filter_map(|process| process["calls"].as_object()).flatten();
-    let counted: Vec<_> = calls.map(|(name, n)| (name.as_str(), n["count"].as_u64())).collect();
+    let mut counted: Vec<_> = calls.map(|(name, n)| (name.as_str(), n["count"].as_u64())).collect();
+    counted.retain(|(name, count)| !(START.contains(name) && *count == Some(1)));
     assert_eq!(counted, PHASE.map(|(name, count)| (name, Some(count * phases))));
 }
 

@@ -23,6 +23,8 @@ def run(section: Section, arch: str) -> None:
         "blas": [*gpu_code, SOURCES / "nvcc/blas.cu", "-lcublas", "-ldl"],
         "stream-managed": [*gpu_code, SOURCES / "nvcc/stream.cu", "-ldl"],
         "stream-explicit": [*gpu_code, "-DEXPLICIT_COPIES", SOURCES / "nvcc/stream.cu", "-ldl"],
+        "leak": [*gpu_code, "-g", SOURCES / "nvcc/leak.cu"],
+        "leak-shared": [*gpu_code, "-cudart=shared", SOURCES / "nvcc/leak.cu"],
         "late_load": [*nvcc, "-cudart=none", SOURCES / "late_load.c", "-ldl"],
     }
     for module in SOURCES.glob("kernels/*.h"):

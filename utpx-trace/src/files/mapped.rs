@@ -19,13 +19,14 @@ pub struct Mapped {
 }
 
 impl Mapped {
+    /// The mapping is shared, because the kernel plants every tracer's probes in a private one.
     pub fn new(file: &File, limit: u64) -> Result<Self> {
         let len = file.metadata()?.len();
         ensure!(len <= limit, "it is over the limit of {limit} bytes");
         let len = NonZeroUsize::new(len as usize).context("it is empty")?;
         // SAFETY: the kernel chooses the address, so no memory is replaced.
         let start =
-            unsafe { mmap(None, len, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE, file, 0) }?;
+            unsafe { mmap(None, len, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, file, 0) }?;
         Ok(Self { start, len })
     }
 

@@ -17,6 +17,9 @@ const MAX_FUNCTION_CHARS: usize = 120;
 /// Libraries that only pass a call on. The calling library is the first that is none of them.
 const GO_BETWEENS: [&[u8]; 2] = [b"libcudart", b"libutpx.so"];
 
+/// The symbols of a static CUDA runtime's own functions.
+const INTERNAL_PREFIXES: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
     /// The name of the file with the code. `None` for code in no file.
@@ -64,6 +67,16 @@ impl Stack {
     pub fn caller(&self) -> Option<&Frame> {
         let is_outside = |frame: &&Frame| !frame.library.as_deref().is_some_and(is_go_between);
         self.0.iter().find(is_outside).or(self.0.last())
+    }
+
+    /// Without the innermost frames that are the runtime's own business, and have no name that a
+    /// programmer would know.
+    pub fn telling(&self) -> &[Frame] {
+        let is_internal = |frame: &&Frame| match &frame.symbol {
+            Some(symbol) => INTERNAL_PREFIXES.iter().any(|prefix| symbol.starts_with(prefix)),
+            None => frame.library.as_deref().is_some_and(is_go_between),
+        };
+        &self.0[self.0.iter().take_while(is_internal).count()..]
     }
 
     pub fn has_names(&self) -> bool {

@@ -107,7 +107,9 @@ fn fold(
     leaves: impl IntoIterator<Item = String>,
 ) -> String {
     let callers: Vec<String> = match stack {
-        Some(stack) if stack.has_names() => stack.0.iter().rev().map(|it| it.function()).collect(),
+        Some(stack) if stack.has_names() => {
+            stack.telling().iter().rev().map(|it| it.function()).collect()
+        }
         _ => stack.and_then(Stack::library).iter().map(Raw::to_string).collect(),
     };
     let frames = [format!("pid {pid} ({name})")].into_iter().chain(callers).chain(leaves);

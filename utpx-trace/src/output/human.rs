@@ -26,13 +26,15 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
 fn write_process(process: &ProcessReport, out: &mut impl Write) -> Result<()> {
     let totals = &process.totals;
     writeln!(out, "\n{}", heading(process))?;
+    let outstanding: Vec<_> =
+        totals.outstanding().take(MAX_SITES).map(|site| &site.stack).collect();
     let sections = [
         tables::calls(totals),
         memory::usage(process),
         memory::outstanding(process, MAX_SITES),
         tables::copies(totals),
         tables::kernels(totals, MAX_KERNELS),
-        tables::stacks(totals, MAX_STACKS),
+        tables::stacks(totals, MAX_STACKS, &outstanding),
         process.failed_allocations.iter().take(1).flat_map(memory::shortage).collect(),
         assessment(process),
     ];

@@ -65,21 +65,23 @@ pub fn kernels(totals: &Totals, most: usize) -> Vec<String> {
     titled("  launches  kernel".into(), rows.chain(more).chain(all))
 }
 
-pub fn stacks(totals: &Totals, most: usize) -> Vec<String> {
+/// Leaves out the stacks that are `shown` elsewhere.
+pub fn stacks(totals: &Totals, most: usize, shown: &[&Stack]) -> Vec<String> {
     let mut lines = Vec::new();
-    for row in totals.stacks.iter().take(most) {
+    let rows: Vec<_> = totals.stacks.iter().filter(|row| !shown.contains(&&row.stack)).collect();
+    for row in rows.iter().take(most) {
         let size = if row.bytes == 0 { String::new() } else { format!(", {}", bytes(row.bytes)) };
         let (calls, time) = (counted(row.calls, "call", "calls"), seconds(row.seconds));
         lines.push(format!("{calls} to {}{size}, in {time}, from", function(row.function.0.name)));
         lines.extend(frames(&row.stack));
     }
-    lines.extend((totals.stacks.len() > most).then(|| more(totals.stacks.len() - most)));
+    lines.extend((rows.len() > most).then(|| more(rows.len() - most)));
     lines
 }
 
 /// Indented. A stack without a single name, which is what there is without `--stacks`, has none.
 pub fn frames(stack: &Stack) -> Vec<String> {
-    let frames = if stack.has_names() { &stack.0[..] } else { &[] };
+    let frames = if stack.has_names() { stack.telling() } else { &[] };
     let shown = frames.iter().take(MAX_FRAMES).map(ToString::to_string);
     let more = (frames.len() > MAX_FRAMES).then(|| more(frames.len() - MAX_FRAMES));
     shown.chain(more).map(|line| format!("    {line}")).collect()

@@ -158,7 +158,7 @@ fn draw_process(
             memory::outstanding(process, MAX_ROWS),
             memory::largest(process),
         ],
-        _ => vec![tables::calls(totals), tables::stacks(totals, MAX_ROWS)],
+        _ => vec![tables::calls(totals), tables::stacks(totals, MAX_ROWS, &[])],
     };
     let mut sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
     if sections.is_empty() {
