@@ -1,12 +1,13 @@
-//! The settings, read once from the environment.
+//! The settings, read once: from the injector's request, or else from the environment.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{self, PathBuf};
 use std::sync::OnceLock;
 
 use utpx_common::settings::{self, Addressing, Choice, Fallback, Faults, LogLevel, Mode, Stats};
 
-use crate::sys;
+use crate::{injected, sys};
 
 /// The exit status for a bad setting, as for a bad flag of `utpx-trace`.
 const USAGE: i32 = 2;
@@ -48,13 +49,21 @@ fn read() -> Result<Config, String> {
         log: choice()?.unwrap_or_default(),
         stats: choice()?.unwrap_or_default(),
         // Made absolute now, since the program may change directory before it exits.
-        stats_file: env::var_os(settings::STATS_FILE).and_then(|file| path::absolute(file).ok()),
-        root_pid: env::var(settings::ROOT_PID).ok().and_then(|pid| pid.parse().ok()),
+        stats_file: variable(settings::STATS_FILE).and_then(|file| path::absolute(file).ok()),
+        root_pid: if injected::is_injected() {
+            Some(std::process::id())
+        } else {
+            env::var(settings::ROOT_PID).ok().and_then(|pid| pid.parse().ok())
+        },
     })
 }
 
+fn variable(name: &str) -> Option<OsString> {
+    if injected::is_injected() { injected::setting(name) } else { env::var_os(name) }
+}
+
 fn choice<T: Choice>() -> Result<Option<T>, String> {
-    let value = env::var_os(T::VARIABLE).filter(|value| !value.is_empty());
+    let value = variable(T::VARIABLE).filter(|value| !value.is_empty());
     let parse = |text: &str| T::parse(text).map_err(|error| format!("{}: {error}", T::VARIABLE));
     value.map(|value| parse(&value.to_string_lossy())).transpose()
 }

@@ -5,7 +5,7 @@ use std::fmt::Arguments;
 use utpx_common::settings::Choice;
 pub use utpx_common::settings::LogLevel;
 
-use crate::{config, sys};
+use crate::{config, status, sys};
 
 pub fn enabled(level: LogLevel) -> bool {
     level <= config::get().log
@@ -23,6 +23,7 @@ pub fn write(level: LogLevel, message: Arguments<'_>) {
 
 /// Stops the program where going on could give it a wrong value.
 pub fn stop(message: Arguments<'_>) -> ! {
+    status::note_stop();
     write(LogLevel::Error, message);
     sys::abort()
 }

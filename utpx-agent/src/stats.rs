@@ -1,39 +1,26 @@
-//! The counters, and their report at exit.
+//! The report of the counters at exit.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value};
-use utpx_common::settings::{Addressing, Choice, Faults, Stats};
+use utpx_common::settings::{Choice, Stats};
 use utpx_common::status::Status;
 
 use crate::config;
 use crate::log::{self, log};
+use crate::status::{self, STATUS, addressing};
 
 /// The version of the JSON line.
 const SCHEMA: u32 = 1;
-
-pub static STATUS: Status = Status::new();
-
-/// The back end of the first mirror.
-pub static BACK_END: OnceLock<Faults> = OnceLock::new();
-
-static REWRITES: AtomicBool = AtomicBool::new(false);
-
-/// The addressing in use, which may not be the one asked for.
-pub fn note_addressing(addressing: Addressing) {
-    REWRITES.store(addressing == Addressing::Rewrite, Ordering::Relaxed);
-}
 
 pub fn report(loaded_gpu_library: bool) {
     let config = config::get();
     if config.stats == Stats::On {
         if loaded_gpu_library {
-            summary(&STATUS).iter().for_each(|line| log::print(format_args!("{line}")));
+            summary(STATUS).iter().for_each(|line| log::print(format_args!("{line}")));
         } else if config.root_pid == Some(process::id()) {
             log::print(format_args!("{:?} loaded no GPU library", command()));
         }
@@ -43,10 +30,6 @@ pub fn report(loaded_gpu_library: bool) {
     {
         log!(Warn, "cannot append the statistics to {path:?}: {error}");
     }
-}
-
-fn addressing() -> Addressing {
-    if REWRITES.load(Ordering::Relaxed) { Addressing::Rewrite } else { Addressing::Same }
 }
 
 fn command() -> String {
@@ -95,7 +78,7 @@ fn append(path: &Path) -> io::Result<()> {
     line.insert("command".into(), command().into());
     line.insert("mode".into(), config::get().mode.name().into());
     line.insert("addressing".into(), addressing().name().into());
-    line.insert("back_end".into(), BACK_END.get().map(|faults| faults.name()).into());
+    line.insert("back_end".into(), status::back_end().map(Choice::name).into());
     line.extend(STATUS.iter().map(|(name, count)| (name.into(), count.into())));
     // One write, so that the lines of processes that exit together do not interleave.
     let line = format!("{}\n", Value::Object(line));

@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod event;
+pub mod injection;
 pub mod settings;
 pub mod sites;
 pub mod status;

@@ -16,6 +16,15 @@ pub trait Choice: Copy + PartialEq + 'static {
     fn name(self) -> &'static str {
         Self::VALUES.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
     }
+
+    /// Its number in the status block.
+    fn code(self) -> u32 {
+        Self::VALUES.iter().take_while(|(_, value)| *value != self).count() as u32
+    }
+
+    fn from_code(code: u32) -> Option<Self> {
+        Self::VALUES.get(code as usize).map(|(_, value)| *value)
+    }
 }
 
 /// Displays as `unknown value "x"; use a, b or c`.

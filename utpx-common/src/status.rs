@@ -1,6 +1,58 @@
 //! The agent's status block: what it has done in this process.
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// The name of the sealed memory file that holds a process's [`Block`].
+pub const FILE_NAME: &str = "utpx-status";
+pub const MAGIC: u64 = u64::from_le_bytes(*b"utpxstat");
+/// Stays as it is when counters are added at the end.
+pub const VERSION: u32 = 1;
+
+/// One page, which the agent shares with the tracer. A setting is stored as its `Choice::code`.
+#[derive(Debug)]
+#[repr(C, align(4096))]
+pub struct Block {
+    pub magic: u64,
+    pub version: u32,
+    /// An `Arrival`.
+    pub arrival: AtomicU32,
+    pub mode: AtomicU32,
+    pub addressing: AtomicU32,
+    pub fallback: AtomicU32,
+    /// `Faults::Auto` until something is mirrored.
+    pub back_end: AtomicU32,
+    /// 1 unless an injection has loaded the agent and not finished.
+    pub active: AtomicU32,
+    /// 1 while there are GPU libraries, all with their hooks in.
+    pub hooked: AtomicU32,
+    /// 1 once the agent has ended the program.
+    pub stopped: AtomicU32,
+    pub counters: Status,
+}
+
+impl Block {
+    pub const fn new() -> Self {
+        Self {
+            magic: MAGIC,
+            version: VERSION,
+            arrival: AtomicU32::new(0),
+            mode: AtomicU32::new(0),
+            addressing: AtomicU32::new(0),
+            fallback: AtomicU32::new(0),
+            back_end: AtomicU32::new(0),
+            active: AtomicU32::new(0),
+            hooked: AtomicU32::new(0),
+            stopped: AtomicU32::new(0),
+            counters: Status::new(),
+        }
+    }
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 #[derive(Debug, Default)]
 #[repr(transparent)]
@@ -50,7 +102,7 @@ counters! {
         host,
         /// Allocations placed in plain device memory, under `DEVICE`.
         device,
-        /// Real managed allocations that were given advice, under `ADVISE`.
+        /// Real managed allocations that were given advice, under `ADVISE` or after an injection.
         advised,
         /// Allocations left to the driver's managed allocator.
         native,

@@ -9,16 +9,19 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::failure;
+use crate::inject::InjectArgs;
 use crate::run::RunArgs;
 
 const USAGE: &str = "sudo utpx-trace [OPTIONS] -- CMD...   start CMD and trace it
        sudo utpx-trace [OPTIONS] --pid PID   trace a running process
        utpx-trace run [OPTIONS] -- CMD...    start CMD under the agent
+       sudo utpx-trace inject --pid PID      put the agent into a running process
        utpx-trace inspect [OPTIONS] FILE     list the AMD kernels in FILE";
 
 pub enum Invocation {
     Trace(TraceArgs),
     Run(RunArgs),
+    Inject(InjectArgs),
     Inspect(InspectArgs),
 }
 
@@ -37,6 +40,8 @@ struct Cli {
 enum Verb {
     /// Start a command under the agent, which mirrors its managed memory; needs no root
     Run(RunArgs),
+    /// Put the agent into a running process
+    Inject(InjectArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
 }
@@ -92,6 +97,7 @@ pub struct InspectArgs {
 pub fn parse() -> Result<Invocation> {
     match Cli::try_parse() {
         Ok(Cli { verb: Some(Verb::Run(args)), .. }) => Ok(Invocation::Run(args)),
+        Ok(Cli { verb: Some(Verb::Inject(args)), .. }) => Ok(Invocation::Inject(args)),
         Ok(Cli { verb: Some(Verb::Inspect(args)), .. }) => Ok(Invocation::Inspect(args)),
         Ok(Cli { verb: None, trace }) => Ok(Invocation::Trace(trace)),
         Err(error) => Err(failure::usage(one_line(&error))),

@@ -8,6 +8,7 @@ mod cli;
 mod demangle;
 mod discover;
 mod failure;
+mod inject;
 mod inspect;
 mod model;
 mod output;
@@ -23,6 +24,7 @@ use cli::Invocation;
 
 fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|invocation| match invocation {
+        Invocation::Inject(args) => inject::command(&args),
         Invocation::Inspect(args) => inspect::inspect(&args),
         Invocation::Run(args) => Err(run::exec(&args)),
         Invocation::Trace(args) => trace::trace(&args),

@@ -13,7 +13,7 @@ use crate::access::{self, Access, Hold};
 use crate::addr::HostAddr;
 use crate::events::{self, Allocation, Event};
 use crate::hook;
-use crate::stats::STATUS;
+use crate::status::STATUS;
 
 const API_VERSION: u32 = 1;
 

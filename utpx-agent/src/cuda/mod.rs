@@ -13,7 +13,7 @@ use std::ops::Range;
 use utpx_common::api::Teardown;
 
 use crate::addr::DeviceAddr;
-use crate::hook::{self, Call, Installed, Library, Pointer};
+use crate::hook::{self, Call, Hooks, Library, Pointer};
 use crate::mirror::GRANULE;
 use crate::runtime;
 use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
@@ -63,8 +63,8 @@ struct Cuda {
     table: Table,
 }
 
-pub fn install(library: &Library) -> std::result::Result<Installed, hook::Error> {
-    runtime::install(library, Table::SYMBOLS, |originals| {
+pub fn prepare(library: &Library) -> std::result::Result<Hooks, hook::Error> {
+    runtime::prepare(library, Table::SYMBOLS, |originals| {
         Box::new(Cuda { table: Table::resolve(originals) })
     })
 }

@@ -19,7 +19,7 @@ use utpx_common::api::Teardown;
 
 use self::kernels::Kernels;
 use crate::addr::{DeviceAddr, HostAddr, PAGE};
-use crate::hook::{self, Call, Installed, Library, Pointer, Staged};
+use crate::hook::{self, Call, Hooks, Library, Pointer, Staged};
 use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
 use crate::runtime::driver::{Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{
@@ -62,8 +62,8 @@ struct Hip {
     stand_in: Mutex<Option<HostAddr>>,
 }
 
-pub fn install(library: &Library) -> std::result::Result<Installed, hook::Error> {
-    runtime::install(library, &[Table::SYMBOLS, &[KERNEL_NAME]].concat(), |originals| {
+pub fn prepare(library: &Library) -> std::result::Result<Hooks, hook::Error> {
+    runtime::prepare(library, &[Table::SYMBOLS, &[KERNEL_NAME]].concat(), |originals| {
         // SAFETY: this is the address of the runtime's function of that name and type.
         let as_function = |address: &u64| unsafe { mem::transmute::<u64, KernelName>(*address) };
         Box::new(Hip {

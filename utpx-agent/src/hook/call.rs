@@ -21,6 +21,7 @@ use crate::log::{self, log};
 const REGISTER_ARGS: usize = 6;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
+static DORMANT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Whether this thread is running the agent's code, or the library's on the agent's behalf.
@@ -87,7 +88,7 @@ impl Call {
     }
 }
 
-/// `original` is one of those that `install` made.
+/// `original` is one of those that `prepare` made.
 pub(super) fn invoke(original: u64, words: &Words) -> u32 {
     type W = u64;
     type Original = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
@@ -102,7 +103,16 @@ pub(super) fn invoke(original: u64, words: &Words) -> u32 {
 
 /// Whether this thread's calls go straight to their originals.
 pub(super) fn passes_through() -> bool {
-    INSIDE.get() || is_disabled()
+    is_dormant() || INSIDE.get() || is_disabled()
+}
+
+/// Dormant hooks pass every call on, so it does no harm that only some of them are in.
+pub fn set_dormant(dormant: bool) {
+    DORMANT.store(dormant, Ordering::SeqCst);
+}
+
+pub fn is_dormant() -> bool {
+    DORMANT.load(Ordering::SeqCst)
 }
 
 /// From now on every call goes straight to its original.

@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::{io, mem, ptr};
 
+use utpx_common::injection::{JUMP_LEN, Site};
+
 use super::detour::DetourError;
 use super::library::Function;
 use crate::addr::PAGE;
 
-pub const JUMP_LEN: usize = 5;
 /// Room for one stub, or for one copy of a prologue.
 const SLOT: usize = 64;
 const INT3: u8 = 0xcc;
@@ -87,9 +88,17 @@ pub struct Patch {
     pub at: u64,
     pub old: [u8; JUMP_LEN],
     pub new: [u8; JUMP_LEN],
+    /// As in a [`Site`]. `None` if a thread in the old bytes could not be moved out of them.
+    pub moves: Option<[u64; JUMP_LEN - 1]>,
 }
 
 impl Patch {
+    pub fn site(&self) -> Option<Site> {
+        let mut jump = [0; 8];
+        jump[..JUMP_LEN].copy_from_slice(&self.new);
+        Some(Site { at: self.at, jump: u64::from_le_bytes(jump), moves: self.moves? })
+    }
+
     pub fn is_applied(&self) -> bool {
         let mut loaded = [0; JUMP_LEN];
         read_own(self.at, &mut loaded) && loaded == self.new

@@ -11,11 +11,13 @@
 use std::ops::Range;
 
 use iced_x86::{
-    BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, Instruction, InstructionBlock,
+    BlockEncoder, BlockEncoderOptions, BlockEncoderResult, Code, Decoder, DecoderOptions,
+    FlowControl, Instruction, InstructionBlock,
 };
+use utpx_common::injection::JUMP_LEN;
 use utpx_common::sites::{self, sites};
 
-use super::code::{JUMP_LEN, Patch};
+use super::code::Patch;
 use super::library::Function;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,13 +73,36 @@ impl<'file> Detour<'file> {
 
     /// Code for the address `at` that behaves as the unpatched function.
     pub fn original(&self, at: u64) -> Result<Vec<u8>, DetourError> {
+        Ok(self.encode(at)?.code_buffer)
+    }
+
+    fn encode(&self, at: u64) -> Result<BlockEncoderResult, DetourError> {
         let immovable = |_| DetourError::Immovable;
         let back = Instruction::with_branch(Code::Jmp_rel32_64, self.resume).map_err(immovable)?;
         let instructions = [&self.moved[..], &[back]].concat();
         let block = InstructionBlock::new(&instructions, at);
-        Ok(BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)
-            .map_err(immovable)?
-            .code_buffer)
+        BlockEncoder::encode(64, block, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)
+            .map_err(immovable)
+    }
+
+    /// Where in `original` each instruction is that starts inside the patch at `at`.
+    fn moves(&self, at: u64, original: u64) -> Option<[u64; JUMP_LEN - 1]> {
+        let inside = at + 1..at + JUMP_LEN as u64;
+        let offsets = self.encode(original).ok()?.new_instruction_offsets;
+        let mut moves = [0; JUMP_LEN - 1];
+        for (instruction, offset) in self.moved.iter().zip(offsets) {
+            // A thread that is in such a call would return into the patch.
+            let calls = instruction.flow_control() == FlowControl::IndirectCall;
+            if calls && inside.contains(&instruction.next_ip()) {
+                return None;
+            }
+            if inside.contains(&instruction.ip()) {
+                // The encoder gives no offset for an instruction that it had to replace.
+                let offset = Some(offset).filter(|offset| *offset != u32::MAX)?;
+                moves[(instruction.ip() - inside.start) as usize] = original + u64::from(offset);
+            }
+        }
+        Some(moves)
     }
 
     /// Code that restores the state at the function's entry, and goes to `entry` with `hook` in
@@ -89,14 +114,19 @@ impl<'file> Detour<'file> {
         [lea_rsp, mov_r11, jmp_absolute].concat()
     }
 
-    pub fn patch(&self, name: &'static str, stub: u64) -> Result<Patch, DetourError> {
+    pub fn patch(
+        &self,
+        name: &'static str,
+        stub: u64,
+        original: u64,
+    ) -> Result<Patch, DetourError> {
         let at = self.function.address + self.site.offset as u64;
         let distance = stub.wrapping_sub(at + JUMP_LEN as u64).cast_signed();
         let [a, b, c, d] =
             i32::try_from(distance).map_err(|_| DetourError::OutOfReach)?.to_le_bytes();
         let old =
             self.function.code[self.site.offset..].first_chunk().ok_or(DetourError::TooShort)?;
-        Ok(Patch { name, at, old: *old, new: [0xe9, a, b, c, d] })
+        Ok(Patch { name, at, old: *old, new: [0xe9, a, b, c, d], moves: self.moves(at, original) })
     }
 }
 
@@ -124,7 +154,16 @@ mod tests {
         assert_eq!(moved[0].ip_rel_memory_address(), AT + 10 + 0x1000);
         assert_eq!(moved[1].near_branch_target(), AT + 12 + 0x20);
         assert_eq!(moved[5].near_branch_target(), AT + 20);
-        assert_eq!(detour.patch("f", elsewhere).unwrap().at, AT + 12);
+        assert_eq!(detour.patch("f", elsewhere, elsewhere).unwrap().at, AT + 12);
+    }
+
+    #[test]
+    fn a_thread_inside_the_patch_moves_to_the_same_instruction_of_the_copy() {
+        let moves = |code| plan(code).unwrap().patch("f", AT, AT + 0x100).unwrap().moves;
+        // push rbp; mov rbp, rsp; push r12; ret
+        assert_eq!(moves(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]), Some([0, 0, AT + 0x104, 0]));
+        // push rbp; call rax; mov rbp, rsp; ret
+        assert_eq!(moves(&[0x55, 0xff, 0xd0, 0x48, 0x89, 0xe5, 0xc3]), None);
     }
 
     #[test]
@@ -141,6 +180,6 @@ mod tests {
     #[test]
     fn a_stub_beyond_a_jumps_reach_is_refused() {
         let detour = plan(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]).unwrap();
-        assert_eq!(detour.patch("f", AT + (1 << 32)).err(), Some(DetourError::OutOfReach));
+        assert_eq!(detour.patch("f", AT + (1 << 32), AT).err(), Some(DetourError::OutOfReach));
     }
 }

@@ -16,8 +16,11 @@ use std::collections::HashMap;
 use std::io;
 
 use utpx_common::api::{Guard, Symbol};
+use utpx_common::injection::Site;
 
-pub use self::call::{Call, Handler, Words, disable, is_disabled, shielded, unshielded};
+pub use self::call::{
+    Call, Handler, Words, disable, is_disabled, is_dormant, set_dormant, shielded, unshielded,
+};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError};
 pub use self::library::Library;
@@ -48,17 +51,18 @@ pub enum Error {
 /// The address at which to call each function so that neither a hook nor a uprobe sees the call.
 pub type Originals = HashMap<&'static str, u64>;
 
-pub struct Installed(Vec<Patch>);
+/// A library's patches, with all that they jump to in place.
+pub struct Hooks(Vec<Patch>);
 
-/// Hooks the table's symbols that `wanted` picks, and `guards`. The handler is made first, and is
+/// Prepares hooks for the table's symbols that `wanted` picks, and `guards`. The handler is made first, and is
 /// given the originals of those and of `also_called`, as far as the library has them.
-pub fn install(
+pub fn prepare(
     library: &Library,
     wanted: impl Fn(&Symbol) -> bool,
     guards: &[Guard],
     also_called: &[&[&'static str]],
     handler: impl FnOnce(&Originals) -> Result<&'static dyn Handler, Error>,
-) -> Result<Installed, Error> {
+) -> Result<Hooks, Error> {
     let file = MappedFile::open(&library.path).map_err(Error::Read)?;
     let functions = library.functions(&file)?;
     let targets = target::choose(library.vendor, &functions, wanted, guards);
@@ -68,7 +72,7 @@ pub fn install(
     let mut originals = Originals::new();
     let mut detours = Vec::new();
     for target in targets {
-        match prepare(&target, &mut pages) {
+        match plan(&target, &mut pages) {
             Ok((detour, original)) => {
                 originals.insert(target.name, original);
                 detours.push((target, detour));
@@ -91,15 +95,14 @@ pub fn install(
         let failed = |error| Error::Detour(name, error);
         let route = Route { symbol, guard, original: originals[name], handler }.leak();
         let stub = pages.add(|_| Ok(detour.stub(route, call::entry_address()))).map_err(failed)?;
-        patches.push(detour.patch(name, stub).map_err(failed)?);
+        patches.push(detour.patch(name, stub, originals[name]).map_err(failed)?);
     }
     pages.seal().map_err(Error::Place)?;
-    code::apply(&patches).map_err(|(name, error)| Error::Write(name, error))?;
-    Ok(Installed(patches))
+    Ok(Hooks(patches))
 }
 
 /// The target's detour, and the address of its original.
-fn prepare<'file>(
+fn plan<'file>(
     target: &Target<'file>,
     pages: &mut CodePages,
 ) -> Result<(Detour<'file>, u64), Error> {
@@ -112,7 +115,22 @@ fn prepare<'file>(
     Ok((detour, original))
 }
 
-impl Installed {
+impl Hooks {
+    /// No thread may be running the library's code.
+    pub fn apply(&self) -> Result<(), Error> {
+        code::apply(&self.0).map_err(|(name, error)| Error::Write(name, error))
+    }
+
+    /// The patches, for the injector to apply while it has every thread stopped.
+    pub fn sites(&self) -> Result<Vec<Site>, Error> {
+        let site = |it: &Patch| it.site().ok_or(Error::Detour(it.name, DetourError::Immovable));
+        self.0.iter().map(site).collect()
+    }
+
+    pub fn are_all_applied(&self) -> bool {
+        self.0.iter().all(Patch::is_applied)
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -1,10 +1,15 @@
 //! Functions of other libraries that let the kernel, another process or a device reach the
 //! program's memory, where no fault can be served.
 //!
-//! The agent exports these under their own names, so they work only when it is preloaded. Each ends
-//! in the definition that the caller would have reached without the agent.
+//! The agent exports these under their own names, which is enough when it is preloaded; otherwise
+//! `rebind` sends the calls here. Each ends in the definition that the caller would have reached
+//! without the agent.
 
 mod io;
 mod mpi;
 mod next;
+mod object;
+pub mod rebind;
 mod verbs;
+
+pub use self::next::hidden_definition;

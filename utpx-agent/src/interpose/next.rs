@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use crate::hook::{self, Library};
-use crate::log;
+use crate::{injected, log};
 
 /// How many objects the program started with.
 static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loaded_objects().len());
@@ -18,6 +18,15 @@ static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loaded_objects().len(
 #[ctor::ctor(unsafe)]
 fn count_objects() {
     LazyLock::force(&LOADED_AT_START);
+}
+
+/// The address of the function of libc's that the agent stands in front of, or 0.
+pub fn hidden_definition(name: &'static CStr) -> usize {
+    if injected::is_late() {
+        return Next::new(name, None).in_global_scope().unwrap_or(0) as usize;
+    }
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize }
 }
 
 pub struct Next {
@@ -65,7 +74,7 @@ impl Next {
 
     /// No lock is held across the loader's functions: its own lock may be held by a caller.
     fn search(&self, caller: u64, otherwise: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        let global = self.look_up(libc::RTLD_NEXT);
+        let global = self.in_global_scope();
         let global_place = global.and_then(place_in_load_order);
         if let Some(global) = global.filter(|_| global_place < Some(*LOADED_AT_START)) {
             self.global.store(keep_loaded(global), Ordering::Relaxed);
@@ -77,6 +86,12 @@ impl Next {
         let found = keep_loaded(earlier.or_else(own).or(global).or_else(otherwise)?);
         self.local.write().unwrap_or_else(PoisonError::into_inner).insert(caller, found);
         Some(found)
+    }
+
+    /// An agent that came late is last in that scope, so what it hides comes before it.
+    fn in_global_scope(&self) -> Option<u64> {
+        let before = injected::is_late().then(|| self.look_up(libc::RTLD_DEFAULT));
+        before.flatten().or_else(|| self.look_up(libc::RTLD_NEXT))
     }
 
     /// Looks in a loaded object and in what it depends on.
@@ -100,7 +115,20 @@ impl Next {
             found as usize
         };
         let is_own = || Library::same_object(found, keep_loaded as *const () as usize);
-        (found != 0 && !is_own()).then_some(found as u64)
+        (found != 0 && !is_own() && !is_stand_in(found)).then_some(found as u64)
+    }
+}
+
+/// A program with a fixed address that takes a function's address exports its own jump to the
+/// function under that name. The jump leads back to the agent.
+fn is_stand_in(address: usize) -> bool {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    let mut symbol: *const libc::Elf64_Sym = std::ptr::null();
+    // SAFETY: the call only compares the address, and stores null or the address of a symbol.
+    unsafe {
+        libc::dladdr1(address as _, info.as_mut_ptr(), (&raw mut symbol).cast(), RTLD_DL_SYMENT);
+        symbol.as_ref().is_some_and(|symbol| symbol.st_shndx == 0)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::stats::size;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     DeviceFull,
+    EarlierGraph,
     /// The program calls the function of this name.
     Unsupported(&'static str),
     OtherContext,
@@ -31,6 +32,11 @@ impl fmt::Display for Reason {
             Reason::DeviceFull => {
                 write!(f, "the device's memory is full (use less of it, or a larger device)")
             }
+            Reason::EarlierGraph => write!(
+                f,
+                "the program launches a graph that it built before the agent came (restart it with \
+                 `utpx-trace run`)"
+            ),
             Reason::Unsupported(name) => write!(
                 f,
                 "the program calls {name}, which a mirror cannot serve (run it without the agent)"

@@ -20,6 +20,7 @@ use nix::errno::Errno;
 use super::signal::Signals;
 use crate::addr::{HostAddr, Span};
 use crate::hook;
+use crate::interpose::hidden_definition;
 use crate::mirror::Access;
 
 /// Bits of the processor's page-fault code.
@@ -131,13 +132,9 @@ unsafe fn real_sigaction(
     }
 }
 
-fn next(cache: &AtomicUsize, name: &CStr) -> usize {
+fn next(cache: &AtomicUsize, name: &'static CStr) -> usize {
     if cache.load(Ordering::Relaxed) == 0 {
-        // SAFETY: the name is a C string. libc, at least, comes after this library and defines it.
-        cache.store(
-            unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize,
-            Ordering::Relaxed,
-        );
+        cache.store(hidden_definition(name), Ordering::Relaxed);
     }
     cache.load(Ordering::Relaxed)
 }

@@ -6,10 +6,12 @@ use std::ffi::c_int;
 use super::Runtime;
 use super::driver::{Context, Driver, Stream};
 use super::kernel::{Invocation, Needs};
-use crate::addr::{PAGE, Span};
+use super::unmirrored::Home;
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::injected;
 use crate::log::log_once;
 use crate::mirror::{DeviceError, Interest, SmallAllocations};
-use crate::stats::STATUS;
+use crate::status::STATUS;
 
 pub fn allocation(driver: &Driver, span: Span, context: Context, device: c_int) {
     STATUS.advised.add(1);
@@ -18,16 +20,25 @@ pub fn allocation(driver: &Driver, span: Span, context: Context, device: c_int) 
 
 /// Prefetches the allocations that a kernel's arguments point into.
 pub fn before_launch(runtime: &Runtime, invocation: Invocation, stream: Stream) {
-    let (driver, bounds) = (&runtime.driver, runtime.unmirrored.bounds());
-    // A prefetch would become a node of the program's graph.
-    if bounds.is_empty() || driver.is_capturing(stream) {
+    let bounds = runtime.unmirrored.bounds();
+    if bounds.is_empty() {
         return;
     }
     let needs = Needs { closing: Span::EMPTY, pointers: Some(Interest(bounds, Span::EMPTY)) };
     let Ok(Some(arguments)) = invocation.stage(runtime, needs) else { return };
-    let found = arguments.addresses().into_iter().filter_map(|addr| runtime.unmirrored.find(addr));
+    prefetch(runtime, &arguments.addresses(), stream);
+}
+
+pub fn prefetch(runtime: &Runtime, addresses: &[HostAddr], stream: Stream) {
+    let driver = &runtime.driver;
+    let found = addresses.iter().filter_map(|addr| runtime.unmirrored.find(*addr));
+    let found = found.filter(|found| found.home == Home::Native);
     let mut spans: Vec<Span> =
         found.map(|found| found.span).filter(|span| span.len() >= PAGE).collect();
+    // A prefetch would become a node of the program's graph.
+    if spans.is_empty() || driver.is_capturing(stream) {
+        return;
+    }
     spans.sort_by_key(|span| span.start);
     spans.dedup();
     let prefetch = || {
@@ -38,5 +49,10 @@ pub fn before_launch(runtime: &Runtime, invocation: Invocation, stream: Stream) 
 }
 
 fn warn(error: DeviceError) {
-    log_once!(Warn, "the GPU takes no advice on managed memory: {error}; try UTPX_MODE=MIRROR");
+    let remedy = if injected::is_late() {
+        "restart the program with `utpx-trace run`"
+    } else {
+        "try UTPX_MODE=MIRROR"
+    };
+    log_once!(Warn, "the GPU takes no advice on managed memory: {error}; {remedy}");
 }

@@ -16,8 +16,9 @@ use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use crate::hook::{self, Call, Pointer};
 use crate::log::{log, log_once};
 use crate::mirror::{DeviceError, Reason};
-use crate::stats::{STATUS, size};
-use crate::{access, config, lifecycle};
+use crate::stats::size;
+use crate::status::STATUS;
+use crate::{access, config, interpose, lifecycle};
 
 /// Attached globally, or to the host.
 const ATTACH_FLAGS: [u32; 2] = [1, 2];
@@ -158,6 +159,7 @@ impl Request {
             }
             // Outside the `OnceLock`: a thread that holds the loader's lock may be waiting on that.
             runtime.library.pin();
+            interpose::rebind::lazy_slots();
         }
         let session = runtime.session.get_or_init(|| {
             let started = start::start(runtime, self.context);

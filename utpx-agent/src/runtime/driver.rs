@@ -17,6 +17,7 @@ const EVENT_DISABLE_TIMING: u32 = 2;
 const CAPTURE_MODE_RELAXED: u32 = 2;
 const SET_PREFERRED_LOCATION: u32 = 3;
 const SET_ACCESSED_BY: u32 = 5;
+const IS_MANAGED: u32 = 8;
 
 macro_rules! handles {
     ($($name:ident),+) => {$(
@@ -45,6 +46,8 @@ functions! {
         unregister(u64) = "cuMemHostUnregister" | "hipHostUnregister";
         get_device_pointer(&mut u64, u64, u32)
             = "cuMemHostGetDevicePointer_v2" | "hipHostGetDevicePointer";
+        pointer_attribute(&mut u64, u32, u64) = "cuPointerGetAttribute" | "hipPointerGetAttribute";
+        address_range(&mut u64, &mut u64, u64) = "cuMemGetAddressRange_v2" | "hipMemGetAddressRange";
         memset(u64, u8, u64, Stream) = "cuMemsetD8Async" | "hipMemsetD8Async";
         advise(u64, u64, u32, c_int) = "cuMemAdvise" | "hipMemAdvise";
         prefetch(u64, u64, c_int, Stream) = "cuMemPrefetchAsync" | "hipMemPrefetchAsync";
@@ -154,6 +157,16 @@ impl Driver {
 
     pub fn queue_zero(&self, at: DeviceAddr, len: u64, stream: Stream) -> Result<()> {
         call!(self.memset(at.0, 0, len, stream))
+    }
+
+    /// The allocation of the library's own managed memory that `addr` lies in.
+    pub fn managed_span(&self, addr: HostAddr) -> Result<Option<Span>> {
+        if call!(out <- self.pointer_attribute(out, IS_MANAGED, addr.0))? == 0 {
+            return Ok(None);
+        }
+        let (mut start, mut len) = (0, 0);
+        call!(self.address_range(&mut start, &mut len, addr.0))?;
+        Ok(Some(Span::at(HostAddr(start), len)).filter(|span| span.contains(addr)))
     }
 
     /// Asks for real managed memory to live on `device`.

@@ -21,8 +21,10 @@ pub struct Gpu {
     pending: Mutex<Pending>,
     /// The home's context again, for launches to compare without a lock.
     context: AtomicU64,
-    /// Whether the process has ever begun a graph capture.
+    /// Whether the process may have begun a graph capture.
     captures: &'static AtomicBool,
+    /// Whether the agent has seen a graph being built.
+    builds_graphs: &'static AtomicBool,
     /// Whether it has described work to run later.
     describes_work: AtomicBool,
 }
@@ -37,7 +39,12 @@ struct Home {
 }
 
 impl Gpu {
-    pub fn new(driver: &'static Driver, distance: u64, captures: &'static AtomicBool) -> Gpu {
+    pub fn new(
+        driver: &'static Driver,
+        distance: u64,
+        captures: &'static AtomicBool,
+        builds_graphs: &'static AtomicBool,
+    ) -> Gpu {
         Gpu {
             driver,
             distance,
@@ -46,6 +53,7 @@ impl Gpu {
             describes_work: AtomicBool::new(false),
             context: AtomicU64::new(0),
             captures,
+            builds_graphs,
         }
     }
 
@@ -229,7 +237,8 @@ impl Device for &Gpu {
     fn may_keep_addresses(&self) -> bool {
         let same = self.keeps_low_bits() && self.distance == 0;
         !same
-            && (self.captures.load(Ordering::Relaxed)
+            && ((self.captures.load(Ordering::Relaxed)
+                && self.builds_graphs.load(Ordering::Relaxed))
                 || self.describes_work.load(Ordering::Relaxed))
     }
 

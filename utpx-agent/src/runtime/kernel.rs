@@ -12,7 +12,7 @@ use crate::addr::{HostAddr, Span};
 use crate::hook::{Pointer, Staged};
 use crate::mirror::arguments::Pointers;
 use crate::mirror::{Interest, Reason};
-use crate::stats::STATUS;
+use crate::status::STATUS;
 
 /// The keys of a launch's `extra` list.
 const BUFFER_POINTER: u64 = 1;

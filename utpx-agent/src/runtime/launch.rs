@@ -33,12 +33,13 @@ impl Launch {
             params: call.pointer(self.params),
             extra: self.extra.and_then(|extra| call.pointer(extra)),
         };
-        let Some(session) = runtime.active() else {
-            if config::get().mode == Mode::Advise {
-                advise::before_launch(runtime, invocation, runtime.resolve_stream(call, handle));
-            }
-            return forward(call);
-        };
+        let stream = runtime.resolve_stream(call, handle);
+        if let Some(earlier) = &runtime.earlier {
+            earlier.before_launch(runtime, invocation, stream);
+        } else if config::get().mode == Mode::Advise {
+            advise::before_launch(runtime, invocation, stream);
+        }
+        let Some(session) = runtime.active() else { return forward(call) };
 
         let _config = match self.stream {
             Place::Field { arg, .. } => stage_config(session, call, arg),
@@ -47,7 +48,7 @@ impl Launch {
         let list = self.extra.filter(|_| invocation.params.is_none()).unwrap_or(self.params);
         let mut arguments = invocation.stage_for(session)?;
         let addresses = arguments.as_ref().map(Arguments::addresses).unwrap_or_default();
-        session.submit(Work::Kernel(&addresses), runtime.resolve_stream(call, handle), |admitted| {
+        session.submit(Work::Kernel(&addresses), stream, |admitted| {
             if let Some(arguments) = &mut arguments {
                 call.set_word(list, arguments.finish(admitted));
             }

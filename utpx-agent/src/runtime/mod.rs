@@ -6,6 +6,7 @@ pub mod callback;
 mod copy;
 pub mod dialect;
 pub mod driver;
+mod earlier;
 pub mod ffi;
 mod free;
 mod gpu;
@@ -32,15 +33,17 @@ use utpx_common::settings::{Addressing, Mode};
 use self::copy::{Copy, Extent};
 use self::dialect::Dialect;
 use self::driver::{Driver, Stream};
+use self::earlier::Earlier;
 use self::ffi::{Code, SUCCESS};
 use self::kernel::Layouts;
 use self::launch::Launch;
 use self::rows::Rows;
 use self::session::{Session, untracked};
 use self::unmirrored::Unmirrored;
-use crate::hook::{self, Call, Handler, Installed, Library, Originals, Words};
+use crate::addr::HostAddr;
+use crate::hook::{self, Call, Handler, Hooks, Library, Originals, Words};
 use crate::mirror::{Interest, Reason, SmallAllocations};
-use crate::{config, events, stats};
+use crate::{config, events, injected, status};
 
 pub struct Runtime {
     library: Library,
@@ -51,19 +54,24 @@ pub struct Runtime {
     refusal: OnceLock<Reason>,
     unmirrored: Unmirrored,
     layouts: Layouts,
-    /// Whether the process has ever begun a graph capture.
+    /// Whether the process has ever begun a graph capture, or may have before the agent came.
     captures: AtomicBool,
+    /// Whether the agent has seen it begin a capture or describe a graph's node.
+    builds_graphs: AtomicBool,
+    /// `None` unless the library was in use before the agent came.
+    earlier: Option<Earlier>,
 }
 
 /// `symbols` are the functions that the dialect calls.
-pub fn install(
+pub fn prepare(
     library: &Library,
     symbols: &[&'static str],
     dialect: impl FnOnce(&Originals) -> Box<dyn Dialect>,
-) -> Result<Installed, hook::Error> {
+) -> Result<Hooks, hook::Error> {
     let mirrors = config::get().mode == Mode::Mirror;
+    let was_in_use = injected::is_late() && hook::is_dormant();
     let guards = if mirrors { library.vendor.guards().collect() } else { Vec::new() };
-    hook::install(library, is_hooked, &guards, &[Driver::SYMBOLS, symbols], |originals| {
+    hook::prepare(library, is_hooked, &guards, &[Driver::SYMBOLS, symbols], |originals| {
         let runtime = Runtime {
             library: library.clone(),
             driver: Driver::new(originals, dialect(originals))?,
@@ -71,9 +79,11 @@ pub fn install(
             refusal: OnceLock::new(),
             unmirrored: Unmirrored::new(),
             layouts: Layouts::default(),
-            captures: AtomicBool::new(false),
+            captures: AtomicBool::new(was_in_use),
+            builds_graphs: AtomicBool::new(false),
+            earlier: was_in_use.then(Earlier::default),
         };
-        stats::note_addressing(runtime.addressing());
+        status::note_addressing(runtime.addressing());
         Ok(Box::leak(Box::new(runtime)))
     })
 }
@@ -125,7 +135,13 @@ impl Runtime {
             Op::Alloc { memory: Memory::Managed, out, size } => {
                 alloc::managed(self, call, out, size)
             }
-            Op::Free { pointer, host } => free::run(self, call, pointer, host),
+            Op::Free { pointer, host } => {
+                let free = || free::run(self, call, pointer, host);
+                match &self.earlier {
+                    Some(earlier) => earlier.while_freeing(HostAddr(call.word(pointer)), free),
+                    None => free(),
+                }
+            }
             Op::Map { memory: Memory::Pinned, pointer, .. } => {
                 query::refuse_if_managed(self, call, pointer)
             }
@@ -153,7 +169,16 @@ impl Runtime {
             },
             Op::ReadNode { params, at } => callback::unwrap_node(call, params, at.into()),
             Op::LaunchIndirect => self.forward_unmirrored(call),
-            Op::GraphNode { node, params } => graph::node(self, call, node, params),
+            Op::GraphNode { node, params } => {
+                self.builds_graphs.store(true, Ordering::Relaxed);
+                graph::node(self, call, node, params)
+            }
+            // Its host functions are not wrapped, and what its kernels are given is unknown.
+            Op::GraphLaunch { .. }
+                if self.earlier.is_some() && !self.builds_graphs.load(Ordering::Relaxed) =>
+            {
+                self.stand_down(|| Reason::EarlierGraph).and_then(|()| forward(call))
+            }
             Op::StreamDestroy => {
                 if let Some(session) = self.session() {
                     session.gpu.before_destroy(Stream(call.word(0))).or_else(untracked)?;
@@ -161,6 +186,7 @@ impl Runtime {
                 forward(call)
             }
             Op::BeginCapture => {
+                self.builds_graphs.store(true, Ordering::Relaxed);
                 self.captures.store(true, Ordering::SeqCst);
                 if let Some(session) = self.session() {
                     session.gpu.before_capture().or_else(untracked)?;

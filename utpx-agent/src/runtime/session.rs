@@ -100,6 +100,7 @@ impl Session {
             && self.runtime.captures.load(Ordering::Relaxed)
             && driver.is_capturing(stream)
         {
+            self.runtime.builds_graphs.store(true, Ordering::Relaxed);
             self.keep_roots(work);
         }
         let admitted = self.mirror.admit(work).map_err(code_for)?;

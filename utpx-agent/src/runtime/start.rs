@@ -18,7 +18,8 @@ use crate::config;
 use crate::log::log;
 use crate::mirror::{Device, DeviceError, GRANULE, HostPages, KEPT_BITS, Mirror, PagesError};
 use crate::pages::{Arena, Pages, Placement};
-use crate::stats::{self, STATUS, size};
+use crate::stats::size;
+use crate::status::{self, STATUS};
 
 /// Addresses only: a limit on the address space or on file sizes makes it shorter. Where the
 /// device picks its own addresses, the mirror spreads out more.
@@ -80,12 +81,12 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
     let (faults, back_end, serves_system_calls) =
         (pages.fault_source(), pages.faults, pages.serves_system_calls());
     let gpu: &Gpu = Box::leak(Box::new(gpu));
-    let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, &STATUS);
+    let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, STATUS);
     let session: &Session =
         Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls)));
     faults.start(session)?;
-    let _ = stats::BACK_END.set(back_end);
-    stats::note_addressing(addressing);
+    status::note_back_end(back_end);
+    status::note_addressing(addressing);
     Ok(session)
 }
 
@@ -108,7 +109,7 @@ fn set_up(
         }
     }
     let (arena, distance) = placed?;
-    let gpu = Gpu::new(&runtime.driver, distance, &runtime.captures);
+    let gpu = Gpu::new(&runtime.driver, distance, &runtime.captures, &runtime.builds_graphs);
     let pages = Pages::new(arena, config::get().faults)?;
     gpu.move_home(context)?;
     check(&gpu, &pages)?;

@@ -11,6 +11,7 @@ use super::buffers::Buffers;
 use super::message::{self, Address, Messages};
 use super::transfer::Transfer;
 use super::{may_be_closed, stdio};
+use crate::interpose::hidden_definition;
 use crate::{access, sys};
 
 /// Exports functions. A body gives `Some` result if it has served the call, and `None` to pass it
@@ -282,8 +283,7 @@ impl Next {
 
     #[cold]
     fn find(&self) -> *mut c_void {
-        // SAFETY: the name is a C string.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        let address = hidden_definition(self.name) as *mut c_void;
         self.address.store(address, Ordering::Relaxed);
         address
     }

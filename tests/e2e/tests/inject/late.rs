@@ -1,0 +1,108 @@
+//! What the agent does in a program that had already run.
+
+use std::path::PathBuf;
+
+use e2e::{Hip, Outcome, Program, Run, needs_root, on_both_stacks};
+
+use crate::{build, conclude, inject, ready, try_inject};
+
+pub fn program() -> PathBuf {
+    build(Program::on_shim("inject/late.cpp"))
+}
+
+#[track_caller]
+fn run(target: Run, case: &str, options: &[&str]) -> Outcome {
+    let target = ready(target.arg(case));
+    inject(&target, options);
+    conclude(target)
+}
+
+/// `target` makes a run of the program.
+fn check_earlier_state(target: impl Fn() -> Run, addressing: &str) {
+    let run = |case| run(target(), case, &["--addressing", addressing]);
+    let counts = |it: &Outcome| ["mirrored", "demoted", "advised"].map(|name| it.agent.get(name));
+
+    let outcome = run("earlier_and_new_arrays_work_together");
+    assert_eq!(counts(&outcome), [1, 0, 1], "{outcome}");
+    let outcome = run("earlier_struct_points_to_a_new_array");
+    assert_eq!(counts(&outcome), [1, (addressing == "rewrite").into(), 0], "{outcome}");
+    let outcome = run("earlier_graph_reaches_a_new_array");
+    assert!(outcome.warnings()[0].contains("built before the agent came"), "{outcome}");
+}
+
+#[test]
+fn what_was_there_before_works_with_what_is_mirrored() {
+    if needs_root() {
+        return;
+    }
+    for addressing in ["same", "rewrite"] {
+        check_earlier_state(|| Run::new(program()), addressing);
+        let options = ["--addressing", addressing];
+        let outcome = run(Run::new(program()), "capture_in_progress_stays_intact", &options);
+        assert_eq!(outcome.agent.get("mirrored"), 1);
+    }
+}
+
+fn what_was_there_before_works_on_hip(hip: &Hip) {
+    if needs_root() {
+        return;
+    }
+    let program = crate::random_moments::hip_program(hip);
+    check_earlier_state(|| hip.run(&program).env("E2E_NO_AGENT", "1"), "rewrite");
+}
+
+on_both_stacks!(what_was_there_before_works_on_hip);
+
+#[test]
+fn earlier_memory_is_advised_and_prefetched_and_a_second_injection_does_nothing() {
+    if needs_root() {
+        return;
+    }
+    let target = ready(Run::new(program()).arg("earlier_and_new_arrays_work_together"));
+    let first = try_inject(target.pid(), &[]);
+    assert!(first.assert_success().stdout.contains("A restart under"), "{first}");
+    let second = try_inject(target.pid(), &["--mode", "HOST"]);
+    assert!(second.assert_success().stdout.contains("has the agent already"), "{second}");
+    let Outcome { simulator, agent, .. } = conclude(target);
+    assert_eq!([agent.get("mirrored"), simulator.get("managed_allocations")], [1, 1]);
+    assert_eq!([simulator.get("advice"), simulator.get("prefetches")], [2, 2]);
+}
+
+#[test]
+fn a_preloaded_agent_is_left_as_it_is() {
+    if needs_root() {
+        return;
+    }
+    for target in [Run::new(program()), Run::new(crate::state_program())] {
+        let target = ready(target.arg("no_descriptor_is_left").preloaded());
+        let outcome = try_inject(target.pid(), &[]);
+        assert!(outcome.assert_success().stdout.contains("has the agent already"), "{outcome}");
+        conclude(target);
+    }
+}
+
+#[test]
+fn another_user_s_program_gets_the_wrappers_of_libc() {
+    if needs_root() {
+        return;
+    }
+    let library = build(Program::new("inject/writer.c").flag("-shared").flag("-fPIC"));
+    for (case, faults) in [
+        ("files_move_closed_blocks", "userfaultfd"),
+        ("files_move_closed_blocks", "mprotect"),
+        ("library_loaded_later_moves_closed_blocks", "mprotect"),
+        ("own_handler_gets_no_fault_of_a_mirror", "mprotect"),
+    ] {
+        let target = Run::unprivileged(&program()).beside(&library);
+        assert!(run(target, case, &["--faults", faults]).agent.get("faults") > 0, "{case}");
+    }
+}
+
+#[test]
+fn the_program_is_left_no_descriptor_and_no_error_of_the_loader_s() {
+    if needs_root() {
+        return;
+    }
+    let outcome = run(Run::new(program()), "no_descriptor_is_left", &[]);
+    assert_eq!(outcome.stderr, "");
+}

@@ -1,0 +1,43 @@
+//! Injections at random moments into a program whose eight threads are busy.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use e2e::{Hip, Run, needs_root, on_both_stacks};
+
+use crate::{conclude, inject, ready, rounds};
+
+pub fn hip_program(hip: &Hip) -> PathBuf {
+    hip.program("inject/late.cpp").include("shim/runtime.hip").build().unwrap()
+}
+
+fn inject_repeatedly(count: usize, addressings: &[&str], target: impl Fn() -> Run) {
+    for (round, addressing) in addressings.iter().cycle().take(count).enumerate() {
+        let target = ready(target().arg("busy"));
+        sleep(Duration::from_micros(RandomState::new().hash_one(round) % 20_000));
+        inject(&target, &["--addressing", addressing]);
+        let outcome = conclude(target);
+        assert!(outcome.agent.get("mirrored") >= 8, "round {round}: {outcome}");
+    }
+}
+
+#[test]
+fn a_busy_program_gets_the_agent_and_stays_right() {
+    if needs_root() {
+        return;
+    }
+    let program = crate::late::program();
+    inject_repeatedly(rounds(6), &["same", "rewrite"], || Run::new(&program));
+}
+
+fn a_busy_hip_program_gets_the_agent_and_stays_right(hip: &Hip) {
+    if needs_root() {
+        return;
+    }
+    let program = hip_program(hip);
+    inject_repeatedly(rounds(1), &["rewrite"], || hip.run(&program).env("E2E_NO_AGENT", "1"));
+}
+
+on_both_stacks!(a_busy_hip_program_gets_the_agent_and_stays_right);

@@ -1,0 +1,186 @@
+//! Injection at start-up. Only private copies of programs are watched.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use e2e::{Outcome, Program, Run, Running, needs_root};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::threads::doomed_injector;
+use crate::{build, finish, injector, rounds};
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        Run::new("chmod").arg("755").arg(folder.0.path()).finish().assert_success();
+        folder
+    }
+
+    /// Another process writes it, so that no child of this one can have it open when it is run.
+    fn install(&self, file: impl AsRef<Path>, name: &str, mode: &str) -> PathBuf {
+        let copy = self.0.path().join(name);
+        Run::new("install")
+            .args(["-m", mode])
+            .args([file.as_ref(), &copy])
+            .finish()
+            .assert_success();
+        copy
+    }
+
+    fn program(&self) -> PathBuf {
+        self.install(build(Program::on_shim("inject/start.cpp")), "start", "755")
+    }
+
+    fn script(&self, name: &str, text: &str) -> PathBuf {
+        let draft = self.0.path().join("draft");
+        fs::write(&draft, text).unwrap();
+        self.install(draft, name, "755")
+    }
+}
+
+fn watch(injector: Run, files: &[&Path]) -> Running {
+    let mut watcher = files.iter().fold(injector, |run, it| run.arg("--starts-of").arg(it)).spawn();
+    watcher.wait_for("watching");
+    watcher
+}
+
+/// The line about each chosen start, once there is one with `last` in it.
+fn report(mut watcher: Running, last: &str) -> Vec<Value> {
+    watcher.wait_for(last);
+    let outcome = watcher.finish();
+    outcome.assert_success().stdout.lines().map(|it| serde_json::from_str(it).unwrap()).collect()
+}
+
+fn chosen(run: Run) -> Run {
+    run.env("UTPX_CHOSEN", "1")
+}
+
+#[track_caller]
+fn assert_mirrored(run: Run) -> Outcome {
+    let outcome = finish(chosen(run).spawn());
+    let counts = [outcome.agent.find("mirrored"), outcome.simulator.find("managed_allocations")];
+    assert_eq!(counts, [Some(1), Some(0)], "{outcome}");
+    outcome
+}
+
+#[test]
+fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let program = folder.program();
+    let mut watcher = watch(injector(), &[&program]);
+    for _ in 0..rounds(10) {
+        assert_mirrored(Run::new(&program));
+    }
+    // The program's own settings are neither used nor changed.
+    let run = Run::new(&program).env("LD_PRELOAD", "libresolv.so.2").env("UTPX_MODE", "bad");
+    let seen = assert_mirrored(run).stdout;
+    assert!(!seen.contains("descriptor "), "{seen}");
+    let is_set =
+        |line: &&str| ["=libresolv", "INJECTED", "_MODE"].iter().any(|it| line.contains(it));
+    let set: Vec<_> = seen.lines().filter(is_set).collect();
+    assert_eq!(set, ["variable LD_PRELOAD=libresolv.so.2", "variable UTPX_MODE=bad"]);
+
+    assert!(finish(Run::new(&program).spawn()).agent.lines.is_empty());
+    watcher.send_line(program.to_str().unwrap());
+    watcher.wait_for("removed");
+    assert!(finish(chosen(Run::new(&program)).spawn()).agent.lines.is_empty());
+}
+
+#[test]
+fn any_way_of_starting_a_program_is_followed() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let (program, launcher) = (folder.program(), e2e::compile("inject/launcher.c"));
+    let watcher = watch(injector(), &[&program]);
+    for way in ["thread", "descriptor", "spawn"] {
+        assert_mirrored(Run::new(&launcher).arg(way).arg(&program));
+        assert_mirrored(Run::unprivileged(&launcher).arg(way).arg(&program));
+    }
+    let contained = Run::new("unshare").args(["--mount", "--pid", "--fork", "--mount-proc"]);
+    assert_mirrored(contained.arg(&program).arg("last"));
+    assert!(report(watcher, " last").iter().all(|line| line["error"].is_null()));
+}
+
+#[test]
+fn an_interpreter_is_shown_with_its_script() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let program = folder.program();
+    let direct = folder.script("direct", &format!("#!{} -u\n", program.display()));
+    let by_env = folder.script("by_env", &format!("#!/usr/bin/env {}\n", program.display()));
+    let watcher = watch(injector(), &[&program]);
+    for _ in 0..rounds(3) {
+        assert_mirrored(Run::new(&direct).arg("a"));
+    }
+    assert_mirrored(Run::new(&by_env).arg("last"));
+    let lines = report(watcher, " last");
+    let [program, direct, by_env] = [&program, &direct, &by_env].map(|path| path.display());
+    assert_eq!(lines[0]["command"], format!("{program} -u {direct} a"));
+    assert_eq!(lines[lines.len() - 1]["command"], format!("{program} {by_env} last"));
+}
+
+#[test]
+fn a_watched_script_s_interpreter_gets_the_agent() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let program = folder.program();
+    let script = folder.script("script", &format!("#!/usr/bin/env {}\n", program.display()));
+    for files in [&[&*script][..], &[&script, &program]] {
+        let watcher = watch(injector(), files);
+        assert_mirrored(Run::new(&script));
+        assert_eq!(report(watcher, "command").len(), 1);
+    }
+}
+
+#[test]
+fn a_program_that_cannot_take_the_agent_runs_without() {
+    if needs_root() {
+        return;
+    }
+    let (folder, state) = (Folder::new(), crate::state_program());
+    let plain = folder.install(&state, "plain", "755");
+    let setuid = folder.install(&state, "setuid", "4755");
+    let linked = crate::refusals::static_program(folder.0.path());
+    for (run, file, cause) in [
+        (Run::new(&setuid), &setuid, "setuid"),
+        (Run::new(&linked), &linked, "linked statically"),
+        (Run::new(&plain).preloaded(), &plain, "preloads the agent"),
+        (Run::new(&state).arg("kill_on_memfd").arg(&plain), &plain, "would kill it"),
+    ] {
+        let watcher = watch(injector(), &[file]);
+        crate::conclude(chosen(run).arg("read").spawn());
+        let error = report(watcher, "command")[0]["error"].to_string();
+        assert!(error.contains("refused: ") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn the_injector_s_death_after_any_step_leaves_the_program_running() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let program = folder.program();
+    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 4 };
+    for step in (1..).step_by(stride) {
+        let _watcher = watch(doomed_injector(step), &[&program]);
+        let mut target = chosen(Run::new(&program)).spawn();
+        target.wait_for("right");
+        if !target.finish().assert_success().agent.lines.is_empty() {
+            println!("{step} steps");
+            return assert!(step > 20, "{step}");
+        }
+    }
+}

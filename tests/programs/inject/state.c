@@ -1,0 +1,155 @@
+// One thread that stays in the state that its argument names until it gets SIGUSR1 or a line of input.
+// It then checks that nothing about it has changed.
+
+#define _GNU_SOURCE
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define EXPECT(condition)                                                                          \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition);               \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+
+static volatile sig_atomic_t done;
+
+static void finish(int signal) { done = signal; }
+
+static void ready(void) { EXPECT(write(1, "ready\n", 6) == 6); }
+
+// Keeps a pattern in the red zone, in the upper halves of vector registers, in registers that calls
+// may change and in the direction flag.
+static void spin(void) {
+    static const unsigned long pattern[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+    static unsigned long vectors[2][8], words[20];
+    int wide = __builtin_cpu_supports("avx512f");
+    __asm__ volatile("sub $256, %%rsp\n"
+                     "test %[wide], %[wide]; jz 1f; vmovdqu64 (%[in]), %%zmm31\n"
+                     "1: vmovdqu (%[in]), %%ymm0\n"
+                     "mov $16, %%ecx\n"
+                     "2: mov %%rcx, -136(%%rsp,%%rcx,8); loop 2b\n"
+                     "mov $41, %%ecx; mov $42, %%r11d; std\n"
+                     "3: cmpl $0, %[done]; je 3b\n"
+                     "mov %%rcx, 128(%[words]); mov %%r11, 136(%[words])\n"
+                     "mov $16, %%ecx\n"
+                     "4: mov -136(%%rsp,%%rcx,8), %%r11; mov %%r11, -8(%[words],%%rcx,8); loop 4b\n"
+                     "pushf; popq 144(%[words]); cld\n"
+                     "vmovdqu %%ymm0, (%[out])\n"
+                     "test %[wide], %[wide]; jz 5f; vmovdqu64 %%zmm31, 64(%[out])\n"
+                     "5: add $256, %%rsp\n"
+                     :
+                     : [in] "r"(pattern), [out] "r"(vectors), [words] "r"(words), [wide] "r"(wide),
+                       [done] "m"(done)
+                     : "rcx", "r11", "xmm0", "memory", "cc");
+    for (unsigned i = 0; i < 16; i++) EXPECT(words[i] == i + 1);
+    EXPECT(words[16] == 41 && words[17] == 42 && words[18] & 1 << 10);
+    EXPECT(!memcmp(vectors[0], pattern, 32) && (!wide || !memcmp(vectors[1], pattern, 64)));
+}
+
+static void read_line(void) {
+    char line;
+    EXPECT(read(0, &line, 1) == 1);
+}
+
+static void wait_in_epoll(void) {
+    struct epoll_event event = {.events = EPOLLIN};
+    int set = epoll_create1(0);
+    EXPECT(!epoll_ctl(set, EPOLL_CTL_ADD, 0, &event) && epoll_wait(set, &event, 1, -1) == 1);
+}
+
+static void wait_in_poll(void) { EXPECT(poll(&(struct pollfd){0, POLLIN, 0}, 1, 60000) == 1); }
+
+static void wait_for_signal(void) {
+    sigset_t none;
+    sigemptyset(&none);
+    EXPECT(sigsuspend(&none) == -1 && errno == EINTR && done);
+    errno = EDOM;
+}
+
+static void allocate(void) {
+    for (size_t round = 0; !done; round++) {
+        char *volatile block = malloc(2000 + round % 5000);
+        free(block);
+    }
+}
+
+// Has seccomp answer the call `number` with `action`.
+static void confine(int number, unsigned action) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, action),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    EXPECT(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+}
+
+static void *outlive_main(void *main_thread) {
+    EXPECT(!pthread_join(*(pthread_t *)main_thread, NULL));
+    ready();
+    read_line();
+    puts("right");
+    exit(0);
+}
+
+int main(int argc, char **argv) {
+    const char *name = argv[1];
+    if (!strcmp(name, "kill_on_memfd")) confine(SYS_memfd_create, SECCOMP_RET_KILL_PROCESS);
+    if (!strcmp(name, "kill_on_userfaultfd")) confine(SYS_userfaultfd, SECCOMP_RET_KILL_PROCESS);
+    if (!strcmp(name, "as_in_docker")) {
+        confine(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM);
+        confine(SYS_clone3, SECCOMP_RET_ERRNO | ENOSYS);
+        confine(SYS_unshare, SECCOMP_RET_ERRNO | EPERM);
+    }
+    if (!strcmp(name, "traced")) {
+        int status;
+        if (fork()) return wait(&status) < 0 || status != 0;
+        EXPECT(!ptrace(PTRACE_TRACEME, 0, NULL, NULL));
+    }
+    if (argc > 2) return execv(argv[2], argv + 2);
+    if (!strcmp(name, "main_has_ended")) {
+        static pthread_t self, other;
+        self = pthread_self();
+        EXPECT(!pthread_create(&other, NULL, outlive_main, &self));
+        pthread_exit(NULL);
+    }
+
+    static char alternate[1 << 16];
+    stack_t stack = {alternate, 0, sizeof alternate};
+    sigset_t blocked = {0}, found = {0};
+    sigaddset(&blocked, SIGHUP);
+    if (!strcmp(name, "sigsuspend")) sigaddset(&blocked, SIGUSR1);
+    EXPECT(!sigaltstack(&stack, NULL) && !sigprocmask(SIG_SETMASK, &blocked, NULL));
+    signal(SIGUSR1, finish);
+    ready();
+    errno = EDOM;
+    if (!strcmp(name, "spin")) spin();
+    else if (!strcmp(name, "malloc")) allocate();
+    else if (!strcmp(name, "epoll")) wait_in_epoll();
+    else if (!strcmp(name, "poll")) wait_in_poll();
+    else if (!strcmp(name, "sigsuspend")) wait_for_signal();
+    else read_line();
+    EXPECT(errno == EDOM);
+    EXPECT(!sigaltstack(NULL, &stack) && stack.ss_sp == alternate && stack.ss_flags == 0);
+    EXPECT(!sigprocmask(SIG_SETMASK, NULL, &found) && !memcmp(&found, &blocked, 8));
+    puts("right");
+    return 0;
+}

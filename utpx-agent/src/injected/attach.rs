@@ -1,0 +1,68 @@
+//! The end of a late injection, on a thread of its own: the injector writes the patches that the
+//! agent offers, and the hooks wake only once all of them are in.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use utpx_common::injection::{MESSAGE_LEN, Mailbox, state};
+
+use super::REQUEST;
+use crate::libraries::{self, Earlier};
+use crate::{hook, lifecycle, status};
+
+/// Longer than the injector takes, if it is alive.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// # Safety
+///
+/// `mailbox` must stay valid, and only the injector may use it meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn utpx_attach(mailbox: *mut Mailbox) {
+    hook::shielded(|| {
+        // SAFETY: the caller's promise.
+        let outcome = attach(unsafe { &*mailbox });
+        // SAFETY: the same. The message stays ended by a NUL.
+        unsafe {
+            let state = outcome.unwrap_or_else(|why| {
+                let message = (&raw mut (*mailbox).message).cast::<u8>();
+                message.copy_from(why.as_ptr(), why.len().min(MESSAGE_LEN - 1));
+                state::FAILED
+            });
+            (*mailbox).state.store(state, Ordering::Release);
+        }
+    });
+}
+
+fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
+    let Some(earlier) = libraries::earlier().filter(|_| hook::is_dormant()) else {
+        return Ok(state::ALREADY_ACTIVE);
+    };
+    let Earlier { hooks, sites } = earlier.as_ref().map_err(String::as_str)?;
+    if mailbox.settings != REQUEST.settings {
+        return Err("an unfinished injection has loaded it with other settings; use those");
+    }
+    if hooks.is_empty() && !lifecycle::hears_of_loads() {
+        return Err("it cannot see a GPU library being loaded into a program built with -pg; \
+                    inject once the library is loaded");
+    }
+    let are_in = || hooks.iter().all(|hooks| hooks.are_all_applied());
+    if !are_in() {
+        mailbox.sites.store(sites.as_ptr() as u64, Ordering::Relaxed);
+        mailbox.site_count.store(sites.len() as u32, Ordering::Relaxed);
+        mailbox.state.store(state::OFFERED, Ordering::Release);
+        let start = Instant::now();
+        while mailbox.state.load(Ordering::Acquire) == state::OFFERED && start.elapsed() < PATIENCE
+        {
+            sleep(Duration::from_millis(1));
+        }
+        if !are_in() {
+            return Err("its hooks were not put in; inject again");
+        }
+    }
+    hook::set_dormant(false);
+    status::note_active();
+    Ok(state::ACTIVE)
+}

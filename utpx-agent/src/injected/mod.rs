@@ -1,0 +1,66 @@
+//! The agent's side of an injection.
+//!
+//! The injector loads a copy of the agent's file in which it has filled in a request, so the agent
+//! knows how it came, and its settings, from its first instruction.
+
+#![allow(unsafe_code)]
+
+mod attach;
+mod environment;
+
+use std::cell::UnsafeCell;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{LazyLock, Once};
+
+use utpx_common::injection::{Arrival, MAGIC, Request, SETTINGS_LEN};
+
+/// Keeps the compiler from taking the request's value for known.
+#[repr(transparent)]
+pub struct Filled(UnsafeCell<Request>);
+
+// SAFETY: nothing writes to it once the file is loaded.
+unsafe impl Sync for Filled {}
+
+#[unsafe(export_name = "utpx_request")]
+pub static FILLED: Filled = Filled(UnsafeCell::new(Request {
+    magic: MAGIC,
+    arrival: Arrival::Preloaded as u32,
+    descriptor: -1,
+    settings: [0; SETTINGS_LEN],
+}));
+
+// SAFETY: the value is initialised, and is not being written.
+static REQUEST: LazyLock<Request> = LazyLock::new(|| unsafe { FILLED.0.get().read_volatile() });
+
+pub fn arrival() -> Arrival {
+    Arrival::from_code(REQUEST.arrival).unwrap_or(Arrival::Preloaded)
+}
+
+pub fn is_injected() -> bool {
+    arrival() != Arrival::Preloaded
+}
+
+/// Whether the program ran before the agent came.
+pub fn is_late() -> bool {
+    arrival() == Arrival::Late
+}
+
+/// The value that the injector gave the setting with this variable.
+pub fn setting(variable: &str) -> Option<OsString> {
+    let mut entries = REQUEST.settings.split(|byte| *byte == 0);
+    let value = entries.find_map(|it| it.strip_prefix(variable.as_bytes())?.strip_prefix(b"="))?;
+    Some(OsStr::from_bytes(value).to_owned())
+}
+
+/// Removes what an injection at start-up gave the loader, before the program can see it.
+pub fn clean_up() {
+    static DONE: Once = Once::new();
+    if arrival() == Arrival::AtStart {
+        DONE.call_once(|| {
+            environment::remove_additions();
+            // SAFETY: the injector opened it for the loader, which has finished with it.
+            unsafe { libc::close(REQUEST.descriptor) };
+        });
+    }
+}

@@ -1,0 +1,159 @@
+//! Injection into a running process.
+//!
+//! One thread is borrowed, at a point where it holds none of libc's locks, only to start a new one.
+//! That loads the agent like any other thread of the program's, and offers the patches. The injector
+//! writes them with every thread stopped, and the agent then wakes its hooks.
+
+mod borrow;
+mod frame;
+mod patch;
+mod program;
+mod safe_point;
+mod stub;
+
+use std::collections::HashSet;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+use utpx_common::injection::{Arrival, state};
+
+use self::borrow::Borrowed;
+use self::program::Program;
+use self::stub::Mailbox;
+use super::agent::Agent;
+use super::error::{Error, Result, failed};
+use super::status::Block;
+use super::tracee::Tracee;
+use super::{Settings, Target, seccomp, target};
+use crate::discover::{Role, procfs};
+
+/// For each of: finding a thread, its calls, and loading the agent.
+const STEP_LIMIT: Duration = Duration::from_secs(5);
+/// For when the injector itself is held up, as by memory that a stalled filesystem backs.
+const LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Injected,
+    AlreadyThere,
+}
+
+/// Any thread may call this. It takes no child's exit status, and returns within 30 s.
+pub fn into_running(target: &Target, settings: &Settings) -> Result<Outcome> {
+    let (target, settings, start) = (*target, settings.clone(), Instant::now());
+    let (done, outcome) = mpsc::channel();
+    // Tracees belong to a thread, and its end lets go of those that never stopped.
+    let tracer = thread::Builder::new().name("utpx-inject".into()).spawn(move || {
+        let _ = done.send(inject(&target, &settings));
+    });
+    let tracer = tracer.map_err(|error| failed!("cannot start a thread: {error}; try again"))?;
+    while start.elapsed() < LIMIT {
+        match outcome.recv_timeout(Duration::from_millis(200)) {
+            Err(RecvTimeoutError::Timeout) => release_dead_threads(&target),
+            outcome => {
+                let _ = tracer.join();
+                let outcome = outcome.map_err(|_| failed!("the injector has a bug; report it"))?;
+                return outcome.map_err(|error| explain(error, &target));
+            }
+        }
+    }
+    Err(failed!("it does not answer; inject again"))
+}
+
+/// A step can fail in any way when the process ends under it, or the thread that it was using.
+fn explain(error: Error, target: &Target) -> Error {
+    match (error, target.threads()) {
+        (_, Err(gone)) => gone,
+        (Error::Gone, Ok(_)) => failed!("a thread ended or started a program; inject again"),
+        (error, Ok(_)) => error,
+    }
+}
+
+/// An `exec` waits until the threads that it has killed are reaped, and seizing waits for the `exec`.
+fn release_dead_threads(target: &Target) {
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
+    for tid in target::tasks(target.pid).into_iter().filter(|tid| *tid != target.pid) {
+        if target::state(tid) == Some('Z') {
+            let _ = waitid(Id::Pid(Pid::from_raw(tid.cast_signed())), flags);
+        }
+    }
+}
+
+fn inject(target: &Target, settings: &Settings) -> Result<Outcome> {
+    let step = || Instant::now() + STEP_LIMIT;
+    let threads = target.threads()?;
+    if has_agent(threads[0]) {
+        return Ok(Outcome::AlreadyThere);
+    }
+    threads.iter().try_for_each(|tid| target::check_free(*tid))?;
+    let program = Program::read(threads[0], step())?;
+    let agent = Agent::load()?;
+    agent.check_glibc(program.version)?;
+    check_filters(target, &threads, settings, step())?;
+
+    let tracee = safe_point::find(target, &program, step())?;
+    seccomp::check(&tracee, settings)?;
+    let borrowed = Borrowed::new(&tracee, &program, step())?;
+    let started = borrowed
+        .remote
+        .deliver(&agent, Arrival::Late, settings)
+        .and_then(|file| stub::start_loader(&borrowed.remote, &program, &file, settings));
+    let returned = borrowed.give_back();
+    drop(tracee);
+    let mailbox = started?;
+    returned?;
+    finish(target, &program, &mailbox, step())
+}
+
+/// An agent that an injection left unfinished does not count: the next one finishes it.
+fn has_agent(tid: u32) -> bool {
+    match Block::open(tid).and_then(|block| block.read()) {
+        Some(status) => status.active,
+        None => procfs::mappings(tid)
+            .unwrap_or_default()
+            .iter()
+            .any(|mapping| mapping.role == Role::Agent && !mapping.path.starts_with("/memfd:utpx")),
+    }
+}
+
+/// The agent will run on every thread. Those with as many filters are taken to have the same ones.
+fn check_filters(
+    target: &Target,
+    threads: &[u32],
+    settings: &Settings,
+    deadline: Instant,
+) -> Result<()> {
+    let mut seen = HashSet::new();
+    for tid in threads {
+        if seccomp::confinement(*tid).is_some_and(|filters| seen.insert(filters))
+            && let Some(tracee) = Tracee::catch(target, *tid)?
+        {
+            tracee.interrupted(deadline)?;
+            seccomp::check(&tracee, settings)?;
+        }
+    }
+    Ok(())
+}
+
+fn finish(
+    target: &Target,
+    program: &Program,
+    mail: &Mailbox,
+    deadline: Instant,
+) -> Result<Outcome> {
+    let mut now = mail.wait(0, deadline)?;
+    if now == state::OFFERED {
+        let patched = mail.sites().and_then(|sites| patch::apply(target, &program.memory, &sites));
+        mail.answer()?;
+        patched?;
+        now = mail.wait(state::ANSWERED, Instant::now() + STEP_LIMIT)?;
+    }
+    match now {
+        state::ACTIVE => Ok(Outcome::Injected),
+        state::ALREADY_ACTIVE => Ok(Outcome::AlreadyThere),
+        _ => Err(failed!("the agent cannot start: {}", mail.message())),
+    }
+}

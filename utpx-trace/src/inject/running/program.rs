@@ -1,0 +1,120 @@
+//! What the injector needs to know of the program that a process runs.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use goblin::elf::dynamic::DT_SONAME;
+
+use crate::inject::error::{RESTART, Result, refused};
+use crate::inject::glibc::{self, Image, Version};
+use crate::inject::memory::Memory;
+use crate::inject::remote::CALL_AND_RETURN;
+use crate::inject::target::Auxiliary;
+use crate::inject::tracee::Backoff;
+
+/// Only libraries that the program started with matter, and those come first.
+const MAX_LIBRARIES: usize = 1024;
+/// Before glibc 2.34, the last two have functions of their own.
+const GLIBC: [&[u8]; 3] = [b"libc.so.6", b"libdl.so.2", b"libpthread.so.0"];
+/// These runtimes must see every thread start.
+const SANITIZERS: [&str; 3] = ["__asan_init", "__tsan_init", "__msan_init"];
+/// `mov $15, %rax; syscall`, where signal handlers return to.
+const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// Offsets in `r_debug`.
+const FIRST_LIBRARY: u64 = 8;
+const LOADER_STATE: u64 = 24;
+
+pub struct Program {
+    pub memory: Memory,
+    pub auxiliary: Auxiliary,
+    pub version: Option<Version>,
+    pub call_and_return: u64,
+    pub signal_return: u64,
+    /// Code that may hold a lock that starting a thread needs: glibc's, and any allocator's.
+    pub locking_code: Vec<Range<u64>>,
+    glibc: Vec<Image>,
+    debug: u64,
+}
+
+impl Program {
+    pub fn read(tid: u32, deadline: Instant) -> Result<Self> {
+        let mut backoff = Backoff::new();
+        loop {
+            let (auxiliary, memory) = (Auxiliary::read(tid)?, Memory::open(tid)?);
+            auxiliary.check()?;
+            let loader = glibc::loader(&memory, &auxiliary)?;
+            let debug = loader.symbol(&memory, "_r_debug").unwrap_or(0);
+            // A program that is just starting has no libc yet.
+            if is_settled(&memory, debug)
+                && let Some(program) = Self::examine(memory, auxiliary, &loader, debug)?
+            {
+                return Ok(program);
+            }
+            if Instant::now() > deadline {
+                return Err(refused!("it has not finished loading its libraries; inject later"));
+            }
+            backoff.pause();
+        }
+    }
+
+    fn examine(
+        memory: Memory,
+        auxiliary: Auxiliary,
+        loader: &Image,
+        debug: u64,
+    ) -> Result<Option<Self>> {
+        let mut images = Vec::from_iter(Image::program(&memory, &auxiliary));
+        images.extend(libraries(&memory, debug));
+        let is_named = |image: &Image, name: &[u8]| image.names(&memory, DT_SONAME) == [name];
+        let glibc: Vec<_> =
+            GLIBC.iter().map(|name| images.iter().find(|it| is_named(it, name))).collect();
+        let Some(libc) = glibc[0] else { return Ok(None) };
+        let glibc: Vec<Image> = glibc.into_iter().flatten().cloned().collect();
+
+        let defines = |image: &Image, name| image.symbol(&memory, name).is_some();
+        if images.iter().any(|image| SANITIZERS.iter().any(|name| defines(image, name))) {
+            return Err(refused!("it is built with a sanitizer; {RESTART}"));
+        }
+        let allocators = images.iter().filter(|image| defines(image, "calloc"));
+        let clock = Image::at(&memory, auxiliary.get(libc::AT_SYSINFO_EHDR));
+        let locking = allocators.chain(&glibc).chain([loader]).chain(&clock);
+        let find = |code| {
+            libc.find_code(&memory, code)
+                .ok_or_else(|| refused!("its libc lacks code that the injector uses; {RESTART}"))
+        };
+        Ok(Some(Self {
+            version: libc.version(&memory),
+            call_and_return: find(CALL_AND_RETURN)?,
+            signal_return: find(SIGNAL_RETURN)?,
+            locking_code: locking.flat_map(Image::code).collect(),
+            glibc,
+            debug,
+            memory,
+            auxiliary,
+        }))
+    }
+
+    /// One of glibc's.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        self.glibc.iter().find_map(|image| image.symbol(&self.memory, name))
+    }
+
+    /// Whether no library is being mapped or unmapped.
+    pub fn is_settled(&self) -> bool {
+        is_settled(&self.memory, self.debug)
+    }
+}
+
+fn is_settled(memory: &Memory, debug: u64) -> bool {
+    memory.int(debug.wrapping_add(LOADER_STATE)) == Some(0)
+}
+
+/// The loader's list, as far as it can be read while the program runs.
+fn libraries(memory: &Memory, debug: u64) -> Vec<Image> {
+    // A `link_map` starts with the library's address, its name, its dynamic section and the next.
+    let entry = |at| memory.words(at, 4);
+    let first = memory.word(debug.wrapping_add(FIRST_LIBRARY)).and_then(entry);
+    let entries = std::iter::successors(first, |before| entry(before[3])).take(MAX_LIBRARIES);
+    entries.filter_map(|entry| Image::at(memory, entry[0])).collect()
+}

@@ -1,0 +1,124 @@
+//! Follows a chosen process through its `exec`, to the loader's first instruction.
+
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::hold::Hold;
+use super::pending::{self, Start};
+use super::stack;
+use crate::discover::{Role, procfs, regular_file};
+use crate::inject::agent::Agent;
+use crate::inject::error::{Error, Result, failed, refused};
+use crate::inject::tracee::{Backoff, Stop, Tracee};
+use crate::inject::{Settings, Target, target};
+
+const LIMIT: Duration = Duration::from_secs(10);
+/// An `exec` that has taken this long has probably failed. Interrupting it at once could fail it, on
+/// a filesystem in user space.
+const USUAL_EXEC: Duration = Duration::from_millis(250);
+
+pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) -> Result<Target> {
+    let target = Target::pin(start.pid).ok_or(Error::Gone)?;
+    let mode = start.executable.metadata().map_or(0, |metadata| metadata.mode());
+    if mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
+        return Err(target::privileged());
+    }
+    let preloads = start.variable("LD_PRELOAD").unwrap_or_default().as_bytes();
+    let mut preloads = preloads.split(|byte| b": ".contains(byte)).map(std::ffi::OsStr::from_bytes);
+    if preloads.any(|path| Role::of(path.as_ref()) == Some(Role::Agent)) {
+        return Err(refused!("it preloads the agent itself, and needs no other"));
+    }
+    target::check_free(hold.tid)?;
+
+    let deadline = Instant::now() + LIMIT;
+    let mut tracee = follow(hold, &target, deadline)?;
+    if pending::interpreter(&start.executable).is_some() {
+        // The script itself is watched, and `env` only starts its real interpreter.
+        if program_name(target.pid).is_some_and(|name| name == Path::new("env")) {
+            tracee.resume(Stop::Interrupt)?;
+            wait_for_exec(&mut tracee, &target, deadline, deadline)?;
+        }
+    } else {
+        let program = regular_file::locate(&procfs::path(target.pid, "exe"));
+        if !program.is_ok_and(|(program, _)| pending::is_same_file(&program, &start.executable)) {
+            return Err(refused!("it did not start the watched program, so it needs no agent"));
+        }
+    }
+    stack::preload(&tracee, agent, settings, deadline).map(|()| target)
+}
+
+fn follow(hold: &Hold, target: &Target, deadline: Instant) -> Result<Tracee> {
+    if !hold.is_held() {
+        return Err(failed!("the decision took too long, and it has started; inject by its pid"));
+    }
+    let urgency = Urgency::new();
+    hold.expect_seizer();
+    let mut tracee = Tracee::seize(hold.tid)?;
+    let patience = if hold.is_held() { USUAL_EXEC } else { Duration::ZERO };
+    hold.release();
+    wait_for_exec(&mut tracee, target, Instant::now() + patience, deadline)?;
+    drop(urgency);
+    Ok(tracee)
+}
+
+/// Leaves the thread interrupted: at the start of a new program, unless it had got further.
+fn wait_for_exec(
+    tracee: &mut Tracee,
+    target: &Target,
+    interrupt_at: Instant,
+    deadline: Instant,
+) -> Result<()> {
+    let (tid, mut backoff) = (tracee.tid, Backoff::new());
+    while Instant::now() < deadline {
+        // The thread that makes the call takes over the process's id.
+        for tid in [target.pid, tid] {
+            tracee.tid = tid;
+            match tracee.stop() {
+                Some(Stop::Interrupt | Stop::Group) => {
+                    return tracee.interrupted(deadline).map(drop);
+                }
+                Some(Stop::Exec) => {
+                    tracee.interrupt().and_then(|()| tracee.resume(Stop::Exec))?;
+                    return tracee.interrupted(deadline).map(drop);
+                }
+                Some(other) => tracee.resume(other)?,
+                None if Instant::now() >= interrupt_at => _ = tracee.interrupt(),
+                None => {}
+            }
+        }
+        target.threads()?;
+        backoff.pause();
+    }
+    Err(failed!("it has not started in time; inject by its pid"))
+}
+
+fn program_name(pid: u32) -> Option<std::path::PathBuf> {
+    Some(fs::read_link(procfs::path(pid, "exe")).ok()?.file_name()?.into())
+}
+
+/// Real-time priority for the calling thread, where that is allowed. Seizing can have to wait for the
+/// `exec`, and must then be done before the new program runs.
+struct Urgency;
+
+impl Urgency {
+    fn new() -> Self {
+        schedule(libc::SCHED_FIFO, 1);
+        Self
+    }
+}
+
+impl Drop for Urgency {
+    fn drop(&mut self) {
+        schedule(libc::SCHED_OTHER, 0);
+    }
+}
+
+fn schedule(policy: i32, sched_priority: i32) {
+    // SAFETY: the kernel only reads the parameter.
+    unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) };
+}
