@@ -8,6 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+
 use super::hold::Hold;
 use super::pending::{self, Start};
 use super::stack;
@@ -75,7 +78,15 @@ fn wait_for_exec(
 ) -> Result<()> {
     let (tid, mut backoff) = (tracee.tid, Backoff::new());
     while Instant::now() < deadline {
-        // The thread that makes the call takes over the process's id.
+        // The thread that makes the call takes over the process's id. The kernel then wants that
+        // stop waited for, before it answers under the new id.
+        if tid != target.pid {
+            let own_stops = WaitPidFlag::WSTOPPED | WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD;
+            let _ = waitid(
+                Id::Pid(Pid::from_raw(target.pid.cast_signed())),
+                own_stops | WaitPidFlag::WNOHANG,
+            );
+        }
         for tid in [target.pid, tid] {
             tracee.tid = tid;
             match tracee.stop() {
@@ -91,7 +102,9 @@ fn wait_for_exec(
                 None => {}
             }
         }
-        target.threads()?;
+        if !target.has_pid() || (tid == target.pid && !target::is_alive(tid)) {
+            return Err(Error::Gone);
+        }
         backoff.pause();
     }
     Err(failed!("it has not started in time; inject by its pid"))
