@@ -57,10 +57,10 @@ void starts_threads() {
 // Spends its time in the first bytes of a hooked function, and in a signal handler that came there.
 void calls_hooked_functions() {
     int *on_device = gpu::device(COUNT);
-    std::signal(SIGUSR1, [](int) { for (volatile int i = 0; i < 20'000;) i = i + 1; });
+    std::signal(SIGRTMIN, [](int) { for (volatile int i = 0; i < 20'000;) i = i + 1; });
     sigevent event{};
     event.sigev_notify = SIGEV_THREAD_ID;
-    event.sigev_signo = SIGUSR1;
+    event.sigev_signo = SIGRTMIN;
     event._sigev_un._tid = gettid();
     timer_t timer;
     itimerspec often{{0, 500'000}, {0, 500'000}};

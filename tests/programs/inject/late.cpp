@@ -36,7 +36,8 @@ CASE(earlier_struct_points_to_a_new_array) {
 
 CASE(capture_in_progress_stays_intact) {
     gpu::Stream captured = gpu::create_stream(Blocking::No), other = gpu::create_stream(Blocking::No);
-    int *earlier = host_counted();
+    int *earlier = gpu::device(N);
+    gpu::run(count_up, earlier, N);
     gpu::run(add, earlier, N, 0);
     gpu::begin_capture(captured);
     gpu::launch(captured, add, earlier, N, 1);
@@ -46,8 +47,9 @@ CASE(capture_in_progress_stays_intact) {
     gpu::launch(other, add, later, N, 10);
     gpu::launch(gpu::end_capture(captured, 2), other);
     gpu::synchronize(other);
-    EXPECT_EACH(earlier, N, i + 1);
-    EXPECT_EACH(later, N, i + 11);
+    EXPECT_ON_BOTH_SIDES(later, N, i + 11);
+    std::vector<int> seen = seen_by_kernel(earlier, N);
+    EXPECT_EACH(seen, N, i + 1);
 }
 
 CASE(earlier_graph_reaches_a_new_array) {

@@ -80,7 +80,7 @@ fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
     // The program's own settings are neither used nor changed.
     let run = Run::new(&program).env("LD_PRELOAD", "libresolv.so.2").env("UTPX_MODE", "bad");
     let seen = assert_mirrored(run).stdout;
-    assert!(!seen.contains("descriptor "), "{seen}");
+    assert!(!seen.contains("utpx/libutpx.so"), "{seen}");
     let is_set =
         |line: &&str| ["=libresolv", "INJECTED", "_MODE"].iter().any(|it| line.contains(it));
     let set: Vec<_> = seen.lines().filter(is_set).collect();
