@@ -57,7 +57,7 @@ void starts_threads() {
 // Spends its time in the first bytes of a hooked function, and in a signal handler that came there.
 void calls_hooked_functions() {
     int *on_device = gpu::device(COUNT);
-    std::signal(SIGRTMIN, [](int) { for (volatile int i = 0; i < 20'000;) i = i + 1; });
+    std::signal(SIGRTMIN, [](int) { for (int i = 0; i < 100'000; i++) asm volatile(""); });
     sigevent event{};
     event.sigev_notify = SIGEV_THREAD_ID;
     event.sigev_signo = SIGRTMIN;
@@ -73,7 +73,8 @@ void calls_hooked_functions() {
 void computes() {
     for (errno = EDOM; !done;) {
         double sum = 0;
-        for (volatile int i = 1; i <= 1000; i = i + 1) sum += 0.5 * i;
+        static volatile double half = 0.5;
+        for (int i = 1; i <= 1000; i++) sum += half * i;
         EXPECT(sum == 250'250 && errno == EDOM);
     }
 }

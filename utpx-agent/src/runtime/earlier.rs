@@ -13,9 +13,9 @@ use super::{Runtime, advise, query};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::mirror::{Interest, SmallAllocations};
 
-/// Where GPU libraries place memory.
+/// Where Linux places mappings. A pair of small integers lies below.
 const ADDRESSES: Interest =
-    Interest(Span { start: HostAddr(1 << 32), end: HostAddr(1 << 47) }, Span::EMPTY);
+    Interest(Span { start: HostAddr(1 << 44), end: HostAddr(1 << 47) }, Span::EMPTY);
 const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
@@ -34,7 +34,10 @@ impl Earlier {
     pub fn before_launch(&self, runtime: &Runtime, invocation: Invocation, stream: Stream) {
         let needs = Needs { closing: Span::EMPTY, pointers: Some(ADDRESSES) };
         let Ok(Some(arguments)) = invocation.stage(runtime, needs) else { return };
-        let given = arguments.addresses();
+        let mut given = arguments.addresses();
+        let known = self.lock();
+        given.retain(|addr| !known.foreign.contains(&addr.page().start));
+        drop(known);
         let mut left = given.clone();
         while let Some(addr) = left.pop() {
             if let Some((_, words)) =

@@ -127,6 +127,7 @@ impl Gpu {
         // Read under the lock, so that `before_capture` sees every stream noted before it.
         let captures = self.captures.load(Ordering::SeqCst);
         if captures && self.driver.is_capturing(stream) {
+            self.builds_graphs.store(true, Ordering::Relaxed);
             return Ok(());
         }
         if captures || stream == Stream::PER_THREAD {

@@ -39,7 +39,7 @@ fn what_was_there_before_works_with_what_is_mirrored() {
         check_earlier_state(|| Run::new(program()), addressing);
         let options = ["--addressing", addressing];
         let outcome = run(Run::new(program()), "capture_in_progress_stays_intact", &options);
-        assert_eq!(outcome.agent.get("mirrored"), 1);
+        assert_eq!(["mirrored", "demoted"].map(|name| outcome.agent.get(name)), [1, 0]);
     }
 }
 
