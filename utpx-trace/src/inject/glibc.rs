@@ -3,13 +3,18 @@
 use std::fmt;
 use std::ops::Range;
 
-use goblin::elf::dynamic::{DT_GNU_HASH, DT_NULL, DT_STRTAB, DT_SYMTAB};
+use goblin::elf::dynamic::{DT_GNU_HASH, DT_NULL, DT_SONAME, DT_STRTAB, DT_SYMTAB};
 use goblin::elf::program_header::{PF_X, PT_DYNAMIC, PT_LOAD};
 
 use super::error::{Result, refused};
 use super::memory::{Memory, PAGE, position};
 use super::target::Auxiliary;
 
+pub const LIBC: &[u8] = b"libc.so.6";
+/// Only libraries that the program started with matter, and those come first.
+const MAX_LIBRARIES: usize = 1024;
+/// An offset in `r_debug`.
+const FIRST_LIBRARY: u64 = 8;
 const MAX_HEADERS: u64 = 64;
 const MAX_DYNAMIC_ENTRIES: u64 = 4096;
 const MAX_CHAIN: u64 = 256;
@@ -108,6 +113,10 @@ impl Image {
         self.dynamic.iter().filter(|it| it[0] == tag).filter_map(|it| name(it[1])).collect()
     }
 
+    pub fn is_named(&self, memory: &Memory, name: &[u8]) -> bool {
+        self.names(memory, DT_SONAME) == [name]
+    }
+
     /// The address of a symbol that it defines.
     pub fn symbol(&self, memory: &Memory, name: &str) -> Option<u64> {
         let hash =
@@ -153,4 +162,13 @@ pub fn loader(memory: &Memory, auxiliary: &Auxiliary) -> Result<Image> {
             refused!("it uses musl or another C library, and the agent needs glibc; use glibc")
         }),
     }
+}
+
+/// The list of the loader's `r_debug`, as far as it can be read while the program runs.
+pub fn libraries(memory: &Memory, debug: u64) -> Vec<Image> {
+    // A `link_map` starts with the library's address, its name, its dynamic section and the next.
+    let entry = |at| memory.words(at, 4);
+    let first = memory.word(debug.wrapping_add(FIRST_LIBRARY)).and_then(entry);
+    let entries = std::iter::successors(first, |before| entry(before[3])).take(MAX_LIBRARIES);
+    entries.filter_map(|entry| Image::at(memory, entry[0])).collect()
 }

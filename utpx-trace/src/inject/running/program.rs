@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use goblin::elf::dynamic::DT_SONAME;
-
 use crate::inject::error::{RESTART, Result, refused};
 use crate::inject::glibc::{self, Image, Version};
 use crate::inject::memory::Memory;
@@ -12,17 +10,14 @@ use crate::inject::remote::CALL_AND_RETURN;
 use crate::inject::target::Auxiliary;
 use crate::inject::tracee::Backoff;
 
-/// Only libraries that the program started with matter, and those come first.
-const MAX_LIBRARIES: usize = 1024;
 /// Before glibc 2.34, the last two have functions of their own.
-const GLIBC: [&[u8]; 3] = [b"libc.so.6", b"libdl.so.2", b"libpthread.so.0"];
+const GLIBC: [&[u8]; 3] = [glibc::LIBC, b"libdl.so.2", b"libpthread.so.0"];
 /// These runtimes must see every thread start.
 const SANITIZERS: [&str; 3] = ["__asan_init", "__tsan_init", "__msan_init"];
 /// `mov $15, %rax; syscall`, where signal handlers return to.
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
-/// Offsets in `r_debug`.
-const FIRST_LIBRARY: u64 = 8;
+/// An offset in `r_debug`.
 const LOADER_STATE: u64 = 24;
 
 pub struct Program {
@@ -65,10 +60,9 @@ impl Program {
         debug: u64,
     ) -> Result<Option<Self>> {
         let mut images = Vec::from_iter(Image::program(&memory, &auxiliary));
-        images.extend(libraries(&memory, debug));
-        let is_named = |image: &Image, name: &[u8]| image.names(&memory, DT_SONAME) == [name];
+        images.extend(glibc::libraries(&memory, debug));
         let glibc: Vec<_> =
-            GLIBC.iter().map(|name| images.iter().find(|it| is_named(it, name))).collect();
+            GLIBC.iter().map(|name| images.iter().find(|it| it.is_named(&memory, name))).collect();
         let Some(libc) = glibc[0] else { return Ok(None) };
         let glibc: Vec<Image> = glibc.into_iter().flatten().cloned().collect();
 
@@ -108,13 +102,4 @@ impl Program {
 
 fn is_settled(memory: &Memory, debug: u64) -> bool {
     memory.int(debug.wrapping_add(LOADER_STATE)) == Some(0)
-}
-
-/// The loader's list, as far as it can be read while the program runs.
-fn libraries(memory: &Memory, debug: u64) -> Vec<Image> {
-    // A `link_map` starts with the library's address, its name, its dynamic section and the next.
-    let entry = |at| memory.words(at, 4);
-    let first = memory.word(debug.wrapping_add(FIRST_LIBRARY)).and_then(entry);
-    let entries = std::iter::successors(first, |before| entry(before[3])).take(MAX_LIBRARIES);
-    entries.filter_map(|entry| Image::at(memory, entry[0])).collect()
 }

@@ -1,11 +1,10 @@
 //! Follows a chosen process through its `exec`, to the loader's first instruction.
 
-#![allow(unsafe_code)]
-
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -13,7 +12,8 @@ use nix::unistd::Pid;
 
 use super::hold::Hold;
 use super::pending::{self, Start};
-use super::stack;
+use super::urgency::Urgency;
+use super::{again, stack};
 use crate::discover::{Role, procfs, regular_file};
 use crate::inject::agent::Agent;
 use crate::inject::error::{Error, Result, failed, refused};
@@ -32,7 +32,7 @@ pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) ->
         return Err(target::privileged());
     }
     let preloads = start.variable("LD_PRELOAD").unwrap_or_default().as_bytes();
-    let mut preloads = preloads.split(|byte| b": ".contains(byte)).map(std::ffi::OsStr::from_bytes);
+    let mut preloads = preloads.split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
     if preloads.any(|path| Role::of(path.as_ref()) == Some(Role::Agent)) {
         return Err(refused!("it preloads the agent itself, and needs no other"));
     }
@@ -59,13 +59,15 @@ fn follow(hold: &Hold, target: &Target, deadline: Instant) -> Result<Tracee> {
     if !hold.is_held() {
         return Err(failed!("the decision took too long, and it has started; inject by its pid"));
     }
-    let urgency = Urgency::new();
+    // Seizing may have to wait for the `exec`, and is then in a race with the new program.
+    let urgency = Urgency::ahead_of(hold.tid);
     hold.expect_seizer();
     let mut tracee = Tracee::seize(hold.tid)?;
     let patience = if hold.is_held() { USUAL_EXEC } else { Duration::ZERO };
     hold.release();
     wait_for_exec(&mut tracee, target, Instant::now() + patience, deadline)?;
     drop(urgency);
+    again::if_only_loading(&tracee, deadline)?;
     Ok(tracee)
 }
 
@@ -110,28 +112,6 @@ fn wait_for_exec(
     Err(failed!("it has not started in time; inject by its pid"))
 }
 
-fn program_name(pid: u32) -> Option<std::path::PathBuf> {
+fn program_name(pid: u32) -> Option<PathBuf> {
     Some(fs::read_link(procfs::path(pid, "exe")).ok()?.file_name()?.into())
-}
-
-/// Real-time priority for the calling thread, where that is allowed. Seizing can have to wait for the
-/// `exec`, and must then be done before the new program runs.
-struct Urgency;
-
-impl Urgency {
-    fn new() -> Self {
-        schedule(libc::SCHED_FIFO, 1);
-        Self
-    }
-}
-
-impl Drop for Urgency {
-    fn drop(&mut self) {
-        schedule(libc::SCHED_OTHER, 0);
-    }
-}
-
-fn schedule(policy: i32, sched_priority: i32) {
-    // SAFETY: the kernel only reads the parameter.
-    unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) };
 }

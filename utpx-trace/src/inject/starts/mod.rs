@@ -4,10 +4,12 @@
 //! or the watcher's descriptor closes. A process that is chosen is traced through that one `exec`, and
 //! gets a new initial stack that preloads the agent.
 
+mod again;
 mod exec;
 mod hold;
 mod pending;
 mod stack;
+mod urgency;
 
 use std::collections::HashSet;
 use std::io::{self, PipeReader, PipeWriter};

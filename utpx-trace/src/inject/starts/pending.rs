@@ -93,7 +93,7 @@ fn strings(memory: &Memory, array: u64) -> Option<Vec<OsString>> {
 }
 
 /// The regular file that the thread means by this path.
-fn open(tid: u32, folder: i32, path: &[u8]) -> Option<File> {
+pub fn open(tid: u32, folder: i32, path: &[u8]) -> Option<File> {
     let (base, resolve) = match (path.first(), folder) {
         (Some(b'/'), _) => ("root".to_owned(), ResolveFlag::RESOLVE_IN_ROOT),
         (_, libc::AT_FDCWD) => ("cwd".to_owned(), ResolveFlag::RESOLVE_NO_MAGICLINKS),
