@@ -1,4 +1,5 @@
-// Preloaded into the injector: kills it right after its DIE_AFTER-th change to another process.
+// Preloaded into the injector: kills it right after its DIE_AFTER-th change to another process, and
+// with SEIZE_LATE makes it slow to seize one.
 
 #define _GNU_SOURCE
 
@@ -9,7 +10,7 @@
 #include <unistd.h>
 
 enum { GETREGS = 12, GETSIGINFO = 0x4202, GETREGSET = 0x4204, GETSIGMASK = 0x420a };
-enum { PATCH_LEN = 5 };
+enum { SEIZE = 0x4206, PATCH_LEN = 5 };
 
 static long step(long result) {
     static int steps;
@@ -19,6 +20,7 @@ static long step(long result) {
 
 long ptrace(int request, pid_t pid, void *address, void *data) {
     long (*next)(int, pid_t, void *, void *) = dlsym(RTLD_NEXT, "ptrace");
+    if (request == SEIZE && getenv("SEIZE_LATE")) usleep(100000);
     long result = next(request, pid, address, data);
     int reads = request == GETREGS || request == GETSIGINFO || request == GETREGSET ||
                 request == GETSIGMASK;

@@ -3,6 +3,8 @@
 #include <csignal>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <fstream>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../cases/case.h"
@@ -115,6 +117,40 @@ CASE(no_descriptor_is_left) {
     EXPECT_EQ(open_descriptors(), before);
     EXPECT(!dlerror());
 }
+
+CASE(forked_child_has_no_share_in_the_status) {
+    auto has_block = [] {
+        std::ifstream maps("/proc/self/maps");
+        return std::string(std::istreambuf_iterator<char>(maps), {}).find("utpx-status") !=
+               std::string::npos;
+    };
+    await_injection();
+    int status;
+    if (!fork()) _exit(has_block());
+    EXPECT(wait(&status) > 0 && status == 0 && has_block());
+}
+
+CASE(agent_stops_the_program) {
+    await_injection();
+    device_counted();
+    reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MPI_Wait"))();
+}
+
+#ifdef __HIP__
+CASE(earlier_module_reaches_a_new_array) {
+    hipModule_t module;
+    hipFunction_t function;
+    EXPECT_OK(hipModuleLoad(&module, "common.hsaco"));
+    EXPECT_OK(hipModuleGetFunction(&function, module, "add"));
+    await_injection();
+    int *a = device_counted(), amount = 3;
+    size_t count = N;
+    void *params[] = {&a, &count, &amount};
+    EXPECT_OK(hipModuleLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, params, nullptr));
+    gpu::synchronize();
+    EXPECT_EACH(a, N, i + 3);
+}
+#endif
 
 int main(int, char **argv) {
     gpu::use_device(0);

@@ -32,7 +32,11 @@ static volatile sig_atomic_t done;
 
 static void finish(int signal) { done = signal; }
 
-static void ready(void) { EXPECT(write(1, "ready\n", 6) == 6); }
+// At a fixed address, a program that takes a function's address exports a stand-in for it.
+static void say(const char *line) {
+    ssize_t (*volatile put)(int, const void *, size_t) = write;
+    EXPECT(put(1, line, strlen(line)) > 0);
+}
 
 // Keeps a pattern in the red zone, in the upper halves of vector registers, in registers that calls
 // may change and in the direction flag.
@@ -83,6 +87,17 @@ static void wait_for_signal(void) {
     errno = EDOM;
 }
 
+// The test injects after 0.5 s, which a call that was made anew would have forgotten.
+static void sleep_until_signalled(void) {
+    struct timespec start, end, left;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    EXPECT(nanosleep(&(struct timespec){100, 0}, &left) == -1 && done);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    long seconds = end.tv_sec - start.tv_sec + left.tv_sec - 100;
+    EXPECT(seconds * 1000 + (end.tv_nsec - start.tv_nsec + left.tv_nsec) / 1000000 < 500);
+    errno = EDOM;
+}
+
 static void allocate(void) {
     for (size_t round = 0; !done; round++) {
         char *volatile block = malloc(2000 + round % 5000);
@@ -104,9 +119,9 @@ static void confine(int number, unsigned action) {
 
 static void *outlive_main(void *main_thread) {
     EXPECT(!pthread_join(*(pthread_t *)main_thread, NULL));
-    ready();
+    say("ready\n");
     read_line();
-    puts("right");
+    say("right\n");
     exit(0);
 }
 
@@ -139,17 +154,18 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "sigsuspend")) sigaddset(&blocked, SIGUSR1);
     EXPECT(!sigaltstack(&stack, NULL) && !sigprocmask(SIG_SETMASK, &blocked, NULL));
     signal(SIGUSR1, finish);
-    ready();
+    say("ready\n");
     errno = EDOM;
     if (!strcmp(name, "spin")) spin();
     else if (!strcmp(name, "malloc")) allocate();
     else if (!strcmp(name, "epoll")) wait_in_epoll();
     else if (!strcmp(name, "poll")) wait_in_poll();
     else if (!strcmp(name, "sigsuspend")) wait_for_signal();
+    else if (!strcmp(name, "sleep")) sleep_until_signalled();
     else read_line();
     EXPECT(errno == EDOM);
     EXPECT(!sigaltstack(NULL, &stack) && stack.ss_sp == alternate && stack.ss_flags == 0);
     EXPECT(!sigprocmask(SIG_SETMASK, NULL, &found) && !memcmp(&found, &blocked, 8));
-    puts("right");
+    say("right\n");
     return 0;
 }

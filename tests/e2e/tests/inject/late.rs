@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use e2e::{Hip, Outcome, Program, Run, needs_root, on_both_stacks};
+use e2e::{Hip, HipProgram, Outcome, Program, Run, needs_root, on_both_stacks};
 
 use crate::{build, conclude, inject, ready, try_inject};
 
@@ -49,6 +49,11 @@ fn what_was_there_before_works_on_hip(hip: &Hip) {
     }
     let program = crate::random_moments::hip_program(hip);
     check_earlier_state(|| hip.run(&program).env("E2E_NO_AGENT", "1"), "rewrite");
+
+    let module = HipProgram::companion(hip, "common.hsaco").unwrap().build().unwrap();
+    let target = hip.run(&program).env("E2E_NO_AGENT", "1").beside(&module);
+    let outcome = run(target, "earlier_module_reaches_a_new_array", &[]);
+    assert!(outcome.warnings()[0].contains("loaded before the agent"), "{outcome}");
 }
 
 on_both_stacks!(what_was_there_before_works_on_hip);
@@ -86,7 +91,7 @@ fn another_user_s_program_gets_the_wrappers_of_libc() {
     if needs_root() {
         return;
     }
-    let library = build(Program::new("inject/writer.c").flag("-shared").flag("-fPIC"));
+    let library = crate::library("inject/writer.c");
     for (case, faults) in [
         ("files_move_closed_blocks", "userfaultfd"),
         ("files_move_closed_blocks", "mprotect"),
@@ -105,4 +110,52 @@ fn the_program_is_left_no_descriptor_and_no_error_of_the_loader_s() {
     }
     let outcome = run(Run::new(program()), "no_descriptor_is_left", &[]);
     assert_eq!(outcome.stderr, "");
+}
+
+/// Injects into any program, as its first constructors run.
+fn run_paused(target: Run, case: &str) -> Outcome {
+    let target = target.beside(&crate::library("inject/pause.c")).env("LD_PRELOAD", "./pause");
+    let target = ready(target.arg(case));
+    inject(&target, &[]);
+    let outcome = target.finish();
+    outcome.assert_success();
+    outcome
+}
+
+#[test]
+fn a_gpu_library_that_is_loaded_later_is_hooked() {
+    if needs_root() {
+        return;
+    }
+    for case in ["c12_driver_is_loaded_late", "c12_driver_is_loaded_with_deep_binding"] {
+        let outcome = run_paused(Run::new(e2e::compile("late_load.c")), case);
+        assert_eq!(outcome.agent.get("mirrored"), 1, "{outcome}");
+    }
+}
+
+#[test]
+fn mpi_and_rdma_are_wrapped() {
+    if needs_root() {
+        return;
+    }
+    let versions = e2e::workspace().join("tests/programs/mpi/verbs.map");
+    let libraries =
+        Program::new("mpi/verbs.c").source("mpi/narrow.c").flag("-shared").flag("-fPIC");
+    let libraries = build(
+        libraries.flag(&format!("-Wl,-soname,verbs,--version-script={}", versions.display())),
+    );
+    let program = Program::on_shim("mpi/stand_ins.cpp").source("cases/main.cpp");
+    let program = build(program.flag(libraries.to_str().unwrap()));
+    let run = |case| run_paused(Run::unprivileged(&program).beside(&libraries), case);
+    assert_eq!(run("registrations").agent.get("demoted"), 4);
+    assert_eq!(run("narrow_handles").agent.get("bytes_down"), 3 * (64 << 10));
+}
+
+#[test]
+fn a_program_at_a_fixed_address_still_reaches_libc() {
+    if needs_root() {
+        return;
+    }
+    let program = build(Program::new("inject/state.c").flag("-fno-pic").flag("-no-pie"));
+    run(Run::new(program), "read", &[]);
 }

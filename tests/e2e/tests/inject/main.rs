@@ -22,6 +22,10 @@ fn state_program() -> PathBuf {
     e2e::compile("inject/state.c")
 }
 
+fn library(source: &str) -> PathBuf {
+    build(Program::new(source).flag("-shared").flag("-fPIC"))
+}
+
 fn ready(run: Run) -> Running {
     let mut running = run.spawn();
     running.wait_for("ready");
@@ -58,7 +62,7 @@ fn conclude(mut target: Running) -> Outcome {
 
 #[track_caller]
 fn conclude_state(target: Running, state: &str) -> Outcome {
-    if !["spin", "malloc", "sigsuspend"].contains(&state) {
+    if !["spin", "malloc", "sigsuspend", "sleep"].contains(&state) {
         return conclude(target);
     }
     target.signal(Signal::SIGUSR1);

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
-use e2e::{Program, Run, Running, needs_root};
+use e2e::{Run, Running, needs_root};
 use nix::sys::signal::Signal;
 
-use crate::{build, conclude, inject, ready, state_program, status_of, try_inject};
+use crate::{conclude, inject, ready, state_program, status_of, try_inject};
 
 fn process_file(pid: u32, name: &str) -> String {
     fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap()
@@ -128,7 +128,7 @@ fn a_library_that_cannot_be_hooked_never_ends_the_process() {
     }
     let folder = tempfile::tempdir().unwrap();
     let stub = folder.path().join("libcuda.so.1");
-    fs::copy(build(Program::new("inject/writer.c").flag("-shared").flag("-fPIC")), &stub).unwrap();
+    fs::copy(crate::library("inject/writer.c"), &stub).unwrap();
     let target = ready(Run::new(state_program()).arg("read").env("LD_PRELOAD", stub));
     let outcome = try_inject(target.pid(), &["--fallback", "fail"]);
     assert!(outcome.stderr.contains("failed: the agent cannot start: cannot hook"), "{outcome}");

@@ -130,6 +130,43 @@ fn an_interpreter_is_shown_with_its_script() {
 }
 
 #[test]
+fn a_process_that_is_seized_while_it_loads_starts_over_with_the_same_arguments() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let (program, pipe) = (folder.program(), folder.0.path().join("pipe"));
+    let script = folder.script("script", &format!("#!{} -u\n", program.display()));
+    Run::new("mkfifo").arg(&pipe).finish().assert_success();
+    let with_script = format!("argument -u\nargument {}\nargument a\n", script.display());
+    for (command, expected) in [(&program, "argument a\n"), (&script, &with_script)] {
+        let watcher = watch(doomed_injector(0).env("SEIZE_LATE", "1"), &[&program]);
+        // The loader waits for the pipe, and then goes on without it.
+        let target = chosen(Run::new(command)).arg("a").env("LD_PRELOAD", &pipe).spawn();
+        assert_eq!(report(watcher, "command")[0]["error"], Value::Null);
+        fs::write(&pipe, "").unwrap();
+        let outcome = finish(target);
+        let arguments =
+            outcome.stdout.split_inclusive('\n').filter(|it| it.starts_with("argument"));
+        assert_eq!(arguments.collect::<String>(), expected);
+        assert_eq!(outcome.agent.get("mirrored"), 1);
+    }
+}
+
+#[test]
+fn a_program_whose_own_code_has_run_is_never_started_over() {
+    if needs_root() {
+        return;
+    }
+    let folder = Folder::new();
+    let program = folder.install(crate::state_program(), "state", "755");
+    let watcher = watch(doomed_injector(0).env("SEIZE_LATE", "1"), &[&program]);
+    let target = chosen(Run::new(&program)).arg("epoll").spawn();
+    report(watcher, "command");
+    assert_eq!(crate::conclude(target).stdout, "ready\nright\n");
+}
+
+#[test]
 fn a_watched_script_s_interpreter_gets_the_agent() {
     if needs_root() {
         return;

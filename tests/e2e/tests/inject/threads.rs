@@ -21,7 +21,7 @@ fn a_thread_keeps_its_registers_errno_signals_and_system_call() {
 
 /// The injector, which kills itself after its `step`th change to its target.
 pub fn doomed_injector(step: usize) -> Run {
-    let killer = build(Program::new("inject/die.c").flag("-shared").flag("-fPIC"));
+    let killer = crate::library("inject/die.c");
     injector().env("LD_PRELOAD", killer).env("DIE_AFTER", step.to_string())
 }
 
@@ -58,4 +58,25 @@ fn the_injector_s_death_after_any_step_does_no_harm() {
         println!("{state}: {steps} steps");
         assert!(steps > 40, "{steps}");
     }
+}
+
+#[test]
+fn a_sleep_keeps_the_time_that_it_has_left() {
+    if needs_root() {
+        return;
+    }
+    let target = ready(Run::new(state_program()).arg("sleep"));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    inject(&target, &[]);
+    conclude_state(target, "sleep");
+}
+
+#[test]
+fn threads_inside_the_bytes_of_a_patch_go_on_in_their_copy() {
+    if needs_root() {
+        return;
+    }
+    let target = ready(Run::new(e2e::compile("inject/in_prologue.c")));
+    inject(&target, &[]);
+    crate::conclude(target);
 }
