@@ -8,7 +8,7 @@ use utpx_common::api::Vendor;
 use utpx_common::injection::Site;
 use utpx_common::settings::{Choice, Fallback};
 
-use crate::hook::{self, Hooks, Library};
+use crate::hook::{Hooks, Library};
 use crate::log::{self, LogLevel, log};
 use crate::{config, cuda, hip, injected, status, sys};
 
@@ -92,9 +92,10 @@ pub fn hook_new(patching: Patching) {
     status::note_hooked(!known.is_empty() && known.iter().all(|(_, hooks)| hooks.is_some()));
 }
 
+/// Such a library stays loaded, and may not be patched yet.
 fn is_earlier(hooks: &Hooks) -> bool {
-    let all = earlier().into_iter().flatten().flat_map(|earlier| &earlier.hooks);
-    all.into_iter().any(|other| std::ptr::eq(*other, hooks)) || hook::is_dormant()
+    let mut all = earlier().into_iter().flatten().flat_map(|earlier| &earlier.hooks);
+    all.any(|other| std::ptr::eq(*other, hooks))
 }
 
 pub fn cannot_hook(cause: Arguments<'_>) {

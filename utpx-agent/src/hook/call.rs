@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
 use std::cell::Cell;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
@@ -15,10 +14,9 @@ use nix::errno::Errno;
 use utpx_common::api::{Arg, Guard, MAX_ARGS, Place, Symbol};
 
 use super::route::Route;
+use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::Pointer;
 use crate::log::{self, log};
-
-const REGISTER_ARGS: usize = 6;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
 static DORMANT: AtomicBool = AtomicBool::new(false);
@@ -151,44 +149,8 @@ pub fn entry_address() -> u64 {
     entry as *const () as u64
 }
 
-/// Reached by a jump, with the stack and the argument registers as at a hooked function's entry,
-/// and its `Route` in r11. Hand-written because a Rust function with 16 parameters would own, and
-/// could overwrite, stack words that the caller never passed.
-#[unsafe(naked)]
-unsafe extern "C" fn entry() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        // The caller's stack words are copied here, where reading past its arguments is defined.
-        // Each push brings the next lower one to the same distance.
-        ".rept {stack_words}",
-        "push qword ptr [rsp + 8 + 8 * {stack_words}]",
-        ".endr",
-        "push r9",
-        "push r8",
-        "push rcx",
-        "push rdx",
-        "push rsi",
-        "push rdi",
-        "mov rdi, r11",
-        "mov rsi, rsp",
-        "call {dispatch}",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        stack_words = const MAX_ARGS - REGISTER_ARGS,
-        dispatch = sym dispatch,
-    )
-}
+word_shim!(fn entry: MAX_ARGS => dispatch);
 
-// An even number of words keeps the stack aligned at the call above.
-const _: () = assert!(MAX_ARGS.is_multiple_of(2));
-
-extern "C" fn dispatch(route: &'static Route, words: &Words) -> u32 {
+extern "C" fn dispatch(route: &'static Route, words: &Words, _caller: u64) -> u32 {
     route.enter(words)
 }

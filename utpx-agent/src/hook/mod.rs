@@ -9,6 +9,7 @@ mod detour;
 mod library;
 mod mapped_file;
 mod route;
+mod shim;
 mod target;
 mod user;
 
@@ -26,6 +27,8 @@ use self::detour::{Detour, DetourError};
 pub use self::library::Library;
 pub use self::mapped_file::MappedFile;
 use self::route::Route;
+pub use self::shim::REGISTER_ARGS;
+pub(crate) use self::shim::word_shim;
 use self::target::Target;
 pub use self::user::{Pointer, Staged, is_readable};
 use crate::log::log;

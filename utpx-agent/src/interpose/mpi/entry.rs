@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::mem;
 use std::sync::OnceLock;
@@ -18,7 +17,6 @@ use crate::interpose::next::Next;
 /// An argument's position.
 pub type Arg = usize;
 
-const REGISTER_ARGS: usize = 6;
 /// `MPI_Rget_accumulate` has 13, and an even number keeps the stack aligned.
 const MAX_ARGS: usize = 14;
 
@@ -57,40 +55,7 @@ macro_rules! exports {
 }
 pub(super) use exports;
 
-/// Reached by a jump, with everything as at the function's entry, and its `Export` in r11. Rust can
-/// neither read stack words that may not have been passed, nor tell its caller.
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "mov eax, {stack_args}",
-        "2:",
-        "push qword ptr [rbp + 8 + 8 * rax]",
-        "dec eax",
-        "jnz 2b",
-        "push r9",
-        "push r8",
-        "push rcx",
-        "push rdx",
-        "push rsi",
-        "push rdi",
-        "mov rdi, r11",
-        "mov rsi, rsp",
-        "mov rdx, [rbp + 8]",
-        "call {dispatch}",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        stack_args = const MAX_ARGS - REGISTER_ARGS,
-        dispatch = sym dispatch,
-    )
-}
+hook::word_shim!(pub fn enter: MAX_ARGS => dispatch);
 
 /// An error handler may throw a C++ exception through here.
 extern "C-unwind" fn dispatch(export: &Export, words: &[u64; MAX_ARGS], caller: u64) -> i32 {
