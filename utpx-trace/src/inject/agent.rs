@@ -82,12 +82,7 @@ impl Agent {
         let segment = segments().find(|it| it.vm_range().contains(&(symbol.st_value as usize)))?;
         let request = symbol.st_value - segment.p_vaddr + segment.p_offset;
         let len = segments().map(|it| it.file_range().end).max()?;
-        let mut oldest_glibc = Version::default();
-        for needed in elf.verneed.iter().flatten() {
-            let versions = needed.iter().filter_map(|it| name(it.vna_name)?.strip_prefix("GLIBC_"));
-            let versions = versions.filter_map(|text| Version::parse(text.as_bytes()));
-            oldest_glibc = versions.fold(oldest_glibc, Version::max);
-        }
+        let oldest_glibc = Version::needed_by(&elf);
 
         bytes.truncate(len);
         bytes.shrink_to_fit();

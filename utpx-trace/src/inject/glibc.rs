@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use goblin::elf::Elf;
 use goblin::elf::dynamic::{DT_GNU_HASH, DT_NULL, DT_SONAME, DT_STRTAB, DT_SYMTAB};
 use goblin::elf::program_header::{PF_X, PT_DYNAMIC, PT_LOAD};
 
@@ -24,8 +25,19 @@ const HEADER_WORDS: u64 = 7;
 pub struct Version(u32, u32);
 
 impl Version {
+    /// The oldest glibc that can load a file.
+    pub fn needed_by(elf: &Elf<'_>) -> Self {
+        let mut oldest = Self::default();
+        for library in elf.verneed.iter().flatten() {
+            let names = library.iter().filter_map(|it| elf.dynstrtab.get_at(it.vna_name));
+            let numbers = names.filter_map(|name| name.as_bytes().strip_prefix(b"GLIBC_"));
+            oldest = numbers.filter_map(Self::parse).fold(oldest, Self::max);
+        }
+        oldest
+    }
+
     /// From text that starts like `2.34`.
-    pub fn parse(text: &[u8]) -> Option<Self> {
+    fn parse(text: &[u8]) -> Option<Self> {
         let mut numbers = text.split(|byte| !byte.is_ascii_digit());
         let mut next = || str::from_utf8(numbers.next()?).ok()?.parse().ok();
         Some(Self(next()?, next()?))

@@ -9,6 +9,7 @@ mod exec;
 mod hold;
 mod pending;
 mod stack;
+mod unwinder;
 mod urgency;
 
 use std::collections::HashSet;

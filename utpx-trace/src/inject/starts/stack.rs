@@ -2,16 +2,13 @@
 //!
 //! The new one is built below the old, and takes effect with one write of the registers.
 
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Instant;
 
 use goblin::elf::dynamic::DT_NEEDED;
 use utpx_common::injection::{Arrival, MARKER};
 
 use super::pending::{MAX_STRING, MAX_STRINGS};
-use crate::discover::procfs;
+use super::unwinder;
 use crate::inject::agent::Agent;
 use crate::inject::error::{RESTART, Result, failed, refused};
 use crate::inject::glibc::{self, Image};
@@ -21,8 +18,6 @@ use crate::inject::target::Auxiliary;
 use crate::inject::tracee::{NO_CALL, Registers, Tracee};
 use crate::inject::{Settings, seccomp};
 
-/// The agent's one library besides glibc. The loader would end the program for lack of it.
-const UNWINDER: &[u8] = b"libgcc_s.so.1";
 const MAX_AUXILIARY: u64 = 64;
 
 /// What the kernel has put on the stack.
@@ -42,7 +37,8 @@ pub fn preload(tracee: &Tracee, agent: &Agent, settings: &Settings, end: Instant
     if Some(registers.rip) != loader.entry {
         return Err(failed!("it was running before the injector was ready; inject by its pid"));
     }
-    agent.check_glibc(loader.version(&memory))?;
+    let version = loader.version(&memory);
+    agent.check_glibc(version)?;
     let needed = Image::program(&memory, &auxiliary).map(|it| it.names(&memory, DT_NEEDED));
     if needed.into_iter().flatten().any(|name| name.starts_with(b"libasan")) {
         return Err(refused!("it is built with a sanitizer; {RESTART}"));
@@ -60,29 +56,12 @@ pub fn preload(tracee: &Tracee, agent: &Agent, settings: &Settings, end: Instant
     let calling = Registers { rip, rsp, ..registers };
     let scratch = rsp - SCRATCH_LEN;
     let remote = Remote { tracee, memory: &memory, registers: calling, scratch, deadline: end };
-    check_unwinder(&remote, &initial)?;
+    let search_path = initial.last_value(&memory, b"LD_LIBRARY_PATH=").unwrap_or_default();
+    unwinder::check(&remote, &search_path, version)?;
     let file = remote.deliver(agent, Arrival::AtStart, settings)?;
     let built = initial.rebuild(&memory, scratch, file.path.as_bytes());
     let rsp = built.inspect_err(|_| remote.close(file.descriptor))?;
     tracee.set_registers(Registers { rsp, ..registers })
-}
-
-fn check_unwinder(remote: &Remote<'_>, initial: &Initial) -> Result<()> {
-    let tid = remote.tracee.tid;
-    let regions = procfs::regions(tid).unwrap_or_default();
-    let loader = regions.iter().find(|region| region.range.contains(&remote.registers.rip));
-    // The kernel gives the path as the injector would write it, which in a `chroot` is longer.
-    let root = fs::read_link(procfs::path(tid, "root")).unwrap_or_default();
-    let beside = loader.and_then(|loader| loader.path.parent()).unwrap_or(Path::new("/"));
-    let beside = Path::new("/").join(beside.strip_prefix(root).unwrap_or(beside));
-    let searched = initial.last_value(remote.memory, b"LD_LIBRARY_PATH=").unwrap_or_default();
-    let searched = searched.split(|byte| *byte == b':').filter(|folder| !folder.is_empty());
-    for folder in [beside.as_os_str().as_bytes()].into_iter().chain(searched) {
-        if remote.can_read(&[folder, b"/", UNWINDER].concat())? {
-            return Ok(());
-        }
-    }
-    Err(refused!("it has no libgcc_s.so.1, which the agent needs; install that beside its libc"))
 }
 
 impl Initial {
