@@ -8,6 +8,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::doctor::DoctorArgs;
+use crate::inject::InjectArgs;
 use crate::report::ReportArgs;
 use crate::run::RunArgs;
 use crate::trace::TraceArgs;
@@ -32,6 +33,8 @@ pub struct Cli {
 pub enum Verb {
     /// Start a command under the agent, which mirrors its managed memory; needs no root
     Run(RunArgs),
+    /// Put the agent into a running process
+    Inject(InjectArgs),
     /// Render a recording as a report, a timeline or a flame graph; needs no root
     Report(ReportArgs),
     /// Say what works on this machine, and how to mend the rest

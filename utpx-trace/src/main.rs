@@ -12,6 +12,7 @@ mod doctor;
 mod failure;
 mod files;
 mod findings;
+mod inject;
 mod inspect;
 mod journal;
 mod kinds;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|cli| match cli.verb {
         None => trace::trace(&cli.trace),
         Some(Verb::Run(args)) => Err(run::exec(&args)),
+        Some(Verb::Inject(args)) => inject::command(&args),
         Some(Verb::Report(args)) => report::report(&args),
         Some(Verb::Doctor(args)) => doctor::doctor(&args),
         Some(Verb::Inspect(args)) => inspect::inspect(&args),

@@ -2,10 +2,28 @@
 
 use super::Check;
 use super::userfaultfd::{self, Support};
-use crate::probe;
+use crate::{inject, probe};
 
 pub fn checks() -> Vec<Check> {
-    vec![faults()]
+    vec![library(), faults(), injection()]
+}
+
+fn library() -> Check {
+    match inject::find_agent() {
+        Ok(path) => Check::ok("agent", path.display().to_string()),
+        Err(error) => {
+            Check::missing("agent", format!("{error:#}"), "put libutpx.so beside utpx-trace")
+        }
+    }
+}
+
+fn injection() -> Check {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    if scope.trim() == "3" {
+        let found = "forbidden even to root, so nothing can be injected";
+        return Check::limited("ptrace", found, "boot with kernel.yama.ptrace_scope below 3");
+    }
+    Check::ok("ptrace", "not forbidden to root, who can therefore inject")
 }
 
 fn faults() -> Check {

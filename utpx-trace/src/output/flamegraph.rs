@@ -114,6 +114,7 @@ fn fold(
     };
     let frames = [format!("pid {pid} ({name})")].into_iter().chain(callers).chain(leaves);
     // A semicolon ends a frame, and a last word that is a number would be read as a weight.
-    let frames = frames.map(|frame| frame.replace(';', r"\x3b").replace(' ', "\u{a0}"));
-    frames.collect::<Vec<_>>().join(";")
+    let line = frames.map(|frame| frame.replace(';', r"\x3b")).collect::<Vec<_>>().join(";");
+    let ends_in_number = line.rsplit(' ').next().is_some_and(|word| word.parse::<f64>().is_ok());
+    if ends_in_number { line + "_" } else { line }
 }
