@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 
+use crate::daemon::DaemonArgs;
 use crate::doctor::DoctorArgs;
-use crate::inject::InjectArgs;
+use crate::inject::{InjectArgs, Settings};
 use crate::report::ReportArgs;
 use crate::run::RunArgs;
 use crate::trace::TraceArgs;
@@ -22,6 +23,7 @@ const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, li
 #[derive(Parser)]
 #[command(version, about, override_usage = USAGE)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(mut_args = only_with_inject)]
 pub struct Cli {
     #[command(subcommand)]
     pub verb: Option<Verb>,
@@ -35,6 +37,8 @@ pub enum Verb {
     Run(RunArgs),
     /// Put the agent into a running process
     Inject(InjectArgs),
+    /// Trace the machine for good, serve metrics, and inject by policy
+    Daemon(DaemonArgs),
     /// Render a recording as a report, a timeline or a flame graph; needs no root
     Report(ReportArgs),
     /// Say what works on this machine, and how to mend the rest
@@ -58,6 +62,12 @@ pub struct InspectArgs {
     pub format: Format,
     /// A HIP program or shared library, an offload bundle or a code object
     pub file: PathBuf,
+}
+
+/// A trace takes the agent's settings for `--inject` alone.
+fn only_with_inject(arg: Arg) -> Arg {
+    let is_setting = arg.get_long().is_some_and(|name| Settings::NAMES.contains(&name));
+    if is_setting { arg.requires("inject").hide_short_help(true) } else { arg }
 }
 
 /// Exits after printing the help or the version.

@@ -5,6 +5,7 @@
 //! [`findings`] judge the totals. [`output`], [`view`] and [`recording`] show or keep the result.
 
 mod cli;
+mod daemon;
 mod demangle;
 mod destination;
 mod discover;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         None => trace::trace(&cli.trace),
         Some(Verb::Run(args)) => Err(run::exec(&args)),
         Some(Verb::Inject(args)) => inject::command(&args),
+        Some(Verb::Daemon(args)) => daemon::daemon(&args),
         Some(Verb::Report(args)) => report::report(&args),
         Some(Verb::Doctor(args)) => doctor::doctor(&args),
         Some(Verb::Inspect(args)) => inspect::inspect(&args),

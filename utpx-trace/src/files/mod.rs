@@ -4,6 +4,7 @@
 //! filesystem that never answers. So they are opened and parsed by another process, which has given
 //! up root and has limits on its memory and its time. The tracer holds only [`Located`] handles.
 
+mod build_id;
 mod channel;
 mod exports;
 mod located;
@@ -28,6 +29,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utpx_common::api::Vendor;
 
+pub use build_id::build_id;
 use channel::Channel;
 pub use exports::Site;
 pub use located::{FileKey, Located};
@@ -56,6 +58,7 @@ enum Question {
     Rule(u64),
     Names(u64),
     Variable(u64),
+    BuildId,
     /// It comes with two files.
     SharesPages,
 }
@@ -113,6 +116,10 @@ impl Reader {
     /// The symbol that starts at `offset`.
     pub fn variable(&mut self, file: &Located, offset: u64) -> Option<Raw> {
         self.ask(&[file], &Question::Variable(offset)).ok()?
+    }
+
+    pub fn build_id(&mut self, file: &Located) -> Option<String> {
+        self.ask(&[file], &Question::BuildId).ok()?
     }
 
     /// Whether they are one file. Each overlay mount gives its layers' files an identity of its

@@ -13,7 +13,7 @@ use super::channel::Channel;
 use super::mapped::Mapped;
 use super::names::Names;
 use super::words::SymbolTable;
-use super::{FileKey, Question, exports, privileges, unwind_table};
+use super::{FileKey, Question, build_id, exports, privileges, unwind_table};
 use crate::discover::procfs::descriptor_path;
 use crate::text::Raw;
 
@@ -39,12 +39,13 @@ pub fn serve() -> Result<u8> {
             files.clear();
         }
         match question {
-            // GPU libraries are asked about once, and must not stay open.
+            // These files are asked about once, and must not stay open.
             Question::Sites(vendor) => {
                 let sites =
                     open(fds.first()).and_then(|it| exports::sites(it.mapped.bytes(), vendor.0));
                 answer(&channel, sites)
             }
+            Question::BuildId => answer(&channel, open(fds.first()).map(|it| build_id(&it.file))),
             Question::SharesPages => answer(&channel, shares_pages(&fds, pagemap.as_ref())),
             Question::Rule(offset) => {
                 let file = cached(&mut files, key, &fds);

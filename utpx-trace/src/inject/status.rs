@@ -21,7 +21,9 @@ const MAX_CANDIDATES: usize = 4;
 macro_rules! agent_status {
     ($($counter:ident),+) => {
         /// The settings and counters have the names and values that they have in a `--stats-file`.
+        /// Recordings store it.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
         pub struct AgentStatus {
             pub mode: String,
             pub addressing: String,

@@ -3,6 +3,7 @@
 use utpx_common::api::Vendor;
 
 use super::{Beginning, Facts, ProcessId, Scope, Shortage, VendorName};
+use crate::inject::status::AgentStatus;
 use crate::model::{self, Counters, Missed};
 use crate::output::ProcessReport;
 use crate::verdict::{self, Circumstances, Platform};
@@ -13,6 +14,7 @@ pub struct Account {
     pub facts: Facts,
     pub model: model::Process,
     pub counters: Counters,
+    pub agent: Option<AgentStatus>,
     /// The first few, and the time of the last that the user was told of.
     pub shortages: Vec<Shortage>,
     pub last_alert: Option<u64>,
@@ -42,9 +44,10 @@ impl Account {
         now: u64,
     ) -> ProcessReport {
         let facts = &self.facts;
-        let Facts { late_attach, unprobed_library, .. } = *facts;
+        let Facts { late_attach, unprobed_library, sampled, .. } = *facts;
         let returns = !beginning.has_returns;
-        let missed = Missed { late_attach, unprobed_library, returns, ..Missed::default() };
+        let missed =
+            Missed { late_attach, unprobed_library, returns, sampled, ..Missed::default() };
         let totals = self.model.totals(&self.counters, missed, now);
 
         // A process is foreign for all of its life, so one with a call on record is not.
@@ -54,8 +57,13 @@ impl Account {
             (_, []) => std::slice::from_ref(&facts.name),
             (_, words) => words,
         };
+        // An agent that came late has left the earlier allocations as they were.
+        let serves_all = |agent: &AgentStatus| {
+            let served = agent.mirrored.saturating_add(agent.host).saturating_add(agent.device);
+            agent.hooked && (!agent.late || served >= totals.memory.managed.allocations)
+        };
         let circumstances = Circumstances {
-            under_agent: facts.has_agent,
+            under_agent: facts.has_agent && self.agent.as_ref().is_none_or(serves_all),
             trace_has_gaps: last_gap.is_some_and(|time| time >= facts.started),
             command: &text::command_line(command),
             amd: Platform {
@@ -72,6 +80,7 @@ impl Account {
             name: facts.name.clone(),
             exited,
             agent: facts.has_agent,
+            agent_status: self.agent.clone(),
             vendors,
             identity: facts.identity.clone(),
             gpus: facts.gpus.clone(),

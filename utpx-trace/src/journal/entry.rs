@@ -9,6 +9,7 @@ use utpx_common::api::Vendor;
 
 use crate::discover::kfd::Topology;
 use crate::discover::{Environment, Gpu, Identity};
+use crate::inject::status::AgentStatus;
 use crate::kinds::Kinds;
 use crate::model::{Counters, Event};
 use crate::text::Raw;
@@ -25,6 +26,8 @@ pub enum Entry {
     Did(ProcessId, Event),
     /// The kernel's counts so far.
     Counted(ProcessId, Counters),
+    /// What its agent says that it has done so far.
+    Agent(ProcessId, Box<AgentStatus>),
     /// The last about a process. Unless it `exited`, the trace is ending.
     Left {
         process: ProcessId,
@@ -76,6 +79,9 @@ pub struct Facts {
     pub identity: Identity,
     /// In the order in which it numbers them. Empty if that is not known.
     pub gpus: Vec<Gpu>,
+    /// Its launches have not all been counted.
+    #[serde(default)]
+    pub sampled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -15,6 +15,9 @@ const MAX_SHORTAGES: usize = 8;
 /// A program may try again and again, or search for the largest size that fits.
 const BETWEEN_ALERTS: u64 = 1_000_000_000;
 
+/// How long a program may take to fill its managed memory before the first launch.
+const AWAITED: u64 = 30_000_000_000;
+
 pub struct Ledger {
     beginning: Beginning,
     now: u64,
@@ -46,6 +49,11 @@ impl Ledger {
             Entry::Counted(id, counters) => {
                 if let Some(account) = self.accounts.get_mut(&id) {
                     account.counters = counters;
+                }
+            }
+            Entry::Agent(id, status) => {
+                if let Some(account) = self.accounts.get_mut(&id) {
+                    account.agent = Some(*status);
                 }
             }
             Entry::Left { process, exited } => {
@@ -83,6 +91,20 @@ impl Ledger {
     /// The failed allocations that the user has not been told of.
     pub fn take_alerts(&mut self) -> Vec<Shortage> {
         std::mem::take(&mut self.alerts)
+    }
+
+    /// Takes the processes that have left out of the report.
+    pub fn take_departed(&mut self) -> VecDeque<Rc<ProcessReport>> {
+        std::mem::take(&mut self.departed)
+    }
+
+    /// Whether a process has lately allocated managed memory, and is not known to have launched since.
+    pub fn awaits_launch(&self) -> bool {
+        self.accounts.values().any(|account| {
+            account.model.managed_since().is_some_and(|(time, launches)| {
+                self.now.saturating_sub(time) < AWAITED && account.counters.launches <= launches
+            })
+        })
     }
 
     /// Each process's counts are those of its last [`Entry::Counted`].

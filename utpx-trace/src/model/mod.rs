@@ -58,6 +58,7 @@ pub struct Process {
     /// An exec whose launches are yet to be shared out: the most that can have come before it, and
     /// whether there was managed memory then.
     exec: Option<(u64, bool)>,
+    first_managed: Option<(u64, u64)>,
     /// Only events give these.
     batch_bytes: BTreeMap<&'static str, u64>,
 }
@@ -121,6 +122,11 @@ impl Process {
 
     pub fn live_bytes(&self) -> u64 {
         self.allocations.sites.live_bytes()
+    }
+
+    /// When managed memory was first allocated, and how many launches there had been, if some is live.
+    pub fn managed_since(&self) -> Option<(u64, u64)> {
+        self.first_managed.filter(|_| self.has_managed_memory())
     }
 
     /// Adds the call to those of its stack.
@@ -192,6 +198,9 @@ impl Process {
                     nanoseconds,
                 };
                 self.allocations.add(&request);
+                if memory == Memory::Managed {
+                    self.first_managed.get_or_insert((time, call.launches));
+                }
             }
             Action::Free { address, bytes } => {
                 self.allocations.free(address, bytes, entered, nanoseconds);

@@ -55,6 +55,9 @@ pub struct Missed {
     pub unprobed_library: bool,
     /// There were no return probes.
     pub returns: bool,
+    /// Launches were counted only in windows.
+    #[serde(skip)]
+    pub sampled: bool,
     pub dropped_events: u64,
     /// Those of `dropped_events` that were calls, and not names or parts of a batch.
     pub dropped_calls: u64,

@@ -4,9 +4,11 @@ use std::io::{Result, Write};
 
 use super::units::{bytes, counted};
 use super::{ProcessReport, Report, memory, tables};
+use crate::inject::status::AgentStatus;
 use crate::journal::TraceMissed;
 use crate::model::Missed;
 use crate::recording::Condition;
+use crate::text;
 
 /// The JSON report has every row, and whole names.
 const MAX_KERNELS: usize = 20;
@@ -51,10 +53,10 @@ pub fn heading(process: &ProcessReport) -> String {
     format!("pid {} ({}), {state}{places}", process.pid, process.name)
 }
 
-/// The findings, what was missed, and the verdict.
+/// What the agent did, the findings, what was missed, and the verdict.
 pub fn assessment(process: &ProcessReport) -> Vec<String> {
     let point = |line: &String| format!("  - {line}");
-    let mut lines = Vec::new();
+    let mut lines: Vec<_> = process.agent_status.iter().flat_map(agent).collect();
     for finding in &process.findings {
         lines.push(format!("finding: {}", finding.summary));
         // The verdict is about to give the same.
@@ -68,6 +70,42 @@ pub fn assessment(process: &ProcessReport) -> Vec<String> {
     lines.extend(process.judgement.evidence.iter().map(point));
     lines.extend(process.judgement.command.iter().map(|command| format!("  run: {command}")));
     lines
+}
+
+fn agent(status: &AgentStatus) -> [String; 3] {
+    let AgentStatus { mirrored, demoted, host, device, advised, native, refused, faults, .. } =
+        *status;
+    let how = match (status.injected, status.late) {
+        (false, _) => "preloaded",
+        (true, false) => "injected at its start",
+        (true, true) => "injected as it ran",
+    };
+    let trouble = match (status.stopped, status.hooked) {
+        (true, _) => "; it stopped the program",
+        (false, false) => "; its hooks are not in",
+        (false, true) => "",
+    };
+    let others = nonzero([
+        (demoted, "of them demoted"),
+        (host, "on the host"),
+        (device, "on the device"),
+        (advised, "advised"),
+        (native, "native"),
+        (refused, "refused"),
+    ]);
+    let others: String = others.map(|part| format!(", {part}")).collect();
+    [
+        format!("agent: {how}, mode {}{trouble}", text::one_line(&status.mode)),
+        format!(
+            "  - managed allocations: {mirrored} mirrored ({}){others}",
+            bytes(status.mirrored_bytes)
+        ),
+        format!(
+            "  - moved {} up and {} down; {faults} faults",
+            bytes(status.bytes_up),
+            bytes(status.bytes_down)
+        ),
+    ]
 }
 
 fn missed(missed: Missed) -> impl Iterator<Item = String> {

@@ -27,6 +27,7 @@ pub use perfetto::Timeline;
 use crate::cli::Format;
 use crate::discover::{Gpu, Identity};
 use crate::findings::Finding;
+use crate::inject::status::AgentStatus;
 use crate::journal::{ProcessId, Shortage, TraceMissed, VendorName};
 use crate::model::Totals;
 use crate::recording::Condition;
@@ -57,6 +58,7 @@ pub struct ProcessReport {
     pub name: Raw,
     pub exited: bool,
     pub agent: bool,
+    pub agent_status: Option<AgentStatus>,
     pub vendors: BTreeSet<VendorName>,
     #[serde(flatten)]
     pub identity: Identity,

@@ -75,6 +75,8 @@ struct Attached {
     probed: Probed,
     last_needed: Instant,
     links: Vec<Link>,
+    /// Those of the launch functions, if they are sampled.
+    launch_links: Vec<Link>,
 }
 
 pub struct Attacher {
@@ -82,17 +84,54 @@ pub struct Attacher {
     programs: Programs,
     options: Options,
     attached: Vec<Attached>,
+    probes_launches: bool,
     /// The threads that are taking probes out, each with the size of its file.
     leaving: Vec<(u64, JoinHandle<()>)>,
 }
 
 impl Attacher {
     pub(super) fn new(ebpf: Ebpf, programs: Programs, options: Options) -> Self {
-        Self { ebpf, programs, options, attached: Vec::new(), leaving: Vec::new() }
+        Self {
+            ebpf,
+            programs,
+            options,
+            attached: Vec::new(),
+            probes_launches: true,
+            leaving: Vec::new(),
+        }
     }
 
     pub fn has_multi_links(&self) -> bool {
         matches!(self.programs, Programs::Multi { .. })
+    }
+
+    pub fn libraries(&self) -> usize {
+        self.attached.len()
+    }
+
+    pub fn probes_launches(&self) -> bool {
+        self.probes_launches
+    }
+
+    /// Changes nothing unless the options say that launches are sampled.
+    pub fn probe_launches(&mut self, is_wanted: bool) {
+        if std::mem::replace(&mut self.probes_launches, is_wanted) == is_wanted {
+            return;
+        }
+        for index in 0..self.attached.len() {
+            let Attached { library, sites, launch_links, .. } = &mut self.attached[index];
+            let (path, (size, ..), sites) =
+                (library.file.path(), library.file.key.version, sites.clone());
+            let links = std::mem::take(launch_links);
+            if is_wanted {
+                self.await_leaving(size);
+                // A file that its owner has cut short takes no probes, and runs no code either.
+                self.attached[index].launch_links =
+                    self.link_all(&path, &sites, true).unwrap_or_default();
+            } else {
+                self.leave(size, links);
+            }
+        }
     }
 
     /// Probes the library unless that is done.
@@ -125,19 +164,15 @@ impl Attacher {
             self.attached.len() < MAX_LIBRARIES,
             "{MAX_LIBRARIES} GPU libraries are probed already"
         );
-        // If it is the same file, its old probes would count each call a second time.
-        let (size, ..) = library.file.key.version;
-        self.leaving
-            .extract_if(.., |(its, _)| *its == size)
-            .for_each(|(_, thread)| _ = thread.join());
-
-        let mut returns = sites.clone();
-        returns.retain(|site| spec(site).is_some_and(|spec| spec.has(Spec::RETURNS)));
-        // Returns first, so that a call whose entry is counted is seen to its end.
-        let mut links = self.link(&library.file.path(), &returns, true)?;
-        links.extend(self.link(&library.file.path(), &sites, false)?);
+        self.await_leaving(library.file.key.version.0);
+        let (path, launches) =
+            (library.file.path(), if self.probes_launches { &sites[..] } else { &[] });
+        let (links, launch_links) =
+            (self.link_all(&path, &sites, false)?, self.link_all(&path, launches, true)?);
         let (probed, last_needed) = (Probed(super::now().into()), Instant::now());
-        self.attached.push(Attached { library, sites, probed: probed.clone(), last_needed, links });
+        let attached =
+            Attached { library, sites, probed: probed.clone(), last_needed, links, launch_links };
+        self.attached.push(attached);
         Ok(probed)
     }
 
@@ -157,11 +192,37 @@ impl Attacher {
             }
             known.last_needed.elapsed() > grace
         };
-        for Attached { library, links, .. } in self.attached.extract_if(.., is_unused) {
-            // Closing takes long. If there can be no thread, it happens here.
-            let thread = thread::Builder::new().spawn(move || drop(links));
-            self.leaving.extend(thread.ok().map(|thread| (library.file.key.version.0, thread)));
+        for mut known in self.attached.extract_if(.., is_unused).collect::<Vec<_>>() {
+            known.links.append(&mut known.launch_links);
+            self.leave(known.library.file.key.version.0, known.links);
         }
+    }
+
+    /// Closing takes long. If there can be no thread, it happens here.
+    fn leave(&mut self, size: u64, links: Vec<Link>) {
+        let thread = thread::Builder::new().spawn(move || drop(links));
+        self.leaving.extend(thread.ok().map(|thread| (size, thread)));
+    }
+
+    /// If it is the same file, its old probes would count each call a second time.
+    fn await_leaving(&mut self, size: u64) {
+        self.leaving.extract_if(.., |(its, _)| *its == size).for_each(|(_, it)| _ = it.join());
+    }
+
+    /// Links the sites that are `sampled`, or else the others.
+    fn link_all(&mut self, path: &Path, sites: &[Site], sampled: bool) -> Result<Vec<Link>> {
+        let options = self.options;
+        let has = |site: &Site, flag| {
+            plan::spec(&SYMBOLS[site.symbol], &options).is_some_and(|it| it.has(flag))
+        };
+        let mut entries = sites.to_vec();
+        entries.retain(|site| (options.samples && has(site, Spec::LAUNCH)) == sampled);
+        let returns: Vec<_> =
+            entries.iter().copied().filter(|site| has(site, Spec::RETURNS)).collect();
+        // Returns first, so that a call whose entry is counted is seen to its end.
+        let mut links = self.link(path, &returns, true)?;
+        links.extend(self.link(path, &entries, false)?);
+        Ok(links)
     }
 
     fn link(&mut self, path: &Path, sites: &[Site], at_return: bool) -> Result<Vec<Link>> {
@@ -191,7 +252,8 @@ impl Attacher {
 
 impl Drop for Attacher {
     fn drop(&mut self) {
-        let links: usize = self.attached.iter().map(|known| known.links.len()).sum();
+        let links: usize =
+            self.attached.iter().map(|known| known.links.len() + known.launch_links.len()).sum();
         if links > 2 || !self.leaving.is_empty() {
             successor::close_in_background(|| self.attached.clear());
         }

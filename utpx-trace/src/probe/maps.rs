@@ -92,6 +92,13 @@ impl Maps {
         Ok(batch::entries(&self.processes)?.into_iter().map(|(pid, _)| pid).collect())
     }
 
+    pub fn all_launches(&self) -> Result<BTreeMap<u32, u64>> {
+        Ok(batch::entries(&self.processes)?
+            .into_iter()
+            .map(|(pid, it)| (pid, it.0.launches))
+            .collect())
+    }
+
     /// Whether the process has made a call, and is not ignored.
     pub fn is_recording(&self, pid: u32) -> Result<bool> {
         Ok(self.state(pid)?.is_some_and(|state| state.ignored == 0))

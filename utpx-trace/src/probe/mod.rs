@@ -46,6 +46,8 @@ pub struct Options {
     pub stacks: Kinds,
     /// Allocations are sent with enough of their stack to name the calling library.
     pub callers: bool,
+    /// The probes in launch functions can be taken out by themselves.
+    pub samples: bool,
 }
 
 impl Default for Options {
@@ -60,6 +62,7 @@ impl Default for Options {
             sent: Kinds::NONE,
             stacks: Kinds::NONE,
             callers: true,
+            samples: false,
         }
     }
 }

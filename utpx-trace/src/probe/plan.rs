@@ -17,6 +17,10 @@ pub fn spec(symbol: &Symbol, options: &Options) -> Option<Spec> {
     if !wanted {
         return None;
     }
+    if spec.has(Spec::LAUNCH) && !options.probed.has(Kind::Module) {
+        // Without lookups, nobody wants kernels told apart.
+        spec.words = Default::default();
+    }
     let is_sent = options.sent.with(options.stacks).covers(symbol);
     let watched = match options.returns {
         Returns::All => true,

@@ -9,6 +9,7 @@ use utpx_common::api::Vendor;
 use super::{Reach, Session};
 use crate::discover::procfs::{self, Region};
 use crate::discover::{self, Gate, Hold, Library, Role, address_space};
+use crate::inject::status::Block;
 use crate::journal::Listener;
 use crate::probe::Probed;
 use crate::text;
@@ -66,6 +67,28 @@ impl<L: Listener> Session<L> {
         }
     }
 
+    pub fn probed_libraries(&self) -> usize {
+        self.attacher.libraries()
+    }
+
+    /// Whether the probes in launch functions can come and go quickly enough.
+    pub fn can_sample(&self) -> bool {
+        self.options.samples && self.attacher.has_multi_links()
+    }
+
+    /// Puts the probes into the launch functions, or takes them out.
+    pub fn probe_launches(&mut self, is_wanted: bool) {
+        let unmarked = self
+            .family
+            .members()
+            .filter(|(_, it)| !is_wanted && it.is_known() && !it.facts().sampled);
+        for pid in unmarked.map(|(pid, _)| pid).collect::<Vec<_>>() {
+            self.family.get(pid).into_iter().for_each(|member| member.facts_mut().sampled = true);
+            self.describe(pid);
+        }
+        self.attacher.probe_launches(is_wanted);
+    }
+
     pub(super) fn take_held(&self) -> Vec<(Library, Hold)> {
         iter::from_fn(|| self.gate.as_ref()?.next_held()).collect()
     }
@@ -90,12 +113,16 @@ impl<L: Listener> Session<L> {
         if role == Some(Role::Agent) {
             member.facts_mut().has_agent = true;
         }
+        if Block::is_named(&region.path) {
+            member.status_block = Block::open(pid).or(member.status_block.take());
+        }
         let Some(Role::Gpu(vendor)) = role else { return Ok(()) };
         member.is_outside = !is_inside;
         if !is_inside {
             return Ok(());
         }
         member.note_vendor(vendor);
+        member.facts_mut().sampled |= !self.attacher.probes_launches();
         if member.libraries.is_empty() {
             member.identify();
         }

@@ -9,6 +9,7 @@ use crate::discover::address_space::AddressSpace;
 use crate::discover::procfs::{self, Region, Variables};
 use crate::discover::{Environment, Identity, gpus};
 use crate::files::Reader;
+use crate::inject::status::{AgentStatus, Block};
 use crate::journal::{Beginning, Facts, ProcessId, VendorName};
 use crate::model::{Action, Call, Counters, Frame};
 use crate::probe::{Probed, StackCopy};
@@ -47,6 +48,9 @@ pub struct Member {
     pub has_launched: bool,
     /// The last that the journal was given.
     pub counters: Counters,
+    /// Its agent's counters, and the last that the journal was given.
+    pub status_block: Option<Block>,
+    status: Option<AgentStatus>,
     space: AddressSpace,
     surveyed: u64,
     stacks: Stacks,
@@ -77,6 +81,7 @@ impl Member {
             self.facts.identity = Identity::default();
         }
         self.libraries.clear();
+        self.status_block = None;
         self.stacks.forget_addresses();
     }
 
@@ -97,6 +102,13 @@ impl Member {
     pub fn take_news(&mut self) -> Option<Facts> {
         self.is_described = true;
         std::mem::take(&mut self.has_news).then(|| self.facts.clone())
+    }
+
+    /// What its agent says, if that is new.
+    pub fn take_status(&mut self) -> Option<AgentStatus> {
+        let status =
+            self.status_block.as_ref()?.read().filter(|it| Some(it) != self.status.as_ref())?;
+        Some(self.status.insert(status).clone())
     }
 
     /// Keeps what the report will need of a process that may be gone by then.

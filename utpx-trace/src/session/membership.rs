@@ -169,6 +169,7 @@ impl<L: Listener> Session<L> {
         }
         let counters = self.maps.harvest(pid)?;
         self.post_counters(pid, counters);
+        self.post_status(pid);
         if let Some(member) = self.family.remove(pid).filter(|member| member.is_known()) {
             self.journal.post(Entry::Left { process: member.id, exited });
         }

@@ -9,7 +9,7 @@ mod member;
 mod membership;
 mod stacks;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -188,12 +188,29 @@ impl<L: Listener> Session<L> {
     /// Brings the journal's counts up to date.
     pub fn count(&mut self) -> Result<()> {
         self.reach_now(true)?;
+        if !self
+            .family
+            .members()
+            .any(|(_, member)| member.is_known() || !member.libraries.is_empty())
+        {
+            return Ok(());
+        }
         for (pid, counters) in self.maps.counters()? {
             if self.family.get(pid).is_some_and(|member| member.counters != counters) {
                 self.post_counters(pid, counters);
             }
         }
+        self.family.pids().into_iter().for_each(|pid| self.post_status(pid));
         Ok(())
+    }
+
+    /// Each caller's launches so far, by pid.
+    pub fn launches(&self) -> Result<BTreeMap<u32, u64>> {
+        self.maps.all_launches()
+    }
+
+    pub fn reader(&mut self) -> &mut Reader {
+        &mut self.reader
     }
 
     /// What the user has yet to be told. Nothing is told twice.
@@ -314,6 +331,14 @@ impl<L: Listener> Session<L> {
             member.counters = counters.clone();
             self.describe(pid);
             self.journal.post(Entry::Counted(id, counters));
+        }
+    }
+
+    fn post_status(&mut self, pid: u32) {
+        if let Some(member) = self.family.get(pid).filter(|member| member.is_known())
+            && let Some(status) = member.take_status()
+        {
+            self.journal.post(Entry::Agent(member.id, status.into()));
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 
 use crate::cli::{Format, buffer_size, duration};
+use crate::inject::SettingsArgs;
 use crate::kinds::Kinds;
 use crate::probe::{Options, Returns};
 
@@ -43,6 +44,14 @@ pub struct TraceArgs {
     /// The form of the report and of the events
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
+    /// With --pid: inject the agent once the verdict calls for it, with the settings of `run`
+    #[arg(long, requires = "pid")]
+    pub inject: bool,
+    /// Only say what --inject would do
+    #[arg(long, requires = "inject", hide_short_help = true)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub settings: SettingsArgs,
     /// Show no live view, and no lines in its place
     #[arg(short, long)]
     pub quiet: bool,

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use utpx_common::api::Vendor;
 
+use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::tracer::{Files, Tracer};
 use super::{Deadline, TraceArgs, User};
@@ -22,10 +23,12 @@ pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
         bail!("{pid} is a thread of process {process}; use --pid {process}");
     }
     let regions = regions_with_gpu_library(pid)?;
+    let remedy = args.inject.then(|| Remedy::prepare(pid, args)).transpose()?;
     let files = Files::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
     let mut tracer = Tracer::new(Reach::One(pid), args, files, &interrupts)?;
+    tracer.remedy = remedy;
     tracer.session.join(pid, &regions)?;
     tracer.announce(&format!("pid {pid}"));
     follow(&mut tracer, &interrupts, args, |tracer| {

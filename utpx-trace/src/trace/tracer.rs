@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::{TraceArgs, User};
 use crate::cli::Format;
@@ -17,8 +18,8 @@ use crate::recording::Recorder;
 use crate::session::{Reach, Session, TICK};
 use crate::view::View;
 
-/// How often a recording gets the kernel's counts, unless the live view wants them sooner.
-const RECORDED_COUNTS: Duration = Duration::from_secs(1);
+/// How often the kernel's counts are read for a recording or a verdict, unless there is a live view.
+const BETWEEN_COUNTS: Duration = Duration::from_secs(1);
 
 pub struct Outputs {
     recorder: Option<Recorder>,
@@ -36,10 +37,12 @@ pub struct Tracer<'a> {
     /// First, so that the terminal is put right before the probes come out.
     view: Option<View>,
     pub session: Session<Outputs>,
+    pub remedy: Option<Remedy>,
+    notes: Vec<String>,
     args: &'a TraceArgs,
     destination: Option<Destination>,
     counted: Instant,
-    /// Something that was asked for could not be written.
+    /// Something that was asked for could not be done.
     has_failed: bool,
     /// The user, or whoever reads the output, wants no more.
     pub is_dismissed: bool,
@@ -92,6 +95,8 @@ impl<'a> Tracer<'a> {
         Ok(Self {
             view: None,
             session,
+            remedy: None,
+            notes: Vec::new(),
             args,
             destination,
             counted,
@@ -113,10 +118,13 @@ impl<'a> Tracer<'a> {
     pub fn step(&mut self, interrupts: &Interrupts) -> Result<()> {
         self.session.step(&[interrupts.as_fd()], TICK)?;
         let shown = self.view.as_ref().map(|_| self.args.interval);
-        let recorded = self.args.record.as_ref().map(|_| RECORDED_COUNTS);
-        if shown.or(recorded).is_some_and(|interval| self.counted.elapsed() >= interval) {
+        let needed = (self.args.record.is_some() || self.args.inject).then_some(BETWEEN_COUNTS);
+        if shown.or(needed).is_some_and(|interval| self.counted.elapsed() >= interval) {
             self.counted = Instant::now();
             self.session.count()?;
+            let ledger = &self.session.journal.ledger;
+            let said = self.remedy.as_mut().and_then(|remedy| remedy.consider(&ledger.report()));
+            self.hear(said);
             if let Some(view) = &mut self.view {
                 view.update(self.session.journal.ledger.report());
             }
@@ -139,6 +147,8 @@ impl<'a> Tracer<'a> {
             // A terminal could take many seconds over a full buffer.
             printer.unshown = (is_interrupted && is_slow).then_some(0);
         }
+        let said = self.remedy.as_mut().and_then(Remedy::finish);
+        self.hear(said);
         self.session.finish(is_interrupted)?;
         self.deliver();
         let printer = self.session.journal.listener.printer.as_ref();
@@ -156,9 +166,16 @@ impl<'a> Tracer<'a> {
         Ok(if self.has_failed { failure::OWN_FAILURE } else { 0 })
     }
 
+    fn hear(&mut self, said: Option<(String, bool)>) {
+        if let Some((note, is_failure)) = said {
+            self.notes.push(note);
+            self.has_failed |= is_failure;
+        }
+    }
+
     /// Writes out what has gathered.
     fn deliver(&mut self) {
-        let mut notes = self.session.take_notes();
+        let mut notes = [self.session.take_notes(), std::mem::take(&mut self.notes)].concat();
         let journal = &mut self.session.journal;
         if let Some(Err(error)) = journal.listener.recorder.as_mut().map(Recorder::flush) {
             notes.push(format!(

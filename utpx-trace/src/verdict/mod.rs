@@ -2,14 +2,14 @@
 
 mod amd;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use amd::{Placement, Platform};
 
 use crate::model::{ManagedUse, Totals};
 use crate::output::units::{bytes, counted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The agent has nothing to offer.
@@ -77,6 +77,10 @@ pub fn judge(totals: &Totals, circumstances: &Circumstances) -> Judgement {
             evidence.push("the trace is incomplete, so managed allocations may be unknown".into());
             (Verdict::Unknown, None)
         }
+        Verdict::Ok if totals.missed.sampled && !under_agent && seems_unused(totals) => {
+            evidence.push("launches were only sampled, so some may have gone unseen".into());
+            (Verdict::Unknown, None)
+        }
         Verdict::Ok => {
             if evidence.is_empty() {
                 evidence.push("no managed memory was allocated".into());
@@ -86,11 +90,12 @@ pub fn judge(totals: &Totals, circumstances: &Circumstances) -> Judgement {
     };
     if under_agent {
         evidence.push("the process already runs under the agent".into());
-        if verdict == Verdict::Ok {
-            evidence.push("`utpx-trace run --stats` shows what the agent mirrored".into());
-        }
     }
     Judgement { verdict, evidence, command }
+}
+
+fn seems_unused(totals: &Totals) -> bool {
+    totals.memory.managed.allocations != 0 && totals.managed == ManagedUse::default()
 }
 
 fn on_amd(totals: &Totals, platform: Platform) -> Option<(Verdict, String)> {

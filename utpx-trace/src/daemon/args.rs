@@ -1,0 +1,64 @@
+//! The daemon's options.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::policy::Policy;
+use crate::cli::{Format, duration};
+
+const USUAL_POLICY: &str = "/etc/utpx/policy.toml";
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// The rules that allow injection; SIGHUP reads it again [default: /etc/utpx/policy.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Only check the policy; needs no root
+    #[arg(long)]
+    pub check: bool,
+    /// Log what would be injected, and change neither a process nor the state
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Where verdicts are remembered
+    #[arg(long, value_name = "FILE", default_value = "/var/lib/utpx/state.json")]
+    pub state: PathBuf,
+    /// Where /metrics and /healthz are served
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Serve only the processes in or below this cgroup
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// The form of the log
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    pub format: Format,
+    /// The most sets of labels in the metrics; the rest are summed as program="(other)"
+    #[arg(long, value_name = "N", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_workloads: u32,
+    /// How long a set of labels outlives its last process
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    pub expire: Duration,
+    /// Count every launch, and never sample
+    #[arg(long)]
+    pub exact: bool,
+}
+
+impl DaemonArgs {
+    pub(super) fn read_policy(&self) -> Result<Policy> {
+        let usual = Some(Path::new(USUAL_POLICY)).filter(|path| self.check || path.exists());
+        self.policy.as_deref().or(usual).map_or(Ok(Policy::default()), Policy::load)
+    }
+}
+
+/// A port alone is the loopback's, and `:PORT` is every address's.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = match (text.parse(), text.strip_prefix(':').map(str::parse)) {
+        (Ok(port), _) => Some((Ipv4Addr::LOCALHOST, port).into()),
+        (_, Some(Ok(port))) => Some((Ipv4Addr::UNSPECIFIED, port).into()),
+        _ => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
+    };
+    found.ok_or("use an address and a port, such as 127.0.0.1:9464, or :9464 for every address")
+}

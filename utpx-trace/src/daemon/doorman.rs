@@ -1,0 +1,109 @@
+//! Holds each start of a remembered program that may get the agent, until the judge has decided.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result};
+
+use super::exits::Pidfd;
+use super::judge::{Judge, Moment, Warrant};
+use super::program::{Candidate, Program};
+use crate::discover::cgroup::Cgroup;
+use crate::discover::procfs::{self, Variables};
+use crate::files::{self, FileKey, Located};
+use crate::inject::{Settings, Start, Starts, Target};
+
+/// When this many files have been watched, which of them are is forgotten.
+const MAX_KNOWN: usize = 1 << 16;
+
+pub struct Doorman {
+    starts: Arc<Starts>,
+    judge: Arc<Judge>,
+    watched: HashSet<FileKey>,
+}
+
+impl Doorman {
+    /// Only processes in `cgroup` are the daemon's business.
+    pub fn new(judge: &Arc<Judge>, cgroup: Option<Cgroup>) -> Result<Self> {
+        let (deciding, concluding) = (judge.clone(), judge.clone());
+        let decide = move |start: &Start| {
+            let is_ours =
+                cgroup.as_ref().is_none_or(|cgroup| cgroup.holds(start.pid) == Some(true));
+            is_ours.then(|| decide(&deciding, start)).flatten()
+        };
+        let starts = Starts::watch(decide, move |(warrant, process), outcome| {
+            concluding.conclude(warrant, Some(process), outcome.map(drop));
+        });
+        let starts = starts.context("cannot hold programs' starts, which needs CAP_SYS_ADMIN")?;
+        Ok(Self { starts: Arc::new(starts), judge: judge.clone(), watched: HashSet::new() })
+    }
+
+    /// Watches the remembered programs at the paths that they had. Those may be on filesystems
+    /// that do not answer, so another thread does it.
+    pub fn watch_remembered(&self) -> Option<JoinHandle<()>> {
+        let books = self.judge.books();
+        let wanted = books
+            .memory
+            .records()
+            .filter(|it| it.crash.is_none() && books.policy.may_inject(&it.program));
+        let paths: HashSet<_> =
+            wanted.map(|record| PathBuf::from(&record.program.executable)).collect();
+        let starts = Arc::downgrade(&self.starts);
+        let watch = move || {
+            for path in paths {
+                // In a container of its own, the daemon finds the host's files through the first process.
+                let on_host = procfs::path(1, "root").join(path.strip_prefix("/").unwrap_or(&path));
+                let Some(starts) = starts.upgrade() else { return };
+                // One that is gone, or was in a container, is watched once it is seen again.
+                let _ = (starts.add(&path), starts.add(&on_host));
+            }
+        };
+        thread::Builder::new().spawn(watch).ok()
+    }
+
+    /// Watches the file of a program that has been seen running.
+    pub fn watch(&mut self, program: &Program, file: &Arc<Located>) {
+        if self.watched.len() == MAX_KNOWN {
+            self.watched.clear();
+        }
+        if !program.is_recognisable()
+            || !self.judge.books().policy.may_inject(program)
+            || !self.watched.insert(file.key)
+        {
+            return;
+        }
+        let (starts, judge) = (self.starts.clone(), self.judge.clone());
+        let (file, name) = (file.clone(), program.executable.clone());
+        let _ = thread::Builder::new().spawn(move || {
+            if let Err(error) = starts.add(&file.path()) {
+                judge.log.note(&format!("cannot watch the starts of {name} ({error}), so it is injected only once it runs"));
+            }
+        });
+    }
+}
+
+fn decide(judge: &Judge, start: &Start) -> Option<(Settings, (Warrant, Pidfd))> {
+    let arguments: Vec<_> = start.arguments.iter().map(|word| word.as_bytes()).collect();
+    let entries = start.environment.iter().flat_map(|entry| [entry.as_bytes(), b"\0"]);
+    let variables = Variables(entries.collect::<Vec<_>>().concat());
+    if variables.get("LD_PRELOAD").is_some_and(names_the_agent) {
+        return None;
+    }
+    let (link, build_id) =
+        (procfs::descriptor_path(&start.executable), files::build_id(&start.executable)?);
+    let candidate = Candidate::read(start.pid, &link, build_id, &arguments, &variables)?;
+    let process = Pidfd::open(start.pid)?;
+    let judgement = judge.recalled(&candidate)?;
+    judge.note_start(Target::pin(start.pid)?);
+    let (settings, warrant) = judge.decide(&candidate, &judgement, Moment::Start)?;
+    Some((settings, (warrant, process)))
+}
+
+/// Whoever preloads it has chosen its settings too.
+fn names_the_agent(preloads: &[u8]) -> bool {
+    let mut files = preloads.split(|byte| b": ".contains(byte)).map(std::ffi::OsStr::from_bytes);
+    files.any(|file| Path::new(file).ends_with(crate::discover::AGENT_FILE_NAME))
+}

@@ -1,0 +1,264 @@
+//! `utpx-trace daemon`: traces the whole machine for good, publishes metrics, and injects by policy.
+//!
+//! This thread runs the session. The [`steward`] takes each process's verdict to the [`judge`], which
+//! remembers it; the [`doorman`] asks the same judge at a remembered program's next start.
+
+mod args;
+mod connector;
+mod doorman;
+mod exits;
+mod fleet;
+mod http;
+mod judge;
+mod log;
+mod memory;
+mod metrics;
+mod pattern;
+mod policy;
+mod program;
+mod sampler;
+mod service;
+mod state_file;
+mod steward;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use utpx_common::api::Kind;
+
+pub use args::DaemonArgs;
+pub use policy::settings_for;
+pub use program::{OPT_OUT, opts_out};
+
+use crate::discover::cgroup::Cgroup;
+use crate::kinds::Kinds;
+use crate::probe::{Options, Returns};
+use crate::session::{Reach, Session};
+use crate::{output, trace};
+use doorman::Doorman;
+use fleet::Fleet;
+use judge::Judge;
+use log::Log;
+use memory::Memory;
+use metrics::Page;
+use sampler::Sampler;
+use service::{Order, Service};
+use state_file::StateFile;
+use steward::{Arrivals, Steward};
+
+/// How often the buffers are read, and how often verdicts and metrics are brought up to date.
+const TICK: Duration = Duration::from_millis(40);
+const ROUND: Duration = Duration::from_secs(1);
+/// Room for 19,000 allocations and frees in a tick.
+const BUFFER: u32 = 4 << 20;
+/// A library that is still probed is seen from its first call, but keeps its filesystem busy.
+const KEEP_PROBES: Duration = Duration::from_secs(60);
+/// The longest wait for remembered programs to be watched, and for injections at the end.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+struct Daemon<'a> {
+    args: &'a DaemonArgs,
+    cgroup: Option<Cgroup>,
+    session: Session<Arrivals>,
+    judge: Arc<Judge>,
+    steward: Steward,
+    sampler: Option<Sampler>,
+    fleet: Fleet,
+    service: Service,
+    is_policy_current: bool,
+}
+
+pub fn daemon(args: &DaemonArgs) -> Result<u8> {
+    let policy = args.read_policy()?;
+    if args.check {
+        return output::settle(writeln!(io::stdout(), "{}", policy.summary())).map(|()| 0);
+    }
+    trace::ensure_able()?;
+    let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
+    let file = (!args.dry_run).then(|| StateFile::lock(&args.state)).transpose()?;
+    let (memory, summary) = (Memory::of(state_file::read(&args.state)?), policy.summary());
+    let judge = Arc::new(Judge::new(policy, memory, Log::new(args.format), args.dry_run));
+    let service = Service::start(args.listen, judge.clone(), file)?;
+
+    let options = Options {
+        returns: trace::safe_returns(Returns::ExceptLaunches, None),
+        buffer: BUFFER,
+        probed: Kinds::of([
+            Kind::Alloc,
+            Kind::Free,
+            Kind::Launch,
+            Kind::Graph,
+            Kind::Hint,
+            Kind::Device,
+        ]),
+        callers: false,
+        samples: !args.exact,
+        ..Options::default()
+    };
+    let reach = Reach::Machine { cgroup: cgroup.clone(), keep: KEEP_PROBES };
+    let mut session = Session::new(reach, options, || Ok(Arrivals::default()))?;
+    session.foresee();
+    session.join_all();
+    let mut daemon = Daemon {
+        args,
+        cgroup,
+        sampler: session.can_sample().then(|| Sampler::new(Instant::now())),
+        session,
+        steward: Steward::new(judge.clone()),
+        judge,
+        fleet: Fleet::new(args.max_workloads as usize, args.expire),
+        service,
+        is_policy_current: true,
+    };
+    daemon.guard_starts()?;
+    daemon.receive();
+    daemon.round()?;
+    daemon
+        .judge
+        .log
+        .note(&format!("listening on http://{}/metrics; {summary}", daemon.service.address));
+    daemon.run()?;
+    daemon.stop().map(|()| 0)
+}
+
+impl Daemon<'_> {
+    fn run(&mut self) -> Result<()> {
+        let mut last_round = Instant::now();
+        loop {
+            let tick = self.sample()?.min(TICK);
+            self.session.step(&[self.service.as_fd()], tick)?;
+            self.receive();
+            if last_round.elapsed() >= ROUND {
+                last_round = Instant::now();
+                self.round()?;
+            }
+            match self.service.next_order()? {
+                Some(Order::Stop) => return Ok(()),
+                Some(Order::Reload) => self.reload(),
+                None => {}
+            }
+        }
+    }
+
+    /// Deals with the processes that have come and gone.
+    fn receive(&mut self) {
+        for id in std::mem::take(&mut self.session.journal.listener.0) {
+            let facts = self
+                .session
+                .journal
+                .ledger
+                .process(id)
+                .map(|(facts, _)| (facts.pid, facts.has_agent));
+            if let Some((pid, has_agent)) = facts {
+                self.steward.receive(id, pid, has_agent, self.session.reader());
+            }
+        }
+        for process in self.session.journal.ledger.take_departed() {
+            self.steward.review(&process);
+            self.fleet.retire(&process, Instant::now());
+        }
+        let alerts = self.session.journal.ledger.take_alerts();
+        let alerts = alerts.iter().map(|alert| output::memory::shortage(alert).join(";"));
+        self.session
+            .take_notes()
+            .into_iter()
+            .chain(alerts)
+            .for_each(|note| self.judge.log.note(&note));
+    }
+
+    fn round(&mut self) -> Result<()> {
+        self.session.count()?;
+        self.judge.look_for_crashes();
+        let report = self.session.journal.ledger.report();
+        let running = || report.processes.iter().map(|process| &**process).filter(|it| !it.exited);
+        running().for_each(|process| self.steward.review(process));
+        self.fleet.round(running(), Instant::now());
+
+        let mut page = Page::default();
+        self.fleet.write(&mut page);
+        page.set(&metrics::BUILD, env!("CARGO_PKG_VERSION"), 1);
+        page.set(&metrics::POLICY_CURRENT, "", self.is_policy_current.into());
+        page.set(&metrics::LIBRARIES, "", self.session.probed_libraries() as u64);
+        page.set(
+            &metrics::SAMPLING,
+            "",
+            self.sampler.as_ref().is_some_and(Sampler::is_sampling).into(),
+        );
+        page.set(&metrics::MISSED, "dropped_notices", report.missed.dropped_notices);
+        page.set(&metrics::MISSED, "foreign_calls", report.missed.foreign_calls);
+        page.set(&metrics::MISSED, "overflow_calls", report.missed.overflow_calls);
+        for (action, count) in self.judge.log.counts() {
+            page.set(&metrics::DECISIONS, action.into(), count);
+        }
+        for (state, has_crashed) in [("judged", false), ("crashed", true)] {
+            let count = self
+                .judge
+                .books()
+                .memory
+                .records()
+                .filter(|it| it.crash.is_some() == has_crashed)
+                .count();
+            page.set(&metrics::REMEMBERED, state, count as u64);
+        }
+        self.service.board.publish(page.into_text());
+        Ok(())
+    }
+
+    /// Returns the time until it is needed again.
+    fn sample(&mut self) -> Result<Duration> {
+        let Some(sampler) = &mut self.sampler else { return Ok(TICK) };
+        let is_awaited = self.session.journal.ledger.awaits_launch();
+        if sampler.time_left(Instant::now(), is_awaited).is_zero() {
+            self.session.probe_launches(true);
+            let launches = self.session.launches()?;
+            for (pid, unseen) in sampler.step(Instant::now(), launches, is_awaited) {
+                self.fleet.estimate(pid, unseen);
+            }
+            self.session.probe_launches(!sampler.is_resting());
+        }
+        Ok(sampler.time_left(Instant::now(), is_awaited).max(Duration::from_millis(1)))
+    }
+
+    fn reload(&mut self) {
+        let reloaded = self.args.read_policy().and_then(|policy| {
+            let summary = policy.summary();
+            let old = std::mem::replace(&mut self.judge.books().policy, policy);
+            self.guard_starts().inspect_err(|_| self.judge.books().policy = old)?;
+            self.steward.reopen();
+            Ok(summary)
+        });
+        self.is_policy_current = reloaded.is_ok();
+        self.judge.log.note(&match reloaded {
+            Ok(summary) => format!("reloaded the policy; {summary}"),
+            Err(error) => format!("the old policy stays in force: {error:#}"),
+        });
+    }
+
+    /// Starts afresh, so that no file stays watched that the policy has no use for.
+    fn guard_starts(&mut self) -> Result<()> {
+        let is_needed = !self.judge.is_dry && self.judge.books().policy.injects();
+        self.steward.doorman =
+            is_needed.then(|| Doorman::new(&self.judge, self.cgroup.clone())).transpose()?;
+        let watching = self.steward.doorman.as_ref().and_then(Doorman::watch_remembered);
+        wait_while(|| watching.as_ref().is_some_and(|thread| !thread.is_finished()));
+        Ok(())
+    }
+
+    fn stop(mut self) -> Result<()> {
+        self.steward.doorman = None;
+        wait_while(|| self.judge.is_injecting());
+        self.judge.look_for_crashes();
+        self.service.stop()
+    }
+}
+
+fn wait_while(is_busy: impl Fn() -> bool) {
+    let start = Instant::now();
+    while is_busy() && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_millis(2));
+    }
+}

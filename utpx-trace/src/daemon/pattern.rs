@@ -1,0 +1,93 @@
+//! Patterns for paths: `*` is any part of one name, `**` is anything, and `?` is one byte of a name.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern(String);
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self, String> {
+        match text {
+            "" => Err("a pattern is empty; use \"**\" for anything".into()),
+            _ if text.contains('/') && !text.starts_with(['/', '*']) => {
+                Err(format!("{text:?} is a relative path; start it with / or **/"))
+            }
+            _ => Ok(Self(text.into())),
+        }
+    }
+
+    /// A pattern without a slash is for the last name alone.
+    pub fn matches(&self, path: &[u8]) -> bool {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        let text = if self.0.contains('/') { path } else { name };
+        self.ends(text)[text.len()]
+    }
+
+    /// Whether it matches the folder, or one that holds it.
+    pub fn covers(&self, folder: &[u8]) -> bool {
+        let whole = Self(self.0.trim_end_matches("/**").trim_end_matches('/').to_owned());
+        let above = folder.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
+        let mut ends = above.chain([folder.len()]);
+        if self.0.contains('/') {
+            let matched = whole.ends(folder);
+            ends.any(|end| matched[end])
+        } else {
+            ends.any(|end| whole.matches(&folder[..end]))
+        }
+    }
+
+    /// For each length, whether the text's start of that length matches. No text makes this slow.
+    fn ends(&self, text: &[u8]) -> Vec<bool> {
+        let mut ends = vec![false; text.len() + 1];
+        ends[0] = true;
+        let mut pattern = self.0.as_bytes();
+        loop {
+            pattern = match pattern {
+                [] => return ends,
+                [b'*', rest @ ..] => {
+                    let deep = rest.strip_prefix(b"*");
+                    for (at, &byte) in text.iter().enumerate() {
+                        ends[at + 1] |= ends[at] && (deep.is_some() || byte != b'/');
+                    }
+                    deep.unwrap_or(rest)
+                }
+                [wanted, rest @ ..] => {
+                    for (at, byte) in text.iter().enumerate().rev() {
+                        ends[at + 1] =
+                            ends[at] && (byte == wanted || (*wanted == b'?' && *byte != b'/'));
+                    }
+                    ends[0] = false;
+                    rest
+                }
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_star_stays_in_a_name_and_two_do_not() {
+        let matches = |pattern| Pattern::new(pattern).unwrap().matches(b"/opt/apps/bin/solver2");
+        for pattern in ["solver?", "*", "/opt/**", "/opt/*/bin/solver*", "**/bin/*"] {
+            assert!(matches(pattern), "{pattern}");
+        }
+        for pattern in ["solver", "/opt/*", "/opt/apps", "bin", "/opt?apps/**"] {
+            assert!(!matches(pattern), "{pattern}");
+        }
+        assert!(Pattern::new("bin/solver").is_err() && Pattern::new("").is_err());
+    }
+
+    #[test]
+    fn a_cgroup_pattern_takes_in_whatever_is_below() {
+        let covers = |pattern| Pattern::new(pattern).unwrap().covers(b"/slurm/job_17/step_0");
+        for pattern in
+            ["/", "/slurm", "/slurm/", "/slurm/job_*", "job_17", "/slurm/job_17/step_0/**"]
+        {
+            assert!(covers(pattern), "{pattern}");
+        }
+        for pattern in ["/slur", "/slurm/job_1", "/job_17", "job"] {
+            assert!(!covers(pattern), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The file that carries the daemon's memory across restarts.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::memory::Record;
+use crate::discover::regular_file;
+
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    programs: Vec<Record>,
+}
+
+/// The right to write it, which one daemon has at a time.
+pub struct StateFile {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// A file that cannot be understood is left as it is: it may name programs that crash.
+pub fn read(path: &Path) -> Result<Vec<Record>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let name = path.display();
+    let bytes = match regular_file::read(path, MAX_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        bytes => bytes.with_context(|| format!("cannot read {name}"))?,
+    };
+    match serde_json::from_slice(&bytes) {
+        Ok(Versioned { version }) if version != VERSION => {
+            bail!(
+                "{name} has version {version}, and this utpx-trace reads {VERSION}; upgrade it, or choose another --state"
+            )
+        }
+        _ => match serde_json::from_slice::<Contents>(&bytes) {
+            Ok(contents) => Ok(contents.programs),
+            Err(error) => {
+                bail!("{name} is no state file: {error}; mend it, or move it away to start afresh")
+            }
+        },
+    }
+}
+
+impl StateFile {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let open = || {
+            let path = path::absolute(path)?;
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            io::Result::Ok((
+                private().truncate(false).create(true).open(beside(&path, ".lock"))?,
+                path,
+            ))
+        };
+        let name = path.display();
+        let (lock, path) =
+            open().with_context(|| format!("cannot write beside {name}, the --state"))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another daemon is using {name}; stop it, or choose another --state");
+        }
+        Ok(Self { path, _lock: lock })
+    }
+
+    /// Whatever happens meanwhile, the file is the old one or the new one.
+    pub fn write(&self, programs: Vec<Record>) -> Result<()> {
+        let staged = beside(&self.path, ".new");
+        let write = || {
+            let _ = fs::remove_file(&staged);
+            let mut file = private().create_new(true).open(&staged)?;
+            file.write_all(&serde_json::to_vec_pretty(&Contents { version: VERSION, programs })?)?;
+            file.write_all(b"\n")?;
+            file.sync_all()?;
+            fs::rename(&staged, &self.path)?;
+            File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+fn private() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    options
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    OsString::from_iter([path.as_os_str(), suffix.as_ref()]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every later release must read this.
+    const FIRST_FORMAT: &str = r#"{"version": 1, "programs": [{
+        "uid": 1000, "build_id": "ab12", "script": "/w/a.py", "executable": "/usr/bin/python3",
+        "verdict": "mirror", "evidence": ["why"], "used_unix_seconds": 7, "crash": "SIGSEGV"}]}"#;
+
+    #[test]
+    fn the_first_format_is_read_and_written_back_whole_by_one_daemon_at_a_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("new/state.json");
+        let file = StateFile::lock(&path).unwrap();
+        assert!(StateFile::lock(&path).is_err());
+        assert_eq!(read(&path).unwrap(), []);
+        fs::write(&path, FIRST_FORMAT).unwrap();
+        file.write(read(&path).unwrap()).unwrap();
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&fs::read_to_string(&path).unwrap()), json(FIRST_FORMAT));
+    }
+
+    #[test]
+    fn a_later_or_a_broken_file_is_an_error() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (text, phrase) in
+            [(r#"{"version": 2}"#, "has version 2"), (&FIRST_FORMAT[..60], "line 2")]
+        {
+            fs::write(&file, text).unwrap();
+            assert!(read(file.path()).unwrap_err().to_string().contains(phrase), "{text}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Follows each GPU process from its first notice to its end, and brings its case to the judge.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::doorman::Doorman;
+use super::judge::{Judge, Moment};
+use super::program::Candidate;
+use crate::discover::procfs::{self, Variables};
+use crate::files::{Located, Reader};
+use crate::inject::Target;
+use crate::journal::{Entry, Ledger, Listener, ProcessId};
+use crate::output::ProcessReport;
+use crate::text::Raw;
+use crate::verdict::{Judgement, Verdict};
+
+/// The processes that have loaded a GPU library as a program that they were not before.
+#[derive(Default)]
+pub struct Arrivals(pub Vec<ProcessId>);
+
+impl Listener for Arrivals {
+    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
+        if let Entry::Described(id, facts) = entry
+            && ledger.process(*id).is_none_or(|(known, _)| known.identity != facts.identity)
+        {
+            self.0.push(*id);
+        }
+    }
+}
+
+struct Case {
+    target: Target,
+    candidate: Candidate,
+    file: Arc<Located>,
+    /// The verdict that has been acted on.
+    settled: Option<Verdict>,
+}
+
+pub struct Steward {
+    judge: Arc<Judge>,
+    pub doorman: Option<Doorman>,
+    cases: HashMap<ProcessId, Case>,
+}
+
+impl Steward {
+    pub fn new(judge: Arc<Judge>) -> Self {
+        Self { judge, doorman: None, cases: HashMap::new() }
+    }
+
+    /// A remembered program that arrives without the agent was not held at its start, as when it is
+    /// a copy, or in a new container. It is injected now, which is often still before it allocates.
+    pub fn receive(&mut self, id: ProcessId, pid: u32, has_agent: bool, reader: &mut Reader) {
+        self.cases.remove(&id);
+        let Some(mut case) = Case::open(pid, reader) else { return };
+        if let Some(judgement) = self.judge.recalled(&case.candidate).filter(|_| !has_agent) {
+            case.settled = Some(judgement.verdict);
+            if !self.judge.was_decided_at_start(&case.target) {
+                self.act(&case, &judgement);
+            }
+        }
+        self.cases.insert(id, case);
+    }
+
+    pub fn review(&mut self, process: &ProcessReport) {
+        let Some(mut case) = self.cases.remove(&process.id) else { return };
+        let (judgement, program) = (&process.judgement, &case.candidate.program);
+        let needs_help = matches!(judgement.verdict, Verdict::Mirror | Verdict::Advise);
+        if process.agent_status.as_ref().is_some_and(|status| status.injected && status.stopped) {
+            self.judge.ban(process.pid, program, "the agent had to stop it");
+        }
+        if needs_help && case.settled != Some(judgement.verdict) && !process.agent {
+            if program.is_recognisable() {
+                self.judge.books().memory.remember(program, judgement);
+            }
+            case.settled = Some(judgement.verdict);
+            match process.exited {
+                true => self.close(&case, judgement),
+                false => self.act(&case, judgement),
+            }
+        } else if process.exited
+            && case.settled.is_none()
+            && !process.agent
+            && process.totals.memory.managed.allocations != 0
+        {
+            self.judge.decide(&case.candidate, judgement, Moment::Running);
+        }
+        if !process.exited {
+            self.cases.insert(process.id, case);
+        }
+    }
+
+    /// Has the running processes judged again, under a new policy.
+    pub fn reopen(&mut self) {
+        self.cases.values_mut().for_each(|case| case.settled = None);
+    }
+
+    fn act(&mut self, case: &Case, judgement: &Judgement) {
+        self.watch(case);
+        if let Some((settings, warrant)) =
+            self.judge.decide(&case.candidate, judgement, Moment::Running)
+        {
+            self.judge.inject(case.target, settings, warrant);
+        }
+    }
+
+    /// For a process that ended before its verdict was in.
+    fn close(&mut self, case: &Case, judgement: &Judgement) {
+        self.watch(case);
+        self.judge.decide(&case.candidate, judgement, Moment::Ended);
+    }
+
+    fn watch(&mut self, case: &Case) {
+        if let Some(doorman) = &mut self.doorman {
+            doorman.watch(&case.candidate.program, &case.file);
+        }
+    }
+}
+
+impl Case {
+    /// `None` if the process is gone.
+    fn open(pid: u32, reader: &mut Reader) -> Option<Self> {
+        let (target, link) = (Target::pin(pid)?, procfs::path(pid, "exe"));
+        let (file, arguments, variables) =
+            (Located::at(&link).ok()?, procfs::command(pid), Variables::of(pid)?);
+        let arguments: Vec<_> = arguments.iter().map(|word: &Raw| &word[..]).collect();
+        // Asked for last: the process may not outlive the question.
+        let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
+        candidate.program.key.build_id = reader.build_id(&file)?;
+        Some(Self { target, candidate, file: Arc::new(file), settled: None })
+    }
+}
