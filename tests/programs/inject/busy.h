@@ -1,4 +1,5 @@
-// Eight threads that check all they do, until a line of input comes. Then each uses a managed array.
+// Eight threads that check all they do, until a line of input comes. Then each uses a managed
+// array.
 #pragma once
 
 #include <atomic>
@@ -114,7 +115,8 @@ inline void keep_busy(bool with_managed_memory) {
                       computes, launches, launches})
         threads.emplace_back(work, busy);
     while (started < 8) usleep(100);
-    // The injector would borrow a sleeping thread. On a stack of its own making, this one will not do.
+    // The injector would borrow a sleeping thread. On a stack of its own making, this one will not
+    // do.
     static char stack[1 << 16];
     static ucontext_t waiting, back;
     getcontext(&waiting);

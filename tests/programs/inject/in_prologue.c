@@ -59,7 +59,8 @@ static void on_step(int signal, siginfo_t *info, void *context) {
 
 int main(void) {
     function = (const unsigned char *)cuMemFreeHost;
-    const unsigned char *prologue = memmem(function, 4 + sizeof PROLOGUE, PROLOGUE, sizeof PROLOGUE);
+    const unsigned char *prologue =
+        memmem(function, 4 + sizeof PROLOGUE, PROLOGUE, sizeof PROLOGUE);
     EXPECT(prologue);
     second_push = prologue + 4;
     long expected = call(NULL, 0);
@@ -71,7 +72,8 @@ int main(void) {
     struct uffdio_register below = {{(long)top - PAGE, PAGE}, UFFDIO_REGISTER_MODE_MISSING, 0};
     EXPECT(!ioctl(faults, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}));
     EXPECT(!ioctl(faults, UFFDIO_REGISTER, &below));
-    EXPECT(!sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_step, .sa_flags = SA_SIGINFO}, NULL));
+    struct sigaction stepping = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO};
+    EXPECT(!sigaction(SIGTRAP, &stepping, NULL));
 
     pthread_t threads[2];
     struct uffd_msg fault;

@@ -37,7 +37,8 @@ CASE(earlier_struct_points_to_a_new_array) {
 }
 
 CASE(capture_in_progress_stays_intact) {
-    gpu::Stream captured = gpu::create_stream(Blocking::No), other = gpu::create_stream(Blocking::No);
+    gpu::Stream captured = gpu::create_stream(Blocking::No);
+    gpu::Stream other = gpu::create_stream(Blocking::No);
     int *earlier = gpu::device(N);
     gpu::run(count_up, earlier, N);
     gpu::run(add, earlier, N, 0);

@@ -1,5 +1,5 @@
-// One thread that stays in the state that its argument names until it gets SIGUSR1 or a line of input.
-// It then checks that nothing about it has changed.
+// One thread that stays in the state that its argument names until it gets SIGUSR1 or a line of
+// input. It then checks that nothing about it has changed.
 
 #define _GNU_SOURCE
 

@@ -69,7 +69,8 @@ fn print_status(pid: u32) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)?)
 }
 
-/// Prints a JSON line for each start that was chosen. A line on stdin names a file to watch no more.
+/// Prints a JSON line for each start that was chosen. A line on stdin names a file to watch no
+/// more.
 fn at_each_start(files: &[PathBuf], settings: Settings) -> Result<()> {
     let decide = move |start: &Start| {
         let chosen = start.variable("UTPX_CHOSEN");

@@ -1,7 +1,7 @@
 //! Borrows a stopped thread.
 //!
-//! Its state is first saved on its stack, below the red zone, as a signal frame. Whatever it is then
-//! made to run returns to `rt_sigreturn`, which restores all of that without the injector.
+//! Its state is first saved on its stack, below the red zone, as a signal frame. Whatever it is
+//! then made to run returns to `rt_sigreturn`, which restores all of that without the injector.
 
 use std::time::Instant;
 

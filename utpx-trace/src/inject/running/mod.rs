@@ -1,8 +1,8 @@
 //! Injection into a running process.
 //!
 //! One thread is borrowed, at a point where it holds none of libc's locks, only to start a new one.
-//! That loads the agent like any other thread of the program's, and offers the patches. The injector
-//! writes them with every thread stopped, and the agent then wakes its hooks.
+//! That loads the agent like any other thread of the program's, and offers the patches. The
+//! injector writes them with every thread stopped, and the agent then wakes its hooks.
 
 mod borrow;
 mod frame;
@@ -72,7 +72,8 @@ fn explain(error: Error, target: &Target) -> Error {
     }
 }
 
-/// An `exec` waits until the threads that it has killed are reaped, and seizing waits for the `exec`.
+/// An `exec` waits until the threads that it has killed are reaped, and seizing waits for the
+/// `exec`.
 fn release_dead_threads(target: &Target) {
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
     for tid in target::tasks(target.pid).into_iter().filter(|tid| *tid != target.pid) {

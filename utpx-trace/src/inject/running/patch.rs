@@ -1,7 +1,8 @@
 //! Writes the agent's patches while every thread is stopped.
 //!
-//! A thread inside the bytes of a patch is moved to the agent's copy of them first. That copy is right
-//! with or without the patch, and hooks pass calls on until all are in, so any step may be the last.
+//! A thread inside the bytes of a patch is moved to the agent's copy of them first. That copy is
+//! right with or without the patch, and hooks pass calls on until all are in, so any step may be
+//! the last.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};

@@ -114,8 +114,8 @@ fn own_stack(registers: &Registers, regions: &[Region]) -> Option<Range<u64>> {
     (is_own && registers.rsp - range.start >= STACK_NEEDED).then_some(used)
 }
 
-/// A handler may have interrupted anything. Its frame stays behind when it has returned, but then no
-/// more signals are blocked than before it.
+/// A handler may have interrupted anything. Its frame stays behind when it has returned, but then
+/// no more signals are blocked than before it.
 fn is_in_handler(tracee: &Tracee, program: &Program, stack: Range<u64>) -> bool {
     let Ok(blocked) = tracee.blocked_signals() else { return true };
     blocked != 0

@@ -21,8 +21,8 @@ use crate::inject::tracee::{Backoff, Stop, Tracee};
 use crate::inject::{Settings, Target, target};
 
 const LIMIT: Duration = Duration::from_secs(10);
-/// An `exec` that has taken this long has probably failed. Interrupting it at once could fail it, on
-/// a filesystem in user space.
+/// An `exec` that has taken this long has probably failed. Interrupting it at once could fail it,
+/// on a filesystem in user space.
 const USUAL_EXEC: Duration = Duration::from_millis(250);
 
 pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) -> Result<Target> {

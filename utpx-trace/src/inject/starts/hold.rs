@@ -41,8 +41,8 @@ impl Hold {
         self.event().is_some()
     }
 
-    /// The calling thread is about to seize the held one. Past a certain point of an `exec`, which a
-    /// script's interpreter always is, that waits for the `exec`, so the hold has to end first.
+    /// The calling thread is about to seize the held one. Past a certain point of an `exec`, which
+    /// a script's interpreter always is, that waits for the `exec`, so the hold has to end first.
     pub fn expect_seizer(&self) {
         self.seizer.store(nix::unistd::gettid().as_raw().cast_unsigned(), Ordering::SeqCst);
     }

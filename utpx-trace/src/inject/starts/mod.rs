@@ -1,8 +1,8 @@
 //! Injection at start-up, before a program's first instruction.
 //!
-//! The kernel holds a process that starts a watched executable until its fanotify event is answered,
-//! or the watcher's descriptor closes. A process that is chosen is traced through that one `exec`, and
-//! gets a new initial stack that preloads the agent.
+//! The kernel holds a process that starts a watched executable until its fanotify event is
+//! answered, or the watcher's descriptor closes. A process that is chosen is traced through that
+//! one `exec`, and gets a new initial stack that preloads the agent.
 
 mod again;
 mod exec;
@@ -48,9 +48,9 @@ struct Handler<D, F> {
 }
 
 impl Starts {
-    /// `decide` is asked about each start of a watched file, while the process waits for at most two
-    /// seconds. If it gives settings, `done` is called once, as the program begins to run. Both are
-    /// called on threads of their own. This needs `CAP_SYS_ADMIN`.
+    /// `decide` is asked about each start of a watched file, while the process waits for at most
+    /// two seconds. If it gives settings, `done` is called once, as the program begins to run. Both
+    /// are called on threads of their own. This needs `CAP_SYS_ADMIN`.
     pub fn watch<T>(
         decide: impl Fn(&Start) -> Option<(Settings, T)> + Send + Sync + 'static,
         done: impl Fn(T, Result<Target, Error>) + Send + Sync + 'static,
@@ -78,7 +78,8 @@ impl Starts {
     /// Watches the file that the path names now, under all its names. For a script, watch its
     /// interpreter.
     pub fn add(&self, executable: &Path) -> io::Result<()> {
-        // The kernel opens the file for the watcher at each start, and fails the start if it cannot.
+        // The kernel opens the file for the watcher at each start, and fails the start if it
+        // cannot.
         self.mark(MarkFlags::FAN_MARK_ADD, regular_file::open(executable)?)
     }
 
