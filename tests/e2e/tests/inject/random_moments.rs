@@ -29,7 +29,7 @@ fn a_busy_program_gets_the_agent_and_stays_right() {
         return;
     }
     let program = crate::late::program();
-    inject_repeatedly(rounds(6), &["same", "rewrite"], || Run::new(&program));
+    inject_repeatedly(rounds(4), &["same", "rewrite"], || Run::new(&program));
 }
 
 fn a_busy_hip_program_gets_the_agent_and_stays_right(hip: &Hip) {

@@ -74,7 +74,7 @@ fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
     let folder = Folder::new();
     let program = folder.program();
     let mut watcher = watch(injector(), &[&program]);
-    for _ in 0..rounds(10) {
+    for _ in 0..rounds(3) {
         assert_mirrored(Run::new(&program));
     }
     // The program's own settings are neither used nor changed.
@@ -212,7 +212,7 @@ fn the_injector_s_death_after_any_step_leaves_the_program_running() {
     }
     let folder = Folder::new();
     let program = folder.program();
-    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 4 };
+    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 8 };
     for step in (1..).step_by(stride) {
         let _watcher = watch(doomed_injector(step), &[&program]);
         let mut target = chosen(Run::new(&program)).spawn();

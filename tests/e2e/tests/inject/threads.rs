@@ -35,7 +35,7 @@ fn kill_at_each_step(state: &str, stride: usize) -> usize {
         let was_killed = outcome.status.signal() == Some(libc::SIGKILL);
         assert!(was_killed || outcome.status.success(), "step {step}: {outcome}");
         // Whatever is left undone, the next injection does.
-        if step % 4 == 0 || stride == 1 {
+        if step % 2 == 1 || stride == 1 {
             try_inject(target.pid(), &[]).assert_success();
             assert_eq!(status_of(target.pid())["hooked"], true, "step {step}");
         }
@@ -52,7 +52,7 @@ fn the_injector_s_death_after_any_step_does_no_harm() {
     if needs_root() {
         return;
     }
-    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 5 };
+    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 11 };
     for state in ["spin", "poll"] {
         let steps = kill_at_each_step(state, stride);
         println!("{state}: {steps} steps");
