@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from suite import attach, build, cases, cublas, libraries, model, probes, pytorch, stream, tracer
+from suite import attach, build, cases, cublas, inject, libraries, model, probes, pytorch, stream, tracer
 from suite.section import Failure, Section
 
 # Each section's work, and its time limit in seconds.
@@ -25,6 +25,7 @@ SECTIONS: dict[str, tuple[Callable[[Section], None], float]] = {
     "stream": (stream.run, 150),
     "torch": (pytorch.run, 90),
     "attach": (attach.run, 150),
+    "inject": (inject.run, 100),
     "model": (model.run, 200),
     "libraries": (libraries.run, 60),
     "cases": (cases.run, 260),

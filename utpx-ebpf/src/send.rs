@@ -60,19 +60,20 @@ impl<T> Slot<T> {
 /// `base` is the caller's frame pointer.
 #[inline(always)]
 pub fn call(caller: &Caller, spec: &Spec, call: &Pending, status: u64, base: u64) {
-    let wants_stack = spec.has(Spec::SHALLOW_STACK | Spec::DEEP_STACK);
-    // Half of the buffer is kept for events without a stack, so that memory stays exact.
-    let has_room =
-        || EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2;
-    if !(wants_stack && has_room()) {
-        if wants_stack {
-            caller.lose_stack();
+    // The last of the buffer is kept for events without a stack, so that memory stays exact.
+    let quarters_used = || {
+        EVENTS.query(BPF_RB_AVAIL_DATA.into()) * 4 / EVENTS.query(BPF_RB_RING_SIZE.into()).max(1)
+    };
+    let used = spec.has(Spec::SHALLOW_STACK | Spec::DEEP_STACK).then(quarters_used);
+    if used.is_some_and(|used| used >= 3 || (used == 2 && spec.has(Spec::DEEP_STACK))) {
+        caller.lose_stack();
+    }
+    match used {
+        Some(..2) if spec.has(Spec::DEEP_STACK) => {
+            call_with::<4096, 9>(caller, spec, call, status, base)
         }
-        call_with::<1, 0>(caller, spec, call, status, base);
-    } else if spec.has(Spec::DEEP_STACK) {
-        call_with::<4096, 9>(caller, spec, call, status, base);
-    } else {
-        call_with::<256, 6>(caller, spec, call, status, base);
+        Some(..3) => call_with::<256, 6>(caller, spec, call, status, base),
+        _ => call_with::<1, 0>(caller, spec, call, status, base),
     }
 }
 

@@ -17,23 +17,23 @@ pub enum Destination {
 }
 
 impl Destination {
-    /// Opens `--output` with the rights of `user`, or else takes `stream`.
-    pub fn open(
-        path: Option<&Path>,
-        user: Option<&User>,
-        stream: impl Write + 'static,
-    ) -> Result<Self> {
-        Ok(match path {
-            None => Self::Stream(Box::new(stream)),
-            Some(path) if path.as_os_str() == "-" => Self::Stream(Box::new(io::stdout())),
-            Some(path) => Self::File(create(path, "--output", 0o666, user)?),
-        })
+    /// Opens `--output` with the rights of `user`.
+    pub fn at(path: &Path, user: Option<&User>) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            return Ok(Self::Stream(Box::new(io::stdout())));
+        }
+        create(path, "--output", 0o666, user).map(Self::File)
     }
 
     pub fn begin(self) -> Result<Box<dyn Write>> {
         match self {
             Self::Stream(stream) => Ok(stream),
-            Self::File(file) => Ok(Box::new(emptied(file).context("cannot write the report")?)),
+            Self::File(file) => {
+                if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+                    file.set_len(0).context("cannot write the report")?;
+                }
+                Ok(Box::new(file))
+            }
         }
     }
 }
@@ -48,13 +48,6 @@ pub fn create(path: &Path, option: &str, mode: u32, user: Option<&User>) -> Resu
     file.map_err(|error| {
         anyhow!("cannot write to {}: {error}; choose another {option}", path.display())
     })
-}
-
-pub fn emptied(file: File) -> io::Result<File> {
-    if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        file.set_len(0)?;
-    }
-    Ok(file)
 }
 
 /// Writing the report would otherwise destroy the recording.

@@ -138,6 +138,7 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
         format!("{} came to hold {peak} of {memory} memory", caller(site))
     }));
     let library = site.and_then(|site| site.origin.library.as_deref()).unwrap_or_default();
+    let was_freed = site.is_some_and(|site| site.usage.live_bytes == 0);
     let next = if library.starts_with(b"libc10_") {
         "PyTorch allocates for whichever tensor finds its cache empty, so a stack is sure to be the \
          leak's only under PYTORCH_NO_CUDA_MEMORY_CACHING=1"
@@ -150,7 +151,12 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
         kind: Kind::SteadyGrowth,
         summary: "memory grows steadily",
         evidence,
-        remedy: format!("unless it is still warming up, this is a leak; {next}"),
+        remedy: match was_freed {
+            true => {
+                "it was freed in the end, but a longer run may not have room; free it sooner".into()
+            }
+            false => format!("unless it is still warming up, this is a leak; {next}"),
+        },
     })
 }
 

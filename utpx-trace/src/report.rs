@@ -65,7 +65,7 @@ pub fn report(args: &ReportArgs) -> Result<u8> {
         _ => Box::new(File::open(&args.file).with_context(cannot_read)?),
     };
     let recording = Recording::open(BufReader::new(input)).with_context(cannot_read)?;
-    let destination = Destination::open(args.output.as_deref(), None, io::stdout())?;
+    let destination = Destination::at(args.output.as_deref().unwrap_or("-".as_ref()), None)?;
 
     match (plain, args.events) {
         (Some(format), None) => {

@@ -28,6 +28,27 @@ pub const TEST_TOOLS: &[Tool] = &[
 pub const PYTHON_VENV: Tool =
     Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
 
+/// Unpacks Prometheus for the daemon's tests. Installing it would start it as a service.
+pub fn unpack_prometheus() -> Result<()> {
+    if e2e::prometheus_tool("prometheus").is_some() {
+        return Ok(());
+    }
+    let (folder, download) = (e2e::prometheus_folder(), tempfile::tempdir()?);
+    let fetch = || {
+        run(Command::new("apt-get").args(["-qq", "download", "prometheus"]).current_dir(&download))
+    };
+    fetch().or_else(|_| apt(&["update"]).and_then(|()| fetch()))?;
+    for package in std::fs::read_dir(&download)? {
+        std::fs::create_dir_all(&folder)?;
+        run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(&folder))?;
+    }
+    Ok(())
+}
+
+fn apt(args: &[&str]) -> Result<()> {
+    run(as_root("env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+}
+
 /// Says why, if the stack cannot be had.
 pub fn install_hip(stack: Stack) -> Option<Toolchain> {
     stack.install().inspect_err(|error| eprintln!("xtask: {error:#}")).ok()
@@ -45,11 +66,6 @@ impl Tool {
             probe.join(" ")
         );
         eprintln!("xtask: installing {package}");
-        let apt = |args: &[&str]| {
-            run(as_root("env")
-                .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
-                .args(args))
-        };
         apt(&["update"])?;
         apt(&["install", "--yes", "--no-install-recommends", package])
     }

@@ -25,6 +25,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
             for tool in system::TEST_TOOLS {
                 tool.require().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
             }
+            system::unpack_prometheus().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
         });
         [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::HsaSimulator]
             .into_iter()

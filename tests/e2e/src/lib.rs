@@ -59,6 +59,19 @@ pub fn simulator() -> PathBuf {
     or_fail(Artifact::Simulator.build())
 }
 
+/// Where `cargo xtask test` unpacks Prometheus.
+pub fn prometheus_folder() -> PathBuf {
+    target_dir().join("prometheus")
+}
+
+/// `prometheus` or `promtool`: the unpacked one, or else the system's.
+pub fn prometheus_tool(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        [prometheus_folder().join("usr/bin")].into_iter().chain(std::env::split_paths(&path));
+    folders.map(|folder| folder.join(name)).find(|tool| tool.is_file())
+}
+
 /// Compiles one C or C++ file under `tests/programs`; [`Program`] has more choices.
 pub fn compile(source: &str) -> PathBuf {
     or_fail(Program::new(source).build())

@@ -33,6 +33,7 @@ pub struct Run {
     folder: TempDir,
     unprivileged: bool,
     has_topology: bool,
+    time_limit: Duration,
 }
 
 impl Run {
@@ -77,7 +78,7 @@ impl Run {
             .stdout(create(&folder, STDOUT))
             .stderr(create(&folder, STDERR))
             .process_group(0);
-        Self { command, folder, unprivileged: false, has_topology: false }
+        Self { command, folder, unprivileged: false, has_topology: false, time_limit: TIME_LIMIT }
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -135,6 +136,11 @@ impl Run {
         self
     }
 
+    /// In place of the usual minute.
+    pub fn time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
     /// For whatever else [`Command`] can set.
     pub fn with(mut self, change: impl FnOnce(&mut Command)) -> Self {
         change(&mut self.command);
@@ -142,11 +148,11 @@ impl Run {
     }
 
     pub fn spawn(self) -> Running {
-        let Self { mut command, folder, has_topology, .. } = self;
+        let Self { mut command, folder, has_topology, time_limit, .. } = self;
         if has_topology {
             or_fail(topology::describe_to(&mut command, folder.path()));
         }
-        let deadline = Instant::now() + TIME_LIMIT;
+        let deadline = Instant::now() + time_limit;
         let child = loop {
             match command.spawn() {
                 // A child of another test's thread can briefly hold a fresh copy open for writing.
@@ -203,6 +209,11 @@ impl Running {
         }
     }
 
+    /// What it has printed on stderr so far.
+    pub fn errors(&self) -> String {
+        self.read(STDERR)
+    }
+
     /// Closes stdin and waits for the end.
     pub fn finish(mut self) -> Outcome {
         drop(self.child.stdin.take());
@@ -228,7 +239,7 @@ impl Running {
 
     fn pause(&self) {
         if Instant::now() > self.deadline {
-            self.fail(&format!("the command ran past its limit of {TIME_LIMIT:?}"));
+            self.fail("the command ran past its time limit");
         }
         thread::sleep(Duration::from_millis(5));
     }

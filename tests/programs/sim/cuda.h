@@ -123,6 +123,8 @@ CUresult cuCtxCreate_v4(CUcontext *, void *params, unsigned flags, CUdevice);
 CUresult cuCtxDestroy_v2(CUcontext);
 CUresult cuCtxDetach(CUcontext);
 CUresult cuCtxSetCurrent(CUcontext);
+CUresult cuCtxPushCurrent_v2(CUcontext);
+CUresult cuCtxPopCurrent_v2(CUcontext *);
 CUresult cuCtxSynchronize(void);
 
 CUresult cuModuleLoadData(CUmodule *, const void *image);
@@ -180,6 +182,7 @@ CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *, CUstream);
 CUresult cuMemsetD8_v2(CUdeviceptr, unsigned char value, size_t count);
 CUresult cuMemsetD16_v2(CUdeviceptr, unsigned short value, size_t count);
 CUresult cuMemsetD32_v2(CUdeviceptr, unsigned value, size_t count);
+CUresult cuMemsetD32Async(CUdeviceptr, unsigned, size_t, CUstream);
 CUresult cuMemsetD8Async(CUdeviceptr, unsigned char value, size_t count, CUstream);
 CUresult cuMemsetD2D8_v2(CUdeviceptr, size_t pitch, unsigned char value, size_t width, size_t rows);
 

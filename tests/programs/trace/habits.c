@@ -1,8 +1,11 @@
 // Programs with the habits that the tracer's findings are about.
 
-#include <dlfcn.h>
+#define _GNU_SOURCE
+
+#include <signal.h>
 #include <unistd.h>
 
+#include "guard.h"
 #include "scenario.h"
 
 #define APART __attribute__((noinline, noclone))
@@ -86,9 +89,26 @@ static void busy(void) {
     }
 }
 
+// Launches with managed memory; and again for each line on stdin, unless that is `crash`. Says each
+// time whether the agent is in.
+static void stranded(void) {
+    char line[16] = "", name[256];
+    start();
+    CHECK(cuDeviceGetName(name, sizeof name, 0));
+    require_safe_managed_memory(name);
+    do {
+        CUdeviceptr array;
+        if (strcmp(line, "crash\n") == 0) raise(SIGSEGV);
+        CHECK(cuMemAllocManaged(&array, MIB, CU_MEM_ATTACH_GLOBAL));
+        launch(tick, 5);
+        say(dlsym(RTLD_DEFAULT, "utpx_prevents_managed") ? "with the agent" : "alone");
+    } while (fgets(line, sizeof line, stdin));
+}
+
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        SCENARIO(leak), SCENARIO(copies), SCENARIO(hold), SCENARIO(spread), SCENARIO(busy), {0},
+        SCENARIO(leak), SCENARIO(copies),   SCENARIO(hold),       SCENARIO(spread),
+        SCENARIO(busy), SCENARIO(stranded), {"also.py", stranded}, {0},
     };
     return play(scenarios, argc, argv);
 }

@@ -1,6 +1,6 @@
 // storm LIBRARY THREADS CALLS: each thread launches that often on the stand-in driver, once a line
 // has come on stdin or it is closed. With `lease` in place of the numbers, the library is mapped
-// while nobody else can open it.
+// while nobody else can open it. With `paced`, it allocates and launches in bursts for some seconds.
 
 #define _GNU_SOURCE
 
@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "expect.h"
 
@@ -37,9 +38,18 @@ int main(int argc, char **argv) {
         pause_after("leased");
         return 0;
     }
-    EXPECT(argc == 4);
+    EXPECT(argc > 2);
     void *driver = dlopen(argv[1], RTLD_NOW);
     EXPECT(driver && (launch = (int (*)(const void *))dlsym(driver, "cuLaunchKernel")));
+    if (argc == 3) {
+        int (*allocate)(size_t *, size_t) = (int (*)(size_t *, size_t))dlsym(driver, "cuMemAlloc_v2");
+        size_t address;
+        calls = 300;
+        for (int i = 0; i < 500; i++, usleep(6000)) EXPECT(allocate(&address, 8) == 0 && !run(NULL));
+        printf("made %ld", 500 * calls);
+        pause_after("");
+        return 0;
+    }
     int count = atoi(argv[2]);
     pthread_t threads[count];
     calls = atol(argv[3]);

@@ -99,6 +99,8 @@ impl Judge {
     ) -> Option<(Settings, Warrant)> {
         let Candidate { pid, program, .. } = candidate;
         let evidence = &judgement.evidence;
+        // Its last run may have crashed only just now.
+        self.look_for_crashes();
         let (action, reason) = match self.weigh(candidate, judgement.verdict, moment) {
             Err(reason) => (Action::Leave, reason),
             Ok((_, reason)) if self.is_dry => (Action::WouldInject, reason),

@@ -100,7 +100,7 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
         ..Options::default()
     };
     let reach = Reach::Machine { cgroup: cgroup.clone(), keep: KEEP_PROBES };
-    let mut session = Session::new(reach, options, || Ok(Arrivals::default()))?;
+    let mut session = Session::new(reach, options, Arrivals::default())?;
     session.foresee();
     session.join_all();
     let mut daemon = Daemon {

@@ -86,7 +86,7 @@ impl<'a> Spot<'a> {
 /// The file that a process has, or had, mapped at `range`.
 pub fn locate(pid: u32, range: &std::ops::Range<u64>, path: &Path, inode: u64) -> Option<Located> {
     // The first outlasts the file's name, the second the mapping's bounds, the third the process.
-    let path = without_deleted(path);
+    let (pid, path) = (procfs::live_thread(pid), without_deleted(path));
     let mut in_its_root = procfs::path(pid, "root").into_os_string();
     in_its_root.push(path);
     let paths = [procfs::mapped_file(pid, range), in_its_root.into(), path.to_owned()];

@@ -45,6 +45,20 @@ pub fn is_running(pid: u32) -> bool {
     Handle::open(pid).is_some_and(|process| process.is_running())
 }
 
+/// The number under which `/proc` shows the process's memory and files: its pid, unless its first
+/// thread has ended.
+pub fn live_thread(pid: u32) -> u32 {
+    let has_memory = |tid: &u32| fs::read_link(path(*tid, "exe")).is_ok();
+    let others = || {
+        fs::read_dir(path(pid, "task"))
+            .ok()?
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok())
+            .find(has_memory)
+    };
+    Some(pid).filter(has_memory).or_else(others).unwrap_or(pid)
+}
+
 pub fn parent(pid: u32) -> Option<u32> {
     status(pid, "PPid")?.parse().ok()
 }
@@ -130,7 +144,10 @@ impl Region {
 
 /// In the order of their addresses.
 pub fn regions(pid: u32) -> io::Result<Vec<Region>> {
-    Ok(fs::read(path(pid, "maps"))?.split(|&byte| byte == b'\n').filter_map(region).collect())
+    Ok(fs::read(path(live_thread(pid), "maps"))?
+        .split(|&byte| byte == b'\n')
+        .filter_map(region)
+        .collect())
 }
 
 /// Names the file that is mapped at `range`, for as long as that lasts.

@@ -17,6 +17,8 @@ pub struct Site {
     pub symbol: usize,
     /// From the start of the file.
     pub offset: u64,
+    /// The bytes there. The kernel keeps a probe's instruction from when it was set.
+    pub code: [u8; 16],
 }
 
 /// One site for each function of the table that the file exports.
@@ -47,7 +49,9 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         let offset = start + sites::sites(&code[..code.len().min(PROLOGUE_LEN)]).probe as u64;
         // Two probes on one function with two names would count each call twice.
         if found.iter().all(|site| site.offset != offset) {
-            found.push(Site { symbol, offset });
+            let code =
+                std::array::from_fn(|at| bytes.get(offset as usize + at).copied().unwrap_or(0));
+            found.push(Site { symbol, offset, code });
         }
     }
     ensure!(!found.is_empty(), "it exports no function of {}", vendor.library());

@@ -44,10 +44,16 @@ impl Account {
         now: u64,
     ) -> ProcessReport {
         let facts = &self.facts;
-        let Facts { late_attach, unprobed_library, sampled, .. } = *facts;
+        let Facts { late_attach, unprobed_library, sampled, reused_pid, .. } = *facts;
         let returns = !beginning.has_returns;
-        let missed =
-            Missed { late_attach, unprobed_library, returns, sampled, ..Missed::default() };
+        let missed = Missed {
+            late_attach,
+            unprobed_library,
+            returns,
+            sampled,
+            reused_pid,
+            ..Missed::default()
+        };
         let totals = self.model.totals(&self.counters, missed, now);
 
         // A process is foreign for all of its life, so one with a call on record is not.

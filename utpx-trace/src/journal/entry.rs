@@ -82,6 +82,9 @@ pub struct Facts {
     /// Its launches have not all been counted.
     #[serde(default)]
     pub sampled: bool,
+    /// Another process had its pid so shortly before or after that their counts may be mixed.
+    #[serde(default)]
+    pub reused_pid: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -55,6 +55,8 @@ pub struct Missed {
     pub unprobed_library: bool,
     /// There were no return probes.
     pub returns: bool,
+    /// Its counts may be mixed with those of another process that had its pid.
+    pub reused_pid: bool,
     /// Launches were counted only in windows.
     #[serde(skip)]
     pub sampled: bool,
@@ -75,6 +77,7 @@ impl Missed {
         self.late_attach
             || self.unprobed_library
             || self.returns
+            || self.reused_pid
             || self.dropped_events != 0
             || self.dropped_updates != 0
     }

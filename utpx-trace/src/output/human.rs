@@ -114,6 +114,7 @@ fn missed(missed: Missed) -> impl Iterator<Item = String> {
     let flags = [
         (missed.late_attach, LATE),
         (missed.unprobed_library, "all calls to a GPU library that could not be probed"),
+        (missed.reused_pid, "whose calls are whose; another process had this pid within moments"),
         (missed.returns, "failures, bytes and memory, because there were no return probes"),
     ];
     let counts = [

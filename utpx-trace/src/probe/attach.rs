@@ -1,7 +1,7 @@
 //! Puts the probes into libraries, once for each file.
 
 use std::num::NonZeroU32;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
 use std::thread::{self, JoinHandle};
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use utpx_common::api::SYMBOLS;
 use utpx_common::event::Spec;
 
@@ -74,6 +75,7 @@ struct Attached {
     sites: Vec<Site>,
     probed: Probed,
     last_needed: Instant,
+    watch: Option<WatchDescriptor>,
     links: Vec<Link>,
     /// Those of the launch functions, if they are sampled.
     launch_links: Vec<Link>,
@@ -85,8 +87,10 @@ pub struct Attacher {
     options: Options,
     attached: Vec<Attached>,
     probes_launches: bool,
-    /// The threads that are taking probes out, each with the size of its file.
-    leaving: Vec<(u64, JoinHandle<()>)>,
+    /// Tells of writes to the probed files.
+    writes: Option<Inotify>,
+    /// The threads that are taking probes out.
+    leaving: Vec<JoinHandle<()>>,
 }
 
 impl Attacher {
@@ -97,6 +101,7 @@ impl Attacher {
             options,
             attached: Vec::new(),
             probes_launches: true,
+            writes: Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok(),
             leaving: Vec::new(),
         }
     }
@@ -120,16 +125,15 @@ impl Attacher {
         }
         for index in 0..self.attached.len() {
             let Attached { library, sites, launch_links, .. } = &mut self.attached[index];
-            let (path, (size, ..), sites) =
-                (library.file.path(), library.file.key.version, sites.clone());
+            let (path, sites) = (library.file.path(), sites.clone());
             let links = std::mem::take(launch_links);
             if is_wanted {
-                self.await_leaving(size);
+                self.await_leaving();
                 // A file that its owner has cut short takes no probes, and runs no code either.
                 self.attached[index].launch_links =
                     self.link_all(&path, &sites, true).unwrap_or_default();
             } else {
-                self.leave(size, links);
+                self.leave(links);
             }
         }
     }
@@ -164,14 +168,23 @@ impl Attacher {
             self.attached.len() < MAX_LIBRARIES,
             "{MAX_LIBRARIES} GPU libraries are probed already"
         );
-        self.await_leaving(library.file.key.version.0);
+        self.await_leaving();
         let (path, launches) =
             (library.file.path(), if self.probes_launches { &sites[..] } else { &[] });
         let (links, launch_links) =
             (self.link_all(&path, &sites, false)?, self.link_all(&path, launches, true)?);
+        let watch =
+            self.writes.as_ref().and_then(|it| it.add_watch(&path, AddWatchFlags::IN_MODIFY).ok());
         let (probed, last_needed) = (Probed(super::now().into()), Instant::now());
-        let attached =
-            Attached { library, sites, probed: probed.clone(), last_needed, links, launch_links };
+        let attached = Attached {
+            library,
+            sites,
+            probed: probed.clone(),
+            last_needed,
+            watch,
+            links,
+            launch_links,
+        };
         self.attached.push(attached);
         Ok(probed)
     }
@@ -185,28 +198,55 @@ impl Attacher {
 
     /// Takes the probes out of the files that nobody has held for `grace`, and closes the files.
     pub fn let_go(&mut self, grace: Duration) {
-        self.leaving.retain(|(_, thread)| !thread.is_finished());
+        self.leaving.retain(|thread| !thread.is_finished());
         let is_unused = |known: &mut Attached| {
             if Rc::strong_count(&known.probed.0) > 1 {
                 known.last_needed = Instant::now();
             }
             known.last_needed.elapsed() > grace
         };
-        for mut known in self.attached.extract_if(.., is_unused).collect::<Vec<_>>() {
-            known.links.append(&mut known.launch_links);
-            self.leave(known.library.file.key.version.0, known.links);
+        for known in self.attached.extract_if(.., is_unused).collect::<Vec<_>>() {
+            self.close(known);
         }
     }
 
-    /// Closing takes long. If there can be no thread, it happens here.
-    fn leave(&mut self, size: u64, links: Vec<Link>) {
-        let thread = thread::Builder::new().spawn(move || drop(links));
-        self.leaving.extend(thread.ok().map(|thread| (size, thread)));
+    /// It can be read when [`Self::drop_written`] has work.
+    pub fn writes(&self) -> Option<BorrowedFd<'_>> {
+        self.writes.as_ref().map(AsFd::as_fd)
     }
 
-    /// If it is the same file, its old probes would count each call a second time.
-    fn await_leaving(&mut self, size: u64) {
-        self.leaving.extract_if(.., |(its, _)| *its == size).for_each(|(_, it)| _ = it.join());
+    /// Takes the probes out of the files that have been written to. They would lie in the middle of
+    /// the new code, in any process that loaded it.
+    pub fn drop_written(&mut self) -> Vec<Probed> {
+        let events = self.writes.as_ref().and_then(|it| it.read_events().ok()).unwrap_or_default();
+        let is_written =
+            |known: &mut Attached| events.iter().any(|event| Some(event.wd) == known.watch);
+        let written: Vec<_> = self.attached.extract_if(.., is_written).collect();
+        written.into_iter().map(|known| self.close(known)).collect()
+    }
+
+    fn close(&mut self, mut known: Attached) -> Probed {
+        if let Some((writes, watch)) = self.writes.as_ref().zip(known.watch) {
+            let _ = writes.rm_watch(watch);
+        }
+        known.links.append(&mut known.launch_links);
+        // Each waits for the kernel, and all must come out at once.
+        match self.has_multi_links() {
+            true => known.links.into_iter().for_each(|link| self.leave(vec![link])),
+            false => self.leave(known.links),
+        }
+        known.probed
+    }
+
+    /// Closing takes long. If there can be no thread, it happens here.
+    fn leave(&mut self, links: Vec<Link>) {
+        let thread = thread::Builder::new().spawn(move || drop(links));
+        self.leaving.extend(thread.ok());
+    }
+
+    /// A file's old probes would count each call a second time, or keep its old instructions.
+    fn await_leaving(&mut self) {
+        self.leaving.drain(..).for_each(|thread| _ = thread.join());
     }
 
     /// Links the sites that are `sampled`, or else the others.

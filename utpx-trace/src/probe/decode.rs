@@ -24,6 +24,13 @@ pub struct StackCopy {
     pub bytes: Vec<u8>,
 }
 
+impl StackCopy {
+    /// A full buffer leaves only a shallow one.
+    pub fn is_deep(&self) -> bool {
+        self.bytes.len() > 4096
+    }
+}
+
 pub fn record(bytes: &[u8]) -> Option<Record> {
     let (Header { kind, pid, time, generation }, _) = plain::read(bytes)?;
     let mut stack = None;

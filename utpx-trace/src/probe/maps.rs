@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
+use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
-use aya::{Ebpf, Pod};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use utpx_common::api::SYMBOLS;
 use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
@@ -33,6 +33,15 @@ pub struct Maps {
     kernels: Keyed<Kernel>,
     pending: Keyed<Pending>,
     events: RingBuf<MapData>,
+    scan: Option<BTreeMap<u32, Entries>>,
+}
+
+/// One process's entries in the keyed maps.
+#[derive(Default)]
+struct Entries {
+    counts: Vec<(Key, Count)>,
+    kernels: Vec<(Key, Kernel)>,
+    pending: Vec<Key>,
 }
 
 impl Maps {
@@ -51,6 +60,7 @@ impl Maps {
             kernels: take(ebpf, "KERNELS")?,
             pending: take(ebpf, "PENDING")?,
             events: take(ebpf, "EVENTS")?,
+            scan: None,
         };
         let (only_pid, cgroup) = (options.only_pid.unwrap_or(0), options.cgroup.unwrap_or(0));
         let mut config = Config { only_pid, cgroup, enabled: 1, ..Config::default() };
@@ -133,32 +143,52 @@ impl Maps {
 
     /// What the kernel has counted so far, by pid.
     pub fn counters(&self) -> Result<BTreeMap<u32, Counters>> {
-        let first = |(pid, Plain(Process { launches, lost, .. }))| {
-            (pid, Counters { launches, lost, ..Counters::default() })
-        };
-        let mut all: BTreeMap<_, _> =
-            batch::entries(&self.processes)?.into_iter().map(first).collect();
+        let mut scan = self.scan()?;
+        let counters =
+            |(pid, Plain(state))| (pid, self.sum(state, &scan.remove(&pid).unwrap_or_default()));
+        Ok(batch::entries(&self.processes)?.into_iter().map(counters).collect())
+    }
+
+    /// Removes and returns all that the kernel has counted for a process. One scan of the maps serves
+    /// many, so the process must have made its last call before the last [`Self::forget_scan`].
+    pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
+        let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
+        let mut scan = self.scan.take().map_or_else(|| self.scan(), Ok)?;
+        let entries = scan.remove(&pid).unwrap_or_default();
+        self.scan = Some(scan);
+        // An entry may be gone: the process itself deletes that of a call which returns.
+        entries.counts.iter().for_each(|(key, _)| _ = self.counts.remove(&Plain(*key)));
+        entries.kernels.iter().for_each(|(key, _)| _ = self.kernels.remove(&Plain(*key)));
+        entries.pending.iter().for_each(|key| _ = self.pending.remove(&Plain(*key)));
+        self.processes.remove(&pid)?;
+        Ok(self.sum(state, &entries))
+    }
+
+    pub fn forget_scan(&mut self) {
+        self.scan = None;
+    }
+
+    fn scan(&self) -> Result<BTreeMap<u32, Entries>> {
+        let mut all = BTreeMap::<_, Entries>::new();
         // Kernels first: read after the calls, they could add up to more.
         for (Plain(key), Plain(kernel)) in batch::entries(&self.kernels)? {
-            all.entry(key.pid).and_modify(|it| it.handles.push((key.item, kernel.launches)));
+            all.entry(key.pid).or_default().kernels.push((key, kernel));
         }
         for (Plain(key), Plain(count)) in batch::entries(&self.counts)? {
-            all.entry(key.pid).and_modify(|it| it.tallies.extend(self.tally(key, count)));
+            all.entry(key.pid).or_default().counts.push((key, count));
+        }
+        for (Plain(key), _) in batch::entries(&self.pending)? {
+            all.entry(key.pid).or_default().pending.push(key);
         }
         Ok(all)
     }
 
-    /// Removes and returns all that the kernel has counted for a process.
-    pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
-        let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
-        let counts = remove(&mut self.counts, pid)?;
+    fn sum(&self, Process { launches, lost, .. }: Process, entries: &Entries) -> Counters {
         let tallies =
-            counts.into_iter().filter_map(|(key, count)| self.tally(key, count)).collect();
-        let kernels = remove(&mut self.kernels, pid)?;
-        let handles = kernels.iter().map(|(key, kernel)| (key.item, kernel.launches)).collect();
-        remove(&mut self.pending, pid)?;
-        self.processes.remove(&pid)?;
-        Ok(Counters { tallies, handles, launches: state.launches, lost: state.lost })
+            entries.counts.iter().filter_map(|&(key, count)| self.tally(key, count)).collect();
+        let handles =
+            entries.kernels.iter().map(|(key, kernel)| (key.item, kernel.launches)).collect();
+        Counters { tallies, handles, launches, lost }
     }
 
     pub fn strays(&self) -> Result<Strays> {
@@ -195,15 +225,4 @@ pub fn own_pid_namespace() -> Option<fs::Metadata> {
 
 fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
     Ok(ebpf.take_map(name).with_context(|| format!("the object has no map {name}"))?.try_into()?)
-}
-
-/// Removes and returns a process's entries.
-fn remove<V>(map: &mut Keyed<V>, pid: u32) -> Result<Vec<(Key, V)>>
-where
-    Plain<V>: Pod,
-{
-    let mut entries = batch::entries(map)?;
-    // The process may itself be deleting the entry of a call that returns.
-    entries.retain(|(key, _)| key.0.pid == pid && map.remove(key).is_ok());
-    Ok(entries.into_iter().map(|(key, value)| (key.0, value.0)).collect())
 }

@@ -11,6 +11,8 @@ mod plan;
 mod returns;
 mod successor;
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, anyhow};
 use aya::EbpfLoader;
 use nix::time::ClockId;
@@ -88,10 +90,16 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
     })
 }
 
-/// The time on the clock that stamps events.
+/// The time on the clock that stamps events, which no time namespace shifts.
 pub fn now() -> u64 {
+    static SHIFT: LazyLock<i64> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
+        let numbers = line.unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok());
+        numbers.zip([1_000_000_000, 1]).map(|(number, unit): (i64, _)| number * unit).sum()
+    });
     let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has a monotonic clock");
-    std::time::Duration::from(now).as_nanos() as u64
+    (std::time::Duration::from(now).as_nanos() as u64).wrapping_add_signed(-*SHIFT)
 }
 
 #[cfg(test)]

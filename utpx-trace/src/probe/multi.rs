@@ -94,8 +94,10 @@ impl Program {
     /// Whether the kernel has these links, with a pid filter that takes in all of a process's
     /// threads. The change that mended the filter also began to refuse a negative pid.
     pub fn is_usable(&self) -> bool {
-        let try_pid =
-            |pid| self.attach(Path::new("/"), &[Site { symbol: 0, offset: 0 }], false, pid).err();
+        let try_pid = |pid| {
+            self.attach(Path::new("/"), &[Site { symbol: 0, offset: 0, code: [0; 16] }], false, pid)
+                .err()
+        };
         try_pid(None) == Some(Errno::EBADF) && try_pid(Some(u32::MAX)) == Some(Errno::EINVAL)
     }
 

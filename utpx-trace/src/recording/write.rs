@@ -1,7 +1,8 @@
 //! Writes a recording as the trace goes.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 
 use super::{MAGIC, VERSION};
 use crate::journal::{Entry, Ledger, Listener};
@@ -11,23 +12,39 @@ const BUFFER_LEN: usize = 1 << 20;
 /// After an error it writes nothing more, so that the file has no hole.
 pub struct Recorder {
     file: Option<File>,
+    /// Until then the file keeps what it held.
+    is_committed: bool,
     buffer: Vec<u8>,
     error: Option<io::Error>,
 }
 
 impl Recorder {
-    /// The file must be empty.
     pub fn new(file: File) -> Self {
         Self {
             file: Some(file),
+            is_committed: false,
             buffer: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
             error: None,
         }
     }
 
+    /// Says that there will be a recording, which the first process says too.
+    pub fn commit(&mut self) {
+        let file = self.file.as_ref().filter(|_| !std::mem::replace(&mut self.is_committed, true));
+        if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|it| it.is_file())) {
+            // Some filesystems have no permissions.
+            let _ = file.set_permissions(Permissions::from_mode(0o600));
+            if let Err(error) = file.set_len(0) {
+                (self.file, self.error) = (None, Some(error));
+            }
+        }
+    }
+
     /// Hands all that was heard to the kernel. An error is returned once.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.write();
+        if self.is_committed {
+            self.write();
+        }
         self.error.take().map_or(Ok(()), Err)
     }
 
@@ -47,7 +64,8 @@ impl Listener for Recorder {
         let (head, payload) = self.buffer[start..].split_at_mut(8);
         let numbers = [payload.len() as u32, crc32fast::hash(payload)];
         head.copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
-        if self.buffer.len() >= BUFFER_LEN {
+        if matches!(entry, Entry::Described(..)) || self.buffer.len() >= BUFFER_LEN {
+            self.commit();
             self.write();
         }
     }

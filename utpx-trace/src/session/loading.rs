@@ -89,6 +89,24 @@ impl<L: Listener> Session<L> {
         self.attacher.probe_launches(is_wanted);
     }
 
+    /// A file that is rewritten in place loses its probes, and its processes get new ones if it is
+    /// still a library.
+    pub(super) fn mind_writes(&mut self) {
+        for probed in self.attacher.drop_written() {
+            let users = self
+                .family
+                .members()
+                .filter(|(_, it)| it.libraries.iter().any(|it| it.is(&probed)));
+            for pid in users.map(|(pid, _)| pid).collect::<Vec<_>>() {
+                self.family
+                    .get(pid)
+                    .into_iter()
+                    .for_each(|it| it.libraries.retain(|it| !it.is(&probed)));
+                self.join_or_note(pid, &procfs::regions(pid).unwrap_or_default());
+            }
+        }
+    }
+
     pub(super) fn take_held(&self) -> Vec<(Library, Hold)> {
         iter::from_fn(|| self.gate.as_ref()?.next_held()).collect()
     }
@@ -163,7 +181,7 @@ impl<L: Listener> Session<L> {
             let regions = procfs::regions(pid).unwrap_or_default();
             let Some(member) = self.family.get(pid) else { continue };
             member.libraries_seen = Some(Instant::now());
-            // A process whose first thread has ended shows no regions at all.
+            // One that is ending shows no regions at all.
             if !regions.is_empty()
                 && !regions.iter().any(|it| matches!(it.role(), Some(Role::Gpu(_))))
             {

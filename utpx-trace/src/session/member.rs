@@ -114,11 +114,12 @@ impl Member {
     /// Keeps what the report will need of a process that may be gone by then.
     pub fn identify(&mut self) {
         self.is_identified = true;
-        let variables = Variables::of(self.facts.pid);
+        let thread = procfs::live_thread(self.facts.pid);
+        let variables = Variables::of(thread);
         let facts = self.facts_mut();
         if variables.is_some() || facts.identity.uid.is_none() {
             facts.identity =
-                Identity::of(facts.pid, variables.as_ref().unwrap_or(&Variables::default()));
+                Identity::of(thread, variables.as_ref().unwrap_or(&Variables::default()));
         }
         facts.environment = variables.as_ref().map(Environment::of).or(facts.environment.take());
     }
@@ -181,7 +182,7 @@ impl Member {
     ) -> (Option<u32>, Option<Vec<Frame>>) {
         let pid = self.facts.pid;
         let mut addresses = super::stacks::unwind(copy, is_whole, pid, &self.space, reader);
-        // Threads that were there before the trace may load code without a notice.
+        // What was mapped before the trace, or while notices were lost, is not known.
         if addresses.iter().any(|&address| self.space.find(address).is_none())
             && now - self.surveyed >= BETWEEN_SURVEYS
         {

@@ -82,6 +82,7 @@ impl<L: Listener> Session<L> {
             Reach::Machine { .. } if is_recording => {}
             Reach::Machine { .. } | Reach::One(_) => return Ok(()),
             Reach::Family { .. } if !procfs::is_running(pid) => {
+                self.maps.forget_scan();
                 return self.maps.harvest(pid).map(drop);
             }
             Reach::Family { .. } if is_recording && self.family.is_ancestor_of(pid) => {}
@@ -100,6 +101,9 @@ impl<L: Listener> Session<L> {
                 // The pid's last owner, if it was a member, ended unannounced.
                 self.remove(pid, true)?;
                 self.family.fork(pid, parent, time.saturating_sub(self.began), time);
+                if let Some(member) = self.family.get(pid).filter(|_| self.mingled.remove(&pid)) {
+                    member.facts_mut().reused_pid = true;
+                }
                 return Ok(());
             }
             (Change::Executed { .. }, Reach::Machine { .. }) if !self.family.has(pid) => {
@@ -162,6 +166,12 @@ impl<L: Listener> Session<L> {
     pub(super) fn remove(&mut self, pid: u32, exited: bool) -> Result<()> {
         if !self.family.has(pid) {
             return Ok(());
+        }
+        let last_fork = self.last_forks.get(&pid).copied();
+        if let Some(member) = self.family.get(pid).filter(|it| last_fork > Some(it.facts().started))
+        {
+            member.facts_mut().reused_pid = true;
+            self.mingled.insert(pid);
         }
         let owner = self.maps.owner(pid)?;
         if let Some(((user, cgroup), member)) = owner.zip(self.family.get(pid)) {

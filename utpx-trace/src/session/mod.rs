@@ -9,7 +9,7 @@ mod member;
 mod membership;
 mod stacks;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -19,7 +19,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::discover::cgroup::Cgroup;
-use crate::discover::{Gate, Lifecycle, Notice, kfd, procfs};
+use crate::discover::{Change, Gate, Lifecycle, Notice, kfd, procfs};
 use crate::files::Reader;
 use crate::journal::{Beginning, Entry, Journal, Listener, Scope, TraceMissed};
 use crate::model::{Counters, Event};
@@ -75,6 +75,10 @@ pub struct Session<L> {
     foreseen: Vec<Probed>,
     /// Read already, but later than something that may not have been.
     backlog: Vec<Happening>,
+    /// When each pid was last given out, as far as the notices that are being applied tell.
+    last_forks: HashMap<u32, u64>,
+    /// Pids whose counts were taken after they had been given out again.
+    mingled: HashSet<u32>,
     /// Whether the last drain left events behind.
     is_behind: bool,
     /// On `CLOCK_MONOTONIC`: when the trace began, and up to when it has been applied.
@@ -89,12 +93,7 @@ pub struct Session<L> {
 }
 
 impl<L: Listener> Session<L> {
-    /// `listener` is made once nothing more can keep the trace from starting.
-    pub fn new(
-        reach: Reach,
-        options: Options,
-        listener: impl FnOnce() -> Result<L>,
-    ) -> Result<Self> {
+    pub fn new(reach: Reach, options: Options, listener: L) -> Result<Self> {
         // Perf events take a descriptor for each probe, and the gate one for each waiting open.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -114,8 +113,9 @@ impl<L: Listener> Session<L> {
         let (attacher, maps) = probe::load(options)?;
         let (began, since_epoch) =
             (probe::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let lifecycle =
-            Lifecycle::follow(root).context("cannot follow processes with perf events")?;
+        // A running process has threads that no single event would follow.
+        let lifecycle = Lifecycle::follow(root.filter(|_| options.only_pid.is_none()))
+            .context("cannot follow processes with perf events")?;
         let beginning = Beginning {
             unix_nanoseconds: since_epoch.as_nanos() as u64,
             scope,
@@ -133,7 +133,7 @@ impl<L: Listener> Session<L> {
             );
         }
         Ok(Self {
-            journal: Journal::begin(beginning, listener()?),
+            journal: Journal::begin(beginning, listener),
             gate: None,
             lifecycle,
             maps,
@@ -144,6 +144,8 @@ impl<L: Listener> Session<L> {
             family,
             foreseen: Vec::new(),
             backlog: Vec::new(),
+            last_forks: HashMap::new(),
+            mingled: HashSet::new(),
             is_behind: false,
             began,
             now: began,
@@ -163,14 +165,15 @@ impl<L: Listener> Session<L> {
 
     /// Waits for `tick`, or until one of `wakes` can be read, and then applies what has happened.
     pub fn step(&mut self, wakes: &[BorrowedFd], tick: Duration) -> Result<()> {
-        let mut wakes: Vec<_> =
-            wakes.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        let wakes = wakes.iter().copied().chain(self.attacher.writes());
+        let mut wakes: Vec<_> = wakes.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let tick = if self.is_behind { PollTimeout::ZERO } else { tick.try_into()? };
         match poll(&mut wakes, tick) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
         let held = self.take_held();
+        self.mind_writes();
         self.advance(probe::now())?;
         if !held.is_empty() {
             // Before they go on: an opener's pid, or its kernel handles, may just have changed meaning.
@@ -267,6 +270,15 @@ impl<L: Listener> Session<L> {
         let later = self.backlog.split_off(self.backlog.partition_point(|it| it.time() <= now));
         let due = std::mem::replace(&mut self.backlog, later);
         self.reach_now(!due.is_empty())?;
+        self.maps.forget_scan();
+        self.last_forks.clear();
+        for happening in due.iter().chain(&self.backlog) {
+            if let Happening::Notice(Notice { pid, time, change: Change::Forked { .. } }) =
+                happening
+            {
+                self.last_forks.insert(*pid, time.saturating_sub(self.began));
+            }
+        }
         for happening in due {
             match happening {
                 Happening::Notice(notice) => self.apply_notice(notice)?,
@@ -288,7 +300,7 @@ impl<L: Listener> Session<L> {
                 call.entered = call.entered.saturating_sub(self.began);
                 member.find_gpus(call, self.journal.ledger.beginning());
                 if let Some(copy) = stack {
-                    let is_whole = self.options.stacks.covers(&call.function);
+                    let is_whole = self.options.stacks.covers(&call.function) && copy.is_deep();
                     (call.stack, defined) =
                         member.stack_of(&copy, is_whole, &mut self.reader, self.now);
                 }

@@ -3,6 +3,7 @@
 mod args;
 mod child;
 mod command;
+mod outlet;
 mod remedy;
 mod running;
 mod signals;

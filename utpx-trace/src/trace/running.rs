@@ -22,6 +22,10 @@ pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     if let Some(process) = procfs::process_of(pid).filter(|&process| process != pid) {
         bail!("{pid} is a thread of process {process}; use --pid {process}");
     }
+    ensure!(
+        procfs::live_thread(pid) == pid,
+        "the first thread of pid {pid} has ended, so the kernel cannot probe it alone; use --cgroup"
+    );
     let regions = regions_with_gpu_library(pid)?;
     let remedy = args.inject.then(|| Remedy::prepare(pid, args)).transpose()?;
     let files = Files::open(args, user)?;

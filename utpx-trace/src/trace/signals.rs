@@ -1,6 +1,8 @@
 //! The signals that end a trace, taken as data and not by a handler.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
@@ -8,7 +10,10 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::discover::procfs;
 
-pub struct Interrupts(SignalFd);
+pub struct Interrupts {
+    fd: SignalFd,
+    any_taken: Rc<Cell<bool>>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Interrupt {
@@ -28,11 +33,16 @@ impl Interrupts {
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let fd = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
-        fd.map(Self).context("cannot catch signals")
+        fd.map(|fd| Self { fd, any_taken: Rc::default() }).context("cannot catch signals")
+    }
+
+    pub fn any_taken(&self) -> Rc<Cell<bool>> {
+        self.any_taken.clone()
     }
 
     pub fn take(&self) -> Result<Option<Interrupt>> {
-        let Some(info) = self.0.read_signal()? else { return Ok(None) };
+        let Some(info) = self.fd.read_signal()? else { return Ok(None) };
+        self.any_taken.set(true);
         let signal = Signal::try_from(info.ssi_signo as i32)?;
         let from_terminal = signal == Signal::SIGINT && info.ssi_code == libc::SI_KERNEL;
         Ok(Some(Interrupt { signal, from_terminal }))
@@ -41,6 +51,6 @@ impl Interrupts {
 
 impl AsFd for Interrupts {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::outlet::Outlet;
 use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::{TraceArgs, User};
@@ -50,7 +51,8 @@ pub struct Tracer<'a> {
 
 /// The files that a trace writes, opened before anything starts.
 pub struct Files {
-    destination: Destination,
+    /// `None` is the trace's own stream.
+    destination: Option<Destination>,
     recording: Option<std::fs::File>,
 }
 
@@ -63,15 +65,27 @@ impl Files {
         }
         let recording = args.record.as_deref().map(create).transpose()?;
         Ok(Self {
-            destination: Destination::open(args.output.as_deref(), user, stream(args))?,
+            destination: args
+                .output
+                .as_deref()
+                .map(|path| Destination::at(path, user))
+                .transpose()?,
             recording,
         })
     }
 }
 
 /// A command's stdout is its own.
-fn stream(args: &TraceArgs) -> Box<dyn Write> {
-    if args.command.is_empty() { Box::new(io::stdout()) } else { Box::new(io::stderr()) }
+fn stream(
+    args: &TraceArgs,
+    interrupts: &Interrupts,
+    is_patient: bool,
+) -> io::Result<Box<dyn Write>> {
+    let outlet = match args.command.is_empty() {
+        true => Outlet::new(io::stdout().as_fd(), interrupts, is_patient),
+        false => Outlet::new(io::stderr().as_fd(), interrupts, is_patient),
+    };
+    Ok(Box::new(outlet?))
 }
 
 impl<'a> Tracer<'a> {
@@ -82,13 +96,15 @@ impl<'a> Tracer<'a> {
         interrupts: &Interrupts,
     ) -> Result<Self> {
         let Files { destination, recording } = files;
-        let outputs = || {
-            let recording = recording.map(destination::emptied).transpose();
-            Ok(Outputs {
-                recorder: recording.context("cannot write the recording")?.map(Recorder::new),
-                printer: args.events.map(|kinds| Printer::new(stream(args), kinds, args.format)),
-            })
+        let printer = |kinds| {
+            stream(args, interrupts, false).map(|out| Printer::new(out, kinds, args.format))
         };
+        let outputs = Outputs {
+            recorder: recording.map(Recorder::new),
+            printer: args.events.map(printer).transpose()?,
+        };
+        let destination = destination
+            .map_or_else(|| stream(args, interrupts, true).map(Destination::Stream), Ok)?;
         let mut session = Session::new(reach, args.probe_options(), outputs)?;
         session.hurry_on(interrupts.as_fd())?;
         let (destination, counted) = (Some(destination), Instant::now());
@@ -107,6 +123,7 @@ impl<'a> Tracer<'a> {
 
     /// Says that the probes are in, and starts the live view if there is to be one.
     pub fn announce(&mut self, what: &str) {
+        self.session.journal.listener.recorder.iter_mut().for_each(Recorder::commit);
         self.deliver();
         failure::note(&format!("tracing {what}; Ctrl-C prints the report"));
         let TraceArgs { quiet, events, format, .. } = *self.args;
@@ -150,6 +167,8 @@ impl<'a> Tracer<'a> {
         let said = self.remedy.as_mut().and_then(Remedy::finish);
         self.hear(said);
         self.session.finish(is_interrupted)?;
+        let recorder = self.session.journal.listener.recorder.as_mut();
+        recorder.filter(|_| is_wanted).into_iter().for_each(Recorder::commit);
         self.deliver();
         let printer = self.session.journal.listener.printer.as_ref();
         if let Some(unshown @ 1..) = printer.and_then(|printer| printer.unshown) {

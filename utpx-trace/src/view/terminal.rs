@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Stdout};
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::OpenOptionsExt;
 
 use nix::sys::termios::{
-    LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
+    InputFlags, LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
 };
 use nix::unistd::{getpgrp, tcgetpgrp};
 use ratatui::Frame;
@@ -27,7 +28,8 @@ pub enum Key {
 }
 
 pub struct Terminal {
-    screen: ratatui::Terminal<CrosstermBackend<Stdout>>,
+    /// Its drop would panic if the terminal were gone.
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     keyboard: File,
     before: Termios,
     size: Option<Size>,
@@ -45,14 +47,16 @@ impl Terminal {
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").ok()?;
         let before = tcgetattr(&keyboard).ok()?;
         let screen = ratatui::Terminal::new(CrosstermBackend::new(io::stdout())).ok()?;
-        // Ctrl-C stays a signal. Ctrl-Z and Ctrl-\ would leave the screen as it is.
+        // Ctrl-C stays a signal. Ctrl-Z and Ctrl-\ would leave the screen as it is, and Ctrl-S would
+        // stall the trace.
         let mut settings = before.clone();
         settings.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO);
+        settings.input_flags.remove(InputFlags::IXON);
         for key in [SpecialCharacterIndices::VSUSP, SpecialCharacterIndices::VQUIT] {
             settings.control_chars[key as usize] = libc::_POSIX_VDISABLE;
         }
         tcsetattr(&keyboard, SetArg::TCSANOW, &settings).ok()?;
-        let terminal = Self { screen, keyboard, before, size: None };
+        let terminal = Self { screen: ManuallyDrop::new(screen), keyboard, before, size: None };
         execute!(io::stdout(), EnterAlternateScreen).ok().map(|()| terminal)
     }
 

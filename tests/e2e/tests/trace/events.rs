@@ -127,3 +127,19 @@ fn a_reader_that_leaves_ends_the_trace() {
     assert_eq!(outcome.assert_success().stdout.lines().count(), 2);
     assert!(!outcome.stderr.contains("cannot"), "{outcome}");
 }
+
+#[test]
+fn an_interrupt_ends_a_trace_whose_events_nobody_reads() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    let (mut target, (_unread, pipe)) = (bench.serve(), std::io::pipe().unwrap());
+    let tracer = bench.tracer().args(["--events", "--pid"]).arg(target.pid().to_string());
+    let mut tracer = tracer.with(|command| _ = command.stdout(pipe)).spawn();
+    tracer.wait_for("tracing pid");
+    crate::bench::launch(&mut target, 3000);
+    tracer.signal(Signal::SIGTERM);
+    tracer.finish().assert_success();
+    assert_eq!(bench.process()["launches"], 3000);
+}

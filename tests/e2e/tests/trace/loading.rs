@@ -113,3 +113,45 @@ fn the_hold_leaves_no_file_open_to_stand_in_the_way_of_a_lease() {
     let bench = Bench::new();
     bench.trace("-- ./workload leases");
 }
+
+#[test]
+fn a_probed_library_that_is_overwritten_loses_its_probes_before_a_stranger_loads_it() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_stand_in();
+    let mut tracer = bench.trace_script("echo started; read line").spawn();
+    tracer.wait_for("started");
+    let is_held = || {
+        let entries = std::fs::read_dir(format!("/proc/{}/fd", tracer.pid())).unwrap().flatten();
+        entries
+            .filter_map(|it| std::fs::read_link(it.path()).ok())
+            .any(|it| it == bench.path("libcuda.so.1"))
+    };
+    assert!(is_held());
+    bench.run("cp").args([STAND_IN, "libcuda.so.1"]).finish().assert_success();
+    crate::bench::eventually(|| !is_held());
+}
+
+#[test]
+fn a_time_namespace_changes_nothing() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    for shift in ["-5", "5000"] {
+        let unshare = bench
+            .run("unshare")
+            .args(["--time", "--monotonic", shift, "--fork"])
+            .arg(e2e::tracer());
+        unshare
+            .args("-f json -o report.json -- ./workload reset".split(' '))
+            .finish()
+            .assert_success();
+        let process = bench.process();
+        assert_eq!(
+            [&process["memory"]["device"]["live_bytes"], &process["verdict"]],
+            [&json!(30), &json!("ok")]
+        );
+    }
+}

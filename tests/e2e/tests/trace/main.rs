@@ -3,6 +3,7 @@
 mod bench;
 mod command;
 mod counting;
+mod daemon;
 mod doctor;
 mod events;
 mod hip;

@@ -32,7 +32,7 @@ fn a_leak_is_found_by_its_stack_and_told_from_a_temporary() {
     let functions: Vec<_> = frames.iter().filter_map(|frame| frame["function"].as_str()).collect();
     assert_eq!(functions[..4], ["allocate", "remember_history", "train", "leak"], "{leak:#}");
     assert_eq!(functions.last(), Some(&"_start"));
-    assert_eq!((&frames[1]["file"], &frames[1]["line"]), (&json!("habits.c"), &json!(15)));
+    assert_eq!((&frames[1]["file"], &frames[1]["line"]), (&json!("habits.c"), &json!(18)));
 
     assert_eq!(findings(&process), ["steady_growth", "allocation_in_loop"], "{process:#}");
     let evidence = process["findings"][1]["evidence"][0].as_str().unwrap();

@@ -86,3 +86,35 @@ fn killing_the_tracer_in_mid_run_does_not_harm_the_target() {
     tracer.signal(Signal::SIGKILL);
     assert!(target.finish().assert_success().stdout.ends_with("made 50000\n"));
 }
+
+#[test]
+fn with_inject_the_agent_goes_in_once_the_verdict_calls_for_it_and_the_report_says_what_it_did() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::with_habits();
+    let mut target = bench.run(bench.path("habits")).arg("stranded").spawn();
+    target.wait_for("alone");
+    let tracer = || {
+        bench
+            .tracer()
+            .env("UTPX_AGENT", e2e::agent())
+            .args(["--inject", "--pid"])
+            .arg(target.pid().to_string())
+    };
+    let idle = tracer().args(["--duration", "100ms"]).finish();
+    assert!(idle.assert_success().stderr.contains("was not injected"), "{idle}");
+    assert_eq!(bench.process()["verdict"], "unknown");
+
+    let mut tracer = tracer().args(["--mode", "mirror"]).spawn();
+    tracer.wait_for("tracing pid");
+    target.send_line("");
+    tracer.wait_for("the verdict is advise [up to 1.0 MiB of managed memory");
+    tracer.wait_for("injected pid");
+    target.send_line("");
+    target.wait_for("with the agent");
+    target.finish().assert_success();
+    tracer.finish().assert_success();
+    let status = &bench.process()["agent_status"];
+    assert_eq!([&status["mirrored"], &status["late"]], [&json!(1), &json!(true)]);
+}

@@ -1,6 +1,7 @@
 //! `--record` and `report`.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use e2e::{Outcome, Run};
@@ -211,4 +212,21 @@ fn a_flame_graph_has_the_stacks_and_the_kernels_with_their_weights() {
         assert!(calls.contains(title), "{title}");
     }
     assert!(drawn("outstanding").contains("<title>hold (3,145,728 bytes"));
+}
+
+#[test]
+fn an_old_recording_stays_if_the_command_never_starts_and_a_new_one_is_private() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    fs::write(bench.path("file"), "old").unwrap();
+    assert_eq!(
+        bench.tracer().args(["--record", "file", "--", "./none"]).finish().status.code(),
+        Some(127)
+    );
+    assert_eq!(fs::read(bench.path("file")).unwrap(), b"old");
+    bench.trace("--record file -- true");
+    assert_eq!(json(&bench.path("file"), "-f json")["recording"]["cut_short"], false);
+    assert_eq!(fs::metadata(bench.path("file")).unwrap().mode() & 0o777, 0o600);
 }

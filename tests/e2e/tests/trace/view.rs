@@ -100,4 +100,9 @@ fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
     tmux.press(&["Escape", "", "BSpace"], &["VERDICT"]);
     tmux.press(&["C-c"], &["verdict: ok", "\nprompt$"]);
     tmux.press(&["echo status $? back", "Enter"], &["echo status $? back", "status 0 back"]);
+
+    // A terminal that closes still leaves the report.
+    tmux.press(&[&format!("clear; {command} -o last.txt"), "Enter"], &["VERDICT"]);
+    tmux.run(&["kill-server"]);
+    eventually(|| std::fs::read_to_string(bench.path("last.txt")).unwrap().contains("verdict: "));
 }

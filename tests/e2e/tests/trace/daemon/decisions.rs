@@ -1,0 +1,255 @@
+//! Who gets the agent, and who does not.
+
+use std::fs;
+
+use e2e::{Hip, Run, Running, Runtime};
+use nix::sys::signal::Signal;
+
+use super::{ALLOW, Daemon, Node, repeats};
+
+const STRANDED: &str = "./habits stranded";
+
+/// Starts a job, and waits until it has launched.
+fn begin(job: Run) -> Running {
+    let mut job = job.spawn();
+    job.wait_for("\n");
+    job
+}
+
+fn said(job: Running) -> String {
+    job.finish().assert_success().stdout.clone()
+}
+
+/// Has the daemon judge a program, which it may not inject as it runs.
+fn teach(node: &Node, daemon: &Daemon, words: &str) {
+    let job = begin(node.job("", words));
+    daemon.logs(&[&format!("pid {} (", job.pid()), "the verdict is advise"]);
+    assert_eq!(said(job), "alone\n");
+}
+
+fn at_start_only() -> String {
+    format!("{ALLOW}running = false\n")
+}
+
+#[test]
+fn a_slow_hip_program_is_judged_and_then_has_the_agent_before_main_at_every_start() {
+    let Some(node) =
+        Node::or_skip("[[rule]]\nexecutable = 'solver'\naction = 'inject'\nrunning = false\n")
+    else {
+        return;
+    };
+    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    node.bench.install(&hip.compile("trace/solver.hip"), "solver");
+    let solver = || {
+        hip.run("sh")
+            .env("E2E_NO_AGENT", "1")
+            .args(node.cgroup.entering("", node.bench.path("solver")))
+    };
+
+    let daemon = node.start_as(hip.run(e2e::tracer()), &[]);
+    let first = begin(solver().arg("wait"));
+    daemon.logs(&[
+        "leave: ",
+        "the verdict is mirror",
+        "waits for its next start",
+        "[gfx90a is a discrete GPU",
+    ]);
+    daemon.reaches(
+        &["utpx_stranded_bytes{", r#"vendor="hip",program="solver",user="root",gpu="0""#],
+        (512 << 10).into(),
+    );
+    let before = first.finish().assert_success().simulator.get("link_kernel");
+    daemon.stop();
+
+    let daemon = node.start_as(hip.run(e2e::tracer()), &[]);
+    let starts = repeats(5, 100);
+    for _ in 0..starts {
+        let outcome = solver().finish();
+        let counted = |name| outcome.assert_success().simulator.get(name);
+        assert_eq!((counted("managed_allocations"), counted("link_kernel")), (0, 0), "{outcome}");
+        let after = counted("link_up") + counted("link_down");
+        assert!(
+            after != 0 && after * 20 < before,
+            "{after} bytes crossed the link, and {before} before"
+        );
+    }
+    daemon.reaches(&["utpx_decisions_total", "injected_at_start"], starts.into());
+    daemon.logs(&[
+        "injected_at_start: ",
+        "the rule on line 1 allows it",
+        "[an earlier run: up to 512.0 KiB",
+    ]);
+    let last = begin(solver().arg("wait"));
+    daemon.reaches(&["utpx_processes{", r#"verdict="ok""#], 1.0);
+    assert!(daemon.sum(&["utpx_agent_moved_bytes_total", "up"]) >= (512 << 10).into());
+    assert_eq!(said(last), "solved\n");
+}
+
+#[test]
+fn a_running_process_is_injected_and_a_copy_of_its_program_is_known_by_its_build_id() {
+    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let daemon = node.start(&["--format", "json"]);
+    node.bench.install(&node.bench.path("habits"), "copy");
+    for (words, evidence) in
+        [(STRANDED, r#"["up to 1.0 MiB"#), ("./copy stranded", r#"["an earlier run: "#)]
+    {
+        let mut job = begin(node.job("", words));
+        daemon.logs(&[
+            &format!(r#"{{"action":"injected","pid":{},"uid":0,"build_id":""#, job.pid()),
+            evidence,
+        ]);
+        job.send_line("");
+        assert!(said(job).ends_with("with the agent\n"));
+    }
+    assert_eq!(said(begin(node.job("", "./copy stranded"))), "with the agent\n");
+}
+
+#[test]
+fn by_default_in_a_dry_run_and_outside_the_rules_nothing_is_touched() {
+    let outside = format!("{ALLOW}cgroup = '**/batch'\n");
+    let Some(node) = Node::or_skip("") else { return };
+    for (policy, options, phrase) in [
+        (ALLOW, &["--dry-run"][..], "would_inject: "),
+        ("", &[], "no rule allows"),
+        (&outside, &[], "no rule allows"),
+        (&format!("{ALLOW}user = 1234\n"), &[], "no rule allows"),
+    ] {
+        node.set_policy(policy);
+        let daemon = node.start(options);
+        for _ in 0..2 {
+            let mut job = begin(node.job("login", STRANDED));
+            daemon.logs(&[&format!("pid {} (", job.pid()), phrase]);
+            job.send_line("");
+            assert_eq!(said(job), "alone\nalone\n");
+        }
+        assert!(!daemon.stop().contains("injected"));
+        assert_eq!(node.bench.path("state.json").exists(), options.is_empty());
+    }
+}
+
+#[test]
+fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_ok() {
+    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let early = begin(node.job("slurm/job_1", STRANDED));
+    let daemon = node.start(&[]);
+    daemon.reaches(&["utpx_processes{", r#"hpc_job="1""#, r#"verdict="unknown""#], 1.0);
+    for _ in 0..2 {
+        let plain = begin(node.job("slurm/job_2", "./habits hold 1"));
+        daemon.reaches(&["utpx_processes{", r#"hpc_job="2""#, r#"verdict="ok""#], 1.0);
+        assert!(
+            !fs::read_to_string(format!("/proc/{}/maps", plain.pid())).unwrap().contains("libutpx")
+        );
+        assert_eq!(said(plain), "holding\n");
+    }
+    assert_eq!((said(early), daemon.stop().lines().count()), ("alone\n".into(), 1));
+}
+
+#[test]
+fn a_job_opts_out_through_its_environment_and_each_script_is_its_own_program() {
+    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    node.bench.install(&node.bench.path("habits"), "python3.11");
+    let daemon = node.start(&[]);
+    teach(&node, &daemon, "./python3.11 also.py");
+    let again = || node.job("", "./python3.11 also.py");
+    assert_eq!(said(begin(again())), "with the agent\n");
+    assert_eq!(said(begin(again().env("UTPX_INJECT", "0"))), "alone\n");
+    daemon.logs(&["leave: ", "/also.py, uid 0)", "it opts out with UTPX_INJECT"]);
+    assert_eq!(said(begin(node.job("", "./python3.11 stranded"))), "alone\n");
+    let as_another = node
+        .job("", "setpriv --reuid 1234 ./python3.11 also.py")
+        .env("GPU_SIM_COUNTERS", "/dev/null");
+    assert_eq!(said(begin(as_another)), "alone\n");
+}
+
+#[test]
+fn a_crash_under_the_agent_ends_injection_for_good_and_a_kill_does_not() {
+    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    let daemon = node.start(&[]);
+    teach(&node, &daemon, STRANDED);
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
+        let job = begin(node.job("", STRANDED));
+        job.signal(signal);
+        assert_eq!(job.finish().stdout, "with the agent\n");
+    }
+    daemon.reaches(&["utpx_exits_total"], 3.0);
+    let mut job = begin(node.job("", STRANDED));
+    job.send_line("crash");
+    let pid = job.pid();
+    assert_eq!(job.finish().stdout, "with the agent\n");
+    // At once: a batch system may start it again before the daemon's next round.
+    assert_eq!(said(begin(node.job("", STRANDED))), "alone\n");
+    daemon.logs(&[&format!("ban: pid {pid} "), "it died of SIGSEGV"]);
+    daemon.stop();
+
+    let daemon = node.start(&[]);
+    daemon.reaches(&["utpx_remembered_programs", "crashed"], 1.0);
+    let job = begin(node.job("", STRANDED));
+    daemon.logs(&["leave: ", "under the agent, it died of SIGSEGV"]);
+    assert_eq!(said(job), "alone\n");
+}
+
+#[test]
+fn a_reload_takes_a_good_policy_and_keeps_the_old_one_for_a_bad_one() {
+    let Some(node) = Node::or_skip("") else { return };
+    let daemon = node.start(&[]);
+    teach(&node, &daemon, STRANDED);
+    let reload = |policy: &str, parts: &[&str]| {
+        node.set_policy(policy);
+        daemon.process.signal(Signal::SIGHUP);
+        daemon.logs(parts);
+        said(begin(node.job("", STRANDED)))
+    };
+    assert_eq!(reload(ALLOW, &["reloaded the policy; rules: 1"]), "with the agent\n");
+    let bad = "[[rule]]\naction = 'observe'\nusers = 5\n";
+    assert_eq!(
+        reload(bad, &["the old policy stays in force", "policy.toml, line 3: unknown key"]),
+        "with the agent\n"
+    );
+    daemon.reaches(&["utpx_policy_current"], 0.0);
+    assert_eq!(reload("", &["reloaded the policy; rules: 0"]), "alone\n");
+}
+
+#[test]
+fn killing_the_daemon_among_starts_leaves_no_job_stopped() {
+    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    let daemon = node.start(&[]);
+    teach(&node, &daemon, STRANDED);
+    daemon.stop();
+    for round in 0..repeats(4, 50) {
+        let daemon = node.start(&[]);
+        // Stopped, it holds every start; killed at other times, it is somewhere in an injection.
+        if round == 0 {
+            daemon.process.signal(Signal::SIGSTOP);
+        }
+        let jobs: Vec<_> = (0..6).map(|_| node.job("", STRANDED).spawn()).collect();
+        std::thread::sleep(std::time::Duration::from_millis((round * 7 % 40).into()));
+        daemon.process.signal(Signal::SIGKILL);
+        for job in jobs {
+            assert!(["alone\n", "with the agent\n"].contains(&said(job).as_str()));
+        }
+        daemon.process.finish();
+    }
+}
+
+#[test]
+fn the_units_capabilities_are_enough_to_inject_another_users_program() {
+    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let unit = fs::read_to_string(e2e::workspace().join("deploy/utpx.service")).unwrap();
+    let lines = unit.lines().filter_map(|line| line.strip_prefix("CapabilityBoundingSet="));
+    let names =
+        lines.flat_map(str::split_whitespace).map(|name| name.replace("CAP_", ",+").to_lowercase());
+    let confined = node.bench.run("setpriv").args(["--no-new-privs", "--bounding-set"]);
+    let daemon = node.start_as(
+        confined.arg(format!("-all{}", names.collect::<String>())).arg(e2e::tracer()),
+        &[],
+    );
+    let job = || {
+        node.job("", "setpriv --reuid 1234 --regid 1234 --clear-groups ./habits stranded")
+            .env("GPU_SIM_COUNTERS", "/dev/null")
+    };
+    let mut first = begin(job());
+    daemon.logs(&["injected: ", "uid 1234"]);
+    first.send_line("");
+    daemon.reaches(&["utpx_agent_mirrored_bytes_total"], (1 << 20).into());
+    assert_eq!([said(first), said(begin(job()))], ["alone\nwith the agent\n", "with the agent\n"]);
+}

@@ -1,0 +1,80 @@
+//! What the daemon costs, and what it keeps.
+
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use super::{Daemon, Node, get, repeats};
+use crate::bench::{Bench, STAND_IN};
+
+fn resident_megabytes(daemon: &Daemon) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+#[test]
+fn after_many_short_processes_the_counts_are_exact_and_little_is_held() {
+    let Some(node) = Node::or_skip("") else { return };
+    let daemon = node.start(&["--exact"]);
+    let descriptors =
+        || fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
+    let (before, processes) = (descriptors(), repeats(300, 10_000));
+    let script = format!("seq {processes} | xargs -P 4 -I N ./workload launches 3");
+    let jobs = node.job("", "sh -c").arg(script).env("GPU_SIM_COUNTERS", "/dev/null");
+    jobs.time_limit(Duration::from_secs(600)).finish().assert_success();
+    daemon.reaches(&["utpx_exits_total"], processes.into());
+    assert_eq!(daemon.sum(&["utpx_launches_total"]), f64::from(3 * processes));
+    assert!(resident_megabytes(&daemon) < 50.0, "{} MB", resident_megabytes(&daemon));
+    assert!(descriptors() <= before + 2, "{} descriptors, and {before} before", descriptors());
+}
+
+#[test]
+fn workloads_are_capped_and_expire() {
+    let Some(node) = Node::or_skip("") else { return };
+    let daemon = node.start(&["--max-workloads", "2", "--expire", "1s"]);
+    let jobs: Vec<_> = (0..5)
+        .map(|job| node.job(&format!("slurm/job_{job}"), "./habits hold 1").spawn())
+        .collect();
+    daemon.reaches(&["utpx_memory_bytes{", "hpc_job"], (2 << 20).into());
+    daemon.reaches(&["utpx_memory_bytes{", r#"program="(other)""#], (3 << 20).into());
+    jobs.into_iter().for_each(|job| _ = job.finish().assert_success());
+    crate::bench::eventually(|| !daemon.metrics().contains("program="));
+}
+
+#[test]
+fn many_launches_are_sampled_and_marked_as_estimates_while_allocations_stay_exact() {
+    let Some(node) = Node::or_skip("") else { return };
+    let node = Node { bench: Bench::with_stand_in(), ..node };
+    node.set_policy("");
+    node.bench.install(&node.bench.path(STAND_IN), "libcuda.so.1");
+    let daemon = node.start(&[]);
+    let mut storm = node.job("", "./storm ./libcuda.so.1 paced").spawn();
+    storm.wait_for("made");
+    daemon.reaches(&["utpx_sampling"], 1.0);
+    let made: f64 =
+        storm.finish().assert_success().stdout.split_whitespace().nth(1).unwrap().parse().unwrap();
+    daemon.reaches(&["utpx_allocations_total"], 500.0);
+    let [counted, estimated] =
+        ["counted", "estimated"].map(|how| daemon.sum(&["utpx_launches_total", how]));
+    assert!(counted < made / 2.0 && estimated > counted, "{counted} + {estimated} of {made}");
+    daemon.reaches(&["utpx_sampling"], 0.0);
+}
+
+#[test]
+fn slow_scrapers_hold_up_neither_another_nor_the_tracing() {
+    let Some(node) = Node::or_skip("") else { return };
+    let daemon = node.start(&[]);
+    let slow = |_| {
+        let mut stream = TcpStream::connect(&daemon.address).unwrap();
+        stream.write_all(b"GET /metrics HT").unwrap();
+        stream
+    };
+    let (_slow, start): (Vec<_>, _) = ((0..100).map(slow).collect(), Instant::now());
+    assert_eq!(get(&daemon.address, "/healthz"), (200, "ok\n".into()));
+    assert_eq!(get(&daemon.address, "/").0, 404);
+    node.job("", "./workload launches 7").finish().assert_success();
+    daemon.reaches(&["utpx_launches_total"], 7.0);
+    assert!(start.elapsed() < Duration::from_secs(15), "a slow client is dropped only after 30 s");
+}
