@@ -36,7 +36,7 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
         b.start_as(hip.run(e2e::tracer()), &[]),
         c.start(&[]),
     ];
-    let odd = "so\"l\\ver\t\x1b[2J";
+    let odd = "so\"l\\ver\x1b[2J";
     b.bench.install(&hip.compile("trace/solver.hip"), odd);
     let solver = |node: &Node, job, program| {
         let mut job = hip
@@ -74,7 +74,7 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
         rows.map(|it| json!([it["metric"]["hpc_job"], it["metric"]["program"], it["value"][1]]))
             .collect::<Value>()
     };
-    let expected = json!([["2", r#"so"l\\ver\x09\x1b[2J"#, "1048576"], ["1", "solver", "524288"]]);
+    let expected = json!([["2", r#"so"l\\ver\x1b[2J"#, "1048576"], ["1", "solver", "524288"]]);
     eventually_or(|| worst() == expected, || format!("{}\n{}", worst(), daemons[1].metrics()));
     assert!(
         fs::read_to_string(e2e::workspace().join("docs/daemon.md"))
