@@ -52,6 +52,8 @@ use steward::{Arrivals, Steward};
 
 /// How often the buffers are read, and how often verdicts and metrics are brought up to date.
 const TICK: Duration = Duration::from_millis(40);
+/// In place of a tick, while nothing happens. Waking up is most of what an idle daemon costs.
+const DOZE: Duration = Duration::from_millis(250);
 const ROUND: Duration = Duration::from_secs(1);
 /// Room for 19,000 allocations and frees in a tick.
 const BUFFER: u32 = 4 << 20;
@@ -129,8 +131,8 @@ impl Daemon<'_> {
     fn run(&mut self) -> Result<()> {
         let mut last_round = Instant::now();
         loop {
-            let tick = self.sample()?.min(TICK);
-            self.session.step(&[self.service.as_fd()], tick)?;
+            let left = self.sample()?;
+            self.session.step(self.service.as_fd(), left.min(TICK), left.min(DOZE))?;
             self.receive();
             if last_round.elapsed() >= ROUND {
                 last_round = Instant::now();
@@ -210,7 +212,7 @@ impl Daemon<'_> {
 
     /// Returns the time until it is needed again.
     fn sample(&mut self) -> Result<Duration> {
-        let Some(sampler) = &mut self.sampler else { return Ok(TICK) };
+        let Some(sampler) = &mut self.sampler else { return Ok(DOZE) };
         let is_awaited = self.session.journal.ledger.awaits_launch();
         if sampler.time_left(Instant::now(), is_awaited).is_zero() {
             self.session.probe_launches(true);
@@ -220,7 +222,8 @@ impl Daemon<'_> {
             }
             self.session.probe_launches(!sampler.is_resting());
         }
-        Ok(sampler.time_left(Instant::now(), is_awaited).max(Duration::from_millis(1)))
+        // A wait is rounded down to whole milliseconds.
+        Ok(sampler.time_left(Instant::now(), is_awaited) + Duration::from_millis(1))
     }
 
     fn reload(&mut self) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const HOT: f64 = 3000.0;
 const COOL: f64 = 1000.0;
 
-const CHECK: Duration = Duration::from_millis(200);
+const CHECK: Duration = Duration::from_millis(240);
 const WINDOW: Duration = Duration::from_millis(40);
 const GAP: Duration = Duration::from_secs(2);
 

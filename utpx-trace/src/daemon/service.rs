@@ -17,7 +17,7 @@ use super::http::{self, Board};
 use super::judge::Judge;
 use super::state_file::StateFile;
 
-const BETWEEN_SAVES: Duration = Duration::from_millis(500);
+const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 const BETWEEN_TRIES: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

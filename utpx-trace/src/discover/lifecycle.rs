@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use super::perf_ring::PerfRing;
@@ -74,6 +75,11 @@ impl Lifecycle {
             }
         }
         notices
+    }
+
+    /// One of them polls as readable when there is news.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(AsFd::as_fd)
     }
 
     /// How many records found their ring full.

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::io;
 use std::mem::offset_of;
 use std::num::NonZeroUsize;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -21,8 +21,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 /// The control page, which the data follows.
 const PAGE: usize = 4 << 10;
 
-/// The mapping keeps the event alive.
 pub struct PerfRing {
+    fd: OwnedFd,
     mapping: NonNull<c_void>,
     data_len: usize,
 }
@@ -46,6 +46,8 @@ impl PerfRing {
         attr.set_comm_exec(1);
         attr.set_mmap(1);
         attr.set_mmap2(1);
+        attr.set_watermark(1);
+        attr.__bindgen_anon_2.wakeup_watermark = 1;
 
         let pid = pid.map_or(-1, |pid| pid as i32);
         let (no_group, flags) = (-1, u64::from(PERF_FLAG_FD_CLOEXEC));
@@ -58,8 +60,8 @@ impl PerfRing {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let len = NonZeroUsize::new(PAGE + data_len).expect("a page is not empty");
         // SAFETY: the kernel chooses the address, so no memory is replaced.
-        let mapping = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, fd, 0) }?;
-        Ok(Self { mapping, data_len })
+        let mapping = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &fd, 0) }?;
+        Ok(Self { fd, mapping, data_len })
     }
 
     /// Takes the records written so far, whole and in order.
@@ -86,6 +88,13 @@ impl PerfRing {
         // SAFETY: the offset is that of an aligned word of the control page, which lives as long
         // as `self`, and which the kernel accesses atomically.
         unsafe { self.mapping.byte_add(offset).cast().as_ref() }
+    }
+}
+
+/// It polls as readable once after records have come.
+impl AsFd for PerfRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 

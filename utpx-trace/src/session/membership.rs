@@ -173,10 +173,7 @@ impl<L: Listener> Session<L> {
             member.facts_mut().reused_pid = true;
             self.mingled.insert(pid);
         }
-        let owner = self.maps.owner(pid)?;
-        if let Some(((user, cgroup), member)) = owner.zip(self.family.get(pid)) {
-            member.complete_identity(user, cgroup);
-        }
+        self.complete_identity(pid)?;
         let counters = self.maps.harvest(pid)?;
         self.post_counters(pid, counters);
         self.post_status(pid);

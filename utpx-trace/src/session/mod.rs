@@ -26,6 +26,7 @@ use crate::model::{Counters, Event};
 use crate::probe::{self, Attacher, Maps, Options, Probed, Record, Returns};
 use crate::text::Raw;
 use family::Family;
+use member::Member;
 
 /// How often the buffers are read.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -81,6 +82,8 @@ pub struct Session<L> {
     mingled: HashSet<u32>,
     /// Whether the last drain left events behind.
     is_behind: bool,
+    /// Whether it found none, and no notice either.
+    is_quiet: bool,
     /// On `CLOCK_MONOTONIC`: when the trace began, and up to when it has been applied.
     began: u64,
     now: u64,
@@ -147,6 +150,7 @@ impl<L: Listener> Session<L> {
             last_forks: HashMap::new(),
             mingled: HashSet::new(),
             is_behind: false,
+            is_quiet: false,
             began,
             now: began,
             reached: Default::default(),
@@ -163,10 +167,14 @@ impl<L: Listener> Session<L> {
         Ok(())
     }
 
-    /// Waits for `tick`, or until one of `wakes` can be read, and then applies what has happened.
-    pub fn step(&mut self, wakes: &[BorrowedFd], tick: Duration) -> Result<()> {
-        let wakes = wakes.iter().copied().chain(self.attacher.writes());
+    /// Waits for `tick`, or until `wake` can be read, and then applies what has happened. If nothing
+    /// had happened the last time, it waits for `doze` instead, or until a process starts or ends.
+    pub fn step(&mut self, wake: BorrowedFd, tick: Duration, doze: Duration) -> Result<()> {
+        let is_dozing = self.is_quiet && doze > tick;
+        let notices = self.lifecycle.fds().filter(|_| is_dozing);
+        let wakes = [wake].into_iter().chain(self.attacher.writes()).chain(notices);
         let mut wakes: Vec<_> = wakes.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let tick = if is_dozing { doze } else { tick };
         let tick = if self.is_behind { PollTimeout::ZERO } else { tick.try_into()? };
         match poll(&mut wakes, tick) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -191,15 +199,14 @@ impl<L: Listener> Session<L> {
     /// Brings the journal's counts up to date.
     pub fn count(&mut self) -> Result<()> {
         self.reach_now(true)?;
-        if !self
-            .family
-            .members()
-            .any(|(_, member)| member.is_known() || !member.libraries.is_empty())
-        {
+        // Any other that has made a call is ahead of the notices that will say what it is.
+        let is_ready = |member: &Member| member.is_known() || !member.libraries.is_empty();
+        if !self.family.members().any(|(_, member)| is_ready(member)) {
             return Ok(());
         }
         for (pid, counters) in self.maps.counters()? {
-            if self.family.get(pid).is_some_and(|member| member.counters != counters) {
+            if self.family.get(pid).is_some_and(|it| is_ready(it) && it.counters != counters) {
+                self.complete_identity(pid)?;
                 self.post_counters(pid, counters);
             }
         }
@@ -269,6 +276,7 @@ impl<L: Listener> Session<L> {
         self.backlog.sort_by_key(Happening::time);
         let later = self.backlog.split_off(self.backlog.partition_point(|it| it.time() <= now));
         let due = std::mem::replace(&mut self.backlog, later);
+        self.is_quiet = due.is_empty() && self.backlog.is_empty();
         self.reach_now(!due.is_empty())?;
         self.maps.forget_scan();
         self.last_forks.clear();
@@ -332,6 +340,17 @@ impl<L: Listener> Session<L> {
         if let Some(facts) = member.take_news() {
             self.journal.post(Entry::Described(member.id, facts.into()));
         }
+    }
+
+    /// With what the probes saw, for a process that ended before it could be asked.
+    fn complete_identity(&mut self, pid: u32) -> Result<()> {
+        let unknown = self.family.get(pid).filter(|it| it.facts().identity.uid.is_none());
+        if let Some(member) = unknown
+            && let Some((user, cgroup)) = self.maps.owner(pid)?
+        {
+            member.complete_identity(user, cgroup);
+        }
+        Ok(())
     }
 
     fn post_counters(&mut self, pid: u32, counters: Counters) {

@@ -133,7 +133,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn step(&mut self, interrupts: &Interrupts) -> Result<()> {
-        self.session.step(&[interrupts.as_fd()], TICK)?;
+        self.session.step(interrupts.as_fd(), TICK, TICK)?;
         let shown = self.view.as_ref().map(|_| self.args.interval);
         let needed = (self.args.record.is_some() || self.args.inject).then_some(BETWEEN_COUNTS);
         if shown.or(needed).is_some_and(|interval| self.counted.elapsed() >= interval) {
