@@ -153,7 +153,7 @@ impl Maps {
     /// many, so the process must have made its last call before the last [`Self::forget_scan`].
     pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
         let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
-        let mut scan = self.scan.take().map_or_else(|| self.scan(), Ok)?;
+        let mut scan = self.scan.take().map_or_else(|| self.scan_all(), Ok)?;
         let entries = scan.remove(&pid).unwrap_or_default();
         self.scan = Some(scan);
         // An entry may be gone: the process itself deletes that of a call which returns.
@@ -168,6 +168,15 @@ impl Maps {
         self.scan = None;
     }
 
+    fn scan_all(&self) -> Result<BTreeMap<u32, Entries>> {
+        let mut all = self.scan()?;
+        for (Plain(key), _) in batch::entries(&self.pending)? {
+            all.entry(key.pid).or_default().pending.push(key);
+        }
+        Ok(all)
+    }
+
+    /// Leaves out the calls in progress.
     fn scan(&self) -> Result<BTreeMap<u32, Entries>> {
         let mut all = BTreeMap::<_, Entries>::new();
         // Kernels first: read after the calls, they could add up to more.
@@ -176,9 +185,6 @@ impl Maps {
         }
         for (Plain(key), Plain(count)) in batch::entries(&self.counts)? {
             all.entry(key.pid).or_default().counts.push((key, count));
-        }
-        for (Plain(key), _) in batch::entries(&self.pending)? {
-            all.entry(key.pid).or_default().pending.push(key);
         }
         Ok(all)
     }

@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow};
 use aya::EbpfLoader;
 use nix::time::ClockId;
-use utpx_common::api::SYMBOL_COUNT;
+use utpx_common::api::{Kind, SYMBOL_COUNT};
 
 pub use attach::{Attacher, Probed};
 pub use decode::{Record, StackCopy};
@@ -71,7 +71,12 @@ impl Default for Options {
 
 pub fn load(options: Options) -> Result<(Attacher, Maps)> {
     let load = || {
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        if !options.probed.has(Kind::Module) {
+            // It stays empty, and reading a map takes as long as its size.
+            loader.map_max_entries("KERNELS", 1);
+        }
+        let mut ebpf = loader
             .btf(None)
             .map_max_entries("SPECS", SYMBOL_COUNT as u32)
             .map_max_entries("EVENTS", options.buffer)
