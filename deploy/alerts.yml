@@ -34,6 +34,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} still uses its old policy"
           description: "`utpx-trace daemon --check` names the line that is wrong."
+      - alert: UtpxStateNotSaved
+        expr: utpx_state_saved == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "utpx on {{ $labels.instance }} cannot write its state"
+          description: A restart would lose its verdicts and bans. Its log says why.
       - alert: UtpxMissesEvents
         expr: increase(utpx_missed_total[15m]) > 0 or increase(utpx_dropped_events_total[15m]) > 0
         for: 15m

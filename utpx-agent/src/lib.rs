@@ -23,3 +23,4 @@ mod runtime;
 mod stats;
 mod status;
 mod sys;
+mod unwinder;

@@ -18,6 +18,7 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 #[ctor::ctor(unsafe)]
 fn start() {
     injected::clean_up();
+    crate::unwinder::prepare();
     config::get();
     pages::segv::prepare();
     sys::at_exit(report);

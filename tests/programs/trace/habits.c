@@ -89,8 +89,8 @@ static void busy(void) {
     }
 }
 
-// Launches with managed memory; and again for each line on stdin, unless that is `crash`. Says each
-// time whether the agent is in.
+// Launches with managed memory; and again for each line on stdin, unless that says to `crash`,
+// `fail` or `exec`. Says each time whether the agent is in.
 static void stranded(void) {
     char line[16] = "", name[256];
     start();
@@ -99,6 +99,8 @@ static void stranded(void) {
     do {
         CUdeviceptr array;
         if (strcmp(line, "crash\n") == 0) raise(SIGSEGV);
+        if (strcmp(line, "fail\n") == 0) exit(1);
+        if (strcmp(line, "exec\n") == 0) execlp("sh", "sh", "-c", "echo shell; read line", NULL);
         CHECK(cuMemAllocManaged(&array, MIB, CU_MEM_ATTACH_GLOBAL));
         launch(tick, 5);
         say(dlsym(RTLD_DEFAULT, "utpx_prevents_managed") ? "with the agent" : "alone");

@@ -23,6 +23,15 @@ const CRASHES: [Signal; 7] = {
     [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS]
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Failed(i32),
+    Crashed(Signal),
+    /// From outside; or else it is not known.
+    Killed,
+}
+
 /// Stays with one process.
 pub struct Pidfd {
     pub pid: u32,
@@ -35,10 +44,6 @@ impl Pidfd {
         let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).ok()?;
         // SAFETY: a result that is no error is a new descriptor.
         Some(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) } })
-    }
-
-    fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.fd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 
     /// As `wait` gives it. `Ok(None)` until the process is reaped, and an error on older kernels.
@@ -75,28 +80,36 @@ impl<T> Exits<T> {
         self.watched.push((process, token));
     }
 
-    /// Forgets the processes that have ended, and returns those that crashed, with how.
-    pub fn crashes(&mut self) -> Vec<(u32, T, String)> {
+    /// Forgets the processes that have ended, and returns how they did.
+    pub fn endings(&mut self) -> Vec<(u32, T, Ending)> {
+        let mut fds: Vec<_> = self
+            .watched
+            .iter()
+            .map(|(it, _)| PollFd::new(it.fd.as_fd(), PollFlags::POLLIN))
+            .collect();
+        let _ = poll(&mut fds, PollTimeout::ZERO);
+        // The connector speaks after the pidfd does, but before the process can be gone.
+        let is_gone = |(fd, (process, _)): (&PollFd, &(Pidfd, T))| {
+            fd.any() == Some(true) && !is_zombie(process)
+        };
+        let gone: Vec<_> = fds.iter().zip(&self.watched).map(is_gone).collect();
         let failures = self.connector.iter().flat_map(Connector::failures);
         let is_watched = |pid| self.watched.iter().any(|(process, _)| process.pid == pid);
         self.told.extend(failures.filter(|(pid, _)| is_watched(*pid)));
 
-        let (mut crashes, mut running) = (Vec::new(), Vec::new());
-        for (process, token) in self.watched.drain(..) {
-            let status = match self.told.remove(&process.pid) {
-                Some(status) => Some(status),
-                // The connector speaks just after the pidfd does, and before the process is reaped.
-                None if !process.has_ended() || is_zombie(&process) => {
-                    running.push((process, token));
-                    continue;
-                }
-                None if self.connector.is_some() => None,
+        let mut gone = gone.into_iter();
+        let ended = self.watched.extract_if(.., |(process, _)| {
+            gone.next() == Some(true) || self.told.contains_key(&process.pid)
+        });
+        let ended: Vec<_> = ended.collect();
+        let ending = |(process, token): (Pidfd, T)| {
+            let status = match self.connector {
+                Some(_) => Some(self.told.remove(&process.pid).unwrap_or(0)),
                 None => process.status().ok().flatten(),
             };
-            crashes.extend(status.and_then(crash).map(|how| (process.pid, token, how)));
-        }
-        self.watched = running;
-        crashes
+            (process.pid, token, status.map_or(Ending::Killed, Ending::of))
+        };
+        ended.into_iter().map(ending).collect()
     }
 }
 
@@ -110,15 +123,18 @@ fn is_zombie(process: &Pidfd) -> bool {
     Errno::result(sent) != Err(Errno::ESRCH)
 }
 
-/// A handler of the program's own may end it with a shell's status for the signal.
-fn crash(status: i32) -> Option<String> {
-    let number = if libc::WIFSIGNALED(status) {
-        libc::WTERMSIG(status)
-    } else {
-        libc::WEXITSTATUS(status) - 128
-    };
-    let signal = Signal::try_from(number).ok().filter(|signal| CRASHES.contains(signal))?;
-    Some(format!("it died of {signal}"))
+impl Ending {
+    /// A handler of the program's own may end it with a shell's status for the signal.
+    fn of(status: i32) -> Self {
+        let code = libc::WEXITSTATUS(status);
+        let signal = if libc::WIFSIGNALED(status) { libc::WTERMSIG(status) } else { code - 128 };
+        match Signal::try_from(signal) {
+            Ok(signal) if CRASHES.contains(&signal) => Self::Crashed(signal),
+            _ if status == 0 => Self::Succeeded,
+            Err(_) if libc::WIFEXITED(status) => Self::Failed(code),
+            _ => Self::Killed,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -127,36 +143,32 @@ mod tests {
 
     use super::*;
 
-    fn crashes_among(mut exits: Exits<&'static str>) -> Vec<(&'static str, String)> {
-        for ending in
-            ["kill -SEGV $$", "kill -KILL $$", "kill -TERM $$", "exit 1", "exit 134", "exit"]
-        {
-            let script = format!("ulimit -c 0; read line; {ending}");
-            let mut child =
-                Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
-            exits.watch(Pidfd::open(child.id()).unwrap(), ending);
-            child.wait().unwrap();
-        }
-        let crashes = exits.crashes();
-        assert!(exits.watched.is_empty());
-        crashes.into_iter().map(|(_, ending, how)| (ending, how)).collect()
-    }
+    const CASES: [(&str, Ending); 7] = [
+        ("kill -SEGV $$", Ending::Crashed(Signal::SIGSEGV)),
+        ("exit 134", Ending::Crashed(Signal::SIGABRT)),
+        ("kill -KILL $$", Ending::Killed),
+        ("kill -TERM $$", Ending::Killed),
+        ("exit 143", Ending::Killed),
+        ("exit 1", Ending::Failed(1)),
+        ("exit 0", Ending::Succeeded),
+    ];
 
     #[test]
-    fn a_fault_or_an_abort_is_a_crash_and_a_kill_or_a_failure_is_not() {
-        let expected = [
-            ("kill -SEGV $$", "it died of SIGSEGV".into()),
-            ("exit 134", "it died of SIGABRT".into()),
-        ];
+    fn a_crash_is_told_from_a_kill_and_from_a_failure_in_each_way_that_the_machine_has() {
         let (usual, state) = Exits::new();
         let ways =
             [state.ok().map(|()| usual), Connector::open().ok().map(|it| Exits::with(Some(it)))];
-        for exits in ways.into_iter().flatten() {
-            assert_eq!(crashes_among(exits), expected);
+        for mut exits in ways.into_iter().flatten() {
+            for (command, _) in CASES {
+                let script = format!("ulimit -c 0; read line; {command}");
+                let mut child =
+                    Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
+                exits.watch(Pidfd::open(child.id()).unwrap(), command);
+                child.wait().unwrap();
+            }
+            let endings = exits.endings().into_iter().map(|(_, command, ending)| (command, ending));
+            assert_eq!(endings.collect::<Vec<_>>(), CASES);
         }
-        assert_eq!(
-            [libc::SIGBUS, libc::SIGINT, 0].map(|status| crash(status).is_some()),
-            [true, false, false]
-        );
+        assert_eq!(Ending::of(libc::SIGRTMIN()), Ending::Killed);
     }
 }

@@ -60,7 +60,7 @@ pub async fn serve(listener: TcpListener, board: Board) {
 
 async fn answer(mut stream: TcpStream, board: Board) -> io::Result<()> {
     let mut request = Vec::new();
-    while !(request.ends_with(b"\n\r\n") || request.ends_with(b"\n\n")) {
+    while !request.windows(3).any(|it| it == b"\n\r\n" || it.ends_with(b"\n\n")) {
         if request.len() > MAX_REQUEST_LEN || stream.read_buf(&mut request).await? == 0 {
             break;
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use super::exits::{Exits, Pidfd};
+use super::exits::{Ending, Exits, Pidfd};
 use super::log::{Action, Decision, Log};
 use super::memory::Memory;
 use super::policy::Policy;
@@ -14,7 +14,9 @@ use crate::inject::{self, Outcome, Settings, Target};
 use crate::verdict::{Judgement, Placement, Platform, Verdict};
 
 /// Injections into running processes at one time.
-const MAX_AT_ONCE: usize = 32;
+const MAX_AT_ONCE: usize = 16;
+/// The agent can break a program without a signal, as by a child's crash or a GPU's error.
+const MAX_FAILURES: u32 = 3;
 const MAX_STARTED: usize = 1024;
 
 pub struct Judge {
@@ -29,7 +31,8 @@ pub struct Judge {
 pub struct Books {
     pub policy: Policy,
     pub memory: Memory,
-    exits: Exits<Program>,
+    /// Each with the failures that its program had when it got the agent.
+    exits: Exits<(Program, u32)>,
     /// The latest processes whose case was decided at their start.
     started: VecDeque<Target>,
 }
@@ -116,10 +119,6 @@ impl Judge {
     /// Returns at once.
     pub fn inject(self: &Arc<Self>, target: Target, settings: Settings, warrant: Warrant) {
         let process = Pidfd::open(target.pid).filter(|_| target.has_pid());
-        if Arc::strong_count(&self.under_way) > MAX_AT_ONCE {
-            let busy = inject::Error::Refused("too many injections are under way".into());
-            return self.conclude(warrant, None, Err(busy));
-        }
         let (judge, ticket) = (self.clone(), self.under_way.clone());
         let spawned = thread::Builder::new().spawn(move || {
             match inject::into_running(&target, &settings) {
@@ -131,6 +130,10 @@ impl Judge {
         if let Err(error) = spawned {
             self.log.note(&format!("cannot start a thread to inject pid {}: {error}", target.pid));
         }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.under_way) > MAX_AT_ONCE
     }
 
     pub fn is_injecting(&self) -> bool {
@@ -160,13 +163,31 @@ impl Judge {
         if let Some(process) =
             process.filter(|_| !matches!(outcome, Err(inject::Error::Refused(_))))
         {
-            self.books().exits.watch(process, program);
+            let mut books = self.books();
+            let failures = books.memory.recall(&program.key).map_or(0, |record| record.failures);
+            books.exits.watch(process, (program, failures));
         }
     }
 
     pub fn look_for_crashes(&self) {
-        let crashes = self.books().exits.crashes();
-        crashes.iter().for_each(|(pid, program, how)| self.ban(*pid, program, how));
+        let endings = self.books().exits.endings();
+        for (pid, (program, earlier_failures), ending) in endings {
+            // The ranks of one run all start from the same count, and so fail once.
+            let failures = earlier_failures + 1;
+            match ending {
+                Ending::Crashed(signal) => self.ban(pid, &program, &format!("it died of {signal}")),
+                Ending::Failed(status) if failures >= MAX_FAILURES => {
+                    self.ban(
+                        pid,
+                        &program,
+                        &format!("{failures} runs in a row failed, the last with status {status}"),
+                    );
+                }
+                Ending::Failed(_) => self.books().memory.set_failures(&program.key, failures),
+                Ending::Succeeded => self.books().memory.set_failures(&program.key, 0),
+                Ending::Killed => {}
+            }
+        }
     }
 
     pub fn ban(&self, pid: u32, program: &Program, how: &str) {
@@ -210,7 +231,9 @@ impl Judge {
             _ if moment == Moment::Running && !rule.running => {
                 format!("{} waits for its next start", rule.title())
             }
-            _ if candidate.opts_out => format!("it opts out with {OPT_OUT}"),
+            _ if candidate.opts_out => {
+                format!("it opts out with {OPT_OUT}, or has overwritten that")
+            }
             Some((Placement::Migrates | Placement::Shared, why)) if verdict == Verdict::Mirror => {
                 format!("this time {why}")
             }

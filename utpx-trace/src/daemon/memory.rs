@@ -22,6 +22,8 @@ pub struct Record {
     pub evidence: Vec<String>,
     /// To the day.
     pub used_unix_seconds: u64,
+    /// How many of its runs in a row have failed under the agent.
+    pub failures: u32,
     /// How it ended under the agent.
     pub crash: Option<String>,
 }
@@ -65,10 +67,22 @@ impl Memory {
             return;
         }
         let (verdict, evidence) = (judgement.verdict, judgement.evidence.clone());
-        let crash = known.and_then(|known| known.crash);
-        let record =
-            Record { program: program.clone(), verdict, evidence, used_unix_seconds: now(), crash };
+        let (failures, crash) = known.map(|it| (it.failures, it.crash)).unwrap_or_default();
+        let record = Record {
+            program: program.clone(),
+            verdict,
+            evidence,
+            used_unix_seconds: now(),
+            failures,
+            crash,
+        };
         self.insert(record);
+    }
+
+    pub fn set_failures(&mut self, key: &Key, failures: u32) {
+        if let Some(record) = self.records.get_mut(key).filter(|it| it.failures != failures) {
+            (record.failures, self.has_changed) = (failures, true);
+        }
     }
 
     /// Returns whether this is news.
@@ -78,6 +92,7 @@ impl Memory {
             verdict: Verdict::Unknown,
             evidence: Vec::new(),
             used_unix_seconds: now(),
+            failures: 0,
             crash: None,
         });
         let is_news = record.crash.is_none();

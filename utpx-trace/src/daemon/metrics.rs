@@ -42,6 +42,7 @@ metrics! {
     DECISIONS "utpx_decisions_total" ["action"] "Decisions that were logged.";
     REMEMBERED "utpx_remembered_programs" ["state"] "Programs that were judged to need help, or that crashed under the agent.";
     POLICY_CURRENT "utpx_policy_current" [] "0 if the last reload failed, so that an older policy is in force.";
+    STATE_SAVED "utpx_state_saved" [] "0 if the state file could not be written, so that a restart would lose verdicts and bans.";
     LIBRARIES "utpx_probed_libraries" [] "GPU libraries that have probes.";
     SAMPLING "utpx_sampling" [] "1 while launches are counted only in windows.";
     MISSED "utpx_missed_total" ["what"] "Notices and calls that could be given to no process.";

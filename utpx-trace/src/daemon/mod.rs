@@ -28,6 +28,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::api::Kind;
 
 pub use args::DaemonArgs;
@@ -62,6 +63,9 @@ const KEEP_PROBES: Duration = Duration::from_secs(60);
 /// The longest wait for remembered programs to be watched, and for injections at the end.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+/// Besides four for each GPU process: for the probes, and for a burst of starts.
+const SPARE_DESCRIPTORS: u64 = 1500;
+
 struct Daemon<'a> {
     args: &'a DaemonArgs,
     cgroup: Option<Cgroup>,
@@ -72,6 +76,7 @@ struct Daemon<'a> {
     fleet: Fleet,
     service: Service,
     is_policy_current: bool,
+    is_short_of_descriptors: bool,
 }
 
 pub fn daemon(args: &DaemonArgs) -> Result<u8> {
@@ -101,7 +106,7 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
         samples: !args.exact,
         ..Options::default()
     };
-    let reach = Reach::Machine { cgroup: cgroup.clone(), keep: KEEP_PROBES };
+    let reach = Reach::Machine { cgroup: cgroup.clone(), keep: KEEP_PROBES, by_program: true };
     let mut session = Session::new(reach, options, Arrivals::default())?;
     session.foresee();
     session.join_all();
@@ -115,7 +120,9 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
         fleet: Fleet::new(args.max_workloads as usize, args.expire),
         service,
         is_policy_current: true,
+        is_short_of_descriptors: false,
     };
+    daemon.mind_descriptors();
     daemon.guard_starts()?;
     daemon.receive();
     daemon.round()?;
@@ -134,6 +141,7 @@ impl Daemon<'_> {
             let left = self.sample()?;
             self.session.step(self.service.as_fd(), left.min(TICK), left.min(DOZE))?;
             self.receive();
+            self.mind_descriptors();
             if last_round.elapsed() >= ROUND {
                 last_round = Instant::now();
                 self.round()?;
@@ -161,6 +169,9 @@ impl Daemon<'_> {
         }
         for process in self.session.journal.ledger.take_departed() {
             self.steward.review(&process);
+            let unseen =
+                self.sampler.as_ref().map(|it| it.since_window(process.pid, Instant::now()));
+            self.fleet.estimate(process.pid, unseen.unwrap_or(0));
             self.fleet.retire(&process, Instant::now());
         }
         let alerts = self.session.journal.ledger.take_alerts();
@@ -184,6 +195,7 @@ impl Daemon<'_> {
         self.fleet.write(&mut page);
         page.set(&metrics::BUILD, env!("CARGO_PKG_VERSION"), 1);
         page.set(&metrics::POLICY_CURRENT, "", self.is_policy_current.into());
+        page.set(&metrics::STATE_SAVED, "", self.service.is_state_saved().into());
         page.set(&metrics::LIBRARIES, "", self.session.probed_libraries() as u64);
         page.set(
             &metrics::SAMPLING,
@@ -241,14 +253,34 @@ impl Daemon<'_> {
         });
     }
 
-    /// Starts afresh, so that no file stays watched that the policy has no use for.
+    /// Files stay watched across a reload, so that no start slips through meanwhile.
     fn guard_starts(&mut self) -> Result<()> {
         let is_needed = !self.judge.is_dry && self.judge.books().policy.injects();
-        self.steward.doorman =
-            is_needed.then(|| Doorman::new(&self.judge, self.cgroup.clone())).transpose()?;
+        if !is_needed || self.is_short_of_descriptors {
+            self.steward.doorman = None;
+        } else if self.steward.doorman.is_none() {
+            self.steward.doorman = Some(Doorman::new(&self.judge, self.cgroup.clone())?);
+        }
         let watching = self.steward.doorman.as_ref().and_then(Doorman::watch_remembered);
         wait_while(|| watching.as_ref().is_some_and(|thread| !thread.is_finished()));
         Ok(())
+    }
+
+    /// The kernel fails a watched program's start if it cannot give the daemon a descriptor for it.
+    fn mind_descriptors(&mut self) {
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+        let slack = SPARE_DESCRIPTORS * if self.is_short_of_descriptors { 2 } else { 1 };
+        let is_short = 4 * self.steward.cases() as u64 + slack > limit;
+        if std::mem::replace(&mut self.is_short_of_descriptors, is_short) != is_short {
+            if is_short {
+                self.judge.log.note(
+                    "descriptors are short, so no start is watched for now; raise `ulimit -Hn`",
+                );
+            }
+            if let Err(error) = self.guard_starts() {
+                self.judge.log.note(&format!("{error:#}"));
+            }
+        }
     }
 
     fn stop(mut self) -> Result<()> {

@@ -141,7 +141,7 @@ impl Rule {
             return Err((table.span(), "each rule starts with [[rule]]".into()));
         };
         let mut rule = Self { verdicts: vec![Verdict::Mirror], running: true, ..Self::default() };
-        let (mut action, pattern) = (None, |value: &Value| Pattern::new(string(value)?));
+        let mut action = None;
         for (key, value) in entries {
             let here = |why| (value.span(), format!("{}: {why}", key.get_ref()));
             match &**key.get_ref() {
@@ -150,9 +150,9 @@ impl Rule {
                     action =
                         Some(choose(value, [("inject", true), ("observe", false)]).map_err(here)?)
                 }
-                "executable" => rule.executables = list(key.get_ref(), value, pattern)?,
-                "script" => rule.scripts = list(key.get_ref(), value, pattern)?,
-                "cgroup" => rule.cgroups = list(key.get_ref(), value, pattern)?,
+                "executable" => rule.executables = list(key.get_ref(), value, file_pattern)?,
+                "script" => rule.scripts = list(key.get_ref(), value, file_pattern)?,
+                "cgroup" => rule.cgroups = list(key.get_ref(), value, cgroup_pattern)?,
                 "user" => rule.users = list(key.get_ref(), value, user)?,
                 "verdicts" => {
                     let verdict = |it: &Value| {
@@ -222,6 +222,25 @@ fn list<T>(
         .iter()
         .map(|item| read(item).map_err(|why| (item.span(), format!("{key}: {why}"))))
         .collect()
+}
+
+/// A pattern that could never match would let a later rule inject.
+fn file_pattern(value: &Value) -> Result<Pattern, String> {
+    match string(value)? {
+        folder if folder.ends_with('/') => {
+            Err(format!("{folder:?} is a folder; add ** for what is in it"))
+        }
+        text => Pattern::new(text),
+    }
+}
+
+fn cgroup_pattern(value: &Value) -> Result<Pattern, String> {
+    match string(value)? {
+        text if text.starts_with("/sys/fs/cgroup") => {
+            Err("leave out the mount point, as /proc/PID/cgroup does".into())
+        }
+        text => Pattern::new(text),
+    }
 }
 
 fn string<'a>(value: &'a Value) -> Result<&'a str, String> {
@@ -314,6 +333,8 @@ fallback = "host"
             ("\"/opt/**\"", "\n\"opt/a\"", 9, "relative path"),
             ("\"root\"", "\"no such user\"", 9, "no user is called"),
             ("[\"root\", 1000]", "[]", 9, "the list is empty"),
+            ("/opt/**", "/opt/", 8, "is a folder"),
+            ("/user.slice", "/sys/fs/cgroup/user.slice", 4, "mount point"),
             ("1000", "-1", 9, "a name or a uid"),
             ("\"advise\"", "\"ok\"", 11, "use mirror or advise"),
             ("\"host\"", "\"hots\"", 12, "native, host or fail"),

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,22 +32,10 @@ const INTERPRETERS: &[&str] = &[
     "octave",
     "octave-cli",
     "tclsh",
-    "ld-linux-x86-64.so",
 ];
 /// Their options that are followed by a value, which is not the script.
-const WITH_VALUE: &[&str] = &[
-    "-W",
-    "-X",
-    "-I",
-    "-t",
-    "-p",
-    "-J",
-    "--threads",
-    "--procs",
-    "-cp",
-    "-classpath",
-    "--library-path",
-];
+const WITH_VALUE: &[&str] =
+    &["-I", "-t", "-p", "-J", "--threads", "--procs", "-cp", "-classpath", "--library-path"];
 const MAX_SCRIPT_LEN: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -86,21 +75,22 @@ impl Candidate {
     ) -> Option<Self> {
         let executable = fs::read_link(executable).ok()?;
         let executable = without_deleted(&executable);
-        let script = match is_interpreter(executable) {
-            true => {
-                Some(script(executable, arguments, &fs::read_link(procfs::path(pid, "cwd")).ok()?))
-            }
-            false => None,
-        };
-        let key = Key { uid: procfs::user(pid)?, build_id, script };
-        let cgroups = fs::read(procfs::path(pid, "cgroup")).ok()?;
-        Some(Self {
-            pid,
-            program: Program { key, executable: text::plain(executable.as_os_str().as_bytes()) },
-            cgroup: cgroup::unified(&cgroups).unwrap_or_default().into(),
-            opts_out: opts_out(variables),
-            environment: Environment::of(variables),
-        })
+        let script = is_interpreter(executable).then(|| match code(executable, arguments) {
+            Code::File(path) => find_script(pid, path, variables).unwrap_or_default(),
+            Code::Module(name) => format!("-m {}", text::plain(name)),
+            Code::Other => String::new(),
+        });
+        let executable = text::plain(executable.as_os_str().as_bytes());
+        let program =
+            Program { key: Key { uid: procfs::user(pid)?, build_id, script }, executable };
+        let (opts_out, environment) = (opts_out(variables), Environment::of(variables));
+        Some(Self { pid, program, cgroup: cgroup_of(pid)?, opts_out, environment })
+    }
+
+    /// A running process can change its user and its cgroup. `None` if it is gone.
+    pub fn refresh(&mut self) -> Option<()> {
+        (self.program.key.uid, self.cgroup) = (procfs::user(self.pid)?, cgroup_of(self.pid)?);
+        Some(())
     }
 }
 
@@ -111,12 +101,19 @@ impl Program {
     }
 }
 
-/// Any value but a clear yes is a no.
+/// Any value but a clear yes is a no. So is an environment that has been overwritten, as programs do
+/// to set their title: it may have said no.
 pub fn opts_out(variables: &Variables) -> bool {
     let is_yes = |value: &[u8]| {
         ["1", "yes", "on", "true"].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes()))
     };
-    variables.get(OPT_OUT).is_some_and(|value| !is_yes(value))
+    let mut entries = variables.0.split_inclusive(|&byte| byte == 0);
+    entries.any(|entry| !entry.contains(&b'='))
+        || variables.get(OPT_OUT).is_some_and(|it| !is_yes(it))
+}
+
+fn cgroup_of(pid: u32) -> Option<Vec<u8>> {
+    Some(cgroup::unified(&fs::read(procfs::path(pid, "cgroup")).ok()?).unwrap_or_default().into())
 }
 
 fn is_interpreter(executable: &Path) -> bool {
@@ -125,34 +122,63 @@ fn is_interpreter(executable: &Path) -> bool {
         || INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
-fn script(executable: &Path, arguments: &[&[u8]], folder: &Path) -> String {
+/// What an interpreter was told to run.
+#[derive(Debug, PartialEq, Eq)]
+enum Code<'a> {
+    File(&'a [u8]),
+    Module(&'a [u8]),
+    Other,
+}
+
+fn code<'a>(executable: &Path, arguments: &[&'a [u8]]) -> Code<'a> {
     let is_python = executable.file_name().is_some_and(|name| name.as_bytes().starts_with(b"py"));
-    let mut words =
-        arguments.iter().skip(1).copied().take_while(|word| word.len() <= MAX_SCRIPT_LEN);
+    let mut words = arguments.iter().skip(1).copied().take_while(|it| it.len() <= MAX_SCRIPT_LEN);
     while let Some(word) = words.next() {
-        // Python's `-I` takes no value.
-        let takes_value =
-            WITH_VALUE.iter().any(|it| it.as_bytes() == word) && !(is_python && word == b"-I");
-        let path = match word {
-            b"-c" | b"-e" | b"-" => break,
-            b"-m" => {
-                return words
-                    .next()
-                    .map(|name| format!("-m {}", text::plain(name)))
-                    .unwrap_or_default();
+        match word {
+            b"-" | b"-e" => break,
+            [b'-', b'-', ..] if word.starts_with(b"--file=") => return Code::File(&word[7..]),
+            // Python's options may share a word, and the first that takes a value ends it.
+            [b'-', options @ ..] if is_python && !options.starts_with(b"-") => {
+                let Some(at) = options.iter().position(|option| b"cmWX".contains(option)) else {
+                    continue;
+                };
+                let value = Some(&options[at + 1..])
+                    .filter(|rest| !rest.is_empty())
+                    .or_else(|| words.next());
+                match (options[at], value) {
+                    (b'm', Some(name)) => return Code::Module(name),
+                    (b'c' | b'm', _) => break,
+                    _ => {}
+                }
             }
-            _ if takes_value => {
-                words.next();
-                continue;
-            }
-            _ if word.starts_with(b"--file=") => &word[7..],
-            _ if word.starts_with(b"-") => continue,
-            _ => word,
-        };
-        let path: PathBuf = folder.join(OsStr::from_bytes(path)).components().collect();
-        return text::plain(path.as_os_str().as_bytes());
+            _ if WITH_VALUE.iter().any(|option| option.as_bytes() == word) => _ = words.next(),
+            [b'-', ..] => {}
+            _ => return Code::File(word),
+        }
     }
-    String::new()
+    Code::Other
+}
+
+/// The process may have changed its folder since it started, so the one in its first `PWD` is tried
+/// too. `None` unless exactly one file can be meant.
+fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
+    let file = |path: &Path| {
+        let found =
+            fs::metadata(procfs::path(pid, "root").join(path.strip_prefix("/").ok()?)).ok()?;
+        found.is_file().then(|| (found.dev(), found.ino()))
+    };
+    let first_folder = variables.get("PWD").map(|folder| OsStr::from_bytes(folder).into());
+    let folders =
+        [fs::read_link(procfs::path(pid, "cwd")).ok(), first_folder].into_iter().flatten();
+    let paths = folders.map(|folder: PathBuf| folder.join(OsStr::from_bytes(path)));
+    let mut found: Vec<_> = paths.filter_map(|path| Some((file(&path)?, path))).collect();
+    found.dedup_by_key(|(identity, _)| *identity);
+    let [(identity, path)] = &found[..] else { return None };
+    let mut direct = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir { _ = direct.pop() } else { direct.push(part) }
+    }
+    (file(&direct) == Some(*identity)).then(|| text::plain(direct.as_os_str().as_bytes()))
 }
 
 #[cfg(test)]
@@ -162,26 +188,40 @@ mod tests {
     #[test]
     fn an_interpreters_script_is_found_behind_its_options() {
         for (command, expected) in [
-            ("python3.11 -u -X dev -I ./train.py --epochs 3", "/work/train.py"),
-            ("python /opt/a.py", "/opt/a.py"),
-            ("python -m solver.main a.py", "-m solver.main"),
-            ("julia -t 8 --project=. run.jl", "/work/run.jl"),
-            ("R --no-echo --file=fit.R", "/work/fit.R"),
-            ("python -c print(1) a.py", ""),
-            ("python", ""),
+            ("python3.11 -u -X dev -Wall -I ./train.py --epochs 3", Code::File(b"./train.py")),
+            ("python -m solver.main a.py", Code::Module(b"solver.main")),
+            ("python -umsolver a.py", Code::Module(b"solver")),
+            ("julia -t 8 --project=. run.jl", Code::File(b"run.jl")),
+            ("R --no-echo --file=fit.R", Code::File(b"fit.R")),
+            ("python -uc print(1) a.py", Code::Other),
+            ("python", Code::Other),
         ] {
             let words: Vec<_> = command.split(' ').map(str::as_bytes).collect();
             let executable = Path::new("/usr/bin").join(command.split(' ').next().unwrap());
             assert!(is_interpreter(&executable), "{command}");
-            assert_eq!(script(&executable, &words, Path::new("/work")), expected);
+            assert_eq!(code(&executable, &words), expected);
         }
         assert!(!is_interpreter(Path::new("/opt/python/bin/solver")));
+    }
+
+    #[test]
+    fn a_script_is_the_one_file_that_its_path_can_mean() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        fs::create_dir(home.join("apps")).unwrap();
+        ["x.py", "apps/Cargo.toml"].iter().for_each(|name| fs::write(home.join(name), "").unwrap());
+        let variables = Variables(format!("PWD={}/apps\0", home.display()).into());
+        let find = |path: &str| find_script(std::process::id(), path.as_bytes(), &variables);
+        assert_eq!(find("../x.py"), Some(format!("{}/x.py", home.display())));
+        // The test's own folder has such a file too.
+        assert_eq!([find("Cargo.toml"), find("print(1)"), find(".")], [None, None, None]);
     }
 
     #[test]
     fn only_a_clear_yes_is_no_opting_out() {
         let opts_out = |block: &[u8]| opts_out(&Variables(block.into()));
         assert!(opts_out(b"UTPX_INJECT=0\0") && opts_out(b"A=1\0UTPX_INJECT=never\0"));
+        assert!(opts_out(b"title\0\0\0\0"));
         assert!(!opts_out(b"UTPX_INJECT=Yes\0") && !opts_out(b"UTPX_INJECT=\0") && !opts_out(b""));
     }
 }

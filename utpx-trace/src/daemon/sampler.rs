@@ -31,6 +31,8 @@ pub struct Sampler {
     since: Instant,
     length: Duration,
     at_start: Launches,
+    /// Each process's launches a second, in the last phase that had probes.
+    rates: BTreeMap<u32, f64>,
     rests: u32,
 }
 
@@ -41,6 +43,7 @@ impl Sampler {
             since: now,
             length: CHECK,
             at_start: Launches::new(),
+            rates: BTreeMap::new(),
             rests: 0,
         }
     }
@@ -57,6 +60,12 @@ impl Sampler {
     pub fn time_left(&self, now: Instant, is_awaited: bool) -> Duration {
         let length = if is_awaited && self.is_resting() { Duration::ZERO } else { self.length };
         (self.since + length).saturating_duration_since(now)
+    }
+
+    /// The estimate for a process that ends in a rest, and so has no window after it.
+    pub fn since_window(&self, pid: u32, now: Instant) -> u64 {
+        let rate = self.rates.get(&pid).filter(|_| self.is_resting());
+        rate.map_or(0, |rate| (rate * (now - self.since).as_secs_f64()) as u64)
     }
 
     /// Ends a phase; after a rest, the probes must be back in. Returns the estimate of what each
@@ -83,6 +92,7 @@ impl Sampler {
             }
         };
         (self.since, self.at_start) = (now, launches);
+        self.rates = made.iter().map(|(pid, made)| (*pid, *made as f64 / seconds)).collect();
         made.into_iter().map(|(pid, made)| (pid, (made as f64 * gap / seconds) as u64)).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -36,8 +37,9 @@ pub struct Service {
 /// Writes the judge's memory down.
 struct Keeper {
     judge: Arc<Judge>,
-    /// `None` in a dry run. The flag says that the last write failed.
-    file: Mutex<Option<(StateFile, bool)>>,
+    /// `None` in a dry run.
+    file: Mutex<Option<StateFile>>,
+    has_failed: AtomicBool,
 }
 
 impl Service {
@@ -50,8 +52,8 @@ impl Service {
         let (orders, senders) = UnixStream::pair()?;
         orders.set_nonblocking(true)?;
         senders.set_nonblocking(true)?;
-        let (board, file) = (Board::new(), Mutex::new(file.map(|file| (file, false))));
-        let keeper = Arc::new(Keeper { judge, file });
+        let (board, file) = (Board::new(), Mutex::new(file));
+        let keeper = Arc::new(Keeper { judge, file, has_failed: AtomicBool::new(false) });
 
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let entered = runtime.enter();
@@ -90,6 +92,10 @@ impl Service {
         }
     }
 
+    pub fn is_state_saved(&self) -> bool {
+        !self.keeper.has_failed.load(Ordering::Relaxed)
+    }
+
     /// Writes the state for the last time.
     pub fn stop(self) -> Result<()> {
         self.keeper.save()
@@ -105,14 +111,18 @@ impl AsFd for Service {
 
 impl Keeper {
     fn save(&self) -> Result<()> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some((file, has_failed)) = file.as_mut() else { return Ok(()) };
+        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(file) = file.as_ref() else { return Ok(()) };
         let mut books = self.judge.books();
-        let again = || has_failed.then(|| books.memory.records().cloned().collect());
+        let again = || {
+            self.has_failed
+                .load(Ordering::Relaxed)
+                .then(|| books.memory.records().cloned().collect())
+        };
         let Some(records) = again().or_else(|| books.memory.take_changed()) else { return Ok(()) };
         drop(books);
         let written = file.write(records);
-        *has_failed = written.is_err();
+        self.has_failed.store(written.is_err(), Ordering::Relaxed);
         written
     }
 }

@@ -105,7 +105,8 @@ mod tests {
     /// Every later release must read this.
     const FIRST_FORMAT: &str = r#"{"version": 1, "programs": [{
         "uid": 1000, "build_id": "ab12", "script": "/w/a.py", "executable": "/usr/bin/python3",
-        "verdict": "mirror", "evidence": ["why"], "used_unix_seconds": 7, "crash": "SIGSEGV"}]}"#;
+        "verdict": "mirror", "evidence": ["why"], "used_unix_seconds": 7, "failures": 2,
+        "crash": "SIGSEGV"}]}"#;
 
     #[test]
     fn the_first_format_is_read_and_written_back_whole_by_one_daemon_at_a_time() {

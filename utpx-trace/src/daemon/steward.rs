@@ -47,46 +47,50 @@ impl Steward {
         Self { judge, doorman: None, cases: HashMap::new() }
     }
 
-    /// A remembered program that arrives without the agent was not held at its start, as when it is
-    /// a copy, or in a new container. It is injected now, which is often still before it allocates.
     pub fn receive(&mut self, id: ProcessId, pid: u32, has_agent: bool, reader: &mut Reader) {
         self.cases.remove(&id);
         let Some(mut case) = Case::open(pid, reader) else { return };
-        if let Some(judgement) = self.judge.recalled(&case.candidate).filter(|_| !has_agent) {
+        // A remembered program that was not held at its start, such as a copy, is injected now,
+        // which is often still before it allocates.
+        if let Some(judgement) = self.judge.recalled(&case.candidate).filter(|_| !has_agent)
+            && (self.judge.was_decided_at_start(&case.target) || self.act(&mut case, &judgement))
+        {
             case.settled = Some(judgement.verdict);
-            if !self.judge.was_decided_at_start(&case.target) {
-                self.act(&case, &judgement);
-            }
         }
         self.cases.insert(id, case);
     }
 
     pub fn review(&mut self, process: &ProcessReport) {
         let Some(mut case) = self.cases.remove(&process.id) else { return };
-        let (judgement, program) = (&process.judgement, &case.candidate.program);
-        let needs_help = matches!(judgement.verdict, Verdict::Mirror | Verdict::Advise);
+        let judgement = &process.judgement;
         if process.agent_status.as_ref().is_some_and(|status| status.injected && status.stopped) {
-            self.judge.ban(process.pid, program, "the agent had to stop it");
+            self.judge.ban(process.pid, &case.candidate.program, "the agent had to stop it");
         }
+        let needs_help = matches!(judgement.verdict, Verdict::Mirror | Verdict::Advise);
         if needs_help && case.settled != Some(judgement.verdict) && !process.agent {
-            if program.is_recognisable() {
-                self.judge.books().memory.remember(program, judgement);
-            }
-            case.settled = Some(judgement.verdict);
-            match process.exited {
-                true => self.close(&case, judgement),
-                false => self.act(&case, judgement),
+            let is_settled = if process.exited {
+                self.close(&case, judgement)
+            } else {
+                self.act(&mut case, judgement)
+            };
+            case.settled = is_settled.then_some(judgement.verdict);
+            if case.candidate.program.is_recognisable() {
+                self.judge.books().memory.remember(&case.candidate.program, judgement);
             }
         } else if process.exited
             && case.settled.is_none()
             && !process.agent
             && process.totals.memory.managed.allocations != 0
         {
-            self.judge.decide(&case.candidate, judgement, Moment::Running);
+            self.judge.decide(&case.candidate, judgement, Moment::Ended);
         }
         if !process.exited {
             self.cases.insert(process.id, case);
         }
+    }
+
+    pub fn cases(&self) -> usize {
+        self.cases.len()
     }
 
     /// Has the running processes judged again, under a new policy.
@@ -94,19 +98,25 @@ impl Steward {
         self.cases.values_mut().for_each(|case| case.settled = None);
     }
 
-    fn act(&mut self, case: &Case, judgement: &Judgement) {
+    /// Returns whether the case was decided. If not, it comes up again in the next round.
+    fn act(&mut self, case: &mut Case, judgement: &Judgement) -> bool {
+        if self.judge.is_busy() || !case.refresh() {
+            return false;
+        }
         self.watch(case);
         if let Some((settings, warrant)) =
             self.judge.decide(&case.candidate, judgement, Moment::Running)
         {
             self.judge.inject(case.target, settings, warrant);
         }
+        true
     }
 
     /// For a process that ended before its verdict was in.
-    fn close(&mut self, case: &Case, judgement: &Judgement) {
+    fn close(&mut self, case: &Case, judgement: &Judgement) -> bool {
         self.watch(case);
         self.judge.decide(&case.candidate, judgement, Moment::Ended);
+        true
     }
 
     fn watch(&mut self, case: &Case) {
@@ -117,6 +127,18 @@ impl Steward {
 }
 
 impl Case {
+    /// Reads again what may have changed since the process came. Returns whether it is still the
+    /// same program, and is not stopped.
+    fn refresh(&mut self) -> bool {
+        let pid = self.target.pid;
+        let is_same =
+            Located::at(&procfs::path(pid, "exe")).is_ok_and(|it| it.key.id == self.file.key.id);
+        is_same
+            && self.candidate.refresh().is_some()
+            && !procfs::is_stopped(pid)
+            && self.target.has_pid()
+    }
+
     /// `None` if the process is gone.
     fn open(pid: u32, reader: &mut Reader) -> Option<Self> {
         let (target, link) = (Target::pin(pid)?, procfs::path(pid, "exe"));

@@ -45,6 +45,10 @@ pub fn is_running(pid: u32) -> bool {
     Handle::open(pid).is_some_and(|process| process.is_running())
 }
 
+pub fn is_stopped(pid: u32) -> bool {
+    status(pid, "State").is_some_and(|state| state.starts_with('T'))
+}
+
 /// The number under which `/proc` shows the process's memory and files: its pid, unless its first
 /// thread has ended.
 pub fn live_thread(pid: u32) -> u32 {

@@ -4,9 +4,9 @@
 //! filesystem that never answers. So they are opened and parsed by another process, which has given
 //! up root and has limits on its memory and its time. The tracer holds only [`Located`] handles.
 
-mod build_id;
 mod channel;
 mod exports;
+mod head;
 mod located;
 mod mapped;
 mod names;
@@ -29,9 +29,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utpx_common::api::Vendor;
 
-pub use build_id::build_id;
 use channel::Channel;
 pub use exports::Site;
+pub use head::{build_id, is_own_loader};
 pub use located::{FileKey, Located};
 pub use names::Name;
 pub use unwind_table::{Base, Rule};

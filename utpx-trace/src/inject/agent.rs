@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 use std::path::{self, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{env, io};
 
 use anyhow::{Context, anyhow, ensure};
@@ -67,7 +68,15 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn load() -> Result<Self> {
+    /// It is read once, however many injections there are.
+    pub fn load() -> Result<&'static Self> {
+        static LOADED: Mutex<Option<&Agent>> = Mutex::new(None);
+        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        let agent = loaded.map_or_else(|| Self::read().map(|it| &*Box::leak(Box::new(it))), Ok)?;
+        Ok(loaded.insert(agent))
+    }
+
+    fn read() -> Result<Self> {
         let (path, bytes) = read().map_err(|error| refused!("{error:#}"))?;
         Self::parse(bytes).ok_or_else(|| {
             refused!("{} is not this version's agent; install the two together", path.display())

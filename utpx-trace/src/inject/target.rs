@@ -121,6 +121,26 @@ pub fn check_free(tid: u32) -> Result<()> {
     if state(tid) == Some('T') { Err(stopped()) } else { Ok(()) }
 }
 
+/// The loader would fail the program's own libraries for want of room.
+pub fn check_limits(pid: u32) -> Result<()> {
+    const LEAST: [(&str, u64); 2] = [("Max open files", 32), ("Max address space", 1 << 30)];
+    let limits = fs::read_to_string(procfs::path(pid, "limits")).unwrap_or_default();
+    let soft = |name| {
+        limits
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    };
+    match LEAST
+        .into_iter()
+        .find(|(name, least)| soft(*name).is_some_and(|limit: u64| limit < *least))
+    {
+        Some((name, least)) => {
+            Err(refused!("its limit `{name}` is under {least}; raise it with ulimit"))
+        }
+        None => Ok(()),
+    }
+}
+
 pub fn stopped() -> Error {
     refused!("it is stopped; continue it first")
 }

@@ -53,6 +53,8 @@ const NOT_RESTARTED: &[i64] = {
         SYS_sendto,
         SYS_sendmsg,
         SYS_sendmmsg,
+        SYS_sendfile,
+        SYS_splice,
     ]
 };
 

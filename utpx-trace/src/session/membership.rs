@@ -95,6 +95,7 @@ impl<L: Listener> Session<L> {
     }
 
     pub(super) fn apply_notice(&mut self, Notice { pid, time, change }: Notice) -> Result<()> {
+        let was_known = self.family.get(pid).is_some_and(|member| member.is_known());
         match (&change, &self.reach) {
             (Change::Forked { .. }, Reach::One(_)) => return Ok(()),
             (&Change::Forked { parent }, _) => {
@@ -105,6 +106,10 @@ impl<L: Listener> Session<L> {
                     member.facts_mut().reused_pid = true;
                 }
                 return Ok(());
+            }
+            (Change::Executed { .. }, Reach::Machine { by_program: true, .. }) if was_known => {
+                self.remove(pid, true)?;
+                self.family.add(pid, Vec::new(), None, time.saturating_sub(self.began));
             }
             (Change::Executed { .. }, Reach::Machine { .. }) if !self.family.has(pid) => {
                 self.family.add(pid, Vec::new(), None, time.saturating_sub(self.began));

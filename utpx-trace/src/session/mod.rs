@@ -46,6 +46,8 @@ pub enum Reach {
     Machine {
         cgroup: Option<Cgroup>,
         keep: Duration,
+        /// Whether a process counts as a new one after each exec.
+        by_program: bool,
     },
 }
 

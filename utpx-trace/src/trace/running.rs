@@ -52,7 +52,7 @@ pub fn all(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     let files = Files::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
-    let reach = Reach::Machine { cgroup, keep: args.keep_probes };
+    let reach = Reach::Machine { cgroup, keep: args.keep_probes, by_program: false };
     let mut tracer = Tracer::new(reach, args, files, &interrupts)?;
     tracer.session.foresee();
     tracer.session.join_all();

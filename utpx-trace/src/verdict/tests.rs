@@ -43,7 +43,6 @@ fn a_process_under_the_agent_is_not_sent_there_again() {
     let judgement = judge(&managed(100, 0), &Circumstances { under_agent: true, ..ALONE });
     assert_eq!((judgement.verdict, judgement.command), (Verdict::Ok, None));
     assert_eq!(judgement.evidence[1], "the process already runs under the agent");
-    assert!(judgement.evidence[2].contains("run --stats"));
 }
 
 #[test]

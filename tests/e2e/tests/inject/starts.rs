@@ -190,9 +190,8 @@ fn a_program_that_cannot_take_the_agent_runs_without() {
     let plain = folder.install(&state, "plain", "755");
     let setuid = folder.install(&state, "setuid", "4755");
     let linked = crate::refusals::static_program(folder.0.path());
-    folder.script("libgcc_s.so.1", "not a library");
     for (run, file, cause) in [
-        (Run::new(&plain).env("LD_LIBRARY_PATH", folder.0.path()), &plain, "libgcc_s.so.1"),
+        (Run::new("prlimit").arg("--nofile=24").arg(&plain), &plain, "Max open files"),
         (Run::new(&setuid), &setuid, "setuid"),
         (Run::new(&linked), &linked, "linked statically"),
         (Run::new(&plain).preloaded(), &plain, "preloads the agent"),

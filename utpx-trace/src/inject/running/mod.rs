@@ -90,6 +90,7 @@ fn inject(target: &Target, settings: &Settings) -> Result<Outcome> {
         return Ok(Outcome::AlreadyThere);
     }
     threads.iter().try_for_each(|tid| target::check_free(*tid))?;
+    target::check_limits(threads[0])?;
     let program = Program::read(threads[0], step())?;
     let agent = Agent::load()?;
     agent.check_glibc(program.version)?;
@@ -100,7 +101,7 @@ fn inject(target: &Target, settings: &Settings) -> Result<Outcome> {
     let borrowed = Borrowed::new(&tracee, &program, step())?;
     let started = borrowed
         .remote
-        .deliver(&agent, Arrival::Late, settings)
+        .deliver(agent, Arrival::Late, settings)
         .and_then(|file| stub::start_loader(&borrowed.remote, &program, &file, settings));
     let returned = borrowed.give_back();
     drop(tracee);

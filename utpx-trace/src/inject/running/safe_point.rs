@@ -52,7 +52,7 @@ pub fn find(target: &Target, program: &Program, deadline: Instant) -> Result<Tra
         let mut threads = target.threads()?;
         let regions = procfs::regions(threads[0]).map_err(|_| Error::Gone)?;
         // Borrowing a sleeping thread costs the program nothing.
-        threads.retain(|tid| target::state(*tid) != Some('D'));
+        threads.retain(|tid| target::state(*tid) != Some('D') && !is_in_other_call(*tid));
         threads.sort_by_cached_key(|tid| target::state(*tid) != Some('S'));
         for tid in threads {
             let Some(tracee) = Tracee::catch(target, tid)? else { continue };
@@ -73,6 +73,14 @@ pub fn find(target: &Target, program: &Program, deadline: Instant) -> Result<Tra
         "none of its threads leaves the C library, where calling into it is not safe; inject \
          again, or {RESTART}"
     ))
+}
+
+/// Stopping such a thread would be no use, and could cut a transfer short or restart its timeout.
+fn is_in_other_call(tid: u32) -> bool {
+    let line = std::fs::read_to_string(procfs::path(tid, "syscall")).unwrap_or_default();
+    let number = line.split(' ').next().and_then(|number| number.parse::<c_long>().ok());
+    target::state(tid) == Some('S')
+        && number.is_some_and(|it| it >= 0 && it != SYS_futex && !WAITS.contains(&it))
 }
 
 fn is_safe(tracee: &Tracee, registers: &Registers, program: &Program, regions: &[Region]) -> bool {

@@ -1,6 +1,6 @@
 //! Follows a chosen process through its `exec`, to the loader's first instruction.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -37,6 +37,7 @@ pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) ->
         return Err(refused!("it preloads the agent itself, and needs no other"));
     }
     target::check_free(hold.tid)?;
+    target::check_limits(start.pid)?;
 
     let deadline = Instant::now() + LIMIT;
     let mut tracee = follow(hold, &target, deadline)?;
@@ -48,11 +49,22 @@ pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) ->
         }
     } else {
         let program = regular_file::locate(&procfs::path(target.pid, "exe"));
-        if !program.is_ok_and(|(program, _)| pending::is_same_file(&program, &start.executable)) {
+        let is_it = program.is_ok_and(|(it, _)| pending::is_same_file(&it, &start.executable));
+        if !is_it || !was_decided_on(start) {
             return Err(refused!("it did not start the watched program, so it needs no agent"));
         }
     }
     stack::preload(&tracee, agent, settings, deadline).map(|()| target)
+}
+
+/// An `exec` can fail, and be followed at once by one with other arguments or variables.
+fn was_decided_on(start: &Start) -> bool {
+    let joined = |words: &[OsString]| {
+        words.iter().flat_map(|it| [it.as_bytes(), b"\0"]).collect::<Vec<_>>().concat()
+    };
+    let read = |entry| fs::read(procfs::path(start.pid, entry)).unwrap_or_default();
+    read("environ") == joined(&start.environment)
+        && read("cmdline").ends_with(&joined(start.arguments.get(1..).unwrap_or_default()))
 }
 
 fn follow(hold: &Hold, target: &Target, deadline: Instant) -> Result<Tracee> {

@@ -9,7 +9,6 @@ mod exec;
 mod hold;
 mod pending;
 mod stack;
-mod unwinder;
 mod urgency;
 
 use std::collections::HashSet;
@@ -29,6 +28,7 @@ pub use self::pending::Start;
 use super::agent::Agent;
 use super::{Error, Settings, Target};
 use crate::discover::{procfs, regular_file};
+use crate::files;
 
 /// Each process that is held costs a thread and two descriptors. The rest wait in the kernel.
 const MAX_AT_ONCE: usize = 64;
@@ -40,7 +40,7 @@ pub struct Starts {
 }
 
 struct Handler<D, F> {
-    agent: Agent,
+    agent: &'static Agent,
     decide: D,
     done: F,
     /// The processes that are being followed. One `exec` can open several watched files.
@@ -80,7 +80,12 @@ impl Starts {
     pub fn add(&self, executable: &Path) -> io::Result<()> {
         // The kernel opens the file for the watcher at each start, and fails the start if it
         // cannot.
-        self.mark(MarkFlags::FAN_MARK_ADD, regular_file::open(executable)?)
+        let file = regular_file::open(executable)?;
+        // Every dynamic program's start opens the loader, and would be held.
+        if files::is_own_loader(&file) {
+            return Err(io::Error::other("it is a loader"));
+        }
+        self.mark(MarkFlags::FAN_MARK_ADD, file)
     }
 
     pub fn remove(&self, executable: &Path) -> io::Result<()> {
@@ -140,7 +145,7 @@ impl<D, F> Handler<D, F> {
         let choice = start.as_ref().and_then(&self.decide);
         let Some((start, (settings, token))) = start.zip(choice) else { return hold.release() };
         self.chosen().insert(start.pid);
-        let agent = &self.agent;
+        let agent = self.agent;
         // The end of the tracing thread lets go of a process that never stopped.
         let outcome = thread::scope(|scope| {
             let follow = || exec::inject(hold, &start, agent, &settings);

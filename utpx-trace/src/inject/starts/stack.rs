@@ -8,7 +8,6 @@ use goblin::elf::dynamic::DT_NEEDED;
 use utpx_common::injection::{Arrival, MARKER};
 
 use super::pending::{MAX_STRING, MAX_STRINGS};
-use super::unwinder;
 use crate::inject::agent::Agent;
 use crate::inject::error::{RESTART, Result, failed, refused};
 use crate::inject::glibc::{self, Image};
@@ -37,8 +36,7 @@ pub fn preload(tracee: &Tracee, agent: &Agent, settings: &Settings, end: Instant
     if Some(registers.rip) != loader.entry {
         return Err(failed!("it was running before the injector was ready; inject by its pid"));
     }
-    let version = loader.version(&memory);
-    agent.check_glibc(version)?;
+    agent.check_glibc(loader.version(&memory))?;
     let needed = Image::program(&memory, &auxiliary).map(|it| it.names(&memory, DT_NEEDED));
     if needed.into_iter().flatten().any(|name| name.starts_with(b"libasan")) {
         return Err(refused!("it is built with a sanitizer; {RESTART}"));
@@ -56,8 +54,6 @@ pub fn preload(tracee: &Tracee, agent: &Agent, settings: &Settings, end: Instant
     let calling = Registers { rip, rsp, ..registers };
     let scratch = rsp - SCRATCH_LEN;
     let remote = Remote { tracee, memory: &memory, registers: calling, scratch, deadline: end };
-    let search_path = initial.last_value(&memory, b"LD_LIBRARY_PATH=").unwrap_or_default();
-    unwinder::check(&remote, &search_path, version)?;
     let file = remote.deliver(agent, Arrival::AtStart, settings)?;
     let built = initial.rebuild(&memory, scratch, file.path.as_bytes());
     let rsp = built.inspect_err(|_| remote.close(file.descriptor))?;

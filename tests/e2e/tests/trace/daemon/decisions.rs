@@ -148,6 +148,7 @@ fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_
 fn a_job_opts_out_through_its_environment_and_each_script_is_its_own_program() {
     let Some(node) = Node::or_skip(&at_start_only()) else { return };
     node.bench.install(&node.bench.path("habits"), "python3.11");
+    ["also.py", "stranded"].iter().for_each(|name| fs::write(node.bench.path(name), "").unwrap());
     let daemon = node.start(&[]);
     teach(&node, &daemon, "./python3.11 also.py");
     let again = || node.job("", "./python3.11 also.py");
@@ -186,6 +187,36 @@ fn a_crash_under_the_agent_ends_injection_for_good_and_a_kill_does_not() {
     let job = begin(node.job("", STRANDED));
     daemon.logs(&["leave: ", "under the agent, it died of SIGSEGV"]);
     assert_eq!(said(job), "alone\n");
+}
+
+#[test]
+fn three_failures_in_a_row_under_the_agent_end_injection_too() {
+    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    let daemon = node.start(&[]);
+    teach(&node, &daemon, STRANDED);
+    for line in ["fail", "fail", "", "fail", "fail", "fail"] {
+        let mut job = begin(node.job("", STRANDED));
+        job.send_line(line);
+        assert!(job.finish().stdout.starts_with("with the agent\n"));
+    }
+    assert_eq!(said(begin(node.job("", STRANDED))), "alone\n");
+    daemon.logs(&["ban: ", "3 runs in a row failed, the last with status 1"]);
+}
+
+#[test]
+fn a_verdict_does_not_follow_a_process_into_another_program() {
+    let Some(node) = Node::or_skip("") else { return };
+    let daemon = node.start(&[]);
+    let mut job = begin(node.job("", STRANDED));
+    daemon.logs(&["leave: ", "the verdict is advise"]);
+    job.send_line("exec");
+    job.wait_for("shell");
+    node.set_policy(ALLOW);
+    daemon.process.signal(Signal::SIGHUP);
+    daemon.reaches(&["utpx_exits_total"], 1.0);
+    daemon.reaches(&["utpx_processes{"], 0.0);
+    assert!(!daemon.stop().contains("injected"));
+    assert!(!fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("libutpx"));
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! What tells one build of a program from another.
+//! What the start of a program's file says: which build it is, and whether it needs a loader.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::program_header::PT_NOTE;
+use goblin::elf::header::ET_DYN;
+use goblin::elf::program_header::{PT_INTERP, PT_NOTE};
 use goblin::elf::{Elf, ProgramHeader};
 
 const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
@@ -16,9 +17,7 @@ const MAX_ID_LEN: usize = 64;
 
 /// The GNU build id in hexadecimal. For a file without one, its size and time stand in.
 pub fn build_id(file: &File) -> Option<String> {
-    let mut head = vec![0; HEAD_LEN];
-    let len = file.read_at(&mut head, 0).ok()?;
-    match noted(&head[..len]) {
+    match noted(&head(file)?) {
         Some(id) => Some(id.iter().map(|byte| format!("{byte:02x}")).collect()),
         None => file
             .metadata()
@@ -27,11 +26,27 @@ pub fn build_id(file: &File) -> Option<String> {
     }
 }
 
-fn noted(head: &[u8]) -> Option<&[u8]> {
+/// Whether it is an ELF shared object that names no loader, as the loader itself is.
+pub fn is_own_loader(file: &File) -> bool {
+    let head = head(file).unwrap_or_default();
+    Elf::parse_header(&head).is_ok_and(|header| header.e_type == ET_DYN)
+        && segments(&head).is_some_and(|all| all.iter().all(|it| it.p_type != PT_INTERP))
+}
+
+fn head(file: &File) -> Option<Vec<u8>> {
+    let mut head = vec![0; HEAD_LEN];
+    let len = file.read_at(&mut head, 0).ok()?;
+    head.truncate(len);
+    Some(head)
+}
+
+fn segments(head: &[u8]) -> Option<Vec<ProgramHeader>> {
     let header = Elf::parse_header(head).ok()?;
-    let segments =
-        ProgramHeader::parse(head, header.e_phoff as usize, header.e_phnum.into(), LAYOUT);
-    segments.ok()?.iter().filter(|segment| segment.p_type == PT_NOTE).find_map(|segment| {
+    ProgramHeader::parse(head, header.e_phoff as usize, header.e_phnum.into(), LAYOUT).ok()
+}
+
+fn noted(head: &[u8]) -> Option<&[u8]> {
+    segments(head)?.iter().filter(|segment| segment.p_type == PT_NOTE).find_map(|segment| {
         let mut notes = head.get(segment.p_offset as usize..)?.get(..segment.p_filesz as usize)?;
         loop {
             let (words, _) = notes.split_off(..12)?.as_chunks();
@@ -52,6 +67,12 @@ mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn the_loader_is_told_from_a_program() {
+        let is_loader = |path| is_own_loader(&File::open(path).unwrap());
+        assert_eq!(["/lib64/ld-linux-x86-64.so.2", "/bin/sh"].map(is_loader), [true, false]);
+    }
 
     #[test]
     fn a_copy_has_the_same_id_and_a_stump_has_a_stand_in() {
