@@ -1,8 +1,8 @@
 """A training job for the tracer to attach to: `jobs.py torch` or `jobs.py jax`.
 
-It prints `ready` once it is warm, and stops after 30 s. The PyTorch one leaks: it keeps a cumulative
-sum from every third step. That is larger than its other tensors, so PyTorch's cache cannot serve
-it, and the driver is called for the leak itself.
+It prints `ready` once it is warm, and stops after 30 s. The PyTorch one leaks: it keeps a
+cumulative sum from every third step. That is larger than its other tensors, so PyTorch's cache
+cannot serve it, and the driver is called for the leak itself.
 """
 
 import itertools

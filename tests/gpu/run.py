@@ -14,7 +14,19 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from suite import attach, build, cases, cublas, inject, libraries, model, probes, pytorch, stream, tracer
+from suite import (
+    attach,
+    build,
+    cases,
+    cublas,
+    inject,
+    libraries,
+    model,
+    probes,
+    pytorch,
+    stream,
+    tracer,
+)
 from suite.section import Failure, Section
 
 # Each section's work, and its time limit in seconds.

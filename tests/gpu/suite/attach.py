@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import process
-from .process import Process
+from .process import Command, Process
 from .section import BUNDLE, Section, expect
 from .utpx import JSON_REPORT, TRACER
 
@@ -71,7 +71,7 @@ def on_jax(section: Section) -> None:
 
 
 def on_leak(section: Section) -> None:
-    command = [TRACER, *JSON_REPORT, "--stacks", "--events", "launch", "--"]
+    command: Command = [TRACER, *JSON_REPORT, "--stacks", "--events", "launch", "--"]
     outcome = process.run(section, [*command, section.programs / "leak"]).succeeded()
     traced, launch = outcome.traced(), json.loads(outcome.stderr.splitlines()[0])["arguments"]
     process.run(section, [TRACER, "--stacks", "--", section.programs / "leak"]).succeeded()
@@ -83,7 +83,7 @@ def on_leak(section: Section) -> None:
     expect(len(traced["failed_allocations"]) == 1, "the failed allocation was not seen")
     expect([launch["grid"], launch["block"]] == [[7, 3, 2], [64, 2, 1]], f"a launch has {launch}")
 
-    shared = [TRACER, *JSON_REPORT, "--", section.programs / "leak-shared"]
+    shared: Command = [TRACER, *JSON_REPORT, "--", section.programs / "leak-shared"]
     rows = process.run(section, shared).succeeded().traced()["memory_by_library"]
     libraries = [row["library"] for row in rows]
     expect(libraries == ["leak-shared"], f"with a shared runtime, the callers are {libraries}")

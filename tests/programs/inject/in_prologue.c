@@ -17,13 +17,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define EXPECT(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: expected %s\n", __FILE__, __LINE__, #condition);               \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
+#include "../expect.h"
 
 enum { PAGE = 4096, STACK = 64 * PAGE, TRAP_FLAG = 1 << 8 };
 

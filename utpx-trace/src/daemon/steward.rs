@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::doorman::Doorman;
 use super::judge::{Judge, Moment};
 use super::program::Candidate;
+use crate::discover::Role;
 use crate::discover::procfs::{self, Variables};
 use crate::files::{Located, Reader};
 use crate::inject::Target;
@@ -145,8 +146,11 @@ impl Case {
         let (file, arguments, variables) =
             (Located::at(&link).ok()?, procfs::command(pid), Variables::of(pid)?);
         let arguments: Vec<_> = arguments.iter().map(|word: &Raw| &word[..]).collect();
-        // Asked for last: the process may not outlive the question.
         let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
+        // It may have become another program since the notice, and the verdict will not be that one's.
+        let regions = procfs::regions(pid).ok()?;
+        regions.iter().find(|region| matches!(region.role(), Some(Role::Gpu(_))))?;
+        // Asked for last: the process may not outlive the question.
         candidate.program.key.build_id = reader.build_id(&file)?;
         Some(Self { target, candidate, file: Arc::new(file), settled: None })
     }

@@ -1,59 +1,21 @@
 //! Puts the probes into libraries, once for each file.
 
-use std::num::NonZeroU32;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use aya::Ebpf;
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use anyhow::{Result, ensure};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use utpx_common::api::SYMBOLS;
-use utpx_common::event::Spec;
 
-use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, multi, plan, successor};
+use super::links::{Link, Linker, Programs};
+use super::{plan, successor};
 use crate::discover::Library;
 use crate::files::{Reader, Site};
 
 /// Any user can make files with a GPU library's name and exports.
 const MAX_LIBRARIES: usize = 256;
-
-pub(super) enum Programs {
-    Multi {
-        on_entry: multi::Program,
-        on_return: multi::Program,
-    },
-    /// The programs are aya's.
-    PerfEvents,
-}
-
-impl Programs {
-    pub(super) fn load(ebpf: &mut Ebpf, perf_events: bool) -> Result<Self> {
-        // A failure that is not for want of multi-uprobe links is met again below.
-        if !perf_events
-            && let Ok(on_entry) = multi::Program::load(ebpf, ENTRY_PROGRAM)
-            && on_entry.is_usable()
-            && let Ok(on_return) = multi::Program::load(ebpf, RETURN_PROGRAM)
-        {
-            return Ok(Self::Multi { on_entry, on_return });
-        }
-        for name in [ENTRY_PROGRAM, RETURN_PROGRAM] {
-            uprobe(ebpf, name)?.load()?;
-        }
-        Ok(Self::PerfEvents)
-    }
-}
-
-/// Keeps probes attached.
-#[expect(dead_code, reason = "held for what dropping them does")]
-enum Link {
-    Multi(OwnedFd),
-    PerfEvent(UProbeLink),
-}
 
 /// A probed file. It stays so for at least as long as a clone of this is held.
 #[derive(Clone)]
@@ -82,9 +44,7 @@ struct Attached {
 }
 
 pub struct Attacher {
-    ebpf: Ebpf,
-    programs: Programs,
-    options: Options,
+    linker: Linker,
     attached: Vec<Attached>,
     probes_launches: bool,
     /// Tells of writes to the probed files.
@@ -94,11 +54,9 @@ pub struct Attacher {
 }
 
 impl Attacher {
-    pub(super) fn new(ebpf: Ebpf, programs: Programs, options: Options) -> Self {
+    pub(super) fn new(linker: Linker) -> Self {
         Self {
-            ebpf,
-            programs,
-            options,
+            linker,
             attached: Vec::new(),
             probes_launches: true,
             writes: Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok(),
@@ -107,7 +65,7 @@ impl Attacher {
     }
 
     pub fn has_multi_links(&self) -> bool {
-        matches!(self.programs, Programs::Multi { .. })
+        matches!(self.linker.programs, Programs::Multi { .. })
     }
 
     pub fn libraries(&self) -> usize {
@@ -131,7 +89,7 @@ impl Attacher {
                 self.await_leaving();
                 // A file that its owner has cut short takes no probes, and runs no code either.
                 self.attached[index].launch_links =
-                    self.link_all(&path, &sites, true).unwrap_or_default();
+                    self.linker.link_all(&path, &sites, true).unwrap_or_default();
             } else {
                 self.leave(links);
             }
@@ -148,7 +106,7 @@ impl Attacher {
             known.last_needed = Instant::now();
             return Ok(known.probed.clone());
         }
-        let options = self.options;
+        let options = self.linker.options;
         let spec = |site: &Site| plan::spec(SYMBOLS.get(site.symbol)?, &options);
         let sites = reader.sites(&library.file, library.vendor).map(|mut sites| {
             sites.retain(|site| spec(site).is_some());
@@ -171,8 +129,10 @@ impl Attacher {
         self.await_leaving();
         let (path, launches) =
             (library.file.path(), if self.probes_launches { &sites[..] } else { &[] });
-        let (links, launch_links) =
-            (self.link_all(&path, &sites, false)?, self.link_all(&path, launches, true)?);
+        let (links, launch_links) = (
+            self.linker.link_all(&path, &sites, false)?,
+            self.linker.link_all(&path, launches, true)?,
+        );
         let watch =
             self.writes.as_ref().and_then(|it| it.add_watch(&path, AddWatchFlags::IN_MODIFY).ok());
         let (probed, last_needed) = (Probed(super::now().into()), Instant::now());
@@ -248,46 +208,6 @@ impl Attacher {
     fn await_leaving(&mut self) {
         self.leaving.drain(..).for_each(|thread| _ = thread.join());
     }
-
-    /// Links the sites that are `sampled`, or else the others.
-    fn link_all(&mut self, path: &Path, sites: &[Site], sampled: bool) -> Result<Vec<Link>> {
-        let options = self.options;
-        let has = |site: &Site, flag| {
-            plan::spec(&SYMBOLS[site.symbol], &options).is_some_and(|it| it.has(flag))
-        };
-        let mut entries = sites.to_vec();
-        entries.retain(|site| (options.samples && has(site, Spec::LAUNCH)) == sampled);
-        let returns: Vec<_> =
-            entries.iter().copied().filter(|site| has(site, Spec::RETURNS)).collect();
-        // Returns first, so that a call whose entry is counted is seen to its end.
-        let mut links = self.link(path, &returns, true)?;
-        links.extend(self.link(path, &entries, false)?);
-        Ok(links)
-    }
-
-    fn link(&mut self, path: &Path, sites: &[Site], at_return: bool) -> Result<Vec<Link>> {
-        let pid = self.options.only_pid;
-        match &self.programs {
-            _ if sites.is_empty() => Ok(Vec::new()),
-            Programs::Multi { on_entry, on_return } => {
-                let program = if at_return { on_return } else { on_entry };
-                Ok(vec![Link::Multi(program.attach(path, sites, at_return, pid)?)])
-            }
-            Programs::PerfEvents => {
-                let name = if at_return { RETURN_PROGRAM } else { ENTRY_PROGRAM };
-                let program = uprobe(&mut self.ebpf, name)?;
-                let pid = pid.and_then(NonZeroU32::new);
-                let scope = pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-                let link = |site: &Site| {
-                    let cookie = Some(site.symbol as u64);
-                    let point = UProbeAttachPoint { location: site.offset.into(), cookie };
-                    let id = program.attach(point, path, scope)?;
-                    Ok(Link::PerfEvent(program.take_link(id)?))
-                };
-                sites.iter().map(link).collect()
-            }
-        }
-    }
 }
 
 impl Drop for Attacher {
@@ -298,8 +218,4 @@ impl Drop for Attacher {
             successor::close_in_background(|| self.attached.clear());
         }
     }
-}
-
-fn uprobe<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
-    Ok(ebpf.program_mut(name).context("the object lacks a program")?.try_into()?)
 }

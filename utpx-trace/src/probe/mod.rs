@@ -4,6 +4,7 @@ mod action;
 mod attach;
 mod batch;
 mod decode;
+mod links;
 mod maps;
 mod multi;
 mod plain;
@@ -81,9 +82,9 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
             .map_max_entries("SPECS", SYMBOL_COUNT as u32)
             .map_max_entries("EVENTS", options.buffer)
             .load(OBJECT)?;
-        let programs = attach::Programs::load(&mut ebpf, options.perf_events)?;
+        let programs = links::Programs::load(&mut ebpf, options.perf_events)?;
         let maps = Maps::take(&mut ebpf, options)?;
-        anyhow::Ok((Attacher::new(ebpf, programs, options), maps))
+        anyhow::Ok((Attacher::new(links::Linker { ebpf, programs, options }), maps))
     };
     // The errors above the root cause can hold megabytes of the verifier's log.
     load().map_err(|error| {
