@@ -89,6 +89,18 @@ impl Span {
         Span { start, end: self.end.min(bounds.end).max(start) }
     }
 
+    /// The whole units within it, which may be none.
+    pub fn shrink_to(self, unit: u64) -> Span {
+        let start = HostAddr(self.start.0.next_multiple_of(unit));
+        Span { start, end: HostAddr(self.end.0 - self.end.0 % unit).max(start) }
+    }
+
+    /// The whole units around it.
+    pub fn grow_to(self, unit: u64) -> Span {
+        let start = HostAddr(self.start.0 - self.start.0 % unit);
+        Span { start, end: HostAddr(self.end.0.next_multiple_of(unit)) }
+    }
+
     /// Consecutive pieces of at most `len` bytes.
     pub fn pieces(self, len: u64) -> impl Iterator<Item = Span> {
         (0..self.len().div_ceil(len)).map(move |i| Span::at(self.start + i * len, len).clip(self))

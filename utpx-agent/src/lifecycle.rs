@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::settings::Fallback;
@@ -14,6 +15,8 @@ use crate::{config, injected, interpose, pages, stats, status, sys};
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENGAGED: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
+/// Held shared around the driver calls that no thread of the program's is waiting for.
+static UNASKED: RwLock<()> = RwLock::new(());
 
 #[ctor::ctor(unsafe)]
 fn start() {
@@ -85,6 +88,10 @@ pub fn engage() {
     // Registered after the driver's and its runtime's own handlers, so it runs before them.
     extern "C" fn exiting() {
         EXITING.store(true, Ordering::Release);
+        // A forked child may have the lock without the thread that holds it.
+        if !hook::is_disabled() {
+            drop(UNASKED.write());
+        }
     }
     // A child that was forked before any allocation has no shared block yet.
     status::share();
@@ -96,6 +103,12 @@ pub fn engage() {
 
 pub fn is_exiting() -> bool {
     EXITING.load(Ordering::Acquire)
+}
+
+/// Runs `body` so that the driver does not shut down under it, or not at all.
+pub fn unless_exiting<T>(body: impl FnOnce() -> T) -> Option<T> {
+    let _unasked = UNASKED.read();
+    (!is_exiting()).then(body)
 }
 
 extern "C" fn report() {

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
 
@@ -82,6 +83,19 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     };
     mask.thread_set_mask()?;
     if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+/// Gives the calling thread a descriptor table of its own that holds only `fd`.
+pub fn keep_only_descriptor(fd: RawFd) -> nix::Result<()> {
+    let fd = fd.cast_unsigned();
+    let close = |first: u32, last: u32| {
+        // SAFETY: the table is unshared first, so no other thread loses a descriptor.
+        let result =
+            unsafe { libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE) };
+        Errno::result(result).map(drop)
+    };
+    close(fd + 1, u32::MAX)?;
+    fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
 }
 
 pub fn thread_id() -> u32 {

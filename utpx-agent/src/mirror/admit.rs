@@ -6,7 +6,7 @@ use utpx_common::settings::Addressing;
 use super::demote::Reason;
 use super::reach::Walk;
 use super::state::{Allocation, Backing, Place, State};
-use super::{Access, Device, Error, HostPages};
+use super::{Access, Device, Error, GRANULE, HostPages};
 use crate::addr::{HostAddr, Span};
 use crate::log::log;
 
@@ -29,11 +29,13 @@ pub struct Operand {
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
-        let settled = self.loans.is_empty() && self.revealed.is_empty();
+        let settled = self.loans.is_empty() && self.revealed.is_empty() && self.peek.is_none();
         Ok(self.is_on_device(work)? && settled && self.finds_nothing(self.walk_from(work)))
     }
 
     pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {
+        self.peek = None;
+        self.ahead.clear();
         self.recall()?;
         self.put_on_device(work)?;
         self.limit_runs()?;
@@ -135,6 +137,7 @@ impl<D: Device, P: HostPages> State<D, P> {
                     let Some(pages) = self.device_pages(segment)? else {
                         return self.demote(segment, Reason::DeviceFull);
                     };
+                    self.pages.settle(segment.span)?;
                     self.pages.watch(
                         segment.span,
                         self.pages.max_runs().saturating_sub(self.run_count()),
@@ -151,6 +154,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             for run in self.pages.present(allocation.pages())? {
                 self.open.insert(run);
                 self.dirty.insert(run);
+                self.whole.insert(run.shrink_to(GRANULE));
             }
             self.set_place(allocation, Place::Mirrored(pages.at + (start - segment.span.start)));
             log!(Debug, "exposed {:?}", allocation.span);
@@ -169,7 +173,13 @@ impl<D: Device, P: HostPages> State<D, P> {
         let share = access == Access::Read && self.pages.can_protect();
         // Host writes stop first, so that none lands behind the upload.
         for run in &runs {
-            if share { self.pages.protect(*run, Access::Read)? } else { self.pages.close(*run)? }
+            if share {
+                self.split(*run)?;
+                self.pages.protect(*run, Access::Read)?;
+            } else {
+                self.split_edges(*run)?;
+                self.pages.close(*run)?;
+            }
         }
         let dirty: Vec<Span> = runs.iter().flat_map(|run| self.dirty.within(*run)).collect();
         // On failure the records still say Host, and a fault reopens the pages as they are.

@@ -53,6 +53,12 @@ pub trait Device: Clone {
     fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<(), DeviceError>;
     fn finish(&self) -> Result<(), DeviceError>;
 
+    /// Queues copies of these ranges behind all admitted work, and end to end into a buffer of the
+    /// device's own, if that can be done without a wait. Returns whether it was.
+    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool;
+    /// Copies out of that buffer, once the program has waited for its work.
+    fn collect(&self, to: AliasAddr, offset: u64, len: u64);
+
     /// Waits for all the work that the mirror has admitted.
     fn wait_for_program(&self) -> Result<(), DeviceError>;
 
@@ -99,6 +105,11 @@ pub trait HostPages {
     fn provide(&self, span: Span) -> Result<(), PagesError>;
     /// Undoes `provide`, so that a use after free crashes as it would without the agent.
     fn retract(&self, span: Span) -> Result<(), PagesError>;
+    /// The host may be about to fill `span`, which is not watched. Until `settle`, pages may appear
+    /// there a little before they are touched.
+    fn expect_fill(&self, span: Span);
+    /// From now on no page appears in `span` by itself, and those that did are open.
+    fn settle(&self, span: Span) -> Result<(), PagesError>;
     /// Gives the memory back; the pages are missing again.
     fn discard(&self, span: Span) -> Result<(), PagesError>;
     /// Creates the pages that are missing, without opening them.
@@ -118,6 +129,9 @@ pub trait HostPages {
     fn close(&self, span: Span) -> Result<(), PagesError>;
     /// Opens closed pages in one step, and lets go of the threads held there. None may be missing.
     fn open(&self, span: Span, access: Access) -> Result<(), PagesError>;
+    /// The same for writing, in whole granules, which may be open already. A change to a part of one
+    /// may then close all of it, as may a change to one that was open before it was watched.
+    fn open_whole(&self, span: Span) -> Result<(), PagesError>;
     /// Changes what open pages allow; for `Write`, lets go of the threads held there.
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError>;
     /// Lets the threads held in `span` try again.

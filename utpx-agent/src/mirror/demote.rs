@@ -125,6 +125,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.set_backing(segment, Backing::None);
             members.iter().for_each(|member| self.set_place(*member, Place::Unexposed));
         }
+        self.pages.settle(segment.span)?;
         self.device.map_host(segment.body)?;
         self.set_backing(segment, Backing::Host);
         self.free_in_slabs.withdraw(segment.span);

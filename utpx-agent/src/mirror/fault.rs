@@ -3,13 +3,15 @@
 use std::time::Instant;
 
 use super::spans::SpanSet;
-use super::state::{Allocation, Place, State};
-use super::{Access, Device, DeviceError, Error, Failure, Fault, HostPages};
+use super::state::{Allocation, BLOCK, Place, State};
+use super::{Access, Device, DeviceError, Error, Failure, Fault, GRANULE, HostPages};
 use crate::addr::{HostAddr, Span};
 use crate::log::{log, log_once};
 
 /// The most that one fault opens.
 const MAX_WINDOW: u64 = 32 << 20;
+/// A scan that has written this much is expected to write what it reads next.
+const WRITING_SCAN: u64 = 4 * BLOCK;
 
 impl<D: Device, P: HostPages> State<D, P> {
     /// Returns whether the address is one that the program may use.
@@ -45,8 +47,16 @@ impl<D: Device, P: HostPages> State<D, P> {
         let block = allocation.blocks(page);
         let Some(run) = self.open.run_at(page.start) else {
             let closed = self.open.gap_at(page.start, allocation.pages());
-            let behind = if access == Access::Write { &self.dirty } else { &self.open };
-            return self.fetch(window(block, closed, behind), access);
+            let written = self.dirty.run_at(HostAddr(block.clip(closed).start.0 - 1));
+            let writes = access == Access::Write || written.is_some_and(|it| it.len() >= WRITING_SCAN);
+            let (access, behind) =
+                if writes { (Access::Write, &self.dirty) } else { (Access::Read, &self.open) };
+            let window = window(block, closed, behind);
+            self.fetch_and_plan(window, page.start, access)?;
+            if block.covers(window) {
+                self.note_use(page, block, access);
+            }
+            return Ok(());
         };
         if self.dirty.overlaps(page) {
             self.reopen(page, Access::Write)
@@ -54,7 +64,12 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.reopen(page, Access::Read)
         } else {
             let shared = self.dirty.gap_at(page.start, run);
-            self.make_writable(window(block, shared, &self.dirty))
+            let window = window(block, shared, &self.dirty);
+            self.make_writable(window)?;
+            if block.covers(window) {
+                self.note_use(page, block, access);
+            }
+            Ok(())
         }
     }
 
@@ -65,11 +80,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.pages.populate(span)?;
         }
         self.status.faults.add(1);
-        self.open.insert(span);
-        if access == Access::Write {
-            self.dirty.insert(span);
-        }
-        Ok(self.pages.open(span, access)?)
+        self.open_fetched(span, access)
     }
 
     /// Shared to Host.
@@ -89,6 +100,9 @@ impl<D: Device, P: HostPages> State<D, P> {
     /// The records allow the access. Either another thread's fault has opened the page since, or
     /// the page tables lag: the kernel unmapped the page, or an upload failed.
     pub fn reopen(&mut self, page: Span, access: Access) -> Result<(), Error> {
+        if self.whole.overlaps(page) {
+            return Ok(self.pages.open_whole(page.grow_to(GRANULE))?);
+        }
         self.pages.populate(page)?;
         self.pages.open(page, access)?;
         if access == Access::Write {
@@ -120,7 +134,10 @@ pub fn window(block: Span, limit: Span, done: &SpanSet) -> Span {
     let reach = |addr| done.run_at(addr).map_or(0, |run| run.len().min(MAX_WINDOW));
     let (before, after) = (reach(HostAddr(block.start.0 - 1)), reach(block.end));
     let wanted = if before > 0 {
-        Span::at(block.start, before.max(block.len()))
+        let wanted = Span::at(block.start, before.max(block.len()));
+        // Ending on a granule's edge lets the next window open whole ones.
+        let whole = wanted.shrink_to(GRANULE);
+        if whole.is_empty() { wanted } else { Span { end: whole.end, ..wanted } }
     } else {
         Span { start: HostAddr(block.end.0 - after.max(block.len())), end: block.end }
     };

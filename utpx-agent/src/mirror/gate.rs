@@ -57,6 +57,11 @@ impl<D: Device, P: HostPages> Gate<D, P> {
         self.gate.write().expect(UNPOISONED)
     }
 
+    /// For what is worth doing only if nobody else is at the gate.
+    pub fn try_exclusive(&self) -> Option<Exclusive<'_>> {
+        self.gate.try_write().ok()
+    }
+
     pub fn read(&self) -> RwLockReadGuard<'_, State<D, P>> {
         self.state.read().expect(UNPOISONED)
     }
@@ -65,6 +70,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
     pub fn write<T>(&self, change: impl FnOnce(&mut State<D, P>) -> T) -> T {
         let mut state = self.state.write().expect(UNPOISONED);
         state.drained = false;
+        state.changes += 1;
         let result = change(&mut state);
         self.in_use.store(!state.allocations.is_empty(), Ordering::Release);
         self.has_loans.store(!state.loans.is_empty(), Ordering::SeqCst);

@@ -29,6 +29,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             Allocation { span: Span::at(start, len), id: self.next_id, place: Place::Unexposed };
         if self.segment_of(&allocation).is_watched() {
             self.keep_open(allocation)?;
+        } else {
+            self.pages.expect_fill(allocation.pages());
         }
         self.set_place(allocation, Place::Unexposed);
         self.status.mirrored.add(1);
@@ -118,6 +120,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             }
             Backing::Host => self.device.unmap_host(segment.span.start),
         };
+        self.pages.settle(segment.span)?;
         self.pages.discard(segment.span)?;
         match unpinned.and(released) {
             Ok(()) => {

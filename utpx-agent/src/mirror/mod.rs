@@ -18,12 +18,14 @@
 #![forbid(unsafe_code)]
 
 mod admit;
+mod ahead;
 pub mod arguments;
 mod backend;
 mod demote;
 mod fault;
 mod free_list;
 mod gate;
+mod habit;
 mod heap;
 mod hold;
 mod interest;
@@ -36,6 +38,7 @@ mod state;
 mod tests;
 mod thrash;
 mod transfer;
+mod whole;
 
 use std::sync::RwLockWriteGuard;
 use std::time::{Duration, Instant};
@@ -47,11 +50,13 @@ pub use self::admit::{Operand, Work};
 pub use self::backend::*;
 pub use self::demote::Reason;
 use self::gate::{Exclusive, Gate, Shared};
+pub use self::habit::{MAX_PEEK, Ticket};
 pub use self::hold::HoldId;
 pub use self::interest::Interest;
 pub use self::placement::KEPT_BITS;
 pub use self::reach::MAX_SEARCHED_AGAIN;
 use self::reach::Walk;
+pub use self::spans::SpanSet;
 use self::state::{Place, State};
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::sys;
@@ -233,6 +238,38 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
             self.gate.expect_loan(state);
             state.serve(fault, true)
         })
+    }
+
+    /// Fetches a piece that a scan is about to need, unless that would wait for anything or keep
+    /// work waiting. Returns whether to call again.
+    pub fn read_ahead(&self) -> Result<bool, PagesError> {
+        if self.gate.read().ahead.is_empty() {
+            return Ok(false);
+        }
+        let idle = self.gate.try_exclusive().filter(|_| !self.gate.device().is_busy());
+        match idle.map(|exclusive| self.gate.change(&exclusive, State::read_ahead)) {
+            Some(Ok(())) => return Ok(true),
+            Some(Err(Error::Pages(error))) => return Err(error),
+            // A fault meets the device's error again, if the host does come that far.
+            Some(Err(_)) | None => self.gate.write(|state| state.ahead.clear()),
+        }
+        Ok(false)
+    }
+
+    /// The program is about to wait. `covers_all` says, with the gate closed, whether the wait is for
+    /// all admitted work and for what `Device::peek` would queue behind it.
+    pub fn before_wait(&self, covers_all: impl FnOnce() -> bool) -> Option<Ticket> {
+        if self.gate.read().habits.is_empty() {
+            return None;
+        }
+        let _exclusive = self.gate.try_exclusive()?;
+        covers_all().then(|| self.gate.write(State::before_wait)).flatten()
+    }
+
+    /// The wait has succeeded: opens the pages that the host is expected to use now.
+    pub fn after_wait(&self, ticket: Ticket) -> Result<(), Error> {
+        let Some(_exclusive) = self.gate.try_exclusive() else { return Ok(()) };
+        self.gate.write(|state| state.after_wait(ticket))
     }
 
     /// Whether `recall` has anything to do.

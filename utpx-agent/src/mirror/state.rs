@@ -1,6 +1,6 @@
 //! The mirror's records. The sibling modules each add one job's methods.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 use utpx_common::settings::Addressing;
@@ -8,12 +8,13 @@ use utpx_common::status::Status;
 
 use super::demote::Reason;
 use super::free_list::FreeList;
+use super::habit::{Habit, Peek};
 use super::hold::HoldId;
 use super::loan::Loan;
 use super::placement::Vacancies;
 use super::spans::SpanSet;
 use super::thrash::Stalls;
-use super::{Device, HostPages, SmallAllocations};
+use super::{Access, Device, HostPages, SmallAllocations};
 use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 
 /// The unit of a fault and of a partial copy, counted from an allocation's start.
@@ -43,6 +44,8 @@ pub struct State<D, P> {
     pub open: SpanSet,
     /// The Host pages among them.
     pub dirty: SpanSet,
+    /// The granules among those that may be mapped in one piece.
+    pub whole: SpanSet,
     /// The unexposed allocations in watched segments, each with the page after it.
     pub kept_open: SpanSet,
     pub holds: BTreeMap<HoldId, Span>,
@@ -53,6 +56,13 @@ pub struct State<D, P> {
     pub revealed: Vec<HostAddr>,
     /// The ranges whose alias is pinned: each one's start and end.
     pub pins: BTreeMap<HostAddr, HostAddr>,
+
+    /// What scans are expected to need next.
+    pub ahead: VecDeque<(Span, Access)>,
+    pub habits: Vec<Habit>,
+    pub peek: Option<Peek>,
+    /// Counts the changes to these records.
+    pub changes: u64,
 
     /// The thread that was last let go, and when.
     pub last_fault: Option<(u32, Instant)>,
@@ -161,6 +171,11 @@ impl<D: Device, P: HostPages> State<D, P> {
             free_in_slabs: FreeList::default(),
             open: SpanSet::default(),
             dirty: SpanSet::default(),
+            whole: SpanSet::default(),
+            ahead: VecDeque::new(),
+            habits: Vec::new(),
+            peek: None,
+            changes: 0,
             pins: BTreeMap::new(),
             kept_open: SpanSet::default(),
             holds: BTreeMap::new(),
@@ -229,5 +244,6 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn forget(&mut self, span: Span) {
         self.open.remove(span);
         self.dirty.remove(span);
+        self.whole.remove(span);
     }
 }

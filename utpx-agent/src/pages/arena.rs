@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 use nix::errno::Errno;
@@ -17,7 +17,10 @@ use nix::unistd::{Whence, ftruncate, lseek};
 
 use super::failed;
 use crate::addr::{AliasAddr, HostAddr, Span};
-use crate::mirror::{Access, PagesError};
+use crate::mirror::{Access, GRANULE, PagesError};
+
+/// Since Linux 6.1.
+const MADV_COLLAPSE: c_int = 25;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
@@ -50,7 +53,7 @@ impl Arena {
         ftruncate(&file, len.cast_signed()).map_err(failed("ftruncate"))?;
         let stat = fstat(&file).map_err(failed("fstat"))?;
 
-        let alias = map(&file, 0, len, 0)?;
+        let alias = map_aligned(&file, len)?;
         let view = match placement {
             Placement::Reserved(at) => map(&file, at.0, len, libc::MAP_FIXED),
             Placement::Vacant(at) => map(&file, at.0, len, libc::MAP_FIXED_NOREPLACE),
@@ -73,6 +76,10 @@ impl Arena {
 
     pub fn span(&self) -> Span {
         self.span
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.file.as_raw_fd()
     }
 
     pub fn alias(&self, addr: HostAddr) -> AliasAddr {
@@ -120,8 +127,34 @@ impl Arena {
             .map_err(failed("madvise(MADV_POPULATE_WRITE)"))
     }
 
+    /// Creates the missing pages of whole granules, as huge pages if the kernel can.
+    pub fn make_huge(&self, span: Span) {
+        // The kernel collapses only what has a page already.
+        let seeded = span.pieces(GRANULE).try_for_each(|it| self.populate(it.start.page()));
+        let collapse = || self.advise(self.alias(span.start).0, span.len(), MADV_COLLAPSE);
+        let collapsed = || match collapse() {
+            Err(Errno::EAGAIN) => collapse(),
+            result => result,
+        };
+        if seeded.is_ok() && collapsed().is_err() {
+            let _ = self.populate(span);
+        }
+    }
+
+    pub fn present(&self, mut span: Span) -> Result<Vec<Span>, PagesError> {
+        let mut runs = Vec::new();
+        while let Some(run) = self.first_present(span)? {
+            runs.push(run);
+            span.start = run.end;
+        }
+        Ok(runs)
+    }
+
     /// Asks the file and not the page tables, so that pages in swap count.
-    pub fn present(&self, span: Span) -> Result<Vec<Span>, PagesError> {
+    pub fn first_present(&self, span: Span) -> Result<Option<Span>, PagesError> {
+        if span.is_empty() {
+            return Ok(None);
+        }
         let file = self.file()?;
         let seek = |from: HostAddr, whence| match lseek(
             file,
@@ -132,14 +165,15 @@ impl Arena {
             Err(Errno::ENXIO) => Ok(span.end),
             Err(errno) => Err(failed("lseek")(errno)),
         };
-        let mut runs = Vec::new();
-        let mut next = span.start;
-        while next < span.end {
-            let start = seek(next, Whence::SeekData)?;
-            next = if start < span.end { seek(start, Whence::SeekHole)? } else { start };
-            runs.extend((start < next).then_some(Span { start, end: next }));
-        }
-        Ok(runs)
+        let start = seek(span.start, Whence::SeekData)?;
+        let end = if start < span.end { seek(start, Whence::SeekHole)? } else { start };
+        Ok((start < end).then_some(Span { start, end }))
+    }
+
+    /// Maps the file's pages into the program's view, where nothing may be set to fault.
+    pub fn map_pages(&self, span: Span) -> Result<(), PagesError> {
+        self.advise(self.span.start.0 + self.offset(span), span.len(), libc::MADV_POPULATE_READ)
+            .map_err(failed("madvise(MADV_POPULATE_READ)"))
     }
 
     /// Takes the pages out of the program's view; the file keeps them.
@@ -191,10 +225,23 @@ impl Drop for Arena {
 
 fn map(file: &OwnedFd, at: u64, len: u64, flags: c_int) -> Result<u64, PagesError> {
     let (at, flags) = (at as *mut c_void, libc::MAP_SHARED | flags);
-    // SAFETY: a mapping is replaced only for `Placement::Reserved`, whose range is the agent's.
+    // SAFETY: a mapping is replaced only where the range is the agent's already.
     let mapped =
         unsafe { libc::mmap(at, len as usize, libc::PROT_NONE, flags, file.as_raw_fd(), 0) };
     if mapped == libc::MAP_FAILED { Err(failed("mmap")(Errno::last())) } else { Ok(mapped as u64) }
+}
+
+/// Anywhere that huge pages can be mapped. The kernel aligns a mapping only where they are its default.
+fn map_aligned(file: &OwnedFd, len: u64) -> Result<u64, PagesError> {
+    let room = map(file, 0, len + GRANULE, 0)?;
+    let at = room.next_multiple_of(GRANULE);
+    let mapped = map(file, at, len, libc::MAP_FIXED);
+    let kept = if mapped.is_ok() { len } else { 0 };
+    for (start, end) in [(room, at), (at + kept, room + len + GRANULE)] {
+        // SAFETY: the range is what is left of `room`, of which nothing else knows.
+        unsafe { libc::munmap(start as *mut c_void, (end - start) as usize) };
+    }
+    mapped
 }
 
 /// Moves a descriptor away from the low numbers, which programs overwrite with `dup2`.

@@ -2,6 +2,8 @@
 //! copy engine through one that does not.
 
 mod arena;
+mod filler;
+mod front;
 mod protection;
 pub mod segv;
 mod server;
@@ -9,11 +11,13 @@ mod signal;
 mod uffd;
 
 use std::io;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use utpx_common::settings::Faults;
 
 pub use self::arena::{Arena, Placement};
+use self::filler::Filler;
 use self::protection::Protection;
 pub use self::server::{FaultSource, Serve};
 use self::signal::Signals;
@@ -23,7 +27,8 @@ use crate::log::log;
 use crate::mirror::{Access, GRANULE, HostPages, PagesError};
 
 pub struct Pages {
-    arena: Arena,
+    arena: Arc<Arena>,
+    filler: Arc<Filler>,
     protection: &'static dyn Protection,
     /// The back end in use: never `Auto`.
     pub faults: Faults,
@@ -42,16 +47,12 @@ impl Pages {
             }
             other => other.transpose()?,
         };
-        Ok(match uffd {
-            Some(uffd) => {
-                Pages { arena, protection: Box::leak(Box::new(uffd)), faults: Faults::Userfaultfd }
-            }
-            None => Pages {
-                arena,
-                protection: Box::leak(Box::new(Signals::new())),
-                faults: Faults::Mprotect,
-            },
-        })
+        let (protection, faults): (&'static dyn Protection, _) = match uffd {
+            Some(uffd) => (Box::leak(Box::new(uffd)), Faults::Userfaultfd),
+            None => (Box::leak(Box::new(Signals::new())), Faults::Mprotect),
+        };
+        let arena = Arc::new(arena);
+        Ok(Pages { filler: Filler::new(arena.clone()), arena, protection, faults })
     }
 
     /// A granule outside the arena, for start-up checks.
@@ -101,6 +102,14 @@ impl HostPages for Pages {
         self.arena.read(start, words);
     }
 
+    fn expect_fill(&self, span: Span) {
+        self.filler.expect(span);
+    }
+
+    fn settle(&self, span: Span) -> Result<(), PagesError> {
+        self.filler.settle(span).into_iter().try_for_each(|made| self.arena.map_pages(made))
+    }
+
     fn discard(&self, span: Span) -> Result<(), PagesError> {
         self.arena.discard(span)
     }
@@ -127,6 +136,10 @@ impl HostPages for Pages {
 
     fn open(&self, span: Span, access: Access) -> Result<(), PagesError> {
         self.protection.open(&self.arena, span, access)
+    }
+
+    fn open_whole(&self, span: Span) -> Result<(), PagesError> {
+        self.protection.open_whole(&self.arena, span)
     }
 
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {

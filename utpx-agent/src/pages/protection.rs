@@ -15,6 +15,7 @@ pub trait Protection: Send + Sync {
     fn unwatch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn open(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
+    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn protect(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
     fn wake(&self, span: Span) -> Result<(), PagesError>;
 

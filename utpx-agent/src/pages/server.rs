@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
@@ -30,15 +30,17 @@ pub trait Serve: Sync {
     fn is_urgent(&self, fault: Fault) -> bool;
     /// Returns whether the fault was the mirror's.
     fn serve(&self, fault: Fault, urgent: bool) -> bool;
+    /// Does a little that may spare a later fault. Returns whether there may be more.
+    fn work_ahead(&self) -> bool;
     fn fail(&self, error: PagesError) -> !;
 }
 
 struct Servers {
     protection: &'static dyn Protection,
     serve: &'static dyn Serve,
-    /// The ordinary faults. The first is being served.
-    queue: Mutex<VecDeque<Fault>>,
-    /// Odd while one is.
+    /// The ordinary faults that wait their turn; `None` while no server is busy with any.
+    queue: Mutex<Option<VecDeque<Fault>>>,
+    /// Odd while one is being served.
     progress: AtomicU64,
 }
 
@@ -58,28 +60,45 @@ impl FaultSource {
 
 impl Servers {
     fn run(&self) {
-        let queue = || self.queue.lock().expect("a panic ends the process");
         loop {
             let fault = self.protection.next_fault().unwrap_or_else(|error| self.serve.fail(error));
             if self.serve.is_urgent(fault) {
                 self.protection.answer(fault, self.serve.serve(fault, true));
                 continue;
             }
-            let mut next = {
-                let mut queue = queue();
-                queue.push_back(fault);
-                (queue.len() == 1).then_some(fault)
-            };
-            while let Some(fault) = next {
+            let mut queue = self.queue();
+            let is_first = queue.is_none();
+            queue.get_or_insert_default().push_back(fault);
+            drop(queue);
+            if is_first {
+                self.serve_queue();
+            }
+        }
+    }
+
+    /// Faults come before working ahead.
+    fn serve_queue(&self) {
+        let mut may_work_ahead = true;
+        loop {
+            let mut queue = self.queue();
+            let next = queue.as_mut().and_then(VecDeque::pop_front);
+            if next.is_none() && !may_work_ahead {
+                *queue = None;
+                return;
+            }
+            drop(queue);
+            may_work_ahead = next.is_some() || self.serve.work_ahead();
+            if let Some(fault) = next {
                 self.progress.fetch_add(1, Ordering::Relaxed);
                 let ours = self.serve.serve(fault, false);
                 self.progress.fetch_add(1, Ordering::Relaxed);
                 self.protection.answer(fault, ours);
-                let mut queue = queue();
-                queue.pop_front();
-                next = queue.front().copied();
             }
         }
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Option<VecDeque<Fault>>> {
+        self.queue.lock().expect("a panic ends the process")
     }
 
     fn warn_of_a_stall(&self) {

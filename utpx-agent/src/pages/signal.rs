@@ -128,6 +128,10 @@ impl Protection for Signals {
         arena.protect_view(span, Some(access))
     }
 
+    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        self.open(arena, span, Access::Write)
+    }
+
     fn protect(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
         arena.protect_view(span, Some(access))
     }

@@ -66,21 +66,6 @@ impl Userfaultfd {
         Ok(uffd)
     }
 
-    /// Gives the calling thread a descriptor table of its own that holds only this descriptor.
-    /// Once the last reference is closed, closed pages would read as stale without a fault.
-    fn keep_in_this_thread(&self) -> nix::Result<()> {
-        let fd = self.fd.as_raw_fd().cast_unsigned();
-        let close = |first: u32, last: u32| {
-            // SAFETY: the table is unshared first, so no other thread loses a descriptor.
-            let result = unsafe {
-                libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE)
-            };
-            Errno::result(result).map(drop)
-        };
-        close(fd + 1, u32::MAX)?;
-        fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
-    }
-
     fn ioctl<T>(&self, request: u32, argument: &mut T) -> nix::Result<()> {
         // A request's number encodes the size of its argument.
         assert_eq!((request >> _IOC_SIZESHIFT & _IOC_SIZEMASK) as usize, size_of::<T>());
@@ -140,6 +125,17 @@ impl Protection for Userfaultfd {
         Ok(())
     }
 
+    /// `UFFDIO_CONTINUE` maps only small pages, and an ordinary fault maps a huge one. All of `span`
+    /// is to be writable, so it does no harm that it goes unwatched for a moment.
+    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+        // It takes up to two more mappings meanwhile, which the process may not have to spare.
+        if self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).is_err() {
+            return self.open(arena, span, Access::Write).and_then(|()| self.wake(span));
+        }
+        let mapped = arena.map_pages(span);
+        self.watch(arena, span, 0).and(mapped).and_then(|()| self.wake(span))
+    }
+
     fn protect(&self, _: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
         if access == Access::Write && !self.can_protect {
             return self.wake(span);
@@ -175,7 +171,8 @@ impl Protection for Userfaultfd {
 
     fn start(&'static self, _: Span) -> io::Result<()> {
         sys::spawn(c"utpx-keeper", || {
-            if self.keep_in_this_thread().is_ok() {
+            // Once the last reference is closed, closed pages would read as stale without a fault.
+            if sys::keep_only_descriptor(self.fd.as_raw_fd()).is_ok() {
                 std::thread::sleep(Duration::MAX);
             }
         })

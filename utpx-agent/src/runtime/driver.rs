@@ -131,6 +131,12 @@ impl Driver {
         Ok(HostAddr(at))
     }
 
+    /// `from` is in memory from `allocate_pinned`, and no copy to either range is under way.
+    pub fn copy_pinned(&self, to: AliasAddr, from: HostAddr, len: u64) {
+        // SAFETY: both ranges are the agent's own, are mapped, and are in use by nothing else.
+        unsafe { ptr::copy_nonoverlapping(from.0 as *const u8, to.0 as *mut u8, len as usize) };
+    }
+
     pub fn free_pinned(&self, at: HostAddr) -> Result<()> {
         call!(self.host_free(at.0))
     }

@@ -9,7 +9,7 @@ use super::driver::{Context, Driver, Stream};
 use super::ffi::{NOT_SUPPORTED, Result, SUCCESS, check};
 use super::pending::Pending;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
-use crate::mirror::Device;
+use crate::mirror::{Device, MAX_PEEK};
 
 pub struct Gpu {
     driver: &'static Driver,
@@ -36,6 +36,8 @@ struct Home {
     total_memory: u64,
     /// For the mirror's own copies.
     stream: Stream,
+    /// The pinned buffer for `peek`, once there has been one.
+    peeked: Option<HostAddr>,
 }
 
 impl Gpu {
@@ -66,7 +68,8 @@ impl Gpu {
         let driver = self.driver;
         let new = driver.within(context, || {
             let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
-            Ok(Home { context, device, total_memory, stream: driver.create_stream()? })
+            let stream = driver.create_stream()?;
+            Ok(Home { context, device, total_memory, stream, peeked: None })
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);
@@ -84,6 +87,7 @@ impl Gpu {
     fn destroy(&self, home: Option<Home>) {
         if let Some(home) = home {
             self.driver.destroy_stream(home.stream);
+            let _ = home.peeked.map(|buffer| self.driver.free_pinned(buffer));
             mem::take(&mut *self.pending()).destroy(self.driver);
         }
     }
@@ -135,6 +139,21 @@ impl Gpu {
         }
         pending.add(stream);
         Ok(())
+    }
+
+    /// The one stream that holds all admitted work, if there is one. Where there may be graphs, a
+    /// capture may be under way in it, or a host function.
+    pub fn only_stream(&self) -> Option<Stream> {
+        let has_graphs = self.captures.load(Ordering::SeqCst) || (&self).may_keep_addresses();
+        self.pending().only_stream().filter(|_| !has_graphs)
+    }
+
+    fn peek_buffer(&self, home: Home) -> Result<HostAddr> {
+        let buffer = home.peeked.map_or_else(|| self.driver.allocate_pinned(MAX_PEEK), Ok)?;
+        if let Some(home) = self.lock().as_mut() {
+            home.peeked = Some(buffer);
+        }
+        Ok(buffer)
     }
 
     pub fn before_capture(&self) -> Result<()> {
@@ -220,6 +239,31 @@ impl Device for &Gpu {
 
     fn finish(&self) -> Result<()> {
         self.at_home(|home| self.driver.wait_for_stream(home.stream))
+    }
+
+    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
+        assert!(ranges.iter().map(|(_, len)| len).sum::<u64>() <= MAX_PEEK);
+        let mut queued = false;
+        let result = self.at_home(|home| {
+            let mut to = self.peek_buffer(home)?;
+            // Locked throughout, so that the stream is neither destroyed nor put to capturing.
+            let pending = self.pending();
+            let stream = pending.only_stream().filter(|_| !self.captures.load(Ordering::SeqCst));
+            let Some(stream) = stream else { return Ok(()) };
+            for (from, len) in ranges {
+                self.driver.dialect.queue_copy(to.0, from.0, *len, stream)?;
+                to = to + *len;
+            }
+            queued = true;
+            Ok(())
+        });
+        result.is_ok() && queued
+    }
+
+    fn collect(&self, to: AliasAddr, offset: u64, len: u64) {
+        assert!(offset + len <= MAX_PEEK);
+        let buffer = self.lock().and_then(|home| home.peeked).expect("a peek came first");
+        self.driver.copy_pinned(to, buffer + offset, len);
     }
 
     fn wait_for_program(&self) -> Result<()> {

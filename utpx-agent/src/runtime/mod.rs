@@ -23,6 +23,7 @@ mod start;
 mod teardown;
 pub mod unmirrored;
 mod uses;
+mod wait;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -276,6 +277,7 @@ fn route_work(session: &Session, call: &mut Call) -> Result<(), Code> {
         Op::Memset { pointer, element, count, rows, stream } => {
             copy::memset(session, call, pointer, element, count, rows, stream)
         }
+        Op::Wait => wait::run(session, call),
         Op::Uses { operands, when } => uses::run(session, call, operands, when),
         Op::Alloc { memory, out, size } => {
             let wanted = (memory == Memory::Device).then(|| call.word(size));

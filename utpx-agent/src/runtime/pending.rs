@@ -87,6 +87,14 @@ impl Pending {
         Ok(())
     }
 
+    /// The stream that holds all the work, if there is just one and its handle can be used.
+    pub fn only_stream(&self) -> Option<Stream> {
+        match self.streams[..] {
+            [stream] if self.events.is_empty() => Some(stream),
+            _ => None,
+        }
+    }
+
     pub fn is_busy(&self, driver: &Driver) -> bool {
         self.streams.iter().any(|stream| !driver.is_idle(*stream))
             || self.events.values().any(|event| !driver.has_happened(*event))

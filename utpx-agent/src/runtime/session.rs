@@ -15,6 +15,7 @@ use super::unmirrored::Home;
 use super::{Runtime, callback, query};
 use crate::addr::HostAddr;
 use crate::hook::Call;
+use crate::lifecycle;
 use crate::log::{self, log, log_once};
 use crate::mirror::{self, DeviceError, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::{Pages, Serve};
@@ -172,6 +173,11 @@ impl Session {
 impl Serve for Session {
     fn is_urgent(&self, fault: Fault) -> bool {
         callback::is_running_on(fault.thread)
+    }
+
+    fn work_ahead(&self) -> bool {
+        let more = lifecycle::unless_exiting(|| self.mirror.read_ahead());
+        more.is_some_and(|more| more.unwrap_or_else(|error| self.fail(error)))
     }
 
     fn fail(&self, error: PagesError) -> ! {

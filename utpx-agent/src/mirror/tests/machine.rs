@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
-use crate::mirror::{Access, Device, DeviceError, Failure, HostPages, PagesError};
+use crate::mirror::{Access, Device, DeviceError, Failure, GRANULE, HostPages, PagesError, SpanSet};
 
 pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr(2 << 40) };
 const ALIAS_DISTANCE: u64 = 1 << 42;
@@ -27,6 +27,10 @@ pub struct Parts {
     pub file: BTreeMap<u64, u64>,
     pub view: BTreeMap<u64, Access>,
     pub watched: BTreeSet<u64>,
+    /// The granules that the view maps in one piece.
+    pub huge: BTreeSet<u64>,
+    /// The device's buffer for `peek`.
+    peeked: Vec<u64>,
     pub device: BTreeMap<u64, u64>,
     pub device_limit: Option<usize>,
     pub pins: BTreeMap<u64, u64>,
@@ -67,6 +71,15 @@ impl Parts {
         let allowed = *self.view.get(&addr)?;
         (allowed == Access::Write || access == Access::Read)
             .then(|| self.file.get_mut(&addr).unwrap())
+    }
+
+    /// A huge page cannot be changed in part: it goes whole.
+    fn unmap_huge(&mut self, span: Span) {
+        for granule in span.grow_to(GRANULE).pieces(GRANULE) {
+            if self.huge.remove(&granule.start.0) {
+                pages_of(granule).for_each(|page| _ = self.view.remove(&page));
+            }
+        }
     }
 
     fn assert_within_one_pin(&self, at: AliasAddr, len: u64) {
@@ -176,6 +189,22 @@ impl Device for Machine {
         })
     }
 
+    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
+        let sources: Vec<u64> = ranges.iter().flat_map(|(at, len)| pages(at.0, *len)).collect();
+        let job = move |parts: &mut Parts| {
+            parts.peeked = sources.iter().map(|page| *parts.gpu_page(*page)).collect();
+        };
+        self.call("peek", |parts| parts.program.push(Box::new(job))).is_ok()
+    }
+
+    fn collect(&self, to: AliasAddr, offset: u64, len: u64) {
+        let parts = &mut *self.0.borrow_mut();
+        for (to, index) in pages(to.0 - ALIAS_DISTANCE, len).zip((offset / PAGE) as usize..) {
+            assert!(!parts.view.contains_key(&to), "a copy lands on an open page");
+            parts.file.insert(to, parts.peeked[index]);
+        }
+    }
+
     fn wait_for_program(&self) -> Result<(), DeviceError> {
         self.call("wait", |parts| {
             std::mem::take(&mut parts.program).into_iter().for_each(|job| job(parts))
@@ -241,7 +270,14 @@ impl HostPages for Machine {
         }
     }
 
+    fn expect_fill(&self, _: Span) {}
+
+    fn settle(&self, _: Span) -> Result<(), PagesError> {
+        Ok(())
+    }
+
     fn discard(&self, span: Span) -> Result<(), PagesError> {
+        self.0.borrow_mut().unmap_huge(span);
         self.each(span, |parts, page| {
             parts.file.remove(&page);
             parts.view.remove(&page);
@@ -254,11 +290,11 @@ impl HostPages for Machine {
 
     fn present(&self, span: Span) -> Result<Vec<Span>, PagesError> {
         let parts = self.0.borrow();
-        Ok(parts
-            .file
-            .range(span.start.0..span.end.0)
-            .map(|(page, _)| HostAddr(*page).page())
-            .collect())
+        let mut present = SpanSet::default();
+        for (page, _) in parts.file.range(span.start.0..span.end.0) {
+            present.insert(HostAddr(*page).page());
+        }
+        Ok(present.runs().collect())
     }
 
     fn watch(&self, span: Span, _: usize) -> Result<(), PagesError> {
@@ -270,6 +306,7 @@ impl HostPages for Machine {
     }
 
     fn close(&self, span: Span) -> Result<(), PagesError> {
+        self.0.borrow_mut().unmap_huge(span);
         self.each(span, |parts, page| _ = parts.view.remove(&page))
     }
 
@@ -281,7 +318,14 @@ impl HostPages for Machine {
         })
     }
 
+    fn open_whole(&self, span: Span) -> Result<(), PagesError> {
+        assert_eq!(span, span.grow_to(GRANULE));
+        self.0.borrow_mut().huge.extend(span.pieces(GRANULE).map(|granule| granule.start.0));
+        self.open(span, Access::Write)
+    }
+
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
+        self.0.borrow_mut().unmap_huge(span);
         self.each(span, |parts, page| {
             assert!(parts.can_protect || access == Access::Write);
             parts.view.entry(page).and_modify(|allowed| *allowed = access);

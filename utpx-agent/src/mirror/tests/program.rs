@@ -122,7 +122,14 @@ impl Program {
     }
 
     pub fn synchronize(&self) {
+        let ticket = self.mirror.before_wait(|| true);
         self.machine.wait_for_program().unwrap();
+        ticket.into_iter().for_each(|ticket| self.mirror.after_wait(ticket).unwrap());
+    }
+
+    /// Lets the mirror do all the reading ahead that it wants to.
+    pub fn pause(&self) {
+        while self.mirror.read_ahead().unwrap() {}
     }
 
     /// Bytes up and bytes down.
