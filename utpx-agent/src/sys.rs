@@ -98,6 +98,16 @@ pub fn keep_only_descriptor(fd: RawFd) -> nix::Result<()> {
     fd.checked_sub(1).map_or(Ok(()), |last| close(0, last))
 }
 
+/// How many processors the calling thread may use.
+pub fn cpu_count() -> usize {
+    // SAFETY: all zeros is an empty set, and the kernel writes no more than its size.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        libc::CPU_COUNT(&set).max(1) as usize
+    }
+}
+
 pub fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw().cast_unsigned()
 }

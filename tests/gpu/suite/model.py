@@ -11,14 +11,18 @@ CASES = (
     "random_operations_match_a_plain_array",
     "random_operations_in_three_threads_match_plain_arrays",
 )
+# Its operations move megabytes each.
+LARGE_CASE, LARGE_OPERATIONS = "random_operations_on_large_arrays_match_plain_arrays", 2000
 
 
 def run(section: Section) -> None:
-    runs = list(product(CASES, ("same", "rewrite"), FAULT_BACK_ENDS))
-    operations = OPERATIONS // len(runs)
+    ways = list(product(("same", "rewrite"), FAULT_BACK_ENDS))
+    runs = [(case, *way) for case in (*CASES, LARGE_CASE) for way in ways]
 
     def run_one(job: tuple[int, tuple[str, str, str]]) -> None:
         seed, (case, leg, back_end) = job
+        share = OPERATIONS // (len(CASES) * len(ways))
+        operations = LARGE_OPERATIONS if case == LARGE_CASE else share
         label = f"{case} {leg} {back_end} seed {seed}"
         with section.check(label):
             settings = ["env", f"MODEL_SEED={seed}", f"MODEL_OPERATIONS={operations}"]

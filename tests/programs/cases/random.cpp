@@ -20,6 +20,9 @@ using Bytes = std::vector<uint8_t>;
 // They demote every mirror on some runtimes.
 enum class HostFunctions { No, Yes };
 
+// Large arrays are filled and scanned in huge pages, partly by the agent's own threads.
+enum class Arrays { Small, Large };
+
 struct Array {
     uint8_t *managed;
     Bytes model;
@@ -53,8 +56,8 @@ void add_to(uint8_t *bytes, size_t count, uint8_t amount) {
 // queued work uses their neighbours.
 class Program {
 public:
-    Program(size_t seed, HostFunctions host_functions)
-        : host_functions(host_functions), random(seed) {
+    Program(size_t seed, HostFunctions host_functions, Arrays sizes)
+        : host_functions(host_functions), large(sizes == Arrays::Large), random(seed) {
         for (Array &array : arrays) allocate(array);
     }
 
@@ -63,8 +66,10 @@ public:
         Slice slice = any_slice(arrays[current]);
         gpu::Stream stream = streams[below(std::size(streams))];
         size_t choice = below(100);
+        if (large && choice < 46 && below(4) == 0) slice = long_slice(*slice.array);
         if (choice < 26) host_read(slice);
         else if (choice < 46) host_write(slice);
+        else if (choice < 47) poll(slice, stream);
         else if (choice < 68) kernel(slice, stream);
         else if (choice < 76) memset(slice, stream);
         else if (choice < 83) copy_in(slice, stream);
@@ -92,6 +97,7 @@ private:
     static constexpr std::nullopt_t HOST = std::nullopt;
 
     HostFunctions host_functions;
+    bool large;
     std::mt19937_64 random;
     Array arrays[ARRAYS];
     size_t current = 0; // Several operations in a row use one array.
@@ -116,7 +122,22 @@ private:
         return {&array, first, edge - first + 1 + any_scale_below(std::min(size - edge, BLOCK))};
     }
 
+    // The operations after it start near its end, where the agent is reading ahead.
+    Slice long_slice(Array &array) {
+        size_t size = array.model.size(), first = any_scale_below(size);
+        size_t count = 1 + below(size - first);
+        array.last_used = first + count - 1;
+        return {&array, first, count};
+    }
+
+    // The simulator's kernels are too slow for much of a large array.
     Slice any_slice(Array &array) {
+        Slice slice = slice_of_any_length(array);
+        if (large) slice.count = std::min(slice.count, 2 * BLOCK);
+        return slice;
+    }
+
+    Slice slice_of_any_length(Array &array) {
         size_t size = array.model.size();
         if (below(64) == 0) return whole(array);
         if (below(4) == 0) return across_an_edge(array);
@@ -129,8 +150,9 @@ private:
     // Each side of the sizes at which the agent changes its ways.
     void allocate(Array &array) {
         constexpr size_t SIZES[] = {100, 4096, 9001, 65'536, 70'001, 280'003, 1'048'572, 1'200'001};
-        size_t size = SIZES[below(std::size(SIZES))];
+        size_t size = large ? (12 << 20) + below(2) * below(4 << 20) : SIZES[below(std::size(SIZES))];
         array = {gpu::managed<uint8_t>(size), Bytes(size), 0};
+        if (large && below(2)) host_write(long_slice(array));
     }
 
     void wait_for(gpu::Stream stream) {
@@ -167,6 +189,17 @@ private:
         uint8_t amount = 1 + below(255);
         gpu::launch(stream, add_bytes, slice.managed(), slice.count, amount);
         add_to(slice.model(), slice.count, amount);
+    }
+
+    // Launch, wait and look, often enough for the agent to expect it.
+    void poll(Slice slice, gpu::Stream stream) {
+        slice.count = std::min(slice.count, size_t(5000));
+        bool writes = below(2);
+        for (int round = 0; round < 6; round++) {
+            kernel(slice, stream);
+            host_read(slice);
+            if (writes) host_write(slice);
+        }
     }
 
     void host_function(Slice slice, gpu::Stream stream) {
@@ -237,14 +270,16 @@ size_t setting(const char *name, size_t otherwise) {
 }
 
 // One program for each thread. A program moves to a new thread every round, with work still queued.
-void run_programs(size_t threads, HostFunctions host_functions = HostFunctions::No) {
+void run_programs(size_t threads, HostFunctions host_functions = HostFunctions::No,
+                  Arrays sizes = Arrays::Small) {
     constexpr size_t ROUND = 250;
-    size_t seed = setting("MODEL_SEED", 1), operations = setting("MODEL_OPERATIONS", 2250);
+    size_t seed = setting("MODEL_SEED", 1);
+    size_t operations = setting("MODEL_OPERATIONS", sizes == Arrays::Large ? ROUND : 2250);
     std::printf("seed %zu\n", seed);
     std::fflush(stdout);
     std::vector<std::unique_ptr<Program>> programs;
     for (size_t i = 0; i < threads; i++)
-        programs.push_back(std::make_unique<Program>(seed * threads + i, host_functions));
+        programs.push_back(std::make_unique<Program>(seed * threads + i, host_functions, sizes));
     for (size_t done = 0; done < operations; done += threads * ROUND) {
         std::vector<std::jthread> running;
         for (auto &program : programs) {
@@ -262,6 +297,10 @@ void run_programs(size_t threads, HostFunctions host_functions = HostFunctions::
 CASE(random_operations_match_a_plain_array) { run_programs(1); }
 
 CASE(random_operations_in_three_threads_match_plain_arrays) { run_programs(3); }
+
+CASE(random_operations_on_large_arrays_match_plain_arrays) {
+    run_programs(1, HostFunctions::No, Arrays::Large);
+}
 
 CASE(random_operations_with_host_functions_match_plain_arrays) {
     run_programs(3, HostFunctions::Yes);

@@ -29,8 +29,21 @@ pub struct Operand {
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
-        let settled = self.loans.is_empty() && self.revealed.is_empty() && self.peek.is_none();
-        Ok(self.is_on_device(work)? && settled && self.finds_nothing(self.walk_from(work)))
+        Ok(self.is_on_device(work)?
+            && self.is_settled()
+            && self.finds_nothing(self.walk_from(work)))
+    }
+
+    /// Whether a kernel is ready whatever its arguments.
+    pub fn admits_any_kernel(&self) -> bool {
+        self.addressing == Addressing::Same
+            && self.open.is_empty()
+            && self.unexposed.is_empty()
+            && self.is_settled()
+    }
+
+    fn is_settled(&self) -> bool {
+        self.loans.is_empty() && self.revealed.is_empty() && self.peek.is_none()
     }
 
     pub fn prepare(&mut self, work: Work<'_>) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 
 use std::io;
 
+use super::Interest;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
 /// Device pages come in multiples of this, at addresses that are multiples of it.
@@ -119,6 +120,8 @@ pub trait HostPages {
 
     /// Reads through the alias, so it never faults.
     fn read(&self, start: HostAddr, words: &mut [u64]);
+    /// Splits `span` into pieces of `unit` bytes, and leaves out some that hold no word of `interest`.
+    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span>;
 
     /// Pages that are present stay open, unless they lie in more than `spare_runs` runs.
     fn watch(&self, span: Span, spare_runs: usize) -> Result<(), PagesError>;

@@ -48,7 +48,8 @@ impl<D: Device, P: HostPages> State<D, P> {
         let Some(run) = self.open.run_at(page.start) else {
             let closed = self.open.gap_at(page.start, allocation.pages());
             let written = self.dirty.run_at(HostAddr(block.clip(closed).start.0 - 1));
-            let writes = access == Access::Write || written.is_some_and(|it| it.len() >= WRITING_SCAN);
+            let writes =
+                access == Access::Write || written.is_some_and(|it| it.len() >= WRITING_SCAN);
             let (access, behind) =
                 if writes { (Access::Write, &self.dirty) } else { (Access::Read, &self.open) };
             let window = window(block, closed, behind);

@@ -5,7 +5,7 @@
 //! for a host function. The records have a lock of their own, which is never held during such a wait,
 //! so that the host function's faults can be served meanwhile.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::state::State;
@@ -23,6 +23,9 @@ pub struct Gate<D, P> {
     /// Copies of what the records say, to be read without a lock.
     in_use: AtomicBool,
     has_loans: AtomicBool,
+    admits_any_kernel: AtomicBool,
+    /// Roughly: threads that launch at once may count as one.
+    kernels: AtomicU64,
 }
 
 impl<D: Device, P: HostPages> Gate<D, P> {
@@ -33,6 +36,8 @@ impl<D: Device, P: HostPages> Gate<D, P> {
             state: RwLock::new(state),
             in_use: AtomicBool::new(false),
             has_loans: AtomicBool::new(false),
+            admits_any_kernel: AtomicBool::new(false),
+            kernels: AtomicU64::new(0),
         }
     }
 
@@ -46,6 +51,19 @@ impl<D: Device, P: HostPages> Gate<D, P> {
 
     pub fn has_loans(&self) -> bool {
         self.has_loans.load(Ordering::SeqCst)
+    }
+
+    /// Ask with the gate held.
+    pub fn admits_any_kernel(&self) -> bool {
+        self.admits_any_kernel.load(Ordering::SeqCst) && !self.has_loans()
+    }
+
+    pub fn kernels(&self) -> u64 {
+        self.kernels.load(Ordering::Relaxed)
+    }
+
+    pub fn count_kernel(&self) {
+        self.kernels.store(self.kernels() + 1, Ordering::Relaxed);
     }
 
     pub fn shared(&self) -> Shared<'_> {
@@ -73,6 +91,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
         state.changes += 1;
         let result = change(&mut state);
         self.in_use.store(!state.allocations.is_empty(), Ordering::Release);
+        self.admits_any_kernel.store(state.admits_any_kernel(), Ordering::SeqCst);
         self.has_loans.store(!state.loans.is_empty(), Ordering::SeqCst);
         result
     }

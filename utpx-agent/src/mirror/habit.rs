@@ -41,7 +41,13 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn note_use(&mut self, page: Span, block: Span, access: Access) {
         let Some(habit) = self.habits.iter_mut().find(|habit| block.covers(habit.span)) else {
             if self.habits.len() < MAX_HABITS {
-                self.habits.push(Habit { span: page, access, granted: 0, credit: 0, idle_waits: 0 });
+                self.habits.push(Habit {
+                    span: page,
+                    access,
+                    granted: 0,
+                    credit: 0,
+                    idle_waits: 0,
+                });
             }
             return;
         };

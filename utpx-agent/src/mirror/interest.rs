@@ -11,18 +11,26 @@ impl Interest {
         self.0.contains(HostAddr(word)) || self.1.contains(HostAddr(word))
     }
 
+    /// A test that the upper half of each word in it passes, and that vectorises.
+    #[inline(always)]
+    pub fn upper_half_test(self) -> impl Fn(u32) -> bool {
+        let halves = |span: Span| ((span.start.0 >> 32) as u32, ((span.len() >> 32) + 1) as u32);
+        // No address has this half, and unlike -1 it is rare as data.
+        let nowhere = (0x9e37_79b9, 0);
+        let ranges =
+            [self.0, self.1].map(|span| if span.is_empty() { nowhere } else { halves(span) });
+        move |half| {
+            (half.wrapping_sub(ranges[0].0) <= ranges[0].1)
+                | (half.wrapping_sub(ranges[1].0) <= ranges[1].1)
+        }
+    }
+
     /// The words that it contains, with their indices.
     pub fn matches(self, words: &[u64]) -> impl Iterator<Item = (usize, u64)> {
         const GROUP: usize = 64;
-        // Whole groups are ruled out by their upper halves, in a loop that vectorises.
-        let halves = |span: Span| ((span.start.0 >> 32) as u32, ((span.len() >> 32) + 1) as u32);
-        let ranges =
-            [self.0, self.1].map(|span| if span.is_empty() { (u32::MAX, 0) } else { halves(span) });
-        let near = move |word: &u64| {
-            let half = (word >> 32) as u32;
-            (half.wrapping_sub(ranges[0].0) <= ranges[0].1)
-                | (half.wrapping_sub(ranges[1].0) <= ranges[1].1)
-        };
+        // Whole groups are ruled out by their upper halves.
+        let is_near = self.upper_half_test();
+        let near = move |word: &u64| is_near((word >> 32) as u32);
         (words.chunks(GROUP).enumerate())
             .filter(move |(_, group)| group.iter().fold(false, |any, word| any | near(word)))
             .flat_map(|(index, group)| (index * GROUP..).zip(group.iter().copied()))

@@ -21,6 +21,7 @@ mod admit;
 mod ahead;
 pub mod arguments;
 mod backend;
+mod churn;
 mod demote;
 mod fault;
 mod free_list;
@@ -48,6 +49,7 @@ use utpx_common::status::Status;
 
 pub use self::admit::{Operand, Work};
 pub use self::backend::*;
+use self::churn::Delay;
 pub use self::demote::Reason;
 use self::gate::{Exclusive, Gate, Shared};
 pub use self::habit::{MAX_PEEK, Ticket};
@@ -175,6 +177,7 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     }
 
     /// Puts the memory that `work` may use on the device.
+    #[inline]
     pub fn admit(&self, work: Work<'_>) -> Result<Admitted<'_, D, P>, Error> {
         let admitted = |_open| Admitted {
             gate: &self.gate,
@@ -182,17 +185,28 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
             _open,
         };
         let shared = self.gate.shared();
+        if let Work::Kernel(_) = work {
+            self.gate.count_kernel();
+            if self.gate.admits_any_kernel() {
+                return Ok(admitted(shared));
+            }
+        }
         if self.gate.read().is_ready(work)? {
             return Ok(admitted(shared));
         }
         drop(shared);
+        self.prepare(work).map(admitted)
+    }
+
+    #[inline(never)]
+    fn prepare(&self, work: Work<'_>) -> Result<Shared<'_>, Error> {
         let thread = sys::thread_id();
         let exclusive = self.exclusive_after_grace(thread);
         self.gate.change(&exclusive, |state| {
             state.last_closer = thread;
             state.prepare(work)
         })?;
-        Ok(admitted(RwLockWriteGuard::downgrade(exclusive)))
+        Ok(RwLockWriteGuard::downgrade(exclusive))
     }
 
     /// If the host has the newest copy of all of `span`, calls `read` for each piece in turn, with
@@ -220,14 +234,16 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     pub fn fault(&self, fault: Fault) -> Result<bool, Error> {
         let start = Instant::now();
         let exclusive = self.gate.exclusive();
-        let stalled = self.gate.read().last_closer != fault.thread && self.gate.device().is_busy();
+        let closed_by_another = self.gate.read().last_closer != fault.thread;
+        let stalled = closed_by_another && self.gate.device().is_busy();
         let ours = self.gate.change(&exclusive, |state| state.serve(fault, false))?;
-        if stalled {
-            let end = Instant::now();
-            if self.gate.write(|state| state.thrashes(fault.addr, start, end)) {
-                self.gate
-                    .change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
-            }
+        let delay = Delay { start, end: Instant::now(), stalled, kernels: self.gate.kernels() };
+        let suffers = |state: &mut State<D, P>| {
+            (stalled && state.thrashes(fault.addr, start, delay.end))
+                || state.churns(fault.addr, delay)
+        };
+        if closed_by_another && self.gate.write(suffers) {
+            self.gate.change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
         }
         Ok(ours)
     }

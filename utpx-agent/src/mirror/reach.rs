@@ -125,7 +125,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         let mut found = Vec::new();
         // A linked structure holds millions of pointers into one allocation, and one is enough.
         let mut last = Span::EMPTY;
-        self.for_each_block(spans, |start, words| {
+        self.for_each_block(spans, interest, |start, words| {
             for (index, word) in interest.matches(words) {
                 let addr = HostAddr(word);
                 if !last.contains(addr) && !self.is_header(start + index as u64 * WORD, addr) {
@@ -154,19 +154,26 @@ impl<D: Device, P: HostPages> State<D, P> {
 
     /// Looks through what was just downloaded.
     pub fn check_download(&self, spans: &[Span]) {
-        self.for_each_block(spans, |_, words| self.warn_of_device_addresses(words));
+        let interest = self.device_addresses();
+        self.for_each_block(spans, interest, |_, words| self.warn_of_device_addresses(words));
+    }
+
+    /// They are only compared, so it does no harm that these are not host addresses.
+    fn device_addresses(&self) -> Interest {
+        let ends = self.device_ranges.first_key_value().zip(self.device_ranges.last_key_value());
+        let bounds = ends.map_or(Span::EMPTY, |((first, _), (last, len))| Span {
+            start: HostAddr(first.0),
+            end: HostAddr(last.0 + len + 1),
+        });
+        Interest(bounds, Span::EMPTY)
     }
 
     fn warn_of_device_addresses(&self, words: &[u64]) {
-        let ends = self.device_ranges.first_key_value().zip(self.device_ranges.last_key_value());
-        let Some(((first, _), (last, len))) = ends else { return };
-        // Only compared, so it does no harm that these are not host addresses.
-        let bounds = Span { start: HostAddr(first.0), end: HostAddr(last.0 + len + 1) };
         let in_a_mirror = |(_, word): (usize, u64)| {
             let range = self.device_ranges.range(..=DeviceAddr(word)).next_back();
             range.is_some_and(|(start, len)| word - start.0 <= *len)
         };
-        if Interest(bounds, Span::EMPTY).matches(words).any(in_a_mirror) {
+        if self.device_addresses().matches(words).any(in_a_mirror) {
             log_once!(
                 Warn,
                 "a kernel has stored a pointer to managed memory, and it holds a device address, \
@@ -176,11 +183,17 @@ impl<D: Device, P: HostPages> State<D, P> {
         }
     }
 
-    /// Does nothing under `same`, where pointers in memory need no care.
-    fn for_each_block(&self, spans: &[Span], mut visit: impl FnMut(HostAddr, &[u64])) {
+    /// Visits at least the blocks that hold a word of `interest`. Does nothing under `same`, where
+    /// pointers in memory need no care.
+    fn for_each_block(
+        &self,
+        spans: &[Span],
+        interest: Interest,
+        mut visit: impl FnMut(HostAddr, &[u64]),
+    ) {
         if self.addressing == Addressing::Rewrite {
             let mut words = Vec::new();
-            for block in spans.iter().flat_map(|span| span.pieces(BLOCK)) {
+            for block in spans.iter().flat_map(|span| self.pages.sift(*span, BLOCK, interest)) {
                 words.resize((block.len() / WORD) as usize, 0);
                 self.pages.read(block.start, &mut words);
                 visit(block.start, &words);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use utpx_common::settings::Addressing;
 use utpx_common::status::Status;
 
+use super::churn::Churn;
 use super::demote::Reason;
 use super::free_list::FreeList;
 use super::habit::{Habit, Peek};
@@ -70,6 +71,7 @@ pub struct State<D, P> {
     pub last_closer: u32,
     /// By segment.
     pub stalls: BTreeMap<HostAddr, Stalls>,
+    pub churn: BTreeMap<HostAddr, Churn>,
     /// Whether all admitted work is known to be over.
     pub drained: bool,
     pub reasons_given: BTreeSet<Reason>,
@@ -185,6 +187,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             last_fault: None,
             last_closer: 0,
             stalls: BTreeMap::new(),
+            churn: BTreeMap::new(),
             drained: false,
             reasons_given: BTreeSet::new(),
         }
@@ -234,6 +237,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.device_ranges.remove(&pages.at);
             self.kept_open.remove(segment.span);
             self.stalls.remove(&segment.span.start);
+            self.churn.remove(&segment.span.start);
         }
         if let Backing::Device(pages) = backing {
             self.device_ranges.insert(pages.at, segment.body.len());

@@ -13,7 +13,7 @@ use crate::addr::HostAddr;
 /// How many stalls are weighed at a time.
 const SAMPLE: u32 = 16;
 /// A modest link's bytes per second, for what demotion could add to each kernel.
-const LINK_SPEED: f64 = 25e9;
+pub const LINK_SPEED: f64 = 25e9;
 
 #[derive(Clone, Copy)]
 pub struct Stalls {

@@ -10,6 +10,7 @@ use crate::addr::Span;
 impl<D: Device, P: HostPages> State<D, P> {
     /// Opens closed pages that the host has the newest copy of.
     pub fn open_fetched(&mut self, span: Span, access: Access) -> Result<(), Error> {
+        self.note_fetch(span);
         self.open.insert(span);
         if access == Access::Write {
             self.dirty.insert(span);

@@ -83,7 +83,12 @@ impl Arena {
     }
 
     pub fn alias(&self, addr: HostAddr) -> AliasAddr {
-        self.alias + self.offset(Span::at(addr, 0))
+        self.alias_of(Span::at(addr, 0))
+    }
+
+    /// Panics unless all of `span` is in the arena.
+    pub fn alias_of(&self, span: Span) -> AliasAddr {
+        self.alias + self.offset(span)
     }
 
     /// In both the view and the alias.
@@ -111,7 +116,7 @@ impl Arena {
     /// The range must be accessible. The program may be writing there, and then gets what it
     /// would from a kernel that read at the same moment.
     pub fn read(&self, start: HostAddr, words: &mut [u64]) {
-        let from = self.alias + self.offset(Span::at(start, size_of_val(words) as u64));
+        let from = self.alias_of(Span::at(start, size_of_val(words) as u64));
         // SAFETY: the range lies in the alias, to which no reference exists.
         unsafe { ptr::copy_nonoverlapping(from.0 as *const u64, words.as_mut_ptr(), words.len()) };
     }

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once};
-use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use super::arena::Arena;
@@ -83,10 +82,10 @@ impl Filler {
         drop(board);
         self.added.notify_one();
         self.started.call_once(|| {
-            let cpus = available_parallelism().map_or(1, usize::from);
-            for index in 0..(cpus / 2).clamp(1, MAX_THREADS) {
+            for index in 0..(sys::cpu_count() / 2).clamp(1, MAX_THREADS) {
                 let filler = self.clone();
-                let _ = sys::spawn(c"utpx-filler", move || hook::shielded(|| filler.run(index == 0)));
+                let _ =
+                    sys::spawn(c"utpx-filler", move || hook::shielded(|| filler.run(index == 0)));
             }
         });
     }
@@ -95,7 +94,8 @@ impl Filler {
     pub fn settle(&self, span: Span) -> Vec<Span> {
         let mut board = self.board();
         let fills = board.fills.extract_if(span.start..span.end, |_, _| true);
-        let made: Vec<_> = fills.flat_map(|(_, it)| it.handed_out.runs().collect::<Vec<_>>()).collect();
+        let made: Vec<_> =
+            fills.flat_map(|(_, it)| it.handed_out.runs().collect::<Vec<_>>()).collect();
         while board.in_hand.iter().any(|step| span.covers(*step)) {
             board = self.done.wait(board).expect("a panic ends the process");
         }

@@ -60,7 +60,8 @@ impl Fill {
             while let Some(run) = progress.first_run(rest) {
                 let touched = run.grow_to(GRANULE);
                 let before = Span { start: HostAddr(run.start.0 - DENSE), end: run.start };
-                let continues = run.start == touched.start && progress.first_run(before) == Some(before);
+                let continues =
+                    run.start == touched.start && progress.first_run(before) == Some(before);
                 self.untouched.remove(touched);
                 rest.start = touched.end;
                 if continues || run.len() >= DENSE {

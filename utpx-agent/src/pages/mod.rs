@@ -7,6 +7,7 @@ mod front;
 mod protection;
 pub mod segv;
 mod server;
+mod sift;
 mod signal;
 mod uffd;
 
@@ -24,7 +25,7 @@ use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::log::log;
-use crate::mirror::{Access, GRANULE, HostPages, PagesError};
+use crate::mirror::{Access, GRANULE, HostPages, Interest, PagesError};
 
 pub struct Pages {
     arena: Arc<Arena>,
@@ -100,6 +101,10 @@ impl HostPages for Pages {
 
     fn read(&self, start: HostAddr, words: &mut [u64]) {
         self.arena.read(start, words);
+    }
+
+    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
+        sift::sift(&self.arena, span, unit, interest)
     }
 
     fn expect_fill(&self, span: Span) {

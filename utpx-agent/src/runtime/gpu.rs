@@ -11,6 +11,8 @@ use super::pending::Pending;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 use crate::mirror::{Device, MAX_PEEK};
 
+const NO_STREAM: u64 = u64::MAX;
+
 pub struct Gpu {
     driver: &'static Driver,
     /// What to add, wrapping, to a host address for its device address, where the library lets
@@ -19,6 +21,9 @@ pub struct Gpu {
     home: Mutex<Option<Home>>,
     /// Apart from `home`, since it stays locked during a wait for the program's work.
     pending: Mutex<Pending>,
+    /// A stream that `pending` has work in and knows for the home's, or `NO_STREAM`. Whoever locks
+    /// `pending` clears it, so launches into one stream take that lock only once.
+    noted: AtomicU64,
     /// The home's context again, for launches to compare without a lock.
     context: AtomicU64,
     /// Whether the process may have begun a graph capture.
@@ -52,6 +57,7 @@ impl Gpu {
             distance,
             home: Mutex::new(None),
             pending: Mutex::default(),
+            noted: AtomicU64::new(NO_STREAM),
             describes_work: AtomicBool::new(false),
             context: AtomicU64::new(0),
             captures,
@@ -112,7 +118,10 @@ impl Gpu {
 
     /// Whether `stream`, used from the home context, belongs to it. Each is asked about once.
     pub fn owns(&self, stream: Stream) -> bool {
-        if stream.0 <= Stream::PER_THREAD.0 || self.pending().own_streams.contains(&stream) {
+        if stream.0 <= Stream::PER_THREAD.0
+            || self.is_noted(stream)
+            || self.pending().own_streams.contains(&stream)
+        {
             return true;
         }
         // Nothing runs in a stream that is capturing or invalid, and asking could do harm.
@@ -127,6 +136,10 @@ impl Gpu {
 
     /// Notes that the calling thread, in the home context, has queued work in `stream`.
     pub fn queued(&self, stream: Stream) -> Result<()> {
+        // A capture that begins after this look finds the stream, with the work already in it.
+        if self.is_noted(stream) && !self.captures.load(Ordering::SeqCst) {
+            return Ok(());
+        }
         let mut pending = self.pending();
         // Read under the lock, so that `before_capture` sees every stream noted before it.
         let captures = self.captures.load(Ordering::SeqCst);
@@ -138,7 +151,12 @@ impl Gpu {
             return self.at_home(|_| pending.mark(self.driver, stream));
         }
         pending.add(stream);
+        self.noted.store(stream.0, Ordering::SeqCst);
         Ok(())
+    }
+
+    fn is_noted(&self, stream: Stream) -> bool {
+        self.noted.load(Ordering::SeqCst) == stream.0
     }
 
     /// The one stream that holds all admitted work, if there is one. Where there may be graphs, a
@@ -191,7 +209,9 @@ impl Gpu {
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().expect("a panic ends the process")
+        let pending = self.pending.lock().expect("a panic ends the process");
+        self.noted.store(NO_STREAM, Ordering::SeqCst);
+        pending
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Home>> {

@@ -1,7 +1,8 @@
 //! A kernel's parameter layout, and a private copy of its arguments.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, RwLock};
 
 use super::Runtime;
@@ -23,21 +24,43 @@ const MAX_BUFFER: usize = 64 << 10;
 /// Where each parameter lies in the packed arguments.
 type Layout = Arc<[Range<usize>]>;
 
+/// The bits of an entry of `Layouts::counts` that hold the count. The handle lies above them.
+const COUNT_BITS: u32 = 16;
+
 #[derive(Default)]
-pub struct Layouts(RwLock<HashMap<Kernel, Layout>>);
+pub struct Layouts {
+    all: RwLock<BTreeMap<u64, Layout>>,
+    /// How many parameters some recent kernels have, to be read without a lock.
+    counts: [[AtomicU64; 32]; 8],
+}
 
 impl Layouts {
     fn get(&self, driver: &Driver, kernel: Kernel) -> Result<Layout, String> {
-        if let Some(layout) = self.0.read().expect("a panic ends the process").get(&kernel) {
+        if let Some(layout) = self.all.read().expect("a panic ends the process").get(&kernel.0) {
             return Ok(layout.clone());
         }
         let layout: Layout = driver.dialect.parameters(kernel)?.into();
-        self.0.write().expect("a panic ends the process").insert(kernel, layout.clone());
+        self.all.write().expect("a panic ends the process").insert(kernel.0, layout.clone());
         Ok(layout)
     }
 
+    fn count(&self, driver: &Driver, kernel: Kernel) -> Option<usize> {
+        let hash = kernel.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+        let slot = &self.counts.as_flattened()[hash as usize];
+        let entry = slot.load(Ordering::Acquire);
+        if entry >> COUNT_BITS == kernel.0 {
+            return Some(usize::from(entry as u16));
+        }
+        let count = u16::try_from(self.get(driver, kernel).ok()?.len()).ok()?;
+        if kernel.0.leading_zeros() >= COUNT_BITS {
+            slot.store(kernel.0 << COUNT_BITS | u64::from(count), Ordering::Release);
+        }
+        Some(count.into())
+    }
+
     pub fn clear(&self) {
-        self.0.write().expect("a panic ends the process").clear();
+        self.all.write().expect("a panic ends the process").clear();
+        self.counts.as_flattened().iter().for_each(|slot| slot.store(0, Ordering::Release));
     }
 }
 
@@ -66,6 +89,17 @@ pub struct Needs {
 }
 
 impl Invocation {
+    /// Whether the library can be given the arguments as they are, as under `same` it nearly always
+    /// can. This is the quick test; `stage_for` decides the rest.
+    pub fn is_plain(self, session: &Session) -> bool {
+        let (Some(params), None, false) = (self.params, self.extra, session.rewrites()) else {
+            return false;
+        };
+        let runtime = session.runtime;
+        let count = runtime.layouts.count(&runtime.driver, self.kernel);
+        count.is_some_and(|count| !lie_in(session.mirror.arena(), params, count))
+    }
+
     /// `None` when the program's own arguments will do.
     pub fn stage_for(self, session: &Session) -> Result<Option<Arguments>, Code> {
         let runtime = session.runtime;
@@ -93,10 +127,15 @@ impl Invocation {
     }
 }
 
+/// Whether the list of parameters, or any of their values, starts in `span`.
+fn lie_in(span: Span, params: Pointer, count: usize) -> bool {
+    let values = (0..count).filter_map(|index| params.element(index).follow());
+    std::iter::once(params).chain(values).any(|pointer| span.contains(pointer.address()))
+}
+
 fn stage_params(params: Pointer, layout: &Layout, needs: Needs) -> Option<Arguments> {
-    let closing = |pointer: Pointer| needs.closing.contains(pointer.address());
     let sources = || (0..layout.len()).map(|index| params.element(index).follow());
-    let closes = closing(params) || sources().flatten().any(closing);
+    let closes = lie_in(needs.closing, params, layout.len());
     if !closes && needs.pointers.is_none() {
         return None;
     }

@@ -45,6 +45,9 @@ impl Launch {
             Place::Field { arg, .. } => stage_config(session, call, arg),
             Place::Arg(_) => None,
         };
+        if invocation.is_plain(session) {
+            return session.submit(Work::Kernel(&[]), stream, |_| call.forward());
+        }
         let list = self.extra.filter(|_| invocation.params.is_none()).unwrap_or(self.params);
         let mut arguments = invocation.stage_for(session)?;
         let addresses = arguments.as_ref().map(Arguments::addresses).unwrap_or_default();

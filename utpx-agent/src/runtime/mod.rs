@@ -118,7 +118,13 @@ fn is_hooked(symbol: &Symbol) -> bool {
 
 impl Handler for Runtime {
     fn handle(&'static self, call: &mut Call) -> Code {
-        let result = events::around(&self.driver, call, |call| self.route(call));
+        let result = match *call.symbol().op {
+            // The hot call, which makes and frees nothing, takes the shortest way.
+            Op::Launch { kernel, stream, params, extra, .. } => {
+                Launch { kernel, stream, params, extra }.run(self, call)
+            }
+            _ => self.announce_and_route(call),
+        };
         if result.is_ok() {
             callback::recall_after_call(self);
         }
@@ -131,6 +137,11 @@ impl Handler for Runtime {
 }
 
 impl Runtime {
+    #[inline(never)]
+    fn announce_and_route(&'static self, call: &mut Call) -> Result<(), Code> {
+        events::around(&self.driver, call, |call| self.route(call))
+    }
+
     fn route(&'static self, call: &mut Call) -> Result<(), Code> {
         match *call.symbol().op {
             Op::Alloc { memory: Memory::Managed, out, size } => {
@@ -159,9 +170,6 @@ impl Runtime {
                 // Beforehand: once the call is made, another thread can be given the same handles.
                 self.layouts.clear();
                 result(self.driver.dialect.watch_modules(call))
-            }
-            Op::Launch { kernel, stream, params, extra, .. } => {
-                Launch { kernel, stream, params, extra }.run(self, call)
             }
             Op::HostFunction { with_status } => callback::queue(self, call, with_status),
             Op::HostNode { params } => match call.pointer(params) {

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
-use crate::mirror::{Access, Device, DeviceError, Failure, GRANULE, HostPages, PagesError, SpanSet};
+use crate::mirror::{
+    Access, Device, DeviceError, Failure, GRANULE, HostPages, Interest, PagesError, SpanSet,
+};
 
 pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr(2 << 40) };
 const ALIAS_DISTANCE: u64 = 1 << 42;
@@ -268,6 +270,14 @@ impl HostPages for Machine {
         {
             words[(at - start.0) as usize / 8] = *word;
         }
+    }
+
+    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
+        let words = &self.0.borrow().words;
+        let holds_one = |piece: &Span| {
+            words.range(piece.start.0..piece.end.0).any(|(_, word)| interest.contains(*word))
+        };
+        span.pieces(unit).filter(holds_one).collect()
     }
 
     fn expect_fill(&self, _: Span) {}

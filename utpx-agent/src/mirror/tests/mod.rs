@@ -1,3 +1,4 @@
+mod foresight;
 mod machine;
 mod pointers;
 mod program;
@@ -54,14 +55,18 @@ fn random_program(seed: u64, addresses: Addresses) {
     };
     for step in 1..=400 {
         if live.len() < 2 || (live.len() < 7 && random.below(10) == 0) {
-            let span = program.allocate([1, 3, 17, 40, 255, 256, 600][random.below(7) as usize]);
+            let span =
+                program.allocate([1, 3, 17, 40, 255, 256, 600, 2100][random.below(8) as usize]);
             expected.extend(starts(span).map(|page| (page, 0)));
             live.push(span);
         }
         let index = random.below(live.len() as u64) as usize;
         let span = random.pages(live[index]);
         let demoted = program.status.demoted.get() > 0;
-        match random.below(100) {
+        if random.below(3) == 0 {
+            program.mirror.read_ahead().unwrap();
+        }
+        match random.below(104) {
             // A mirror waits by itself; on pinned memory, that is up to the program.
             0..55 if demoted && !program.machine.0.borrow().program.is_empty() => {
                 program.synchronize()
@@ -91,6 +96,28 @@ fn random_program(seed: u64, addresses: Addresses) {
                 .view
                 .retain(|page, _| !span.contains(HostAddr(*page))),
             94 if seed.is_multiple_of(2) => program.mirror.reveal(vec![span.start]).unwrap(),
+            // A loop that forms a habit, and now and then has work slip in during its wait.
+            100.. => {
+                let page = span.start.page();
+                for _ in 0..8 {
+                    program.add(page, 1).unwrap();
+                    let slips_in = random.below(4) == 0;
+                    program.wait_and_then(|| {
+                        if slips_in {
+                            program.add(page, 1).unwrap()
+                        }
+                    });
+                    *expected.get_mut(&page.start).unwrap() += 1 + u64::from(slips_in);
+                    if program.status.demoted.get() > 0 {
+                        program.synchronize();
+                    }
+                    check(&expected, page, step);
+                    if seed.is_multiple_of(2) {
+                        program.fill(page, step);
+                        expected.insert(page.start, step);
+                    }
+                }
+            }
             _ => program.mirror.free(live.swap_remove(index).start).unwrap(),
         }
     }

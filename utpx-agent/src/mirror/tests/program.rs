@@ -122,8 +122,14 @@ impl Program {
     }
 
     pub fn synchronize(&self) {
+        self.wait_and_then(|| ());
+    }
+
+    /// `other_thread` acts when the GPU is done, and the mirror has yet to hear of it.
+    pub fn wait_and_then(&self, other_thread: impl FnOnce()) {
         let ticket = self.mirror.before_wait(|| true);
         self.machine.wait_for_program().unwrap();
+        other_thread();
         ticket.into_iter().for_each(|ticket| self.mirror.after_wait(ticket).unwrap());
     }
 

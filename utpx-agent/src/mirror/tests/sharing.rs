@@ -6,8 +6,9 @@ use super::LARGE;
 use super::program::Addresses::Same;
 use super::program::Program;
 use crate::addr::{PAGE, Span};
-use crate::mirror::Access;
+use crate::mirror::churn::Delay;
 use crate::mirror::state::BLOCK;
+use crate::mirror::{Access, GRANULE};
 
 fn is_writable(program: &Program, span: Span) -> bool {
     let mut parts = program.machine.0.borrow_mut();
@@ -62,6 +63,44 @@ fn only_a_thread_that_mostly_waits_is_thrashing() {
     assert!(!thrashes(1000, 5000));
     // Less than one pass over the array would cost across the link.
     assert!(!thrashes(50, 10));
+}
+
+#[test]
+fn only_pages_that_go_round_at_a_loss_are_churning() {
+    // Each round takes 2 ms, has one stall, and fetches a part of the array's 4 MiB.
+    let churns = |lost: u64, kernels: u64, part: u64| {
+        let program = Program::new(Same);
+        let a = program.allocate(LARGE);
+        program.add(a, 1).unwrap();
+        let origin = Instant::now();
+        (0..100).any(|round| {
+            let start = origin + Duration::from_millis(2 * round);
+            let end = start + Duration::from_micros(lost);
+            program.mirror.gate.write(|state| {
+                state.note_fetch(Span::at(a.start, a.len() / part));
+                state.churns(a.start, Delay { start, end, stalled: true, kernels: round * kernels })
+            })
+        })
+    };
+    assert!(churns(700, 2, 2));
+    assert!(!churns(100, 2, 2), "little is lost");
+    assert!(!churns(700, 20, 2), "the kernels would lose more");
+    assert!(!churns(700, 2, 100), "it is one pass");
+}
+
+#[test]
+fn a_held_page_stays_mapped_when_its_neighbour_in_a_huge_page_is_closed() {
+    let program = Program::new(Same);
+    let [a, other] = [LARGE; 2].map(|pages| program.allocate(pages));
+    program.add(a, 1).unwrap();
+    let all = program.mirror.hold(a.start, None, Access::Write).unwrap();
+    program.mirror.release(all.unwrap());
+    assert_eq!(program.machine.0.borrow().huge.len() as u64, a.len() / GRANULE);
+    let held = Span::at(a.start, BLOCK);
+    program.mirror.hold(held.start, Some(BLOCK), Access::Write).unwrap();
+    program.copy(a.start + 4 * BLOCK, Span::at(other.start, BLOCK)).unwrap();
+    assert!(is_writable(&program, held));
+    assert_eq!(program.status.demoted.get(), 0);
 }
 
 #[test]
