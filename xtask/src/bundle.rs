@@ -1,7 +1,7 @@
 //! `cargo xtask gpu-bundle`: one folder that tests and measures utpx on a machine with a GPU.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,6 +10,13 @@ use crate::shell::{self, cargo};
 const SIZE_LIMIT: u64 = 40_000_000;
 
 pub fn build() -> Result<()> {
+    gather()?;
+    println!("Copy it to a machine with an NVIDIA GPU and nvcc, and run its `run.py` as root.");
+    Ok(())
+}
+
+/// Returns the folder.
+pub fn gather() -> Result<PathBuf> {
     shell::run(cargo().args(["build", "--release"]))?;
     let (release, bundle) =
         (e2e::target_dir().join("release"), e2e::target_dir().join("gpu-bundle"));
@@ -28,8 +35,7 @@ pub fn build() -> Result<()> {
         parts.iter().map(|(from, to)| copy(from, &bundle.join(to))).sum::<Result<_>>()?;
     ensure!(size < SIZE_LIMIT, "the bundle has {size} bytes, over its limit of {SIZE_LIMIT}");
     println!("{} ({:.1} MB)", bundle.display(), size as f64 / 1e6);
-    println!("Copy it to a machine with an NVIDIA GPU and nvcc, and run its `run.py` as root.");
-    Ok(())
+    Ok(bundle)
 }
 
 /// Copies a file or a tree, and returns its size.

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the project's development tasks. Each installs what it needs.
 
 mod amd;
+mod bench;
 mod bundle;
 mod demo;
 mod ebpf;
@@ -39,6 +40,12 @@ enum Task {
     Ebpf,
     /// Gather the GPU tests and benchmarks, for a machine with nvcc and no Rust
     GpuBundle,
+    /// Measure the agent and the tracer against their baselines; `bench --help` lists the rows
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Run the HIP cases and the STREAM benchmark on this machine's AMD card
     Amd(amd::Options),
 }
@@ -51,6 +58,7 @@ fn main() -> ExitCode {
         Task::Sim { rocm6, command } => sim::exec(&command, rocm6),
         Task::Ebpf => ebpf::build(),
         Task::GpuBundle => bundle::build(),
+        Task::Bench { arguments } => bench::run(&arguments),
         Task::Amd(options) => amd::run(options),
     };
     match result {

@@ -25,6 +25,8 @@ pub const TEST_TOOLS: &[Tool] = &[
         package: "libopenmpi-dev",
     },
 ];
+pub const BPFTRACE: Tool = Tool { probe: &["bpftrace", "--version"], package: "bpftrace" };
+pub const PYTHON: Tool = Tool { probe: &["python3", "--version"], package: "python3" };
 pub const PYTHON_VENV: Tool =
     Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
 
