@@ -82,9 +82,9 @@ PLANS = [
     Plan(
         Row("launch", "Empty launch, 10,000 allocations", "no agent", "<= +100 ns", "{:+.0f} ns"),
         "launch",
-        "pageable",
-        lambda ours, theirs: (ours["seconds"] - theirs["seconds"]) * 1e9,
-        lambda runs: duration(typical(runs, "seconds")),
+        None,  # It runs its own.
+        lambda ours, _: ours["extra_s"] * 1e9,
+        lambda runs: duration(typical(runs, "plain_s")),
     ),
     Plan(
         Row("sparse", "Moved each way for one value in 1 GiB", "", "<= 128 KiB", "{:.0f} KiB"),

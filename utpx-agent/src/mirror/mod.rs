@@ -256,8 +256,8 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         })
     }
 
-    /// Fetches a piece that a scan is about to need, unless that would wait for anything or keep
-    /// work waiting. Returns whether to call again.
+    /// Fetches a piece that a scan is about to need, unless the gate or the GPU is in use.
+    /// Returns whether to call again.
     pub fn read_ahead(&self) -> Result<bool, PagesError> {
         if self.gate.read().ahead.is_empty() {
             return Ok(false);

@@ -2,17 +2,29 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Condvar, Mutex};
 
 use super::arena::Arena;
 use crate::addr::Span;
 use crate::mirror::Interest;
-use crate::sys;
+use crate::{hook, sys};
 
 /// What a thread takes at a time, and the least that pays for starting one.
 const SHARE: u64 = 1 << 20;
 const MAX_THREADS: usize = 8;
+
+const UNPOISONED: &str = "a panic ends the process";
+
+/// A channel will not do: a thread's first wait on one takes the loader's lock.
+#[derive(Default)]
+struct Team {
+    next: AtomicUsize,
+    /// By share.
+    found: Mutex<BTreeMap<usize, Vec<Span>>>,
+    progressed: Condvar,
+}
 
 /// The pieces of `span`, each `unit` long, that may hold such an address, in order.
 pub fn sift(arena: &Arc<Arena>, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
@@ -20,24 +32,26 @@ pub fn sift(arena: &Arc<Arena>, span: Span, unit: u64, interest: Interest) -> Ve
     if shares < 2 {
         return sift_share(arena, span, unit, interest);
     }
-    let (sender, results) = mpsc::channel();
-    let (arena, next) = (arena.clone(), Arc::new(AtomicUsize::new(0)));
+    let (arena, team) = (arena.clone(), Arc::new(Team::default()));
     // A thread that starts late finds nothing left, and is not waited for.
-    let work = move || {
-        while let index = next.fetch_add(1, Ordering::Relaxed)
+    let work = move |team: &Team| {
+        while let index = team.next.fetch_add(1, Ordering::Relaxed)
             && index < shares
         {
             let share = Span::at(span.start + index as u64 * SHARE, SHARE).clip(span);
-            let _ = sender.send(sift_share(&arena, share, unit, interest));
+            let found = sift_share(&arena, share, unit, interest);
+            team.found.lock().expect(UNPOISONED).insert(index, found);
+            team.progressed.notify_one();
         }
     };
     for _ in 1..shares.min(sys::cpu_count()).min(MAX_THREADS) {
-        let _ = sys::spawn(c"utpx-search", work.clone());
+        let (work, team) = (work.clone(), team.clone());
+        let _ = sys::spawn(c"utpx-search", move || hook::shielded(|| work(&team)));
     }
-    work();
-    let mut found: Vec<Span> = results.iter().take(shares).flatten().collect();
-    found.sort_unstable_by_key(|piece| piece.start);
-    found
+    work(&team);
+    let found = team.found.lock().expect(UNPOISONED);
+    let found = team.progressed.wait_while(found, |found| found.len() < shares).expect(UNPOISONED);
+    found.values().flatten().copied().collect()
 }
 
 fn sift_share(arena: &Arena, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
