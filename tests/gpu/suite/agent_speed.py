@@ -58,8 +58,8 @@ def timed(
     )
 
 
-def plain(name: str, plan: Plan) -> Plan:
-    return replace(plan, row=replace(plan.row, baseline=name))
+def against(baseline: str, plan: Plan) -> Plan:
+    return replace(plan, row=replace(plan.row, baseline=baseline))
 
 
 PLANS = [
@@ -71,12 +71,15 @@ PLANS = [
         lambda runs: f"{typical(runs, 'gbps'):,.0f} GB/s",
     ),
     timed("whole", "Whole program on 3 GiB", "stream", "pageable", 0.7, "process_s"),
-    timed("whole-pinned", "The same program", "stream", "pinned", 0.8, "process_s"),
+    timed("whole-pinned", "Whole program on 3 GiB", "stream", "pinned", 0.8, "process_s"),
     timed("cg", "Conjugate gradients", "cg", "pageable", 1.05),
     timed("stencil", "Stencil with snapshots", "stencil", "pageable", 1.05),
     timed("ping-pong", "Host and kernel in turn, 256 MiB", "ping_pong", "pinned", 1.15),
-    plain("plain memory", timed("scan", "Host reads 1 GiB in order", "scan", "pageable", 1.1)),
-    timed("one-value", "Launch, wait, read one value", "one_value", "pageable", 1.3),
+    against("plain memory", timed("scan", "Host reads 1 GiB in order", "scan", "pageable", 1.1)),
+    against(
+        "launch and copy",
+        timed("one-value", "Launch, wait, read one value", "one_value", "pageable", 1.3),
+    ),
     timed("next-batch", "A thread fills a batch while kernels run", "next_batch", "host", 1.2),
     timed("table", "A thread reads a table while kernels run", "table", "host", 1.2),
     Plan(

@@ -47,7 +47,7 @@ def draw(rows: list[Row]) -> str | None:
         ]
     parts += [
         line(LEFT + scale, TOP, LEFT + scale, bottom, ' stroke-dasharray="4 3"'),
-        text(LEFT + scale, bottom + 16, "1x: hand-written copies", 12, FAINT, "middle"),
+        text(LEFT + scale, bottom + 16, "1x: the baseline", 12, FAINT, "middle"),
     ]
     box = f'viewBox="0 0 {WIDTH} {bottom + 30}" font-family="sans-serif"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {box}>', *parts, "</svg>\n"])

@@ -27,10 +27,9 @@ class Row:
 
 
 def duration(seconds: float) -> str:
-    unit, scale = next(
-        (u, s) for u, s in (("s", 1), ("ms", 1e3), ("us", 1e6)) if seconds * s >= 1 or u == "us"
-    )
-    return f"{seconds * scale:.3g} {unit}"
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} us"
 
 
 def table(rows: list[Row]) -> str:

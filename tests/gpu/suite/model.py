@@ -12,7 +12,7 @@ CASES = (
     "random_operations_in_three_threads_match_plain_arrays",
 )
 # Its operations move megabytes each.
-LARGE_CASE, LARGE_OPERATIONS = "random_operations_on_large_arrays_match_plain_arrays", 2000
+LARGE_CASE, LARGE_OPERATIONS = "long_scans_among_random_operations_match_plain_arrays", 2000
 
 
 def run(section: Section) -> None:

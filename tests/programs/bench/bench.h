@@ -65,7 +65,8 @@ template <class T> struct Array {
     }
 
     void upload() {
-        if (host != device) EXPECT_OK(cudaMemcpy(device, host, count * sizeof(T), cudaMemcpyHostToDevice));
+        if (host == device) return;
+        EXPECT_OK(cudaMemcpy(device, host, count * sizeof(T), cudaMemcpyHostToDevice));
     }
 
     // Waits for the GPU, and makes the first `wanted` elements readable on the host.

@@ -1,5 +1,5 @@
-// caller COUNT: for each line on stdin, launches that often on the stand-in driver, and answers with
-// the seconds that one launch took, in JSON.
+// caller COUNT: for each line on stdin, launches that often on the stand-in driver, and answers
+// with the seconds that one launch took, in JSON.
 
 #include <stdio.h>
 #include <stdlib.h>

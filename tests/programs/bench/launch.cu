@@ -1,8 +1,8 @@
-// What the agent adds to the host's time for a launch that does nothing, with 10,000 allocations live.
+// What the agent adds to the host's time for an empty launch, with 10,000 allocations live.
 //
-// A machine drifts by more than that from one second to the next. So the program starts its own twin,
-// with no agent and no managed memory, and the two take turns on one processor. Their batches are too
-// short to fill the GPU's queue, which would time the GPU instead.
+// A machine drifts by more than that from one second to the next. So the program starts its own
+// twin, with no agent and no managed memory, and the two take turns on one processor. Their batches
+// are too short to fill the GPU's queue, which would time the GPU instead.
 
 #include <sched.h>
 #include <sys/socket.h>

@@ -15,5 +15,6 @@ int main(int argc, char **argv) {
         for (size_t i = 0; i < LOOKUPS; i++) sum += table.host[(i + round) * 2'654'435'761 % COUNT];
         EXPECT_EQ(sum, LOOKUPS * VALUE);
     };
-    report({{"seconds", overlap([&](int) { return table.host; }, [](int) { return VALUE; }, look_up)}});
+    auto input = [&](int) { return table.host; };
+    report({{"seconds", overlap(input, [](int) { return VALUE; }, look_up)}});
 }

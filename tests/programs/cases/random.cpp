@@ -66,10 +66,10 @@ public:
         Slice slice = any_slice(arrays[current]);
         gpu::Stream stream = streams[below(std::size(streams))];
         size_t choice = below(100);
-        if (large && choice < 46 && below(4) == 0) slice = long_slice(*slice.array);
+        if (large && choice < 46 && below(6) == 0) slice = long_slice(*slice.array);
         if (choice < 26) host_read(slice);
         else if (choice < 46) host_write(slice);
-        else if (choice < 47) poll(slice, stream);
+        else if (choice == 46 && below(3) == 0) poll(slice, stream);
         else if (choice < 68) kernel(slice, stream);
         else if (choice < 76) memset(slice, stream);
         else if (choice < 83) copy_in(slice, stream);
@@ -150,7 +150,8 @@ private:
     // Each side of the sizes at which the agent changes its ways.
     void allocate(Array &array) {
         constexpr size_t SIZES[] = {100, 4096, 9001, 65'536, 70'001, 280'003, 1'048'572, 1'200'001};
-        size_t size = large ? (12 << 20) + below(2) * below(4 << 20) : SIZES[below(std::size(SIZES))];
+        size_t size = SIZES[below(std::size(SIZES))];
+        if (large) size = (12 << 20) + (below(2) ? below(4 << 20) : 0);
         array = {gpu::managed<uint8_t>(size), Bytes(size), 0};
         if (large && below(2)) host_write(long_slice(array));
     }
@@ -298,7 +299,7 @@ CASE(random_operations_match_a_plain_array) { run_programs(1); }
 
 CASE(random_operations_in_three_threads_match_plain_arrays) { run_programs(3); }
 
-CASE(random_operations_on_large_arrays_match_plain_arrays) {
+CASE(long_scans_among_random_operations_match_plain_arrays) {
     run_programs(1, HostFunctions::No, Arrays::Large);
 }
 

@@ -29,6 +29,13 @@ pub struct Operand {
 
 impl<D: Device, P: HostPages> State<D, P> {
     pub fn is_ready(&self, work: Work<'_>) -> Result<bool, Error> {
+        // The usual launch under `rewrite`, with one look-up for each pointer and nothing to walk.
+        if let Work::Kernel(pointers) = work
+            && self.addressing == Addressing::Rewrite
+            && pointers.iter().all(|pointer| self.device_address(*pointer).is_some())
+        {
+            return Ok(self.open.is_empty() && self.is_settled());
+        }
         Ok(self.is_on_device(work)?
             && self.is_settled()
             && self.finds_nothing(self.walk_from(work)))
