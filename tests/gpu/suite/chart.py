@@ -31,7 +31,7 @@ def draw(rows: list[Row]) -> str | None:
     bottom = TOP + PITCH * len(rows)
     parts = [
         f'<rect width="{WIDTH}" height="{bottom + 30}" fill="#fff"/>',
-        text(16, 26, "Time on managed memory under utpx, over the time without it", 16),
+        text(16, 26, "Time under utpx, over the time with hand-written copies", 16),
         text(16, 45, "Shorter is faster. Bars are medians, and whiskers span the runs.", 12, FAINT),
     ]
     for index, row in enumerate(rows):
