@@ -3,6 +3,7 @@
 
 use std::io;
 
+use super::Interest;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
 /// Device pages come in multiples of this, at addresses that are multiples of it.
@@ -53,6 +54,12 @@ pub trait Device: Clone {
     fn download(&self, to: AliasAddr, from: DeviceAddr, len: u64) -> Result<(), DeviceError>;
     fn finish(&self) -> Result<(), DeviceError>;
 
+    /// Queues copies of these ranges behind all admitted work, and end to end into a buffer of the
+    /// device's own, if that can be done without a wait. Returns whether it was.
+    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool;
+    /// Copies out of that buffer, once the program has waited for its work.
+    fn collect(&self, to: AliasAddr, offset: u64, len: u64);
+
     /// Waits for all the work that the mirror has admitted.
     fn wait_for_program(&self) -> Result<(), DeviceError>;
 
@@ -99,6 +106,11 @@ pub trait HostPages {
     fn provide(&self, span: Span) -> Result<(), PagesError>;
     /// Undoes `provide`, so that a use after free crashes as it would without the agent.
     fn retract(&self, span: Span) -> Result<(), PagesError>;
+    /// The host may be about to fill `span`, which is not watched. Until `settle`, pages may appear
+    /// there a little before they are touched.
+    fn expect_fill(&self, span: Span);
+    /// From now on no page appears in `span` by itself, and those that did are open.
+    fn settle(&self, span: Span) -> Result<(), PagesError>;
     /// Gives the memory back; the pages are missing again.
     fn discard(&self, span: Span) -> Result<(), PagesError>;
     /// Creates the pages that are missing, without opening them.
@@ -108,6 +120,8 @@ pub trait HostPages {
 
     /// Reads through the alias, so it never faults.
     fn read(&self, start: HostAddr, words: &mut [u64]);
+    /// Splits `span` into pieces of `unit` bytes, and leaves out some that hold no word of `interest`.
+    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span>;
 
     /// Pages that are present stay open, unless they lie in more than `spare_runs` runs.
     fn watch(&self, span: Span, spare_runs: usize) -> Result<(), PagesError>;
@@ -118,6 +132,9 @@ pub trait HostPages {
     fn close(&self, span: Span) -> Result<(), PagesError>;
     /// Opens closed pages in one step, and lets go of the threads held there. None may be missing.
     fn open(&self, span: Span, access: Access) -> Result<(), PagesError>;
+    /// The same for writing, in whole granules, which may be open already. A change to a part of one
+    /// may then close all of it, as may a change to one that was open before it was watched.
+    fn open_whole(&self, span: Span) -> Result<(), PagesError>;
     /// Changes what open pages allow; for `Write`, lets go of the threads held there.
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError>;
     /// Lets the threads held in `span` try again.

@@ -18,12 +18,15 @@
 #![forbid(unsafe_code)]
 
 mod admit;
+mod ahead;
 pub mod arguments;
 mod backend;
+mod churn;
 mod demote;
 mod fault;
 mod free_list;
 mod gate;
+mod habit;
 mod heap;
 mod hold;
 mod interest;
@@ -36,6 +39,7 @@ mod state;
 mod tests;
 mod thrash;
 mod transfer;
+mod whole;
 
 use std::sync::RwLockWriteGuard;
 use std::time::{Duration, Instant};
@@ -45,13 +49,16 @@ use utpx_common::status::Status;
 
 pub use self::admit::{Operand, Work};
 pub use self::backend::*;
+use self::churn::Delay;
 pub use self::demote::Reason;
 use self::gate::{Exclusive, Gate, Shared};
+pub use self::habit::{MAX_PEEK, Ticket};
 pub use self::hold::HoldId;
 pub use self::interest::Interest;
 pub use self::placement::KEPT_BITS;
 pub use self::reach::MAX_SEARCHED_AGAIN;
 use self::reach::Walk;
+pub use self::spans::SpanSet;
 use self::state::{Place, State};
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::sys;
@@ -170,6 +177,7 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     }
 
     /// Puts the memory that `work` may use on the device.
+    #[inline]
     pub fn admit(&self, work: Work<'_>) -> Result<Admitted<'_, D, P>, Error> {
         let admitted = |_open| Admitted {
             gate: &self.gate,
@@ -177,17 +185,28 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
             _open,
         };
         let shared = self.gate.shared();
+        if let Work::Kernel(_) = work {
+            self.gate.count_kernel();
+            if self.gate.admits_any_kernel() {
+                return Ok(admitted(shared));
+            }
+        }
         if self.gate.read().is_ready(work)? {
             return Ok(admitted(shared));
         }
         drop(shared);
+        self.prepare(work).map(admitted)
+    }
+
+    #[inline(never)]
+    fn prepare(&self, work: Work<'_>) -> Result<Shared<'_>, Error> {
         let thread = sys::thread_id();
         let exclusive = self.exclusive_after_grace(thread);
         self.gate.change(&exclusive, |state| {
             state.last_closer = thread;
             state.prepare(work)
         })?;
-        Ok(admitted(RwLockWriteGuard::downgrade(exclusive)))
+        Ok(RwLockWriteGuard::downgrade(exclusive))
     }
 
     /// If the host has the newest copy of all of `span`, calls `read` for each piece in turn, with
@@ -215,14 +234,16 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     pub fn fault(&self, fault: Fault) -> Result<bool, Error> {
         let start = Instant::now();
         let exclusive = self.gate.exclusive();
-        let stalled = self.gate.read().last_closer != fault.thread && self.gate.device().is_busy();
+        let closed_by_another = self.gate.read().last_closer != fault.thread;
+        let stalled = closed_by_another && self.gate.device().is_busy();
         let ours = self.gate.change(&exclusive, |state| state.serve(fault, false))?;
-        if stalled {
-            let end = Instant::now();
-            if self.gate.write(|state| state.thrashes(fault.addr, start, end)) {
-                self.gate
-                    .change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
-            }
+        let delay = Delay { start, end: Instant::now(), stalled, kernels: self.gate.kernels() };
+        let suffers = |state: &mut State<D, P>| {
+            (stalled && state.thrashes(fault.addr, start, delay.end))
+                || state.churns(fault.addr, delay)
+        };
+        if closed_by_another && self.gate.write(suffers) {
+            self.gate.change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
         }
         Ok(ours)
     }
@@ -233,6 +254,38 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
             self.gate.expect_loan(state);
             state.serve(fault, true)
         })
+    }
+
+    /// Fetches a piece that a scan is about to need, unless the gate or the GPU is in use.
+    /// Returns whether to call again.
+    pub fn read_ahead(&self) -> Result<bool, PagesError> {
+        if self.gate.read().ahead.is_empty() {
+            return Ok(false);
+        }
+        let idle = self.gate.try_exclusive().filter(|_| !self.gate.device().is_busy());
+        match idle.map(|exclusive| self.gate.change(&exclusive, State::read_ahead)) {
+            Some(Ok(())) => return Ok(true),
+            Some(Err(Error::Pages(error))) => return Err(error),
+            // A fault meets the device's error again, if the host does come that far.
+            Some(Err(_)) | None => self.gate.write(|state| state.ahead.clear()),
+        }
+        Ok(false)
+    }
+
+    /// The program is about to wait. `covers_all` says, with the gate closed, whether the wait is for
+    /// all admitted work and for what `Device::peek` would queue behind it.
+    pub fn before_wait(&self, covers_all: impl FnOnce() -> bool) -> Option<Ticket> {
+        if self.gate.read().habits.is_empty() {
+            return None;
+        }
+        let _exclusive = self.gate.try_exclusive()?;
+        covers_all().then(|| self.gate.write(State::before_wait)).flatten()
+    }
+
+    /// The wait has succeeded: opens the pages that the host is expected to use now.
+    pub fn after_wait(&self, ticket: Ticket) -> Result<(), Error> {
+        let Some(_exclusive) = self.gate.try_exclusive() else { return Ok(()) };
+        self.gate.write(|state| state.after_wait(ticket))
     }
 
     /// Whether `recall` has anything to do.

@@ -2,28 +2,34 @@
 //! copy engine through one that does not.
 
 mod arena;
+mod filler;
+mod front;
 mod protection;
 pub mod segv;
 mod server;
+mod sift;
 mod signal;
 mod uffd;
 
 use std::io;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use utpx_common::settings::Faults;
 
 pub use self::arena::{Arena, Placement};
+use self::filler::Filler;
 use self::protection::Protection;
 pub use self::server::{FaultSource, Serve};
 use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::log::log;
-use crate::mirror::{Access, GRANULE, HostPages, PagesError};
+use crate::mirror::{Access, GRANULE, HostPages, Interest, PagesError};
 
 pub struct Pages {
-    arena: Arena,
+    arena: Arc<Arena>,
+    filler: Arc<Filler>,
     protection: &'static dyn Protection,
     /// The back end in use: never `Auto`.
     pub faults: Faults,
@@ -42,16 +48,12 @@ impl Pages {
             }
             other => other.transpose()?,
         };
-        Ok(match uffd {
-            Some(uffd) => {
-                Pages { arena, protection: Box::leak(Box::new(uffd)), faults: Faults::Userfaultfd }
-            }
-            None => Pages {
-                arena,
-                protection: Box::leak(Box::new(Signals::new())),
-                faults: Faults::Mprotect,
-            },
-        })
+        let (protection, faults): (&'static dyn Protection, _) = match uffd {
+            Some(uffd) => (Box::leak(Box::new(uffd)), Faults::Userfaultfd),
+            None => (Box::leak(Box::new(Signals::new())), Faults::Mprotect),
+        };
+        let arena = Arc::new(arena);
+        Ok(Pages { filler: Filler::new(arena.clone()), arena, protection, faults })
     }
 
     /// A granule outside the arena, for start-up checks.
@@ -101,6 +103,18 @@ impl HostPages for Pages {
         self.arena.read(start, words);
     }
 
+    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
+        sift::sift(&self.arena, span, unit, interest)
+    }
+
+    fn expect_fill(&self, span: Span) {
+        self.filler.expect(span);
+    }
+
+    fn settle(&self, span: Span) -> Result<(), PagesError> {
+        self.filler.settle(span).into_iter().try_for_each(|made| self.arena.map_pages(made))
+    }
+
     fn discard(&self, span: Span) -> Result<(), PagesError> {
         self.arena.discard(span)
     }
@@ -127,6 +141,10 @@ impl HostPages for Pages {
 
     fn open(&self, span: Span, access: Access) -> Result<(), PagesError> {
         self.protection.open(&self.arena, span, access)
+    }
+
+    fn open_whole(&self, span: Span) -> Result<(), PagesError> {
+        self.protection.open_whole(&self.arena, span)
     }
 
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {

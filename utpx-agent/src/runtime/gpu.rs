@@ -9,7 +9,9 @@ use super::driver::{Context, Driver, Stream};
 use super::ffi::{NOT_SUPPORTED, Result, SUCCESS, check};
 use super::pending::Pending;
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
-use crate::mirror::Device;
+use crate::mirror::{Device, MAX_PEEK};
+
+const NO_STREAM: u64 = u64::MAX;
 
 pub struct Gpu {
     driver: &'static Driver,
@@ -19,6 +21,9 @@ pub struct Gpu {
     home: Mutex<Option<Home>>,
     /// Apart from `home`, since it stays locked during a wait for the program's work.
     pending: Mutex<Pending>,
+    /// A stream that `pending` has work in and knows for the home's, or `NO_STREAM`. Whoever locks
+    /// `pending` clears it, so launches into one stream take that lock only once.
+    noted: AtomicU64,
     /// The home's context again, for launches to compare without a lock.
     context: AtomicU64,
     /// Whether the process may have begun a graph capture.
@@ -36,6 +41,8 @@ struct Home {
     total_memory: u64,
     /// For the mirror's own copies.
     stream: Stream,
+    /// The pinned buffer for `peek`, once there has been one.
+    peeked: Option<HostAddr>,
 }
 
 impl Gpu {
@@ -50,6 +57,7 @@ impl Gpu {
             distance,
             home: Mutex::new(None),
             pending: Mutex::default(),
+            noted: AtomicU64::new(NO_STREAM),
             describes_work: AtomicBool::new(false),
             context: AtomicU64::new(0),
             captures,
@@ -66,7 +74,8 @@ impl Gpu {
         let driver = self.driver;
         let new = driver.within(context, || {
             let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
-            Ok(Home { context, device, total_memory, stream: driver.create_stream()? })
+            let stream = driver.create_stream()?;
+            Ok(Home { context, device, total_memory, stream, peeked: None })
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);
@@ -84,6 +93,7 @@ impl Gpu {
     fn destroy(&self, home: Option<Home>) {
         if let Some(home) = home {
             self.driver.destroy_stream(home.stream);
+            let _ = home.peeked.map(|buffer| self.driver.free_pinned(buffer));
             mem::take(&mut *self.pending()).destroy(self.driver);
         }
     }
@@ -108,7 +118,10 @@ impl Gpu {
 
     /// Whether `stream`, used from the home context, belongs to it. Each is asked about once.
     pub fn owns(&self, stream: Stream) -> bool {
-        if stream.0 <= Stream::PER_THREAD.0 || self.pending().own_streams.contains(&stream) {
+        if stream.0 <= Stream::PER_THREAD.0
+            || self.is_noted(stream)
+            || self.pending().own_streams.contains(&stream)
+        {
             return true;
         }
         // Nothing runs in a stream that is capturing or invalid, and asking could do harm.
@@ -123,6 +136,10 @@ impl Gpu {
 
     /// Notes that the calling thread, in the home context, has queued work in `stream`.
     pub fn queued(&self, stream: Stream) -> Result<()> {
+        // A capture that begins after this look finds the stream, with the work already in it.
+        if self.is_noted(stream) && !self.captures.load(Ordering::SeqCst) {
+            return Ok(());
+        }
         let mut pending = self.pending();
         // Read under the lock, so that `before_capture` sees every stream noted before it.
         let captures = self.captures.load(Ordering::SeqCst);
@@ -134,7 +151,27 @@ impl Gpu {
             return self.at_home(|_| pending.mark(self.driver, stream));
         }
         pending.add(stream);
+        self.noted.store(stream.0, Ordering::SeqCst);
         Ok(())
+    }
+
+    fn is_noted(&self, stream: Stream) -> bool {
+        self.noted.load(Ordering::SeqCst) == stream.0
+    }
+
+    /// The one stream that holds all admitted work, if there is one. Where there may be graphs, a
+    /// capture may be under way in it, or a host function.
+    pub fn only_stream(&self) -> Option<Stream> {
+        let has_graphs = self.captures.load(Ordering::SeqCst) || (&self).may_keep_addresses();
+        self.pending().only_stream().filter(|_| !has_graphs)
+    }
+
+    fn peek_buffer(&self, home: Home) -> Result<HostAddr> {
+        let buffer = home.peeked.map_or_else(|| self.driver.allocate_pinned(MAX_PEEK), Ok)?;
+        if let Some(home) = self.lock().as_mut() {
+            home.peeked = Some(buffer);
+        }
+        Ok(buffer)
     }
 
     pub fn before_capture(&self) -> Result<()> {
@@ -172,7 +209,9 @@ impl Gpu {
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().expect("a panic ends the process")
+        let pending = self.pending.lock().expect("a panic ends the process");
+        self.noted.store(NO_STREAM, Ordering::SeqCst);
+        pending
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Home>> {
@@ -220,6 +259,31 @@ impl Device for &Gpu {
 
     fn finish(&self) -> Result<()> {
         self.at_home(|home| self.driver.wait_for_stream(home.stream))
+    }
+
+    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
+        assert!(ranges.iter().map(|(_, len)| len).sum::<u64>() <= MAX_PEEK);
+        let mut queued = false;
+        let result = self.at_home(|home| {
+            let mut to = self.peek_buffer(home)?;
+            // Locked throughout, so that the stream is neither destroyed nor put to capturing.
+            let pending = self.pending();
+            let stream = pending.only_stream().filter(|_| !self.captures.load(Ordering::SeqCst));
+            let Some(stream) = stream else { return Ok(()) };
+            for (from, len) in ranges {
+                self.driver.dialect.queue_copy(to.0, from.0, *len, stream)?;
+                to = to + *len;
+            }
+            queued = true;
+            Ok(())
+        });
+        result.is_ok() && queued
+    }
+
+    fn collect(&self, to: AliasAddr, offset: u64, len: u64) {
+        assert!(offset + len <= MAX_PEEK);
+        let buffer = self.lock().and_then(|home| home.peeked).expect("a peek came first");
+        self.driver.copy_pinned(to, buffer + offset, len);
     }
 
     fn wait_for_program(&self) -> Result<()> {

@@ -122,7 +122,20 @@ impl Program {
     }
 
     pub fn synchronize(&self) {
+        self.wait_and_then(|| ());
+    }
+
+    /// `other_thread` acts when the GPU is done, and the mirror has yet to hear of it.
+    pub fn wait_and_then(&self, other_thread: impl FnOnce()) {
+        let ticket = self.mirror.before_wait(|| true);
         self.machine.wait_for_program().unwrap();
+        other_thread();
+        ticket.into_iter().for_each(|ticket| self.mirror.after_wait(ticket).unwrap());
+    }
+
+    /// Lets the mirror do all the reading ahead that it wants to.
+    pub fn pause(&self) {
+        while self.mirror.read_ahead().unwrap() {}
     }
 
     /// Bytes up and bytes down.
