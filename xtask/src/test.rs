@@ -36,10 +36,17 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         shell::cargo()
             .args(["test", "--workspace", "--no-fail-fast"])
             .args(filter)
+            .env("RUST_TEST_THREADS", test_threads())
             .env(e2e::DEFERRED_TESTS, deferred.path()),
     );
     let as_root = run_as_root(&fs::read_to_string(deferred.path())?);
     as_user.and(as_root)
+}
+
+/// Most tests wait more than they compute.
+fn test_threads() -> String {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    env::var("RUST_TEST_THREADS").unwrap_or_else(|_| (cores + 2).to_string())
 }
 
 fn run_as_root(deferred: &str) -> Result<()> {

@@ -14,6 +14,8 @@ use anyhow::{Context, Result, ensure};
 
 pub(crate) const PROFILE_DIR: &str = env!("PROFILE_DIR");
 
+const PACKAGES: [&str; 4] = ["utpx-agent", "utpx-trace", "cuda-sim", "hsa-sim"];
+
 /// Cargo's target folder, wherever `CARGO_TARGET_DIR` put it.
 pub fn target_dir() -> &'static Path {
     Path::new(PROFILE_DIR).parent().expect("a profile's folder is inside the target folder")
@@ -42,7 +44,9 @@ impl Artifact {
         let path = Path::new(PROFILE_DIR).join(file);
         let mut fresh = FRESH.lock().expect("no build panics");
         if let Some(cargo) = env::var_os("CARGO").filter(|_| !fresh.contains(&self)) {
-            cargo_build(cargo, package)?;
+            if fresh.is_empty() {
+                cargo_build(cargo)?;
+            }
             if matches!(self, Self::Simulator | Self::HsaSimulator) {
                 let built = format!("lib{}.so", package.replace('-', "_"));
                 install(&Path::new(PROFILE_DIR).join(built), &path)
@@ -70,9 +74,11 @@ impl Artifact {
     }
 }
 
-fn cargo_build(cargo: OsString, package: &str) -> Result<()> {
+fn cargo_build(cargo: OsString) -> Result<()> {
     let mut command = Command::new(cargo);
-    command.current_dir(crate::workspace()).args(["build", "--quiet", "--package", package]);
+    command.current_dir(crate::workspace()).args(["build", "--quiet"]);
+    // Each alone would have its dependencies built again, with other features.
+    command.args(PACKAGES.iter().flat_map(|package| ["--package", package]));
     command.arg("--target-dir").arg(target_dir());
     command.args(PROFILE_DIR.ends_with("/release").then_some("--release"));
     // Cargo describes the running package in these, and build scripts that watch them would rerun.
@@ -84,7 +90,7 @@ fn cargo_build(cargo: OsString, package: &str) -> Result<()> {
     }
     let output = command.output().context("cannot run cargo")?;
     let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{package} does not build:\n{errors}");
+    ensure!(output.status.success(), "the workspace does not build:\n{errors}");
     Ok(())
 }
 
