@@ -10,7 +10,7 @@ use std::ptr;
 use std::sync::atomic::AtomicU32;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 pub fn write_stderr(mut bytes: &[u8]) {
     while !bytes.is_empty() {
@@ -83,6 +83,17 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     };
     mask.thread_set_mask()?;
     if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
+}
+
+/// Puts off the calling thread's signals until `body` is over, but for those that it causes itself.
+pub fn without_signals<T>(body: impl FnOnce() -> T) -> T {
+    use Signal::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    let mut later = SigSet::all();
+    [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].into_iter().for_each(|it| later.remove(it));
+    let mask = later.thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let result = body();
+    let _ = mask.and_then(|mask| mask.thread_set_mask());
+    result
 }
 
 /// Gives the calling thread a descriptor table of its own that holds only `fd`.

@@ -1,6 +1,32 @@
 // What the agent fetches before the host asks for it.
 
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <thread>
+
 #include "case.h"
+
+// In elements.
+constexpr size_t PAGE = 1024, MIB = 256 * PAGE;
+
+// A hold through the C API, for reading and writing, until the end of its scope.
+class Hold {
+    void *held = nullptr;
+
+  public:
+    Hold(const int *start, size_t count) {
+        using Function = int (*)(const void *, size_t, unsigned, void **);
+        EXPECT_OK(Function(dlsym(RTLD_DEFAULT, "utpx_hold"))(start, count * sizeof(int), 3, &held));
+    }
+    ~Hold() { ((void (*)(void *))dlsym(RTLD_DEFAULT, "utpx_release"))(held); }
+};
 
 CASE(value_read_after_every_wait_is_right_and_seldom_faults) {
     int *a = device_counted();
@@ -13,8 +39,76 @@ CASE(value_read_after_every_wait_is_right_and_seldom_faults) {
 
 // The agent is reading ahead as the driver shuts down.
 CASE(program_exits_in_the_middle_of_a_scan) {
-    constexpr size_t PAGE = 1024, READ = (16 << 20) / sizeof(int) + 1;
+    constexpr size_t READ = (16 << 20) / sizeof(int) + 1;
     int *a = gpu::managed(4 * READ);
     gpu::run(add, a + (READ - 1), 1, 7);
     for (size_t i = 0; i < READ; i += PAGE) EXPECT_EQ(a[i], i == READ - 1 ? 7 : 0);
+}
+
+// The block of `first` that is written after every wait lies across two blocks of `second`.
+CASE(habit_ends_with_its_allocation) {
+    gpu::managed(PAGE);
+    int *first = gpu::managed(64 * PAGE);
+    for (int round = 0; round < 80; round++) {
+        gpu::run(add, first, 1, 1);
+        first[16 * PAGE] = first[31 * PAGE] = round;
+    }
+    EXPECT_OK(gpu::release(first));
+    gpu::managed(14 * PAGE);
+    int *second = gpu::managed(64 * PAGE);
+    gpu::run(add, second, 1, 1);
+    for (int round = 0; round < 2; round++) {
+        // Nothing is fetched ahead at a wait for an event, so the read faults.
+        gpu::launch(nullptr, add, second, 1, 1);
+        gpu::synchronize(gpu::record(nullptr));
+        EXPECT_EQ(second[2 * PAGE], 0);
+        gpu::run(add, second, 1, 1);
+    }
+    Hold hold(second + 2 * PAGE, 1);
+    EXPECT_EQ(syscall(SYS_getrandom, second + 2 * PAGE, sizeof(int), 0), long(sizeof(int)));
+}
+
+CASE(hold_within_a_hold_never_closes_a_page) {
+    constexpr size_t COUNT = 16 * MIB;
+    int *a = gpu::managed(COUNT);
+    int file = memfd_create("out", 0);
+    for (int round = 0; round < 5; round++) {
+        gpu::run(add, a, 1, 1);
+        Hold outer(a, COUNT);
+        std::atomic<size_t> now = 0;
+        std::thread other([&] {
+            for (; now < COUNT; now += 2 * MIB) {
+                usleep(200);
+                Hold inner(a + now + MIB, 1);
+            }
+        });
+        for (size_t at; (at = now) < COUNT;)
+            EXPECT_EQ(syscall(SYS_pwrite64, file, a + at + 2 * MIB - 1, 1, 0), 1L);
+        other.join();
+    }
+}
+
+CASE(signal_handler_reads_an_array_during_a_wait) {
+    sigset_t alarm;
+    sigemptyset(&alarm);
+    sigaddset(&alarm, SIGALRM);
+    pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
+    int *a = device_counted();
+    static int *volatile watched = device_counted(4 * MIB);
+    static volatile size_t signals, wrong;
+    signal(SIGALRM, [](int) {
+        size_t at = signals % 64 * 16 * PAGE;
+        wrong = wrong + (watched[at] != int(at));
+        signals = signals + 1;
+    });
+    itimerval timer = {{0, 1000}, {0, 1000}};
+    setitimer(ITIMER_REAL, &timer, nullptr);
+    for (int round = 1; signals < 300; round++) {
+        gpu::launch(nullptr, add, a, 1, 1);
+        pthread_sigmask(SIG_UNBLOCK, &alarm, nullptr);
+        gpu::synchronize();
+        pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
+        EXPECT_EQ(a[0], round);
+    }
+    EXPECT_EQ(size_t(wrong), size_t(0));
 }

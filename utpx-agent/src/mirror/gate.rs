@@ -23,6 +23,7 @@ pub struct Gate<D, P> {
     /// Copies of what the records say, to be read without a lock.
     in_use: AtomicBool,
     has_loans: AtomicBool,
+    has_habits: AtomicBool,
     admits_any_kernel: AtomicBool,
     /// Roughly: threads that launch at once may count as one.
     kernels: AtomicU64,
@@ -36,6 +37,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
             state: RwLock::new(state),
             in_use: AtomicBool::new(false),
             has_loans: AtomicBool::new(false),
+            has_habits: AtomicBool::new(false),
             admits_any_kernel: AtomicBool::new(false),
             kernels: AtomicU64::new(0),
         }
@@ -51,6 +53,10 @@ impl<D: Device, P: HostPages> Gate<D, P> {
 
     pub fn has_loans(&self) -> bool {
         self.has_loans.load(Ordering::SeqCst)
+    }
+
+    pub fn has_habits(&self) -> bool {
+        self.has_habits.load(Ordering::Relaxed)
     }
 
     /// Ask with the gate held.
@@ -93,6 +99,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
         self.in_use.store(!state.allocations.is_empty(), Ordering::Release);
         self.admits_any_kernel.store(state.admits_any_kernel(), Ordering::SeqCst);
         self.has_loans.store(!state.loans.is_empty(), Ordering::SeqCst);
+        self.has_habits.store(!state.habits.is_empty(), Ordering::Relaxed);
         result
     }
 

@@ -61,6 +61,11 @@ impl<D: Device, P: HostPages> State<D, P> {
         }
     }
 
+    /// `span` is freed. A later allocation there has other blocks, and two habits must never overlap.
+    pub fn drop_habits(&mut self, span: Span) {
+        self.habits.retain(|habit| habit.span.clip(span).is_empty());
+    }
+
     /// The program is about to wait for all admitted work.
     pub fn before_wait(&mut self) -> Option<Ticket> {
         let mut due = Vec::new();

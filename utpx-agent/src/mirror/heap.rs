@@ -73,6 +73,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.unexposed.remove(&start);
         self.unsearched.remove(&start);
         self.forget(allocation.pages());
+        self.drop_habits(allocation.room());
         log!(Debug, "freed {:?}", allocation.span);
 
         let segment = self.segment_of(&allocation);
@@ -98,6 +99,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.unsearched.clear();
         self.holds.clear();
         self.loans.clear();
+        self.habits.clear();
         self.lent.remove(self.pages.arena());
         self.forget(self.pages.arena());
         while let Some((_, &segment)) = self.segments.first_key_value() {

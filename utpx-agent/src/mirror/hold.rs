@@ -37,7 +37,7 @@ impl<D: Device, P: HostPages> State<D, P> {
                     .try_for_each(|shared| self.make_writable(shared))?;
             }
         }
-        self.split_edges(span)?;
+        self.split(span)?;
         self.next_id += 1;
         self.holds.insert(HoldId(self.next_id), span);
         Ok(Some(HoldId(self.next_id)))

@@ -272,12 +272,14 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         Ok(false)
     }
 
+    /// Whether `before_wait` may have anything to do. It takes no lock.
+    pub fn has_habits(&self) -> bool {
+        self.gate.has_habits()
+    }
+
     /// The program is about to wait. `covers_all` says, with the gate closed, whether the wait is for
     /// all admitted work and for what `Device::peek` would queue behind it.
     pub fn before_wait(&self, covers_all: impl FnOnce() -> bool) -> Option<Ticket> {
-        if self.gate.read().habits.is_empty() {
-            return None;
-        }
         let _exclusive = self.gate.try_exclusive()?;
         covers_all().then(|| self.gate.write(State::before_wait)).flatten()
     }

@@ -1,7 +1,7 @@
 //! Granules that are open in one piece, which lets the host map each as a huge page.
 //!
 //! Only Host pages are opened so. Closing or protecting any part of such a granule may unmap all of
-//! it, so it is split first; and since a held page must never be unmapped, a hold splits its edges.
+//! it, so it is split first; and since a held page must never be unmapped, no held granule is whole.
 
 use super::state::State;
 use super::{Access, Device, Error, GRANULE, HostPages};

@@ -87,14 +87,19 @@ impl Servers {
                 return;
             }
             drop(queue);
-            may_work_ahead = next.is_some() || self.serve.work_ahead();
+            may_work_ahead = next.is_some() || self.watched(|| self.serve.work_ahead());
             if let Some(fault) = next {
-                self.progress.fetch_add(1, Ordering::Relaxed);
-                let ours = self.serve.serve(fault, false);
-                self.progress.fetch_add(1, Ordering::Relaxed);
-                self.protection.answer(fault, ours);
+                self.protection.answer(fault, self.watched(|| self.serve.serve(fault, false)));
             }
         }
+    }
+
+    /// Does something that faults queue behind, so that `warn_of_a_stall` sees it.
+    fn watched(&self, work: impl FnOnce() -> bool) -> bool {
+        self.progress.fetch_add(1, Ordering::Relaxed);
+        let result = work();
+        self.progress.fetch_add(1, Ordering::Relaxed);
+        result
     }
 
     fn queue(&self) -> MutexGuard<'_, Option<VecDeque<Fault>>> {

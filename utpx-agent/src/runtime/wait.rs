@@ -4,12 +4,18 @@ use super::ffi::Code;
 use super::forward;
 use super::session::{Session, stop};
 use crate::hook::Call;
+use crate::sys::without_signals;
 
+/// A signal handler that touched managed memory while its thread had the gate would wait for ever.
 pub fn run(session: &Session, call: &Call) -> Result<(), Code> {
-    let ticket = session.mirror.before_wait(|| covers(session, call));
+    let mirror = &session.mirror;
+    if !mirror.has_habits() {
+        return forward(call);
+    }
+    let ticket = without_signals(|| mirror.before_wait(|| covers(session, call)));
     forward(call)?;
     if let Some(ticket) = ticket {
-        session.mirror.after_wait(ticket).unwrap_or_else(|error| stop(&error));
+        without_signals(|| mirror.after_wait(ticket)).unwrap_or_else(|error| stop(&error));
     }
     Ok(())
 }
