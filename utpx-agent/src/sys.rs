@@ -152,3 +152,17 @@ fn futex(word: &AtomicU32, operation: i32, value: u32) {
         )
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signals_are_put_off_only_for_the_body_and_a_fault_never_is() {
+        let mask = || SigSet::thread_get_mask().unwrap();
+        let before = mask();
+        let during = without_signals(mask);
+        assert!(during.contains(Signal::SIGALRM) && !during.contains(Signal::SIGSEGV));
+        assert!(mask().iter().eq(before.iter()));
+    }
+}

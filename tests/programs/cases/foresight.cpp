@@ -3,12 +3,9 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
-#include <csignal>
 #include <thread>
 
 #include "case.h"
@@ -86,29 +83,4 @@ CASE(hold_within_a_hold_never_closes_a_page) {
             EXPECT_EQ(syscall(SYS_pwrite64, file, a + at + 2 * MIB - 1, 1, 0), 1L);
         other.join();
     }
-}
-
-CASE(signal_handler_reads_an_array_during_a_wait) {
-    sigset_t alarm;
-    sigemptyset(&alarm);
-    sigaddset(&alarm, SIGALRM);
-    pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
-    int *a = device_counted();
-    static int *volatile watched = device_counted(4 * MIB);
-    static volatile size_t signals, wrong;
-    signal(SIGALRM, [](int) {
-        size_t at = signals % 64 * 16 * PAGE;
-        wrong = wrong + (watched[at] != int(at));
-        signals = signals + 1;
-    });
-    itimerval timer = {{0, 1000}, {0, 1000}};
-    setitimer(ITIMER_REAL, &timer, nullptr);
-    for (int round = 1; signals < 300; round++) {
-        gpu::launch(nullptr, add, a, 1, 1);
-        pthread_sigmask(SIG_UNBLOCK, &alarm, nullptr);
-        gpu::synchronize();
-        pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
-        EXPECT_EQ(a[0], round);
-    }
-    EXPECT_EQ(size_t(wrong), size_t(0));
 }

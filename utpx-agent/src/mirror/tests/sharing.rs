@@ -91,14 +91,17 @@ fn only_pages_that_go_round_at_a_loss_are_churning() {
 #[test]
 fn a_held_page_stays_mapped_when_its_neighbour_in_a_huge_page_is_closed() {
     let program = Program::new(Same);
-    let [a, other] = [LARGE; 2].map(|pages| program.allocate(pages));
+    let [a, other] = [4 * LARGE, LARGE].map(|pages| program.allocate(pages));
     program.add(a, 1).unwrap();
-    let all = program.mirror.hold(a.start, None, Access::Write).unwrap();
-    program.mirror.release(all.unwrap());
-    assert_eq!(program.machine.0.borrow().huge.len() as u64, a.len() / GRANULE);
-    let held = Span::at(a.start, BLOCK);
+    for page in a.pieces(PAGE) {
+        program.fill(page, program.read(page.start) + 1);
+        program.pause();
+    }
+    // All but the first.
+    assert_eq!(program.machine.0.borrow().huge.len() as u64, a.len() / GRANULE - 1);
+    let held = Span::at(a.start + GRANULE, BLOCK);
     program.mirror.hold(held.start, Some(BLOCK), Access::Write).unwrap();
-    program.copy(a.start + 4 * BLOCK, Span::at(other.start, BLOCK)).unwrap();
+    program.copy(held.start + 4 * BLOCK, Span::at(other.start, BLOCK)).unwrap();
     assert!(is_writable(&program, held));
     assert_eq!(program.status.demoted.get(), 0);
 }
