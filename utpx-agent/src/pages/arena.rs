@@ -16,7 +16,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::{Whence, ftruncate, lseek};
 
 use super::failed;
-use crate::addr::{AliasAddr, HostAddr, Span};
+use crate::addr::{AliasAddr, HostAddr, PAGE, Span};
 use crate::mirror::{Access, GRANULE, PagesError};
 
 /// Since Linux 6.1.
@@ -35,6 +35,8 @@ pub struct Arena {
     inode: (u64, u64),
     span: Span,
     alias: AliasAddr,
+    /// Whether the kernel has `MADV_POPULATE_READ` and `_WRITE`, as it does since Linux 5.14.
+    can_populate: bool,
 }
 
 impl Arena {
@@ -65,6 +67,8 @@ impl Arena {
             inode: (stat.st_dev, stat.st_ino),
             span: Span::at(HostAddr(view), len),
             alias: AliasAddr(alias),
+            // SAFETY: the range is empty, so the kernel checks only that it knows the advice.
+            can_populate: unsafe { libc::madvise(alias as _, 0, libc::MADV_POPULATE_READ) } == 0,
         };
         for at in [view, alias] {
             for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
@@ -127,8 +131,14 @@ impl Arena {
         fallocate(self.file()?, mode, offset, len).map_err(failed("fallocate"))
     }
 
+    /// The range must be accessible.
     pub fn populate(&self, span: Span) -> Result<(), PagesError> {
-        self.advise(self.alias(span.start).0, span.len(), libc::MADV_POPULATE_WRITE)
+        let at = self.alias_of(span).0;
+        if !self.can_populate {
+            touch(at, span.len());
+            return Ok(());
+        }
+        self.advise(at, span.len(), libc::MADV_POPULATE_WRITE)
             .map_err(failed("madvise(MADV_POPULATE_WRITE)"))
     }
 
@@ -177,6 +187,10 @@ impl Arena {
 
     /// Maps the file's pages into the program's view, where nothing may be set to fault.
     pub fn map_pages(&self, span: Span) -> Result<(), PagesError> {
+        if !self.can_populate {
+            // Only userfaultfd tells an unmapped page from a mapped one, and it needs Linux 5.14.
+            return Ok(());
+        }
         self.advise(self.span.start.0 + self.offset(span), span.len(), libc::MADV_POPULATE_READ)
             .map_err(failed("madvise(MADV_POPULATE_READ)"))
     }
@@ -225,6 +239,14 @@ impl Drop for Arena {
             libc::mmap(self.span.start.0 as *mut c_void, len, libc::PROT_NONE, flags, -1, 0);
             libc::munmap(self.alias.0 as *mut c_void, len);
         }
+    }
+}
+
+/// Reading a hole of a shared memory file makes a page there. `at` is in an accessible alias.
+fn touch(at: u64, len: u64) {
+    for page in (at..at + len).step_by(PAGE as usize) {
+        // SAFETY: the alias is readable there, and the value is not used.
+        unsafe { (page as *const u8).read_volatile() };
     }
 }
 

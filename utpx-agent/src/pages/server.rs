@@ -40,7 +40,7 @@ struct Servers {
     serve: &'static dyn Serve,
     /// The ordinary faults that wait their turn; `None` while no server is busy with any.
     queue: Mutex<Option<VecDeque<Fault>>>,
-    /// Odd while one is being served.
+    /// Odd while a server is busy with one, or is working ahead.
     progress: AtomicU64,
 }
 
