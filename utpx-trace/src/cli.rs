@@ -45,6 +45,16 @@ pub enum Verb {
     Doctor(DoctorArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
+    /// Print the path of the agent's library, for LD_PRELOAD in a job script
+    AgentPath,
+    /// Print a shell's completions for this command
+    Completions {
+        #[arg(value_enum, ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write this command's man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(name = files::WORKER_VERB, hide = true)]
     ReadFiles,
 }

@@ -4,12 +4,14 @@
 //! [`session`] posts both to the [`journal`], where [`model`] adds them up, and [`verdict`] and
 //! [`findings`] judge the totals. [`output`], [`view`] and [`recording`] show or keep the result.
 
+mod agent;
 mod cli;
 mod daemon;
 mod demangle;
 mod destination;
 mod discover;
 mod doctor;
+mod exec;
 mod failure;
 mod files;
 mod findings;
@@ -17,6 +19,7 @@ mod inject;
 mod inspect;
 mod journal;
 mod kinds;
+mod manual;
 mod model;
 mod output;
 mod probe;
@@ -36,12 +39,15 @@ use cli::Verb;
 fn main() -> ExitCode {
     let outcome = cli::parse().and_then(|cli| match cli.verb {
         None => trace::trace(&cli.trace),
-        Some(Verb::Run(args)) => Err(run::exec(&args)),
+        Some(Verb::Run(args)) => Err(run::run(&args)),
         Some(Verb::Inject(args)) => inject::command(&args),
         Some(Verb::Daemon(args)) => daemon::daemon(&args),
         Some(Verb::Report(args)) => report::report(&args),
         Some(Verb::Doctor(args)) => doctor::doctor(&args),
         Some(Verb::Inspect(args)) => inspect::inspect(&args),
+        Some(Verb::AgentPath) => agent::print_path(),
+        Some(Verb::Completions { shell }) => manual::print_completions(shell),
+        Some(Verb::ManPages { folder }) => manual::write_man_pages(&folder),
         Some(Verb::ReadFiles) => files::serve(),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))

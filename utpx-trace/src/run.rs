@@ -5,7 +5,6 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::OpenOptions;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command};
 
@@ -13,8 +12,11 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use utpx_common::settings;
 
+use crate::agent::AgentFile;
+use crate::discover::AGENT_FILE_NAME;
+use crate::exec::exec;
 use crate::failure;
-use crate::inject::{SettingsArgs, find_agent};
+use crate::inject::SettingsArgs;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -26,9 +28,9 @@ pub struct RunArgs {
 }
 
 /// Returns only on failure.
-pub fn exec(args: &RunArgs) -> anyhow::Error {
+pub fn run(args: &RunArgs) -> anyhow::Error {
     match prepare(args) {
-        Ok(mut command) => failure::cannot_execute(&args.command[0], &command.exec()),
+        Ok(mut command) => exec(&mut command),
         Err(error) => error,
     }
 }
@@ -43,13 +45,30 @@ fn prepare(args: &RunArgs) -> Result<Command> {
             None => command.env_remove(name),
         };
     }
-    preload(&mut command, &find_agent()?)?;
+    preload(&mut command, &AgentFile::find()?.unpack()?)?;
     if let Some(path) = chosen.stats_file() {
         OpenOptions::new().append(true).create(true).open(path).map_err(|error| {
             anyhow!("cannot append to {}: {error}; choose another --stats-file", path.display())
         })?;
     }
+    if leaves_remote_ranks_out(&args.command) {
+        failure::note(
+            "Open MPI does not pass the agent on to ranks on other nodes; start each rank under \
+             it, as in `mpirun utpx-trace run -- CMD`",
+        );
+    }
     Ok(command)
+}
+
+/// Whether the command is an MPI launcher that is given hosts in Open MPI's spelling.
+fn leaves_remote_ranks_out(command: &[OsString]) -> bool {
+    const LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "orterun"];
+    const HOSTS: [&str; 4] = ["-H", "--host", "--hostfile", "--machinefile"];
+    let program = Path::new(&command[0]).file_stem().unwrap_or_default();
+    let has = |word: &str| command.iter().any(|found| found == word);
+    LAUNCHERS.iter().any(|name| program == *name)
+        && HOSTS.into_iter().any(has)
+        && !has("LD_PRELOAD")
 }
 
 /// An empty variable is an unset one.
@@ -71,17 +90,19 @@ fn preload(command: &mut Command, agent: &Path) -> Result<()> {
             agent.display()
         );
         // First, so that no other file of the agent's name is found instead.
-        command.env("LD_LIBRARY_PATH", list([Some(dir), variable("LD_LIBRARY_PATH").as_deref()]));
+        let inherited = variable("LD_LIBRARY_PATH");
+        command.env("LD_LIBRARY_PATH", list([dir].into_iter().chain(inherited.as_deref())));
     }
+    // A second agent, such as one that the site preloads, would patch the same functions.
+    let inherited = variable("LD_PRELOAD").unwrap_or_default();
+    let others = inherited.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    let others = others
+        .filter(|it| !it.is_empty() && *it != entry && !Path::new(it).ends_with(AGENT_FILE_NAME));
     // Last, because some preloads, such as sanitisers, insist on being first.
-    let others = variable("LD_PRELOAD");
-    let mut preloaded = others.iter().flat_map(|list| list.as_bytes().split(|&byte| byte == b':'));
-    if !preloaded.any(|other| other == entry.as_bytes()) {
-        command.env("LD_PRELOAD", list([others.as_deref(), Some(entry)]));
-    }
+    command.env("LD_PRELOAD", list(others.chain([entry])));
     Ok(())
 }
 
-fn list(parts: [Option<&OsStr>; 2]) -> OsString {
-    parts.into_iter().flatten().collect::<Vec<_>>().join(OsStr::new(":"))
+fn list<'a>(parts: impl Iterator<Item = &'a OsStr>) -> OsString {
+    parts.collect::<Vec<_>>().join(OsStr::new(":"))
 }

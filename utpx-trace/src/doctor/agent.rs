@@ -2,17 +2,23 @@
 
 use super::Check;
 use super::userfaultfd::{self, Support};
-use crate::{inject, probe};
+use crate::agent::AgentFile;
+use crate::probe;
 
 pub fn checks() -> Vec<Check> {
     vec![library(), faults(), injection()]
 }
 
 fn library() -> Check {
-    match inject::find_agent() {
-        Ok(path) => Check::ok("agent", path.display().to_string()),
+    match AgentFile::find().and_then(|agent| Ok((agent.place()?, agent.path.is_some()))) {
+        Ok((path, true)) => Check::ok("agent", path.display().to_string()),
+        Ok((path, false)) => {
+            Check::ok("agent", format!("built in; `run` unpacks it as {}", path.display()))
+        }
         Err(error) => {
-            Check::missing("agent", format!("{error:#}"), "put libutpx.so beside utpx-trace")
+            let message = format!("{error:#}");
+            let (found, remedy) = message.rsplit_once("; ").unwrap_or((&message, "reinstall utpx"));
+            Check::missing("agent", found, remedy)
         }
     }
 }

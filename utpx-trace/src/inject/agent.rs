@@ -1,15 +1,12 @@
-//! The agent's file, and the copy of it that a target loads.
+//! The copy of the agent that a target loads.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
-use std::path::{self, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::{env, io};
 
-use anyhow::{Context, anyhow, ensure};
 use goblin::elf::Elf;
-use goblin::elf::header::EM_X86_64;
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf64::header::Header;
 use utpx_common::injection::{Arrival, MAGIC, REQUEST_SYMBOL, Request};
@@ -17,48 +14,7 @@ use utpx_common::injection::{Arrival, MAGIC, REQUEST_SYMBOL, Request};
 use super::Settings;
 use super::error::{Result, refused};
 use super::glibc::Version;
-use crate::discover::AGENT_FILE_NAME;
-
-/// Names the agent's file, where it is not installed with the command.
-const VARIABLE: &str = "UTPX_AGENT";
-
-/// The path of a file that the loader can load. It would skip another without a word.
-pub fn find() -> anyhow::Result<PathBuf> {
-    read().map(|(path, _)| path)
-}
-
-fn read() -> anyhow::Result<(PathBuf, Vec<u8>)> {
-    let path = locate()?;
-    let fits = |elf: Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
-    let problem = match fs::read(&path) {
-        Ok(bytes) if Elf::parse(&bytes).is_ok_and(fits) => return Ok((path, bytes)),
-        Ok(_) => "not an x86-64 ELF shared object".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    let remedy = format!("set {VARIABLE} to the path of a readable {AGENT_FILE_NAME}");
-    Err(anyhow!("cannot preload {}: {problem}; {remedy}", path.display()))
-}
-
-fn locate() -> anyhow::Result<PathBuf> {
-    if let Some(path) = env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
-        let path = path::absolute(path)?;
-        ensure!(
-            path.is_file(),
-            "{VARIABLE}: {} is not a file; set it to the path of {AGENT_FILE_NAME}",
-            path.display()
-        );
-        return Ok(path);
-    }
-    let executable = env::current_exe().context("cannot find this executable")?;
-    let dirs = executable.ancestors().skip(1).zip(["", "lib"]).map(|(dir, sub)| dir.join(sub));
-    dirs.map(|dir| dir.join(AGENT_FILE_NAME)).find(|path| path.is_file()).with_context(|| {
-        format!(
-            "{AGENT_FILE_NAME} is neither beside {} nor in ../lib; build it with `cargo build \
-             --release`, or set {VARIABLE} to its path",
-            executable.display()
-        )
-    })
-}
+use crate::agent::AgentFile;
 
 pub struct Agent {
     /// The part of the file that the loader uses.
@@ -77,8 +33,9 @@ impl Agent {
     }
 
     fn read() -> Result<Self> {
-        let (path, bytes) = read().map_err(|error| refused!("{error:#}"))?;
-        Self::parse(bytes).ok_or_else(|| {
+        let AgentFile { path, bytes } = AgentFile::find().map_err(|it| refused!("{it:#}"))?;
+        Self::parse(bytes.into_owned()).ok_or_else(|| {
+            let path = path.unwrap_or_default();
             refused!("{} is not this version's agent; install the two together", path.display())
         })
     }
@@ -113,8 +70,8 @@ impl Agent {
             None => "its glibc is too old to state its version".to_owned(),
         };
         Err(refused!(
-            "{found}, and this build of the agent needs {needed}; build the agent on a system as \
-             old as the program's"
+            "{found}, and this build of the agent needs {needed}; use a package or the tarball of \
+             utpx, which need 2.28"
         ))
     }
 

@@ -18,7 +18,6 @@ pub mod status;
 mod target;
 mod tracee;
 
-pub use agent::find as find_agent;
 pub use command::{InjectArgs, command};
 pub use error::Error;
 pub use running::{Outcome, into_running};

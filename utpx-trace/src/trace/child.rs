@@ -6,7 +6,6 @@
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -16,6 +15,7 @@ use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
 use super::user::User;
+use crate::exec::exec;
 use crate::failure;
 
 pub struct Child {
@@ -111,7 +111,7 @@ fn become_command(
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     let error = match user.map_or(Ok(()), |user| user.assume(&mut command)) {
-        Ok(()) => failure::cannot_execute(&words[0], &command.exec()),
+        Ok(()) => exec(&mut command),
         Err(error) => error,
     };
     let _ = socket.write_all(&[1]);

@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use super::TraceArgs;
+use crate::agent::AgentFile;
 use crate::daemon::{OPT_OUT, opts_out, settings_for};
 use crate::discover::procfs::Variables;
 use crate::inject::{self, Outcome, Settings, Target};
@@ -28,7 +29,7 @@ enum State {
 impl Remedy {
     pub fn prepare(pid: u32, args: &TraceArgs) -> Result<Self> {
         let settings = args.settings.check()?;
-        inject::find_agent()?;
+        AgentFile::find()?;
         let target = Target::pin(pid).with_context(|| format!("pid {pid} has ended"))?;
         Ok(Self { target, settings, is_dry: args.dry_run, state: State::Waiting })
     }

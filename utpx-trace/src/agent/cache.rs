@@ -1,0 +1,199 @@
+//! The folder into which the command unpacks its copy of the agent.
+//!
+//! A file there is whole or absent, and nobody else can change it. A good one is never replaced:
+//! over NFS, that would crash the jobs on other nodes that have it mapped.
+
+use std::fs::{self, DirBuilder, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{env, process};
+
+use anyhow::{Result, anyhow, ensure};
+use nix::unistd::{AccessFlags, eaccess, geteuid};
+
+use super::trust::Trust;
+use super::{is_noexec, variable};
+use crate::discover::AGENT_FILE_NAME;
+
+const VARIABLE: &str = "UTPX_CACHE_DIR";
+/// Root's `HOME` may be another user's, and root's commands often become one who cannot enter it.
+const ROOT_FOLDER: &str = "/var/cache/utpx";
+const FOLDER_MODE: u32 = 0o755;
+const FILE_MODE: u32 = 0o444;
+
+pub struct Cache {
+    /// Without links, which others might be able to redirect.
+    folder: PathBuf,
+    trust: Trust,
+}
+
+impl Cache {
+    /// Writes nothing.
+    pub fn choose() -> Result<Self> {
+        let uid = geteuid();
+        let usual = if uid.is_root() {
+            Some(ROOT_FOLDER.into())
+        } else {
+            let xdg = variable("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
+            xdg.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|it| it.join("utpx"))
+        };
+        let is_writable = |folder: &PathBuf| eaccess(existing(folder), AccessFlags::W_OK).is_ok();
+        let folder = variable(VARIABLE)
+            .or_else(|| usual.filter(|folder| folder.is_absolute() && is_writable(folder)))
+            .unwrap_or_else(|| env::temp_dir().join(format!("utpx-{uid}")));
+        Self::at(&folder, Trust::of_this_user())
+    }
+
+    fn at(folder: &Path, trust: Trust) -> Result<Self> {
+        let open = || {
+            let folder = path::absolute(folder)?;
+            let base = existing(&folder);
+            let (real, missing) = (base.canonicalize()?, folder.strip_prefix(base)?);
+            ensure!(!is_noexec(&real), "its filesystem is mounted noexec");
+            let folder: PathBuf = real.components().chain(missing.components()).collect();
+            trust.check(&real, &folder)?;
+            Ok(Self { folder, trust })
+        };
+        open().map_err(|cause| refusal(folder, &cause))
+    }
+
+    /// The tracer knows the agent by its file's name, so the contents name a folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name).join(AGENT_FILE_NAME)
+    }
+
+    /// Any number of processes may do this at once.
+    pub fn store(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let (folder, path) = (self.folder.join(name), self.path(name));
+        let check = |path: &Path| self.trust.check(path, &self.folder);
+        let is_there = || check(&path).is_ok() && has_contents(&path, bytes);
+        let store = || {
+            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&self.folder)?;
+            check(&self.folder)?;
+            match DirBuilder::new().mode(FOLDER_MODE).create(&folder) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                _ => check(&folder)?,
+            }
+            let staged = Staged::write(&folder, bytes)?;
+            // Linking fails if another process came first, or if the filesystem has no links.
+            if fs::hard_link(&staged.0, &path).is_err() && !is_there() {
+                fs::rename(&staged.0, &path)?;
+            }
+            check(&path)
+        };
+        if !is_there() {
+            store().map_err(|cause| refusal(&self.folder, &cause))?;
+        }
+        Ok(path)
+    }
+}
+
+fn refusal(folder: &Path, cause: &anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot unpack the agent into {}: {cause}; set {VARIABLE} to a folder of your own from \
+         which programs can run",
+        folder.display()
+    )
+}
+
+/// The longest start of an absolute path that is there.
+fn existing(path: &Path) -> &Path {
+    path.ancestors().find(|folder| folder.exists()).unwrap_or(path)
+}
+
+fn has_contents(path: &Path, bytes: &[u8]) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == bytes.len() as u64)
+        && fs::read(path).is_ok_and(|found| found == bytes)
+}
+
+/// A file under a name of its own, which goes with this value.
+struct Staged(PathBuf);
+
+impl Staged {
+    fn write(folder: &Path, bytes: &[u8]) -> io::Result<Self> {
+        // Nodes that share the folder can have the same pids.
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let path = folder.join(format!(".new-{}-{now}", process::id()));
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+        let staged = Self(path);
+        file.write_all(bytes)?;
+        file.set_permissions(Permissions::from_mode(FILE_MODE))?;
+        file.sync_all().map(|()| staged)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{MetadataExt, symlink};
+    use std::thread;
+
+    use super::*;
+
+    fn store(folder: &Path) -> Result<PathBuf> {
+        Cache::at(folder, Trust::of_this_user())?.store("agent-1", b"the agent")
+    }
+
+    fn set_mode(path: &Path, mode: u32) {
+        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    }
+
+    #[test]
+    fn many_at_once_leave_one_read_only_file_that_is_never_replaced() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = home.path().join("a/b");
+        let inode = || fs::metadata(store(&folder).unwrap()).unwrap().ino();
+        let inodes =
+            thread::scope(|scope| [(); 8].map(|()| scope.spawn(inode)).map(|it| it.join()));
+        assert!(inodes.into_iter().all(|found| found.unwrap() == inode()));
+        let path = store(&folder).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"the agent");
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, FILE_MODE);
+        assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_file_that_is_damaged_or_open_to_others_or_a_link_is_replaced() {
+        let home = tempfile::tempdir().unwrap();
+        let path = store(home.path()).unwrap();
+        let elsewhere = home.path().join("elsewhere");
+        let damages: [&dyn Fn(); 3] = [
+            &|| fs::write(&path, "the agenT").unwrap(),
+            &|| fs::write(&path, "the agent").map(|()| set_mode(&path, 0o666)).unwrap(),
+            &|| fs::write(&elsewhere, "the agent").and(symlink(&elsewhere, &path)).unwrap(),
+        ];
+        for damage in damages {
+            fs::remove_file(&path).unwrap();
+            damage();
+            assert_eq!(fs::read(store(home.path()).unwrap()).unwrap(), b"the agent");
+            assert_eq!(fs::symlink_metadata(&path).unwrap().mode(), libc::S_IFREG | FILE_MODE);
+        }
+    }
+
+    #[test]
+    fn a_folder_below_one_that_others_can_write_is_refused_and_left_alone() {
+        let shared = tempfile::tempdir().unwrap();
+        set_mode(shared.path(), 0o777);
+        let error = store(&shared.path().join("cache")).unwrap_err().to_string();
+        assert!(error.contains("other users can write") && error.contains(VARIABLE), "{error}");
+        assert_eq!(fs::read_dir(shared.path()).unwrap().count(), 0);
+
+        set_mode(shared.path(), 0o1777);
+        assert!(store(&shared.path().join("cache")).is_ok());
+    }
+
+    #[test]
+    fn the_path_has_no_link_in_it() {
+        let home = tempfile::tempdir().unwrap();
+        let (real, link) = (home.path().join("real"), home.path().join("link"));
+        DirBuilder::new().mode(FOLDER_MODE).create(&real).and(symlink(&real, &link)).unwrap();
+        assert!(store(&link.join("cache")).unwrap().starts_with(real.canonicalize().unwrap()));
+    }
+}

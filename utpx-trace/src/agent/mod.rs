@@ -1,0 +1,110 @@
+//! Which agent the command uses: the one that `UTPX_AGENT` names, one that is installed with it, or
+//! else its own copy.
+//!
+//! The loader skips a preload that it cannot map, and the program then runs without the agent. So
+//! a path is given out only for a file that it can.
+
+mod cache;
+mod trust;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use goblin::elf::Elf;
+use goblin::elf::header::EM_X86_64;
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use self::cache::Cache;
+use crate::discover::AGENT_FILE_NAME;
+
+const VARIABLE: &str = "UTPX_AGENT";
+/// Made by `build.rs`.
+static EMBEDDED: &[u8] = include_bytes!(env!("AGENT_FILE"));
+const EMBEDDED_FOLDER: &str = concat!("agent-", env!("AGENT_HASH"));
+
+pub struct AgentFile {
+    /// `None` for the command's own copy.
+    pub path: Option<PathBuf>,
+    pub bytes: Cow<'static, [u8]>,
+}
+
+impl AgentFile {
+    /// Writes nothing.
+    pub fn find() -> Result<Self> {
+        let Some(path) = named()?.or_else(installed) else {
+            return Ok(Self { path: None, bytes: EMBEDDED.into() });
+        };
+        let fits = |elf: Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
+        let problem = match fs::read(&path) {
+            Ok(bytes) if Elf::parse(&bytes).is_ok_and(fits) => {
+                return Ok(Self { path: Some(path), bytes: bytes.into() });
+            }
+            Ok(_) => "not an x86-64 ELF shared object".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        let remedy = format!("set {VARIABLE} to the path of a readable {AGENT_FILE_NAME}");
+        Err(anyhow!("cannot preload {}: {problem}; {remedy}", path.display()))
+    }
+
+    /// Where the loader is to find it. The command's own copy may not be there yet.
+    pub fn place(&self) -> Result<PathBuf> {
+        let Some(path) = &self.path else {
+            return Ok(Cache::choose()?.path(EMBEDDED_FOLDER));
+        };
+        ensure!(
+            !is_noexec(path),
+            "cannot preload {}: its filesystem is mounted noexec; copy it to another, and set \
+             {VARIABLE} to the copy",
+            path.display()
+        );
+        Ok(path.clone())
+    }
+
+    /// The same, with the file there.
+    pub fn unpack(&self) -> Result<PathBuf> {
+        match self.path {
+            Some(_) => self.place(),
+            None => Cache::choose()?.store(EMBEDDED_FOLDER, &self.bytes),
+        }
+    }
+}
+
+/// `utpx-trace agent-path`.
+pub fn print_path() -> Result<u8> {
+    let path = AgentFile::find()?.unpack()?;
+    let line = [path.as_os_str().as_bytes(), b"\n"].concat();
+    io::stdout().write_all(&line).context("cannot write the path")?;
+    Ok(0)
+}
+
+fn named() -> Result<Option<PathBuf>> {
+    let Some(path) = variable(VARIABLE) else { return Ok(None) };
+    let path = path::absolute(path)?;
+    ensure!(
+        path.is_file(),
+        "{VARIABLE}: {} is not a file; set it to the path of {AGENT_FILE_NAME}",
+        path.display()
+    );
+    Ok(Some(path))
+}
+
+fn installed() -> Option<PathBuf> {
+    let executable = env::current_exe().ok()?;
+    let beside = executable.parent()?;
+    let libraries = beside.parent().into_iter().flat_map(|it| [it.join("lib"), it.join("lib64")]);
+    let folders = [beside.to_owned()].into_iter().chain(libraries);
+    folders.map(|folder| folder.join(AGENT_FILE_NAME)).find(|path| path.is_file())
+}
+
+/// An empty variable is an unset one.
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn is_noexec(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|filesystem| filesystem.flags().contains(FsFlags::ST_NOEXEC))
+}

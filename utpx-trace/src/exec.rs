@@ -1,0 +1,44 @@
+//! Becomes another program, which inherits what this one did.
+//!
+//! Rust ignores SIGPIPE before `main`, and gives a new program the default action whatever this one
+//! was started with. systemd, for one, starts services with it ignored.
+
+#![allow(unsafe_code)]
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{mem, ptr};
+
+use crate::failure;
+
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = note_sigpipe;
+
+extern "C" fn note_sigpipe() {
+    // SAFETY: all zeros is an action, and the call only fills it in.
+    let action = unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, ptr::null(), &raw mut action);
+        action
+    };
+    SIGPIPE_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+}
+
+/// Returns only on failure.
+pub fn exec(command: &mut Command) -> anyhow::Error {
+    if SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+        // SAFETY: the closure makes one system call, which installs no handler.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            })
+        };
+    }
+    let error = command.exec();
+    failure::cannot_execute(command.get_program(), &error)
+}
