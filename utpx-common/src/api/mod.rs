@@ -9,12 +9,14 @@ mod cuda;
 mod hip;
 mod kind;
 mod op;
+mod operand;
 mod rows;
 mod xpu;
 
 pub use audit::{Check, Guard, MAX_VALUE_LEN};
 pub use kind::Kind;
 pub use op::*;
+pub use operand::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Vendor {
