@@ -105,6 +105,7 @@ impl Dialect for Cuda {
             answers_empty_allocations: false,
             frees_from_inside: false,
             capture_spoils_events: false,
+            small_copies_may_block: false,
         }
     }
 

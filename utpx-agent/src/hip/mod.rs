@@ -121,6 +121,7 @@ impl Dialect for Hip {
             answers_empty_allocations: true,
             frees_from_inside: true,
             capture_spoils_events: true,
+            small_copies_may_block: true,
         }
     }
 

@@ -35,6 +35,8 @@ pub struct Constants {
     pub frees_from_inside: bool,
     /// Whether an event can no longer be waited for once its stream has begun a capture.
     pub capture_spoils_events: bool,
+    /// Whether queuing a small copy may wait for the stream, and then copy on the spot.
+    pub small_copies_may_block: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ use super::Operand::{Pointer, Struct};
 use super::When::{InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Function, Geometry, KernelNode, Kind, Node, Observation as Seen, Op, Operand, Place,
-    Query as Ask, Shape, ShapeEnd, Teardown as End,
+    Arg, Awaited, Function, Geometry, KernelNode, Kind, Node, Observation as Seen, Op, Operand,
+    Place, Query as Ask, Shape, ShapeEnd, Teardown as End,
 };
 
 /// `CUDA_MEMCPY2D`.
@@ -161,7 +161,10 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => uses!(Pointer(3); Later);
     "cuTensorMapReplaceAddress" => uses!(Pointer(1); Later);
 
-    "cuCtxSynchronize" + "_v2", "cuStreamSynchronize" + "_ptsz", "cuEventSynchronize" => Wait;
+    "cuCtxSynchronize" => Wait, for Awaited::Context(None);
+    "cuCtxSynchronize_v2" => Wait, for Awaited::Context(Some(0));
+    "cuStreamSynchronize" + "_ptsz" => Wait, for Awaited::Stream(0);
+    "cuEventSynchronize" => Wait, for Awaited::Event;
     "cuStreamQuery" + "_ptsz", "cuEventQuery" => Poll;
     "cuMemPrefetchAsync" + "_ptsz", "cuMemPrefetchAsync_v2" + "_ptsz"
         => Prefetch { pointer: 0, size: 1 };

@@ -8,8 +8,8 @@ use super::Operand::{Grown, Pointer, Struct};
 use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Function, Geometry, KernelNode, Kind as Sort, Module, Node, Observation as Seen, Op,
-    Operand, Place, Query as Ask, Teardown as End,
+    Arg, Awaited, Function, Geometry, KernelNode, Kind as Sort, Module, Node, Observation as Seen,
+    Op, Operand, Place, Query as Ask, Teardown as End,
 };
 
 /// `hipKernelNodeParams`.
@@ -177,7 +177,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipBindTexture", "hipBindTexture2D", "hipTexRefSetAddress", "hipTexRefSetAddress2D"
         => uses!(Pointer(2); Later);
 
-    "hipDeviceSynchronize", "hipStreamSynchronize" + "_spt", "hipEventSynchronize" => Wait;
+    "hipDeviceSynchronize" => Wait, for Awaited::Context(None);
+    "hipStreamSynchronize" + "_spt" => Wait, for Awaited::Stream(0);
+    "hipEventSynchronize" => Wait, for Awaited::Event;
     "hipStreamQuery" + "_spt", "hipEventQuery" => Poll;
     "hipMemPrefetchAsync" + "_v2" => Prefetch { pointer: 0, size: 1 };
     "hipMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };

@@ -80,6 +80,8 @@ impl Vendor {
 pub struct Function {
     pub symbols: &'static [&'static str],
     pub op: Op,
+    /// Set exactly for an [`Op::Wait`].
+    pub awaited: Option<Awaited>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +89,7 @@ pub struct Symbol {
     pub vendor: Vendor,
     pub name: &'static str,
     pub op: &'static Op,
+    pub awaited: Option<Awaited>,
 }
 
 impl Symbol {
@@ -103,17 +106,17 @@ pub const SYMBOL_COUNT: usize = flatten::<0>().1;
 
 /// The first `N` rows, and how many there are in all.
 const fn flatten<const N: usize>() -> ([Symbol; N], usize) {
-    let mut rows = [Symbol { vendor: Vendor::Cuda, name: "", op: &Op::Wait }; N];
+    let mut rows = [Symbol { vendor: Vendor::Cuda, name: "", op: &Op::Poll, awaited: None }; N];
     let (mut count, mut v) = (0, 0);
     while v < Vendor::ALL.len() {
         let vendor = Vendor::ALL[v];
         let mut f = 0;
         while f < vendor.functions().len() {
-            let function = &vendor.functions()[f];
+            let Function { symbols, op, awaited } = &vendor.functions()[f];
             let mut s = 0;
-            while s < function.symbols.len() {
+            while s < symbols.len() {
                 if count < N {
-                    rows[count] = Symbol { vendor, name: function.symbols[s], op: &function.op };
+                    rows[count] = Symbol { vendor, name: symbols[s], op, awaited: *awaited };
                 }
                 count += 1;
                 s += 1;
@@ -134,6 +137,13 @@ mod tests {
         for (index, symbol) in SYMBOLS.iter().enumerate() {
             let first = SYMBOLS.iter().position(|other| other.name == symbol.name);
             assert_eq!(first, Some(index), "{}", symbol.name);
+        }
+    }
+
+    #[test]
+    fn each_wait_and_nothing_else_says_what_it_waits_for() {
+        for symbol in &SYMBOLS {
+            assert_eq!(symbol.awaited.is_some(), *symbol.op == Op::Wait, "{}", symbol.name);
         }
     }
 

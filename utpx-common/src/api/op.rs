@@ -80,6 +80,17 @@ pub enum Query {
     RangeAttributes,
 }
 
+/// The work that an [`Op::Wait`] waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// All in the context that the argument names. With none, or a null one, that is the thread's.
+    Context(Option<Arg>),
+    /// All in the stream that the argument names.
+    Stream(Arg),
+    /// What came before an event, which can lie before the end of its stream.
+    Event,
+}
+
 /// What a call does that only the tracer cares about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Observation {
@@ -218,7 +229,7 @@ pub enum Op {
         params: Arg,
         at: u16,
     },
-    /// Blocks until GPU work ends.
+    /// Blocks until GPU work ends. Its row says which, as an [`Awaited`].
     Wait,
     /// Succeeds if GPU work has ended.
     Poll,

@@ -10,9 +10,16 @@ macro_rules! symbols {
     };
 }
 
+/// A wait's row ends with `, for` and what it waits for.
 macro_rules! table {
-    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr;)+) => {
-        &[$(Function { symbols: symbols!($($name $(+ $suffix)?),+), op: $op }),+]
+    (@awaited) => { None };
+    (@awaited $awaited:expr) => { Some($awaited) };
+    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr $(, for $awaited:expr)?;)+) => {
+        &[$(Function {
+            symbols: symbols!($($name $(+ $suffix)?),+),
+            op: $op,
+            awaited: table!(@awaited $($awaited)?),
+        }),+]
     };
 }
 
