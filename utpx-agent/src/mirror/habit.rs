@@ -17,6 +17,8 @@ pub const MAX_PEEK: u64 = MAX_HABITS as u64 * BLOCK;
 const MAX_CREDIT: u32 = 256;
 /// A habit that has not been served and has not faulted for this many waits is dropped.
 const PATIENCE: u32 = 4;
+/// All are dropped after this many waits in a row that could serve none: each pays to find out.
+pub const MAX_MISSED_WAITS: u32 = 64;
 
 #[derive(Clone, Copy)]
 pub struct Habit {
@@ -66,8 +68,18 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.habits.retain(|habit| habit.span.clip(span).is_empty());
     }
 
+    /// The program is about to wait, but not in a way that copies can be queued behind.
+    pub fn miss_wait(&mut self) {
+        self.missed_waits += 1;
+        if self.missed_waits == MAX_MISSED_WAITS {
+            self.missed_waits = 0;
+            self.habits.clear();
+        }
+    }
+
     /// The program is about to wait for all admitted work.
     pub fn before_wait(&mut self) -> Option<Ticket> {
+        self.missed_waits = 0;
         let mut due = Vec::new();
         let mut sources: Vec<(DeviceAddr, u64)> = Vec::new();
         for index in 0..self.habits.len() {

@@ -281,7 +281,11 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     /// all admitted work and for what `Device::peek` would queue behind it.
     pub fn before_wait(&self, covers_all: impl FnOnce() -> bool) -> Option<Ticket> {
         let _exclusive = self.gate.try_exclusive()?;
-        covers_all().then(|| self.gate.write(State::before_wait)).flatten()
+        if covers_all() {
+            return self.gate.write(State::before_wait);
+        }
+        self.gate.write(State::miss_wait);
+        None
     }
 
     /// The wait has succeeded: opens the pages that the host is expected to use now.

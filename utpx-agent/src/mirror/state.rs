@@ -61,6 +61,8 @@ pub struct State<D, P> {
     /// What scans are expected to need next.
     pub ahead: VecDeque<(Span, Access)>,
     pub habits: Vec<Habit>,
+    /// The waits in a row that could serve no habit.
+    pub missed_waits: u32,
     pub peek: Option<Peek>,
     /// Counts the changes to these records.
     pub changes: u64,
@@ -176,6 +178,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             whole: SpanSet::default(),
             ahead: VecDeque::new(),
             habits: Vec::new(),
+            missed_waits: 0,
             peek: None,
             changes: 0,
             pins: BTreeMap::new(),

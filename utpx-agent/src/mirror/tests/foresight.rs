@@ -5,6 +5,7 @@ use super::program::Addresses::Same;
 use super::program::Program;
 use crate::addr::{PAGE, Span};
 use crate::mirror::GRANULE;
+use crate::mirror::habit::MAX_MISSED_WAITS;
 
 /// An array of 32 MiB that a kernel has set to 1, and the start of it, which the host has read.
 fn half_way_through_a_scan() -> (Program, Span, Span) {
@@ -66,4 +67,21 @@ fn a_value_that_is_read_after_every_wait_seldom_faults_and_is_dropped_once_unuse
     let moved = program.moved();
     step();
     assert_eq!(program.moved(), moved);
+}
+
+#[test]
+fn a_habit_outlasts_some_waits_that_cannot_serve_it_but_not_a_long_run_of_them() {
+    let program = Program::new(Same);
+    let a = program.allocate(LARGE);
+    let miss =
+        |count| (0..count).for_each(|_| assert!(program.mirror.before_wait(|| false).is_none()));
+    for round in 1..=100 {
+        program.add(a.start.page(), 1).unwrap();
+        miss(MAX_MISSED_WAITS - 1);
+        program.synchronize();
+        assert_eq!(program.read(a.start), round);
+    }
+    assert!(program.status.faults.get() < 16 && program.mirror.has_habits());
+    miss(MAX_MISSED_WAITS);
+    assert!(!program.mirror.has_habits());
 }
