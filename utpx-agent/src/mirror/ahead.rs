@@ -3,7 +3,7 @@
 //!
 //! What is planned is only a wish: each piece is checked against the records when its turn comes.
 
-use super::state::{Place, State};
+use super::state::State;
 use super::{Access, Device, Error, GRANULE, HostPages};
 use crate::addr::{HostAddr, Span};
 
@@ -31,10 +31,7 @@ impl<D: Device, P: HostPages> State<D, P> {
     pub fn read_ahead(&mut self) -> Result<(), Error> {
         let Some(&(planned, access)) = self.ahead.front() else { return Ok(()) };
         let piece = Span::at(planned.start, PIECE).clip(planned);
-        let is_mirrored = self.allocation_at(piece.start).is_some_and(|allocation| {
-            matches!(allocation.place, Place::Mirrored(_)) && allocation.pages().covers(piece)
-        });
-        if !is_mirrored || self.open.overlaps(piece) {
+        if self.mirror_around(piece).is_none() || self.open.overlaps(piece) {
             self.ahead.pop_front();
             return Ok(());
         }

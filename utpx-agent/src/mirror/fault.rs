@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::spans::SpanSet;
-use super::state::{Allocation, BLOCK, Place, State};
+use super::state::{Allocation, BLOCK, State};
 use super::{Access, Device, DeviceError, Error, Failure, Fault, GRANULE, HostPages};
 use crate::addr::{HostAddr, Span};
 use crate::log::{log, log_once};
@@ -21,9 +21,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.limit_runs()?;
         }
         let page = fault.addr.page();
-        let allocation = self.allocation_at(page.start).filter(|found| found.pages().covers(page));
         let segment = self.segment_at(page.start);
-        match allocation.filter(|found| matches!(found.place, Place::Mirrored(_))) {
+        match self.mirror_around(page) {
             Some(allocation) if in_host_function => self.lend(allocation, page)?,
             Some(allocation) => self.serve_mirrored(allocation, page, fault.access)?,
             // Padding, or an unexposed page that the kernel unmapped: there is nothing to fetch.
@@ -45,33 +44,39 @@ impl<D: Device, P: HostPages> State<D, P> {
     ) -> Result<(), Error> {
         let access = if self.pages.can_protect() { access } else { Access::Write };
         let block = allocation.blocks(page);
-        let Some(run) = self.open.run_at(page.start) else {
-            let closed = self.open.gap_at(page.start, allocation.pages());
-            let written = self.dirty.run_at(HostAddr(block.clip(closed).start.0 - 1));
-            let writes =
-                access == Access::Write || written.is_some_and(|it| it.len() >= WRITING_SCAN);
-            let (access, behind) =
-                if writes { (Access::Write, &self.dirty) } else { (Access::Read, &self.open) };
-            let window = window(block, closed, behind);
-            self.fetch_and_plan(window, page.start, access)?;
-            if block.covers(window) {
-                self.note_use(page, block, access);
+        let (opened, access) = match self.open.run_at(page.start) {
+            None => self.serve_closed(allocation, page, access)?,
+            Some(_) if self.dirty.overlaps(page) => return self.reopen(page, Access::Write),
+            Some(_) if access == Access::Read => return self.reopen(page, Access::Read),
+            Some(run) => {
+                let window = window(block, self.dirty.gap_at(page.start, run), &self.dirty);
+                self.make_writable(window)?;
+                (window, access)
             }
-            return Ok(());
         };
-        if self.dirty.overlaps(page) {
-            self.reopen(page, Access::Write)
-        } else if access == Access::Read {
-            self.reopen(page, Access::Read)
-        } else {
-            let shared = self.dirty.gap_at(page.start, run);
-            let window = window(block, shared, &self.dirty);
-            self.make_writable(window)?;
-            if block.covers(window) {
-                self.note_use(page, block, access);
-            }
-            Ok(())
+        // Anything longer is a scan, and no habit.
+        if block.covers(opened) {
+            self.note_use(page, block, access);
         }
+        Ok(())
+    }
+
+    /// Returns the window that is fetched or planned, and what it is opened for.
+    fn serve_closed(
+        &mut self,
+        allocation: Allocation,
+        page: Span,
+        access: Access,
+    ) -> Result<(Span, Access), Error> {
+        let block = allocation.blocks(page);
+        let closed = self.open.gap_at(page.start, allocation.pages());
+        let written = self.dirty.run_at(HostAddr(block.clip(closed).start.0 - 1));
+        let writes = access == Access::Write || written.is_some_and(|it| it.len() >= WRITING_SCAN);
+        let (access, behind) =
+            if writes { (Access::Write, &self.dirty) } else { (Access::Read, &self.open) };
+        let window = window(block, closed, behind);
+        self.fetch_and_plan(window, page.start, access)?;
+        Ok((window, access))
     }
 
     /// Device to Shared or Host.

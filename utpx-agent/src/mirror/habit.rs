@@ -7,7 +7,7 @@
 //! An open page tells nothing of its use. A habit is therefore served for a number of waits, and must
 //! then prove itself by faulting again, which doubles the number.
 
-use super::state::{BLOCK, Place, State};
+use super::state::{BLOCK, State};
 use super::{Access, Device, Error, HostPages};
 use crate::addr::{DeviceAddr, Span};
 
@@ -88,7 +88,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             if self.open.overlaps(span) {
                 continue;
             }
-            let source = self.mirror_of(span).filter(|_| credit > 0);
+            let is_due = credit > 0 && self.mirror_around(span).is_some();
+            let source = self.device_address(span.start).filter(|_| is_due);
             let habit = &mut self.habits[index];
             match source {
                 Some(source) => {
@@ -120,13 +121,5 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.open_fetched(span, access)?;
         }
         Ok(())
-    }
-
-    fn mirror_of(&self, span: Span) -> Option<DeviceAddr> {
-        let allocation = self.allocation_at(span.start).filter(|it| it.pages().covers(span))?;
-        match allocation.place {
-            Place::Mirrored(device) => Some(device + (span.start - allocation.span.start)),
-            Place::Unexposed | Place::Demoted => None,
-        }
     }
 }

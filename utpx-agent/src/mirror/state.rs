@@ -202,6 +202,12 @@ impl<D: Device, P: HostPages> State<D, P> {
         (addr <= allocation.pages().end).then_some(*allocation)
     }
 
+    /// The mirrored allocation whose pages hold all of `span`.
+    pub fn mirror_around(&self, span: Span) -> Option<Allocation> {
+        self.allocation_at(span.start)
+            .filter(|it| matches!(it.place, Place::Mirrored(_)) && it.pages().covers(span))
+    }
+
     pub fn segment_at(&self, addr: HostAddr) -> Option<Segment> {
         let (_, segment) = self.segments.range(..=addr).next_back()?;
         segment.span.contains(addr).then_some(*segment)
