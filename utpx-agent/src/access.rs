@@ -10,8 +10,9 @@ use crate::runtime::unmirrored::Managed;
 use crate::addr::HostAddr;
 use crate::hook;
 use crate::mirror::{HoldId, Reason};
+use crate::runtime::failure::code_for;
 use crate::runtime::ffi::Code;
-use crate::runtime::session::{Session, code_for};
+use crate::runtime::session::Session;
 use crate::runtime::{Runtime, callback, query};
 
 /// The GPU libraries that have been asked for managed memory.

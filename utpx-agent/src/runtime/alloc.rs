@@ -7,9 +7,10 @@ use utpx_common::api::Arg;
 use utpx_common::settings::{Choice, Fallback, Mode};
 
 use super::driver::Context;
+use super::failure::code_for;
 use super::ffi::{Code, INVALID_VALUE, OUT_OF_MEMORY};
 use super::own::forward_staged;
-use super::session::{Session, code_for};
+use super::session::Session;
 use super::unmirrored::Home;
 use super::{Runtime, advise, forward, start};
 use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};

@@ -12,8 +12,9 @@ use std::sync::{Mutex, MutexGuard, mpsc};
 use utpx_common::api::Arg;
 
 use super::dialect::Copies;
+use super::failure::stop;
 use super::ffi::Code;
-use super::session::{Session, stop};
+use super::session::Session;
 use super::{Runtime, forward};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::hook::{self, Call, Pointer};

@@ -7,6 +7,7 @@ mod copy;
 pub mod dialect;
 pub mod driver;
 mod earlier;
+pub mod failure;
 pub mod ffi;
 mod free;
 mod gpu;

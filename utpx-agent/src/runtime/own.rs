@@ -2,9 +2,10 @@
 
 use utpx_common::api::Arg;
 
+use super::failure::code_for;
 use super::ffi::{Code, OUT_OF_MEMORY};
 use super::forward;
-use super::session::{Session, code_for};
+use super::session::Session;
 use crate::hook::{Call, Staged};
 
 /// An allocation of `device_bytes` if it is on the device. Mirrors give up their

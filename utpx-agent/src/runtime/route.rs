@@ -7,10 +7,11 @@ use utpx_common::settings::Mode;
 
 use super::copy::{self, Copy, Extent};
 use super::driver::Stream;
+use super::failure::untracked;
 use super::ffi::{Code, SUCCESS};
 use super::launch::{self, Launch};
 use super::rows::Rows;
-use super::session::{Session, untracked};
+use super::session::Session;
 use super::{
     Runtime, alloc, callback, forward, free, graph, guard, own, query, result, teardown, uses, wait,
 };

@@ -1,5 +1,4 @@
-//! A running mirror: the one path by which the program's GPU work gets past it, and what its
-//! errors mean for the program.
+//! A running mirror: the one path by which the program's GPU work gets past it.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -9,16 +8,16 @@ use utpx_common::api::Arg;
 use utpx_common::settings::Addressing;
 
 use super::driver::Stream;
-use super::ffi::{Code, INVALID_VALUE, SUCCESS};
+use super::failure::{code_for, stop, untracked};
+use super::ffi::Code;
 use super::gpu::Gpu;
 use super::unmirrored::Home;
 use super::{Runtime, callback, query};
 use crate::addr::HostAddr;
 use crate::hook::Call;
-use crate::lifecycle;
-use crate::log::{self, log, log_once};
-use crate::mirror::{self, DeviceError, Failure, Fault, Mirror, PagesError, Reason, Work};
+use crate::mirror::{self, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::{Pages, Serve};
+use crate::{lifecycle, log};
 
 pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, Pages>;
 
@@ -185,11 +184,12 @@ impl Serve for Session {
     }
 
     fn serve(&self, fault: Fault, urgent: bool) -> bool {
-        match if urgent {
+        let served = if urgent {
             self.mirror.fault_in_host_function(fault)
         } else {
             self.mirror.fault(fault)
-        } {
+        };
+        match served {
             Ok(ours) => ours,
             Err(mirror::Error::Device(error)) if error.failure == Failure::ShutDown => {
                 log::stop(format_args!(
@@ -201,44 +201,4 @@ impl Serve for Session {
             Err(error) => stop(&error),
         }
     }
-}
-
-/// What the program's call returns when the mirror could not do its part.
-pub fn code_for(error: mirror::Error) -> Code {
-    match error {
-        mirror::Error::Device(error) => {
-            // The other kinds are the program's own, and it would get them without the agent.
-            if matches!(error.failure, Failure::OutOfMemory | Failure::Other) {
-                log_once!(Warn, "a call fails because the mirror's {error}; try UTPX_MODE=HOST");
-            }
-            debug_assert_ne!(error.code, SUCCESS);
-            error.code
-        }
-        mirror::Error::NotAllocated(_) => {
-            log!(Info, "a call fails because {error}");
-            INVALID_VALUE
-        }
-        mirror::Error::Pages(_) | mirror::Error::Busy => stop(&error),
-    }
-}
-
-/// Work that cannot be waited for would let the host read ahead of it, unless it will never run.
-pub fn untracked(error: DeviceError) -> Result<(), Code> {
-    match error.failure {
-        Failure::Crashed | Failure::ShutDown => Ok(()),
-        Failure::OutOfMemory | Failure::Other => stop(&error.into()),
-    }
-}
-
-pub fn stop(error: &mirror::Error) -> ! {
-    let hint = match error {
-        mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
-            " (the program has closed a descriptor of the agent's)"
-        }
-        _ => "",
-    };
-    log::stop(format_args!(
-        "cannot keep managed memory coherent: {error}{hint}; run with UTPX_MODE=HOST, or without \
-         the agent"
-    ))
 }

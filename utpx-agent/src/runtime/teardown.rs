@@ -2,8 +2,8 @@
 
 use utpx_common::api::Teardown;
 
+use super::failure::code_for;
 use super::ffi::Code;
-use super::session::code_for;
 use super::{Runtime, forward};
 use crate::hook::Call;
 use crate::lifecycle;

@@ -2,9 +2,10 @@
 
 use utpx_common::api::Awaited;
 
+use super::failure::stop;
 use super::ffi::Code;
 use super::forward;
-use super::session::{Session, stop};
+use super::session::Session;
 use crate::hook::Call;
 use crate::sys::without_signals;
 

@@ -1,0 +1,45 @@
+//! What the mirror's errors mean for the program: a call that fails, or a stop with the reason.
+
+use super::ffi::{Code, INVALID_VALUE, SUCCESS};
+use crate::log::{self, log, log_once};
+use crate::mirror::{self, DeviceError, Failure};
+
+/// What the program's call returns when the mirror could not do its part.
+pub fn code_for(error: mirror::Error) -> Code {
+    match error {
+        mirror::Error::Device(error) => {
+            // The other kinds are the program's own, and it would get them without the agent.
+            if matches!(error.failure, Failure::OutOfMemory | Failure::Other) {
+                log_once!(Warn, "a call fails because the mirror's {error}; try UTPX_MODE=HOST");
+            }
+            debug_assert_ne!(error.code, SUCCESS);
+            error.code
+        }
+        mirror::Error::NotAllocated(_) => {
+            log!(Info, "a call fails because {error}");
+            INVALID_VALUE
+        }
+        mirror::Error::Pages(_) | mirror::Error::Busy => stop(&error),
+    }
+}
+
+/// Work that cannot be waited for would let the host read ahead of it, unless it will never run.
+pub fn untracked(error: DeviceError) -> Result<(), Code> {
+    match error.failure {
+        Failure::Crashed | Failure::ShutDown => Ok(()),
+        Failure::OutOfMemory | Failure::Other => stop(&error.into()),
+    }
+}
+
+pub fn stop(error: &mirror::Error) -> ! {
+    let hint = match error {
+        mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
+            " (the program has closed a descriptor of the agent's)"
+        }
+        _ => "",
+    };
+    log::stop(format_args!(
+        "cannot keep managed memory coherent: {error}{hint}; run with UTPX_MODE=HOST, or without \
+         the agent"
+    ))
+}
