@@ -16,7 +16,6 @@ mod guard;
 mod kernel;
 mod launch;
 mod own;
-mod pending;
 pub mod query;
 mod route;
 mod rows;

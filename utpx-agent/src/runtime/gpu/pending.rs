@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::driver::{Driver, Event, Stream};
-use super::ffi::Result;
+use crate::runtime::driver::{Driver, Event, Stream};
+use crate::runtime::ffi::Result;
 
 /// With this many events outstanding, those that have happened are looked for.
 const FIRST_SWEEP: usize = 64;
