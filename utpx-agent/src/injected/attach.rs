@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use utpx_common::injection::{MESSAGE_LEN, Mailbox, state};
 
-use super::REQUEST;
+use super::request::REQUEST;
 use crate::libraries::{self, Earlier};
 use crate::{hook, lifecycle, status};
 

@@ -3,35 +3,17 @@
 //! The injector loads a copy of the agent's file in which it has filled in a request, so the agent
 //! knows how it came, and its settings, from its first instruction.
 
-#![allow(unsafe_code)]
-
 mod attach;
 mod environment;
+mod request;
 
-use std::cell::UnsafeCell;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{LazyLock, Once};
+use std::sync::Once;
 
-use utpx_common::injection::{Arrival, MAGIC, Request, SETTINGS_LEN};
+use utpx_common::injection::Arrival;
 
-/// Keeps the compiler from taking the request's value for known.
-#[repr(transparent)]
-pub struct Filled(UnsafeCell<Request>);
-
-// SAFETY: nothing writes to it once the file is loaded.
-unsafe impl Sync for Filled {}
-
-#[unsafe(export_name = "utpx_request")]
-pub static FILLED: Filled = Filled(UnsafeCell::new(Request {
-    magic: MAGIC,
-    arrival: Arrival::Preloaded as u32,
-    descriptor: -1,
-    settings: [0; SETTINGS_LEN],
-}));
-
-// SAFETY: the value is initialised, and is not being written.
-static REQUEST: LazyLock<Request> = LazyLock::new(|| unsafe { FILLED.0.get().read_volatile() });
+use self::request::REQUEST;
 
 pub fn arrival() -> Arrival {
     Arrival::from_code(REQUEST.arrival).unwrap_or(Arrival::Preloaded)
@@ -59,8 +41,7 @@ pub fn clean_up() {
     if arrival() == Arrival::AtStart {
         DONE.call_once(|| {
             environment::remove_additions();
-            // SAFETY: the injector opened it for the loader, which has finished with it.
-            unsafe { libc::close(REQUEST.descriptor) };
+            request::close_descriptor();
         });
     }
 }

@@ -19,6 +19,7 @@ mod own;
 pub mod query;
 mod route;
 mod rows;
+mod scratch;
 pub mod session;
 mod start;
 mod teardown;

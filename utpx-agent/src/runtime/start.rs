@@ -3,16 +3,14 @@
 //! That one address can name host pages for the CPU and device pages for the GPU is observed, not
 //! documented. So it is tried out, and `rewrite` takes over if it fails.
 
-#![allow(unsafe_code)]
-
 use std::io;
 
 use utpx_common::settings::{Addressing, Choice};
 
-use super::Runtime;
 use super::driver::Context;
 use super::gpu::Gpu;
 use super::session::Session;
+use super::{Runtime, scratch};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::config;
 use crate::log::log;
@@ -144,9 +142,8 @@ fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, 
 fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     const MARK: u64 = 0x7574_7078_7574_7078;
     let scratch = pages.scratch();
-    let (words, alias) = (scratch.start.0 as *mut [u64; 4], pages.alias(scratch.start));
-    // SAFETY: the scratch granule is mapped, writable, unwatched, and used for nothing else.
-    unsafe { words.write_volatile([MARK, 0, MARK, 0]) };
+    let alias = pages.alias(scratch.start);
+    scratch::write(pages, [MARK, 0, MARK, 0]);
 
     let device = gpu.allocate(scratch)?;
     let queued =
@@ -154,8 +151,7 @@ fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     // The pages are released only once nothing is queued on them.
     gpu.finish()?;
     queued.and(gpu.release(device, scratch.len()))?;
-    // SAFETY: as above.
-    if unsafe { words.read_volatile() } != [MARK, 0, 0, MARK] {
+    if scratch::read(pages) != [MARK, 0, 0, MARK] {
         return Err(Error::NotSeparate);
     }
     // As in a demotion. Left in place, since undoing it would wait for the program's kernels.
