@@ -106,7 +106,13 @@ pub fn cannot_hook(cause: Arguments<'_>) {
     } else {
         let setting = format_args!("{}={}", Fallback::VARIABLE, fallback.name());
         status::note_stop();
-        log::write(LogLevel::Error, format_args!("{cause}; {setting} rules out running without"));
+        log::write(
+            LogLevel::Error,
+            format_args!(
+                "{cause}; {setting} rules out running without the agent (unset it to run with the \
+                 library's own managed memory)"
+            ),
+        );
         sys::exit_now(1);
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process;
 
 use serde_json::{Map, Value};
-use utpx_common::settings::{Choice, Stats};
+use utpx_common::settings::{Choice, STATS_FILE, Stats};
 use utpx_common::status::Status;
 
 use crate::config;
@@ -28,7 +28,10 @@ pub fn report(loaded_gpu_library: bool) {
     if let Some(path) = config.stats_file.as_deref().filter(|_| loaded_gpu_library)
         && let Err(error) = append(path)
     {
-        log!(Warn, "cannot append the statistics to {path:?}: {error}");
+        log!(
+            Warn,
+            "cannot append the statistics to {path:?}: {error}; choose another {STATS_FILE}"
+        );
     }
 }
 

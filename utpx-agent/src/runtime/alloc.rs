@@ -34,7 +34,7 @@ enum Declined {
     NotStarted,
     #[error("{0}")]
     Refused(Reason),
-    #[error("it is larger than the device's memory")]
+    #[error("it is larger than the device's memory (allocate less, or use a larger device)")]
     LargerThanDevice,
     #[error("the mirror has run out of addresses (raise `ulimit -v` or `ulimit -f`)")]
     ArenaFull,

@@ -138,7 +138,8 @@ fn recall_elsewhere(session: &'static Session) {
         let recall = move || done.send(hook::shielded(|| session.mirror.recall())).unwrap_or(());
         if let Err(error) = sys::spawn(c"utpx-recall", recall) {
             log::stop(format_args!(
-                "cannot start a thread to upload what a host function wrote: {error}"
+                "cannot start a thread to upload what a host function wrote: {error}; raise \
+                 `ulimit -u`, or run with UTPX_MODE=HOST"
             ));
         }
         wait.recv().expect("the thread answers").unwrap_or_else(|error| stop(&error));

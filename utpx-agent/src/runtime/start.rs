@@ -40,9 +40,9 @@ pub enum Error {
     FileSizeLimit,
     #[error("the driver does not keep the host's and the device's pages apart")]
     NotSeparate,
-    #[error("rewriting needs a driver for CUDA 12.4 or later")]
+    #[error("rewriting needs a driver for CUDA 12.4 or later (update the driver)")]
     NoLayouts,
-    #[error("cannot start serving faults: {0}")]
+    #[error("cannot start serving faults: {0} (raise `ulimit -u`, or use UTPX_MODE=HOST)")]
     Thread(#[from] io::Error),
 }
 
