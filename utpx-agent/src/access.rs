@@ -1,19 +1,19 @@
 //! Managed memory as seen by code that is not a GPU call: libc, MPI and users of `utpx.h`.
 //!
-//! Call these inside `hook::shielded`, but for the first two, which take no lock.
+//! Call these inside `hook::shielded`, but for `is_mirrored` and `fails_system_calls`, which take
+//! no lock.
 
 use std::sync::OnceLock;
 
+use crate::addr::{HostAddr, Span};
 pub use crate::mirror::Access;
-use crate::runtime::unmirrored::Managed;
-
-use crate::addr::HostAddr;
-use crate::hook;
 use crate::mirror::{HoldId, Reason};
 use crate::runtime::failure::code_for;
 use crate::runtime::ffi::Code;
 use crate::runtime::session::Session;
+use crate::runtime::unmirrored::Managed;
 use crate::runtime::{Runtime, callback, query};
+use crate::{hook, sys};
 
 /// The GPU libraries that have been asked for managed memory.
 static RUNTIMES: [OnceLock<&Runtime>; 4] = [const { OnceLock::new() }; 4];
@@ -43,7 +43,7 @@ pub fn fails_system_calls() -> bool {
 
 /// There, `hold` opens the range but cannot keep it so: other threads' GPU calls close it again.
 pub fn in_host_function() -> bool {
-    callback::is_running_on(crate::sys::thread_id())
+    callback::is_running_on(sys::thread_id())
 }
 
 /// Keeps a range open on the host until it is dropped.
@@ -72,7 +72,7 @@ impl Drop for Hold {
 
 /// A network card reaches registered pages whenever it likes, so they stay on the host for good.
 pub fn demote_for_rdma(address: u64, len: u64) -> Result<(), Code> {
-    let span = crate::addr::Span::at(HostAddr(address), len);
+    let span = Span::at(HostAddr(address), len);
     session_of(address)
         .map_or(Ok(()), |session| session.mirror.demote(span, Reason::Rdma).map_err(code_for))
 }

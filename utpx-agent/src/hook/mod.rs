@@ -57,8 +57,9 @@ pub type Originals = HashMap<&'static str, u64>;
 /// A library's patches, with all that they jump to in place.
 pub struct Hooks(Vec<Patch>);
 
-/// Prepares hooks for the table's symbols that `wanted` picks, and `guards`. The handler is made first, and is
-/// given the originals of those and of `also_called`, as far as the library has them.
+/// Prepares hooks for the table's symbols that `wanted` picks, and for `guards`. The handler is
+/// made first, and is given the originals of those and of `also_called`, as far as the library has
+/// them.
 pub fn prepare(
     library: &Library,
     wanted: impl Fn(&Symbol) -> bool,
@@ -138,7 +139,8 @@ impl Hooks {
         self.0.len()
     }
 
-    /// The library must be loaded, from the same file and at the same address.
+    /// Whether any patch is there. The library must be loaded, from the same file and at the same
+    /// address.
     pub fn is_in_place(&self) -> bool {
         self.0.iter().any(Patch::is_applied)
     }

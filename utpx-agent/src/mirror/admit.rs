@@ -174,6 +174,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             for run in self.pages.present(allocation.pages())? {
                 self.open.insert(run);
                 self.dirty.insert(run);
+                // Never a held one: a segment with a hold was demoted above, unless it was watched
+                // already, and then it is a slab, whose allocations are shorter than a granule.
                 self.whole.insert(run.shrink_to(GRANULE));
             }
             self.set_place(allocation, Place::Mirrored(pages.at + (start - segment.span.start)));

@@ -141,8 +141,8 @@ pub trait HostPages {
     fn wake(&self, span: Span) -> Result<(), PagesError>;
 }
 
-/// The managed allocations that have no mirror, mostly for being too small. They stay on the host, outside the arena,
-/// and may hold pointers into it.
+/// The managed allocations that have no mirror, mostly for being too small. They stay on the host,
+/// outside the arena, and may hold pointers into it.
 pub trait SmallAllocations: Sync {
     /// A span that holds them all.
     fn bounds(&self) -> Span;

@@ -8,7 +8,7 @@ use super::{Access, Device, DeviceError, Error, Failure, Fault, GRANULE, HostPag
 use crate::addr::{HostAddr, Span};
 use crate::log::{log, log_once};
 
-/// The most that one fault opens.
+/// The most that one fault opens, or plans to read ahead.
 const MAX_WINDOW: u64 = 32 << 20;
 /// A scan that has written this much is expected to write what it reads next.
 const WRITING_SCAN: u64 = 4 * BLOCK;

@@ -72,7 +72,8 @@ pub fn queue(runtime: &'static Runtime, call: &mut Call, with_status: bool) -> R
     }
 }
 
-/// A graph's node, whose function and data lie `at` bytes into a structure of `len` bytes.
+/// Wraps a graph's host node, whose function and data lie `at` bytes into a structure of `len`
+/// bytes.
 pub fn node(
     runtime: &'static Runtime,
     call: &mut Call,

@@ -12,7 +12,7 @@ use crate::hook::{self, Words};
 use crate::log::log_once;
 use crate::mirror::{Access, Reason};
 
-/// A hold ends with its allocation.
+/// A length that takes in the rest of the allocation, past which no hold reaches.
 const REST: u64 = u64::MAX;
 
 /// Only the checks are shielded: calls that the library or a callback makes meanwhile stay hooked.

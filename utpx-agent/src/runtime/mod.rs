@@ -89,7 +89,7 @@ pub fn prepare(
 }
 
 impl Runtime {
-    /// What a mirror starts out with.
+    /// The one that a mirror tries first.
     fn addressing(&self) -> Addressing {
         if self.driver.constants().reserves_addresses {
             config::get().addressing.unwrap_or_default()

@@ -8,7 +8,7 @@ use super::forward;
 use super::session::Session;
 use crate::hook::{Call, Staged};
 
-/// An allocation of `device_bytes` if it is on the device. Mirrors give up their
+/// Forwards an allocation, which takes `device_bytes` if it is on the device. Mirrors give up their
 /// device pages rather than have it fail.
 pub fn allocate(
     session: &Session,

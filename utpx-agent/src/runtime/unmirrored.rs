@@ -52,7 +52,7 @@ impl Unmirrored {
     }
 
     pub fn insert(&self, span: Span, context: Context, device: c_int, home: Home) {
-        // The mirror's ids count up from zero.
+        // Clear of the mirror's ids, which are small.
         let id = 1 << 61 | self.count.fetch_add(1, Ordering::Relaxed);
         self.lowest.fetch_min(span.start.0, Ordering::AcqRel);
         self.highest.fetch_max(span.end.0, Ordering::AcqRel);

@@ -23,6 +23,7 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// `kind` is an `XPUMemcpyKind`.
     pub fn of_xpu_kind(kind: u32) -> Direction {
         match kind {
             0 => Direction::DeviceToHost,

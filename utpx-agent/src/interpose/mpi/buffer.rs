@@ -3,10 +3,9 @@
 use std::mem;
 
 use super::entry::{Arg, Call};
-use crate::access::{self, Hold};
+use crate::access::{self, Access, Hold};
 use crate::hook;
 use crate::log::log_once;
-use crate::mirror::Access;
 
 #[derive(Clone, Copy)]
 pub struct Buffer {

@@ -1,3 +1,5 @@
+//! The mirror on a fake machine: random programs against a plain array, and what each step costs.
+
 mod foresight;
 mod machine;
 mod pointers;

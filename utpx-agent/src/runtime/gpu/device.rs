@@ -127,6 +127,7 @@ impl Gpu {
         Ok(buffer)
     }
 
+    /// Fails where host memory cannot be unregistered again.
     fn unregistering(&self) -> Result<()> {
         check(
             "unregistering host memory",

@@ -73,6 +73,7 @@ impl Gpu {
         self.at_home(|_| self.pending().detach(self.driver, stream))
     }
 
+    /// The program has described work to run later, which keeps the addresses that it was given.
     pub fn note_kept_addresses(&self) {
         self.describes_work.store(true, Ordering::Relaxed);
     }
