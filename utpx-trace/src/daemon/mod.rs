@@ -18,6 +18,7 @@ mod policy;
 mod program;
 mod sampler;
 mod service;
+mod spool;
 mod state_file;
 mod steward;
 
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::api::Kind;
 
@@ -60,7 +61,8 @@ const ROUND: Duration = Duration::from_secs(1);
 const BUFFER: u32 = 4 << 20;
 /// A library that is still probed is seen from its first call, but keeps its filesystem busy.
 const KEEP_PROBES: Duration = Duration::from_secs(60);
-/// The longest wait for remembered programs to be watched, and for injections at the end.
+/// The longest wait for remembered programs to be watched, and at the end for injections and for
+/// the log.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Besides four for each GPU process: for the probes, and for a burst of starts.
@@ -87,8 +89,21 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
     trace::ensure_able()?;
     let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
     let file = (!args.dry_run).then(|| StateFile::lock(&args.state)).transpose()?;
-    let (memory, summary) = (Memory::of(state_file::read(&args.state)?), policy.summary());
-    let judge = Arc::new(Judge::new(policy, memory, Log::new(args.format), args.dry_run));
+    let memory = Memory::of(state_file::read(&args.state)?);
+    let log = Log::new(args.format).context("cannot start a thread for the log")?;
+    let judge = Arc::new(Judge::new(policy, memory, log, args.dry_run));
+    let outcome = serve(args, cgroup, judge.clone(), file);
+    wait_while(|| judge.log.is_behind());
+    outcome.map(|()| 0)
+}
+
+fn serve(
+    args: &DaemonArgs,
+    cgroup: Option<Cgroup>,
+    judge: Arc<Judge>,
+    file: Option<StateFile>,
+) -> Result<()> {
+    let summary = judge.books().policy.summary();
     let service = Service::start(args.listen, judge.clone(), file)?;
 
     let options = Options {
@@ -131,7 +146,7 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
         .log
         .note(&format!("listening on http://{}/metrics; {summary}", daemon.service.address));
     daemon.run()?;
-    daemon.stop().map(|()| 0)
+    daemon.stop()
 }
 
 impl Daemon<'_> {
