@@ -8,8 +8,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 
-use super::exits::Pidfd;
 use super::judge::{Judge, Moment, Warrant};
+use super::pidfd::Pidfd;
 use super::program::{Candidate, Program};
 use crate::discover::cgroup::Cgroup;
 use crate::discover::procfs::{self, Variables};

@@ -2,21 +2,14 @@
 //!
 //! From Linux 6.15 a pidfd keeps the status. Before that, only the process connector tells it.
 
-#![allow(unsafe_code)]
-
 use std::collections::HashMap;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::AsFd;
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
 use super::connector::Connector;
-
-/// `struct pidfd_info` in its first size: a mask, a cgroup, eleven ids, and the status.
-type Info = [u32; 16];
-const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b;
-const INFO_EXIT: u32 = 1 << 3;
+use super::pidfd::Pidfd;
 
 const CRASHES: [Signal; 7] = {
     use Signal::*;
@@ -30,30 +23,6 @@ pub enum Ending {
     Crashed(Signal),
     /// From outside; or else it is not known.
     Killed,
-}
-
-/// Stays with one process.
-pub struct Pidfd {
-    pub pid: u32,
-    fd: OwnedFd,
-}
-
-impl Pidfd {
-    pub fn open(pid: u32) -> Option<Self> {
-        // SAFETY: the call takes only numbers.
-        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).ok()?;
-        // SAFETY: a result that is no error is a new descriptor.
-        Some(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) } })
-    }
-
-    /// As `wait` gives it. `Ok(None)` until the process is reaped, and an error on older kernels.
-    fn status(&self) -> nix::Result<Option<i32>> {
-        let mut info: Info = [0; 16];
-        info[0] = INFO_EXIT;
-        // SAFETY: the request reads and writes as many bytes as `info` has.
-        Errno::result(unsafe { libc::ioctl(self.fd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) })?;
-        Ok((info[0] & INFO_EXIT != 0).then_some(info[15] as i32))
-    }
 }
 
 pub struct Exits<T> {
@@ -82,15 +51,12 @@ impl<T> Exits<T> {
 
     /// Forgets the processes that have ended, and returns how they did.
     pub fn endings(&mut self) -> Vec<(u32, T, Ending)> {
-        let mut fds: Vec<_> = self
-            .watched
-            .iter()
-            .map(|(it, _)| PollFd::new(it.fd.as_fd(), PollFlags::POLLIN))
-            .collect();
+        let mut fds: Vec<_> =
+            self.watched.iter().map(|(it, _)| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
         let _ = poll(&mut fds, PollTimeout::ZERO);
         // The connector speaks after the pidfd does, but before the process can be gone.
         let is_gone = |(fd, (process, _)): (&PollFd, &(Pidfd, T))| {
-            fd.any() == Some(true) && !is_zombie(process)
+            fd.any() == Some(true) && process.is_reaped()
         };
         let gone: Vec<_> = fds.iter().zip(&self.watched).map(is_gone).collect();
         let failures = self.connector.iter().flat_map(Connector::failures);
@@ -111,16 +77,6 @@ impl<T> Exits<T> {
         };
         ended.into_iter().map(ending).collect()
     }
-}
-
-/// Whether it has yet to be reaped.
-fn is_zombie(process: &Pidfd) -> bool {
-    let no_information = std::ptr::null::<libc::siginfo_t>();
-    // SAFETY: signal 0 is only a check, and the call accepts a null pointer.
-    let sent = unsafe {
-        libc::syscall(libc::SYS_pidfd_send_signal, process.fd.as_raw_fd(), 0, no_information, 0)
-    };
-    Errno::result(sent) != Err(Errno::ESRCH)
 }
 
 impl Ending {

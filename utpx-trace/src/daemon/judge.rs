@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use super::exits::{Ending, Exits, Pidfd};
+use super::exits::{Ending, Exits};
 use super::log::{Action, Decision, Log};
 use super::memory::Memory;
+use super::pidfd::Pidfd;
 use super::policy::Policy;
 use super::program::{Candidate, OPT_OUT, Program};
 use crate::discover::kfd::Topology;

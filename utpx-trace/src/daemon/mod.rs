@@ -14,6 +14,7 @@ mod log;
 mod memory;
 mod metrics;
 mod pattern;
+mod pidfd;
 mod policy;
 mod program;
 mod sampler;
