@@ -1,6 +1,7 @@
 //! How processes end that are not the daemon's children.
 //!
 //! From Linux 6.15 a pidfd keeps the status. Before that, only the process connector tells it.
+//! Both follow a process through an exec, which leaves the agent behind, so a watch ends there.
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
@@ -10,6 +11,8 @@ use nix::sys::signal::Signal;
 
 use super::connector::Connector;
 use super::pidfd::Pidfd;
+use crate::probe;
+use crate::session::{Cause, Succession};
 
 const CRASHES: [Signal; 7] = {
     use Signal::*;
@@ -25,8 +28,15 @@ pub enum Ending {
     Killed,
 }
 
+struct Watch<T> {
+    process: Pidfd,
+    token: T,
+    /// A later exec under its pid is this process's. `None` once the pid has gone to another.
+    since: Option<u64>,
+}
+
 pub struct Exits<T> {
-    watched: Vec<(Pidfd, T)>,
+    watched: Vec<Watch<T>>,
     connector: Option<Connector>,
     /// What the connector has told of the watched processes.
     told: HashMap<u32, i32>,
@@ -35,8 +45,7 @@ pub struct Exits<T> {
 impl<T> Exits<T> {
     /// With an error if crashes cannot be seen on this machine.
     pub fn new() -> (Self, nix::Result<()>) {
-        let connector =
-            (crate::probe::kernel_version() < [6, 15, 0]).then(Connector::open).transpose();
+        let connector = (probe::kernel_version() < [6, 15, 0]).then(Connector::open).transpose();
         let state = connector.as_ref().map(drop).map_err(|error| *error);
         (Self::with(connector.ok().flatten()), state)
     }
@@ -46,29 +55,44 @@ impl<T> Exits<T> {
     }
 
     pub fn watch(&mut self, process: Pidfd, token: T) {
-        self.watched.push((process, token));
+        self.watched.push(Watch { process, token, since: Some(probe::now()) });
+    }
+
+    /// Forgets a process that has become another program. Successions must come in the order of
+    /// their times.
+    pub fn note_succession(&mut self, Succession { pid, time, cause }: Succession) {
+        let is_its =
+            |watch: &Watch<T>| watch.process.pid == pid && watch.since.is_some_and(|it| it < time);
+        match cause {
+            Cause::Exec => self.watched.retain(|watch| !is_its(watch)),
+            Cause::Fork => {
+                self.watched.iter_mut().filter(|it| is_its(it)).for_each(|it| it.since = None);
+            }
+        }
     }
 
     /// Forgets the processes that have ended, and returns how they did.
     pub fn endings(&mut self) -> Vec<(u32, T, Ending)> {
-        let mut fds: Vec<_> =
-            self.watched.iter().map(|(it, _)| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
+        let mut fds: Vec<_> = self
+            .watched
+            .iter()
+            .map(|it| PollFd::new(it.process.as_fd(), PollFlags::POLLIN))
+            .collect();
         let _ = poll(&mut fds, PollTimeout::ZERO);
         // The connector speaks after the pidfd does, but before the process can be gone.
-        let is_gone = |(fd, (process, _)): (&PollFd, &(Pidfd, T))| {
-            fd.any() == Some(true) && process.is_reaped()
-        };
+        let is_gone =
+            |(fd, watch): (&PollFd, &Watch<T>)| fd.any() == Some(true) && watch.process.is_reaped();
         let gone: Vec<_> = fds.iter().zip(&self.watched).map(is_gone).collect();
         let failures = self.connector.iter().flat_map(Connector::failures);
-        let is_watched = |pid| self.watched.iter().any(|(process, _)| process.pid == pid);
+        let is_watched = |pid| self.watched.iter().any(|watch| watch.process.pid == pid);
         self.told.extend(failures.filter(|(pid, _)| is_watched(*pid)));
 
         let mut gone = gone.into_iter();
-        let ended = self.watched.extract_if(.., |(process, _)| {
-            gone.next() == Some(true) || self.told.contains_key(&process.pid)
+        let ended = self.watched.extract_if(.., |watch| {
+            gone.next() == Some(true) || self.told.contains_key(&watch.process.pid)
         });
         let ended: Vec<_> = ended.collect();
-        let ending = |(process, token): (Pidfd, T)| {
+        let ending = |Watch { process, token, .. }| {
             let status = match self.connector {
                 Some(_) => Some(self.told.remove(&process.pid).unwrap_or(0)),
                 None => process.status().ok().flatten(),
@@ -126,5 +150,23 @@ mod tests {
             assert_eq!(endings.collect::<Vec<_>>(), CASES);
         }
         assert_eq!(Ending::of(libc::SIGRTMIN()), Ending::Killed);
+    }
+
+    #[test]
+    fn a_watch_ends_with_a_later_exec_of_that_very_process() {
+        let pid = std::process::id();
+        let is_watched_after = |successions: &[Succession]| {
+            let mut exits = Exits::with(None);
+            exits.watch(Pidfd::open(pid).unwrap(), ());
+            successions.iter().for_each(|it| exits.note_succession(*it));
+            !exits.watched.is_empty()
+        };
+        let [earlier, later] = [probe::now(), u64::MAX];
+        let exec = |time| Succession { pid, time, cause: Cause::Exec };
+        let fork = |time| Succession { pid, time, cause: Cause::Fork };
+        assert!(!is_watched_after(&[fork(earlier), exec(earlier), exec(later)]));
+        assert!(is_watched_after(&[exec(earlier)]), "that exec started the program");
+        assert!(is_watched_after(&[Succession { pid: pid + 1, ..exec(later) }]));
+        assert!(is_watched_after(&[fork(later - 1), exec(later)]), "the pid was another's by then");
     }
 }

@@ -12,6 +12,7 @@ use super::policy::Policy;
 use super::program::{Candidate, OPT_OUT, Program};
 use crate::discover::kfd::Topology;
 use crate::inject::{self, Outcome, Settings, Target};
+use crate::session::Succession;
 use crate::verdict::{Judgement, Placement, Platform, Verdict};
 
 /// Injections into running processes at one time.
@@ -168,6 +169,12 @@ impl Judge {
             let failures = books.memory.recall(&program.key).map_or(0, |record| record.failures);
             books.exits.watch(process, (program, failures));
         }
+    }
+
+    /// After an exec, a process's crash is another program's.
+    pub fn note_successions(&self, successions: Vec<Succession>) {
+        let exits = &mut self.books().exits;
+        successions.into_iter().for_each(|it| exits.note_succession(it));
     }
 
     pub fn look_for_crashes(&self) {

@@ -172,6 +172,7 @@ impl Daemon<'_> {
 
     /// Deals with the processes that have come and gone.
     fn receive(&mut self) {
+        self.judge.note_successions(self.session.take_successions());
         for id in std::mem::take(&mut self.session.journal.listener.0) {
             let facts = self
                 .session

@@ -15,6 +15,21 @@ use crate::text::Raw;
 /// For how long after a thread's end its process is checked at every tick. The sweep does the rest.
 const ENDING: u64 = 200_000_000;
 
+/// A pid has come to stand for another program, or another process. Either may be no member.
+#[derive(Clone, Copy)]
+pub struct Succession {
+    pub pid: u32,
+    /// On the clock of [`probe::now`].
+    pub time: u64,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Exec,
+    Fork,
+}
+
 /// What needs looking into once all earlier events are applied.
 pub(super) enum Doubt {
     /// A member has ended, and no notice is sure to say so.
@@ -95,6 +110,7 @@ impl<L: Listener> Session<L> {
     }
 
     pub(super) fn apply_notice(&mut self, Notice { pid, time, change }: Notice) -> Result<()> {
+        self.note_succession(pid, time, &change);
         let was_known = self.family.get(pid).is_some_and(|member| member.is_known());
         match (&change, &self.reach) {
             (Change::Forked { .. }, Reach::One(_)) => return Ok(()),
@@ -166,6 +182,17 @@ impl<L: Listener> Session<L> {
             event.into_iter().for_each(|event| self.journal.post(Entry::Did(id, event)));
         }
         Ok(())
+    }
+
+    fn note_succession(&mut self, pid: u32, time: u64, change: &Change) {
+        let cause = match change {
+            Change::Executed { .. } => Cause::Exec,
+            Change::Forked { .. } => Cause::Fork,
+            _ => return,
+        };
+        if let Reach::Machine { by_program: true, .. } = self.reach {
+            self.successions.push(Succession { pid, time, cause });
+        }
     }
 
     pub(super) fn remove(&mut self, pid: u32, exited: bool) -> Result<()> {

@@ -26,6 +26,7 @@ use crate::journal::{Beginning, Entry, Journal, Listener, Scope, TraceMissed};
 use crate::probe::{self, Attacher, Maps, Options, Probed, Record, Returns};
 use crate::text::Raw;
 use family::Family;
+pub use membership::{Cause, Succession};
 
 /// How often the buffers are read.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -45,7 +46,8 @@ pub enum Reach {
     Machine {
         cgroup: Option<Cgroup>,
         keep: Duration,
-        /// Whether a process counts as a new one after each exec.
+        /// Whether a process counts as a new one after each exec. If so, the session also keeps
+        /// each [`Succession`] until it is taken.
         by_program: bool,
     },
 }
@@ -81,6 +83,7 @@ pub struct Session<L> {
     last_forks: HashMap<u32, u64>,
     /// Pids whose counts were taken after they had been given out again.
     mingled: HashSet<u32>,
+    successions: Vec<Succession>,
     /// Whether the last drain left events behind.
     is_behind: bool,
     /// Whether it found none, and no notice either.
@@ -150,6 +153,7 @@ impl<L: Listener> Session<L> {
             backlog: Vec::new(),
             last_forks: HashMap::new(),
             mingled: HashSet::new(),
+            successions: Vec::new(),
             is_behind: false,
             is_quiet: false,
             began,
@@ -209,6 +213,11 @@ impl<L: Listener> Session<L> {
     /// What the user has yet to be told. Nothing is told twice.
     pub fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
+    }
+
+    /// Those since the last call, in the order of their times.
+    pub fn take_successions(&mut self) -> Vec<Succession> {
+        std::mem::take(&mut self.successions)
     }
 
     /// Whether every traced process has ended.
