@@ -13,7 +13,6 @@ mod judge;
 mod log;
 mod memory;
 mod metrics;
-mod pattern;
 mod pidfd;
 mod policy;
 mod program;

@@ -1,4 +1,5 @@
-//! The operator's rules for which programs may get the agent.
+//! Reads a policy from TOML. A file with any mistake gives no policy, and the mistake is named with
+//! its line.
 
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -8,39 +9,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::User;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use utpx_common::settings::Mode;
 
 use super::pattern::Pattern;
-use super::program::Program;
+use super::{Policy, Rule};
 use crate::discover::regular_file;
 use crate::inject::Settings;
 use crate::verdict::Verdict;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
+/// A rule's own, for the message about an unknown one.
 const KEYS: &str = "name, action, executable, script, user, cgroup, verdicts, running";
-
-/// The first rule that matches decides. Without one, a process is only observed.
-#[derive(Default)]
-pub struct Policy {
-    rules: Vec<Rule>,
-}
-
-/// A list that is empty matches everything.
-#[derive(Default)]
-pub struct Rule {
-    name: Option<String>,
-    line: usize,
-    executables: Vec<Pattern>,
-    scripts: Vec<Pattern>,
-    users: Vec<u32>,
-    cgroups: Vec<Pattern>,
-    pub injects: bool,
-    pub verdicts: Vec<Verdict>,
-    /// Whether a process that is running already may be injected.
-    pub running: bool,
-    settings: Settings,
-}
 
 /// What is wrong, and where.
 type Mistake = (Range<usize>, String);
@@ -58,7 +37,7 @@ impl Policy {
         Self::parse(&bytes).map_err(|(line, why)| anyhow!("{name}, line {line}: {why}"))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, (usize, String)> {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (usize, String)> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let line = |at: usize| bytes.iter().take(at).filter(|&&byte| byte == b'\n').count() + 1;
         let text = str::from_utf8(bytes).map_err(|error| {
@@ -93,49 +72,9 @@ impl Policy {
         }
         Ok(Self { rules })
     }
-
-    pub fn summary(&self) -> String {
-        let injecting = self.rules.iter().filter(|rule| rule.injects).count();
-        format!("rules: {}, of which {injecting} may inject", self.rules.len())
-    }
-
-    pub fn injects(&self) -> bool {
-        self.rules.iter().any(|rule| rule.injects)
-    }
-
-    pub fn rule_for(&self, program: &Program, cgroup: &[u8]) -> Option<&Rule> {
-        self.rules
-            .iter()
-            .find(|rule| rule.takes(program) && any(&rule.cgroups, |it| it.covers(cgroup)))
-    }
-
-    /// Whether there is a cgroup in which the program would get the agent.
-    pub fn may_inject(&self, program: &Program) -> bool {
-        let mut rules = self.rules.iter().filter(|rule| rule.takes(program));
-        rules.find(|rule| rule.injects || rule.cgroups.is_empty()).is_some_and(|rule| rule.injects)
-    }
 }
 
 impl Rule {
-    /// Its name for the log.
-    pub fn title(&self) -> String {
-        match &self.name {
-            Some(name) => format!("rule {name:?} (line {})", self.line),
-            None => format!("the rule on line {}", self.line),
-        }
-    }
-
-    pub fn settings(&self, verdict: Verdict) -> Settings {
-        settings_for(verdict, self.settings.clone())
-    }
-
-    fn takes(&self, program: &Program) -> bool {
-        let script = program.key.script.as_ref().map(String::as_bytes);
-        any(&self.executables, |it| it.matches(program.executable.as_bytes()))
-            && any(&self.scripts, |it| script.is_some_and(|script| it.matches(script)))
-            && any(&self.users, |&uid| uid == program.key.uid)
-    }
-
     fn read(table: &Value) -> Result<Self, Mistake> {
         let DeValue::Table(entries) = table.get_ref() else {
             return Err((table.span(), "each rule starts with [[rule]]".into()));
@@ -190,16 +129,6 @@ impl Rule {
         };
         Ok(Self { injects: action.ok_or_else(missing)?, ..rule })
     }
-}
-
-/// Unless a mode was chosen, the verdict picks it.
-pub fn settings_for(verdict: Verdict, mut settings: Settings) -> Settings {
-    settings.mode = settings.mode.or((verdict == Verdict::Advise).then_some(Mode::Advise));
-    settings
-}
-
-fn any<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
-    list.is_empty() || list.iter().any(matches)
 }
 
 /// One value, or an array of them.
@@ -268,81 +197,4 @@ fn user(value: &Value) -> Result<u32, String> {
     known
         .or(name.parse().ok())
         .ok_or_else(|| format!("no user is called {name:?}; check it, or give the uid"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::daemon::program::Key;
-
-    const POLICY: &str = r#"version = 1
-[[rule]]
-name = "not in the login nodes' sessions"
-cgroup = "/user.slice"
-action = "observe"
-
-[[rule]]
-executable = ["/opt/**", "python3*"]
-user = ["root", 1000]
-action = "inject"
-verdicts = ["mirror", "advise"]
-fallback = "host"
-"#;
-
-    fn program(executable: &str, uid: u32) -> Program {
-        Program {
-            key: Key { uid, build_id: String::new(), script: None },
-            executable: executable.into(),
-        }
-    }
-
-    #[test]
-    fn the_first_rule_that_matches_in_every_respect_decides() {
-        let policy = Policy::parse(POLICY.as_bytes()).unwrap();
-        let line = |path, uid, cgroup: &str| {
-            policy.rule_for(&program(path, uid), cgroup.as_bytes()).map(|it| it.line)
-        };
-        assert_eq!(line("/opt/a/b", 1000, "/slurm"), Some(7));
-        assert_eq!(line("/usr/bin/python3.11", 0, "/"), Some(7));
-        assert_eq!(line("/opt/a/b", 1000, "/user.slice/x"), Some(2));
-        assert_eq!((line("/opt/a", 1001, "/"), line("/home/a", 1000, "/")), (None, None));
-        assert!(
-            policy.may_inject(&program("/opt/a", 0)) && !policy.may_inject(&program("/bin/a", 0))
-        );
-
-        let rule = &policy.rules[1];
-        let modes = [Verdict::Mirror, Verdict::Advise].map(|verdict| rule.settings(verdict).mode);
-        assert_eq!(modes, [None, Some(Mode::Advise)]);
-    }
-
-    #[test]
-    fn a_policy_saved_on_windows_reads_the_same() {
-        let saved = format!("\u{feff}{}", POLICY.replace('\n', "\r\n"));
-        assert_eq!(Policy::parse(saved.as_bytes()).unwrap().rules[1].line, 7);
-        assert!(!Policy::parse(b"").unwrap().injects());
-    }
-
-    #[test]
-    fn each_mistake_is_named_with_its_line() {
-        for (from, to, line, phrase) in [
-            ("version = 1", "version = 2", 1, "only version = 1"),
-            ("version = 1", "mode = 'HOST'", 1, "under a [[rule]]"),
-            ("cgroup =", "cgroups =", 4, "unknown key \"cgroups\""),
-            ("\"observe\"", "observe", 5, "TOML"),
-            ("action = \"observe\"", "", 2, "no action"),
-            ("\"/opt/**\"", "\n\"opt/a\"", 9, "relative path"),
-            ("\"root\"", "\"no such user\"", 9, "no user is called"),
-            ("[\"root\", 1000]", "[]", 9, "the list is empty"),
-            ("/opt/**", "/opt/", 8, "is a folder"),
-            ("/user.slice", "/sys/fs/cgroup/user.slice", 4, "mount point"),
-            ("1000", "-1", 9, "a name or a uid"),
-            ("\"advise\"", "\"ok\"", 11, "use mirror or advise"),
-            ("\"host\"", "\"hots\"", 12, "native, host or fail"),
-        ] {
-            let Err(mistake) = Policy::parse(POLICY.replace(from, to).as_bytes()) else {
-                panic!("{to}")
-            };
-            assert!(mistake.0 == line && mistake.1.contains(phrase), "{to}: {mistake:?}");
-        }
-    }
 }

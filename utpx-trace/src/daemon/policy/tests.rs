@@ -1,0 +1,73 @@
+//! Policies, from their text to the rule that decides.
+
+use super::*;
+use crate::daemon::program::Key;
+
+const POLICY: &str = r#"version = 1
+[[rule]]
+name = "not in the login nodes' sessions"
+cgroup = "/user.slice"
+action = "observe"
+
+[[rule]]
+executable = ["/opt/**", "python3*"]
+user = ["root", 1000]
+action = "inject"
+verdicts = ["mirror", "advise"]
+fallback = "host"
+"#;
+
+fn program(executable: &str, uid: u32) -> Program {
+    Program {
+        key: Key { uid, build_id: String::new(), script: None },
+        executable: executable.into(),
+    }
+}
+
+#[test]
+fn the_first_rule_that_matches_in_every_respect_decides() {
+    let policy = Policy::parse(POLICY.as_bytes()).unwrap();
+    let line = |path, uid, cgroup: &str| {
+        policy.rule_for(&program(path, uid), cgroup.as_bytes()).map(|it| it.line)
+    };
+    assert_eq!(line("/opt/a/b", 1000, "/slurm"), Some(7));
+    assert_eq!(line("/usr/bin/python3.11", 0, "/"), Some(7));
+    assert_eq!(line("/opt/a/b", 1000, "/user.slice/x"), Some(2));
+    assert_eq!((line("/opt/a", 1001, "/"), line("/home/a", 1000, "/")), (None, None));
+    assert!(policy.may_inject(&program("/opt/a", 0)) && !policy.may_inject(&program("/bin/a", 0)));
+
+    let rule = &policy.rules[1];
+    let modes = [Verdict::Mirror, Verdict::Advise].map(|verdict| rule.settings(verdict).mode);
+    assert_eq!(modes, [None, Some(Mode::Advise)]);
+}
+
+#[test]
+fn a_policy_saved_on_windows_reads_the_same() {
+    let saved = format!("\u{feff}{}", POLICY.replace('\n', "\r\n"));
+    assert_eq!(Policy::parse(saved.as_bytes()).unwrap().rules[1].line, 7);
+    assert!(!Policy::parse(b"").unwrap().injects());
+}
+
+#[test]
+fn each_mistake_is_named_with_its_line() {
+    for (from, to, line, phrase) in [
+        ("version = 1", "version = 2", 1, "only version = 1"),
+        ("version = 1", "mode = 'HOST'", 1, "under a [[rule]]"),
+        ("cgroup =", "cgroups =", 4, "unknown key \"cgroups\""),
+        ("\"observe\"", "observe", 5, "TOML"),
+        ("action = \"observe\"", "", 2, "no action"),
+        ("\"/opt/**\"", "\n\"opt/a\"", 9, "relative path"),
+        ("\"root\"", "\"no such user\"", 9, "no user is called"),
+        ("[\"root\", 1000]", "[]", 9, "the list is empty"),
+        ("/opt/**", "/opt/", 8, "is a folder"),
+        ("/user.slice", "/sys/fs/cgroup/user.slice", 4, "mount point"),
+        ("1000", "-1", 9, "a name or a uid"),
+        ("\"advise\"", "\"ok\"", 11, "use mirror or advise"),
+        ("\"host\"", "\"hots\"", 12, "native, host or fail"),
+    ] {
+        let Err(mistake) = Policy::parse(POLICY.replace(from, to).as_bytes()) else {
+            panic!("{to}")
+        };
+        assert!(mistake.0 == line && mistake.1.contains(phrase), "{to}: {mistake:?}");
+    }
+}
