@@ -2,12 +2,14 @@
 //!
 //! This thread runs the session. The [`steward`] takes each process's verdict to the [`judge`], which
 //! remembers it; the [`doorman`] asks the same judge at a remembered program's next start.
+//! [`guarding`] decides when there is a doorman, and [`publishing`] makes the page of metrics.
 
 mod args;
 mod connector;
 mod doorman;
 mod exits;
 mod fleet;
+mod guarding;
 mod http;
 mod judge;
 mod log;
@@ -16,6 +18,7 @@ mod metrics;
 mod pidfd;
 mod policy;
 mod program;
+mod publishing;
 mod sampler;
 mod service;
 mod spool;
@@ -29,7 +32,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::api::Kind;
 
 pub use args::DaemonArgs;
@@ -41,12 +43,10 @@ use crate::kinds::Kinds;
 use crate::probe::{Options, Returns};
 use crate::session::{Reach, Session};
 use crate::{output, trace};
-use doorman::Doorman;
 use fleet::Fleet;
 use judge::Judge;
 use log::Log;
 use memory::Memory;
-use metrics::Page;
 use sampler::Sampler;
 use service::{Order, Service};
 use state_file::StateFile;
@@ -64,9 +64,6 @@ const KEEP_PROBES: Duration = Duration::from_secs(60);
 /// The longest wait for remembered programs to be watched, and at the end for injections and for
 /// the log.
 const PATIENCE: Duration = Duration::from_secs(3);
-
-/// Besides four for each GPU process: for the probes, and for a burst of starts.
-const SPARE_DESCRIPTORS: u64 = 1500;
 
 struct Daemon<'a> {
     args: &'a DaemonArgs,
@@ -141,10 +138,8 @@ fn serve(
     daemon.guard_starts()?;
     daemon.receive();
     daemon.round()?;
-    daemon
-        .judge
-        .log
-        .note(&format!("listening on http://{}/metrics; {summary}", daemon.service.address));
+    let address = daemon.service.address;
+    daemon.judge.log.note(&format!("listening on http://{address}/metrics; {summary}"));
     daemon.run()?;
     daemon.stop()
 }
@@ -173,13 +168,8 @@ impl Daemon<'_> {
     fn receive(&mut self) {
         self.judge.note_successions(self.session.take_successions());
         for id in std::mem::take(&mut self.session.journal.listener.0) {
-            let facts = self
-                .session
-                .journal
-                .ledger
-                .process(id)
-                .map(|(facts, _)| (facts.pid, facts.has_agent));
-            if let Some((pid, has_agent)) = facts {
+            if let Some((facts, _)) = self.session.journal.ledger.process(id) {
+                let (pid, has_agent) = (facts.pid, facts.has_agent);
                 self.steward.receive(id, pid, has_agent, self.session.reader());
             }
         }
@@ -192,11 +182,9 @@ impl Daemon<'_> {
         }
         let alerts = self.session.journal.ledger.take_alerts();
         let alerts = alerts.iter().map(|alert| output::memory::shortage(alert).join(";"));
-        self.session
-            .take_notes()
-            .into_iter()
-            .chain(alerts)
-            .for_each(|note| self.judge.log.note(&note));
+        for note in self.session.take_notes().into_iter().chain(alerts) {
+            self.judge.log.note(&note);
+        }
     }
 
     fn round(&mut self) -> Result<()> {
@@ -207,34 +195,7 @@ impl Daemon<'_> {
         running().for_each(|process| self.steward.review(process));
         self.fleet.round(running(), Instant::now());
 
-        let mut page = Page::default();
-        self.fleet.write(&mut page);
-        page.set(&metrics::BUILD, env!("CARGO_PKG_VERSION"), 1);
-        page.set(&metrics::POLICY_CURRENT, "", self.is_policy_current.into());
-        page.set(&metrics::STATE_SAVED, "", self.service.is_state_saved().into());
-        page.set(&metrics::LIBRARIES, "", self.session.probed_libraries() as u64);
-        page.set(
-            &metrics::SAMPLING,
-            "",
-            self.sampler.as_ref().is_some_and(Sampler::is_sampling).into(),
-        );
-        page.set(&metrics::MISSED, "dropped_notices", report.missed.dropped_notices);
-        page.set(&metrics::MISSED, "foreign_calls", report.missed.foreign_calls);
-        page.set(&metrics::MISSED, "overflow_calls", report.missed.overflow_calls);
-        for (action, count) in self.judge.log.counts() {
-            page.set(&metrics::DECISIONS, action.into(), count);
-        }
-        for (state, has_crashed) in [("judged", false), ("crashed", true)] {
-            let count = self
-                .judge
-                .books()
-                .memory
-                .records()
-                .filter(|it| it.crash.is_some() == has_crashed)
-                .count();
-            page.set(&metrics::REMEMBERED, state, count as u64);
-        }
-        self.service.board.publish(page.into_text());
+        self.publish(report.missed);
         Ok(())
     }
 
@@ -252,51 +213,6 @@ impl Daemon<'_> {
         }
         // A wait is rounded down to whole milliseconds.
         Ok(sampler.time_left(Instant::now(), is_awaited) + Duration::from_millis(1))
-    }
-
-    fn reload(&mut self) {
-        let reloaded = self.args.read_policy().and_then(|policy| {
-            let summary = policy.summary();
-            let old = std::mem::replace(&mut self.judge.books().policy, policy);
-            self.guard_starts().inspect_err(|_| self.judge.books().policy = old)?;
-            self.steward.reopen();
-            Ok(summary)
-        });
-        self.is_policy_current = reloaded.is_ok();
-        self.judge.log.note(&match reloaded {
-            Ok(summary) => format!("reloaded the policy; {summary}"),
-            Err(error) => format!("the old policy stays in force: {error:#}"),
-        });
-    }
-
-    /// Files stay watched across a reload, so that no start slips through meanwhile.
-    fn guard_starts(&mut self) -> Result<()> {
-        let is_needed = !self.judge.is_dry && self.judge.books().policy.injects();
-        if !is_needed || self.is_short_of_descriptors {
-            self.steward.doorman = None;
-        } else if self.steward.doorman.is_none() {
-            self.steward.doorman = Some(Doorman::new(&self.judge, self.cgroup.clone())?);
-        }
-        let watching = self.steward.doorman.as_ref().and_then(Doorman::watch_remembered);
-        wait_while(|| watching.as_ref().is_some_and(|thread| !thread.is_finished()));
-        Ok(())
-    }
-
-    /// The kernel fails a watched program's start if it cannot give the daemon a descriptor for it.
-    fn mind_descriptors(&mut self) {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        let slack = SPARE_DESCRIPTORS * if self.is_short_of_descriptors { 2 } else { 1 };
-        let is_short = 4 * self.steward.cases() as u64 + slack > limit;
-        if std::mem::replace(&mut self.is_short_of_descriptors, is_short) != is_short {
-            if is_short {
-                self.judge.log.note(
-                    "descriptors are short, so no start is watched for now; raise `ulimit -Hn`",
-                );
-            }
-            if let Err(error) = self.guard_starts() {
-                self.judge.log.note(&format!("{error:#}"));
-            }
-        }
     }
 
     fn stop(mut self) -> Result<()> {
