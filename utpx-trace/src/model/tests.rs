@@ -1,3 +1,6 @@
+//! Totals from made-up calls. Other modules' tests make their calls with these functions too.
+
+use utpx_common::api::Memory;
 use utpx_common::event::Lost;
 
 use super::*;

@@ -1,12 +1,14 @@
 //! One trace: feeds what the probes and the kernel report to the journal, in time order.
 //!
 //! The probes fire in every process that maps a probed file. [`membership`] decides which of those
-//! belong to the trace, and [`loading`] which files are probed.
+//! belong to the trace, and [`loading`] which files are probed. [`ordering`] puts what happens in
+//! order, and [`posting`] tells the journal.
 
 mod family;
 mod loading;
 mod member;
 mod membership;
+mod ordering;
 mod posting;
 mod stacks;
 
@@ -20,13 +22,14 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::discover::cgroup::Cgroup;
-use crate::discover::{Change, Gate, Lifecycle, Notice, kfd, procfs};
+use crate::discover::{Gate, Lifecycle, kfd, procfs};
 use crate::files::Reader;
 use crate::journal::{Beginning, Entry, Journal, Listener, Scope, TraceMissed};
-use crate::probe::{self, Attacher, Maps, Options, Probed, Record, Returns};
+use crate::probe::{self, Attacher, Maps, Options, Probed, Returns};
 use crate::text::Raw;
 use family::Family;
 pub use membership::{Cause, Succession};
+use ordering::Happening;
 
 /// How often the buffers are read.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -50,19 +53,6 @@ pub enum Reach {
         /// each [`Succession`] until it is taken.
         by_program: bool,
     },
-}
-
-enum Happening {
-    Notice(Notice),
-    Record(Record),
-}
-
-impl Happening {
-    fn time(&self) -> u64 {
-        match self {
-            Self::Notice(Notice { time, .. }) | Self::Record(Record { time, .. }) => *time,
-        }
-    }
 }
 
 pub struct Session<L> {
@@ -244,48 +234,6 @@ impl<L: Listener> Session<L> {
         self.family.pids().into_iter().try_for_each(|pid| self.remove(pid, false))?;
         self.journal.post(Entry::Ended);
         Ok(())
-    }
-
-    /// Applies all that has happened until now.
-    fn catch_up(&mut self) -> Result<()> {
-        let now = probe::now();
-        self.advance(now)?;
-        while self.is_behind {
-            self.advance(now)?;
-        }
-        Ok(())
-    }
-
-    /// Applies what happened before `time`, or as much of it as one drain takes.
-    fn advance(&mut self, time: u64) -> Result<()> {
-        // Gathered first, so that whatever led to them is among what is applied below.
-        let doubts = self.doubts()?;
-        let time = if doubts.is_empty() { time } else { probe::now() };
-        self.backlog.extend(self.lifecycle.drain().into_iter().map(Happening::Notice));
-        let (records, now) = self.maps.drain(time);
-        (self.is_behind, self.now) = (now != time, self.now.max(now));
-        self.backlog.extend(records.into_iter().map(Happening::Record));
-        self.backlog.sort_by_key(Happening::time);
-        let later = self.backlog.split_off(self.backlog.partition_point(|it| it.time() <= now));
-        let due = std::mem::replace(&mut self.backlog, later);
-        self.is_quiet = due.is_empty() && self.backlog.is_empty();
-        self.reach_now(!due.is_empty())?;
-        self.maps.forget_scan();
-        self.last_forks.clear();
-        for happening in due.iter().chain(&self.backlog) {
-            if let Happening::Notice(Notice { pid, time, change: Change::Forked { .. } }) =
-                happening
-            {
-                self.last_forks.insert(*pid, time.saturating_sub(self.began));
-            }
-        }
-        for happening in due {
-            match happening {
-                Happening::Notice(notice) => self.apply_notice(notice)?,
-                Happening::Record(record) => self.apply_record(record)?,
-            }
-        }
-        if self.is_behind { Ok(()) } else { self.resolve(doubts) }
     }
 
     fn note(&mut self, note: String) {
