@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -89,7 +89,8 @@ fn decide(judge: &Judge, start: &Start) -> Option<(Settings, (Warrant, Pidfd))> 
     let arguments: Vec<_> = start.arguments.iter().map(|word| word.as_bytes()).collect();
     let entries = start.environment.iter().flat_map(|entry| [entry.as_bytes(), b"\0"]);
     let variables = Variables(entries.collect::<Vec<_>>().concat());
-    if variables.get("LD_PRELOAD").is_some_and(names_the_agent) {
+    // Whoever preloads it has chosen its settings too.
+    if start.preloads_agent() {
         return None;
     }
     let (link, build_id) =
@@ -100,10 +101,4 @@ fn decide(judge: &Judge, start: &Start) -> Option<(Settings, (Warrant, Pidfd))> 
     judge.note_start(Target::pin(start.pid)?);
     let (settings, warrant) = judge.decide(&candidate, &judgement, Moment::Start)?;
     Some((settings, (warrant, process)))
-}
-
-/// Whoever preloads it has chosen its settings too.
-fn names_the_agent(preloads: &[u8]) -> bool {
-    let mut files = preloads.split(|byte| b": ".contains(byte)).map(std::ffi::OsStr::from_bytes);
-    files.any(|file| Path::new(file).ends_with(crate::discover::AGENT_FILE_NAME))
 }

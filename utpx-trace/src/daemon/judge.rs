@@ -220,7 +220,7 @@ impl Judge {
             return Err(format!("under the agent, {how}"));
         }
         let because = format!("the verdict is {}", verdict.name());
-        if !matches!(verdict, Verdict::Mirror | Verdict::Advise) {
+        if !verdict.needs_help() {
             return Err(because);
         }
         let rule = books.policy.rule_for(&candidate.program, &candidate.cgroup);

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::doorman::Doorman;
 use super::judge::{Judge, Moment};
 use super::program::Candidate;
-use crate::discover::Role;
 use crate::discover::procfs::{self, Variables};
 use crate::files::{Located, Reader};
 use crate::inject::Target;
@@ -67,7 +66,7 @@ impl Steward {
         if process.agent_status.as_ref().is_some_and(|status| status.injected && status.stopped) {
             self.judge.ban(process.pid, &case.candidate.program, "the agent had to stop it");
         }
-        let needs_help = matches!(judgement.verdict, Verdict::Mirror | Verdict::Advise);
+        let needs_help = judgement.verdict.needs_help();
         if needs_help && case.settled != Some(judgement.verdict) && !process.agent {
             let is_settled = if process.exited {
                 self.close(&case, judgement)
@@ -149,7 +148,7 @@ impl Case {
         let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
         // It may have become another program since the notice, and the verdict will not be that one's.
         let regions = procfs::regions(pid).ok()?;
-        regions.iter().find(|region| matches!(region.role(), Some(Role::Gpu(_))))?;
+        regions.iter().find(|region| region.is_gpu_code())?;
         // Asked for last: the process may not outlive the question.
         candidate.program.key.build_id = reader.build_id(&file)?;
         Some(Self { target, candidate, file: Arc::new(file), settled: None })

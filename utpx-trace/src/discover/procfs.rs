@@ -53,13 +53,7 @@ pub fn is_stopped(pid: u32) -> bool {
 /// thread has ended.
 pub fn live_thread(pid: u32) -> u32 {
     let has_memory = |tid: &u32| fs::read_link(path(*tid, "exe")).is_ok();
-    let others = || {
-        fs::read_dir(path(pid, "task"))
-            .ok()?
-            .flatten()
-            .filter_map(|it| it.file_name().to_str()?.parse().ok())
-            .find(has_memory)
-    };
+    let others = || numbered(&path(pid, "task")).find(has_memory);
     Some(pid).filter(has_memory).or_else(others).unwrap_or(pid)
 }
 
@@ -102,8 +96,12 @@ pub fn user(pid: u32) -> Option<u32> {
 }
 
 pub fn all_pids() -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    numbered(Path::new("/proc")).collect()
+}
+
+/// Its threads, with those that have ended and are not reaped.
+pub fn tasks(pid: u32) -> Vec<u32> {
+    numbered(&path(pid, "task")).collect()
 }
 
 /// The environment that a process started with, as `NAME=VALUE` strings that each end in a zero.
@@ -144,6 +142,10 @@ impl Region {
     pub fn role(&self) -> Option<Role> {
         Role::of(&self.path).filter(|_| self.executable)
     }
+
+    pub fn is_gpu_code(&self) -> bool {
+        matches!(self.role(), Some(Role::Gpu(_)))
+    }
 }
 
 /// In the order of their addresses.
@@ -164,7 +166,8 @@ pub fn descriptor_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
-fn status(pid: u32, name: &str) -> Option<String> {
+/// A line of its `status` file, after the name.
+pub fn status(pid: u32, name: &str) -> Option<String> {
     field(&path(pid, "status"), name)
 }
 
@@ -173,6 +176,12 @@ fn field(file: &Path, name: &str) -> Option<String> {
     let lines = String::from_utf8_lossy(&lines);
     let value = lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(value.trim().to_owned())
+}
+
+/// The entries of a folder whose names are numbers.
+fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn region(line: &[u8]) -> Option<Region> {

@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::Elf;
 use goblin::elf::header::ET_DYN;
 use goblin::elf::program_header::{PT_INTERP, PT_NOTE};
-use goblin::elf::{Elf, ProgramHeader};
 
-const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
+use super::elf::segments;
 
 /// Linkers put the headers and the notes first.
 const HEAD_LEN: usize = 16 << 10;
@@ -38,11 +37,6 @@ fn head(file: &File) -> Option<Vec<u8>> {
     let len = file.read_at(&mut head, 0).ok()?;
     head.truncate(len);
     Some(head)
-}
-
-fn segments(head: &[u8]) -> Option<Vec<ProgramHeader>> {
-    let header = Elf::parse_header(head).ok()?;
-    ProgramHeader::parse(head, header.e_phoff as usize, header.e_phnum.into(), LAYOUT).ok()
 }
 
 fn noted(head: &[u8]) -> Option<&[u8]> {

@@ -5,6 +5,7 @@
 //! up root and has limits on its memory and its time. The tracer holds only [`Located`] handles.
 
 mod channel;
+mod elf;
 mod exports;
 mod head;
 mod located;

@@ -6,12 +6,10 @@ use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
     UnwindSection, X86_64,
 };
-use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::program_header::{PT_GNU_EH_FRAME, PT_LOAD};
-use goblin::elf::{Elf, ProgramHeader};
 use serde::{Deserialize, Serialize};
 
-const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
+use super::elf::segments;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Base {
@@ -39,9 +37,7 @@ impl Rule {
 
 /// For the instruction at `offset` in the file.
 pub fn rule(file: &[u8], offset: u64) -> Option<Rule> {
-    let header = Elf::parse_header(file).ok()?;
-    let segments =
-        ProgramHeader::parse(file, header.e_phoff as usize, header.e_phnum.into(), LAYOUT).ok()?;
+    let segments = segments(file)?;
     let loaded = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
     let address = loaded().find_map(|segment| {
         let inside = offset.checked_sub(segment.p_offset).filter(|&at| at < segment.p_filesz)?;
@@ -92,6 +88,8 @@ pub fn rule(file: &[u8], offset: u64) -> Option<Rule> {
 
 #[cfg(test)]
 mod tests {
+    use goblin::elf::Elf;
+
     use super::*;
 
     #[test]

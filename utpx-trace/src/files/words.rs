@@ -8,7 +8,6 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
 use goblin::elf::sym::STT_OBJECT;
 use goblin::elf::{Elf, SectionHeader, Symtab};
@@ -17,7 +16,7 @@ use goblin::elf64::section_header::SIZEOF_SHDR;
 use goblin::elf64::sym::SIZEOF_SYM;
 use utpx_common::event::Name;
 
-const X86_64: Ctx = Ctx { container: Container::Big, le: Endian::Little };
+use super::elf::LAYOUT;
 
 /// Of each table: over five million symbols.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
@@ -37,7 +36,7 @@ impl SymbolTable {
         let table = table(SHT_SYMTAB).or_else(|| table(SHT_DYNSYM))?;
         let strings = sections.get(table.sh_link as usize)?.sh_offset;
         let bytes = read(&file, table.sh_offset, table.sh_size)?;
-        let symbols = Symtab::parse(&bytes, 0, bytes.len() / SIZEOF_SYM, X86_64).ok()?;
+        let symbols = Symtab::parse(&bytes, 0, bytes.len() / SIZEOF_SYM, LAYOUT).ok()?;
         let words = symbols.iter().filter(|it| it.st_type() == STT_OBJECT && it.st_size == 8);
         let names = words.filter_map(|word| {
             let section = sections.get(word.st_shndx).filter(|it| it.sh_type != SHT_NOBITS)?;
@@ -62,7 +61,7 @@ fn sections(file: &File) -> Option<Vec<SectionHeader>> {
     let header = Elf::parse_header(&read(file, 0, SIZEOF_EHDR as u64)?).ok()?;
     let count = usize::from(header.e_shnum);
     let bytes = read(file, header.e_shoff, (count * SIZEOF_SHDR) as u64)?;
-    SectionHeader::parse_from(&bytes, 0, count, X86_64).ok()
+    SectionHeader::parse_from(&bytes, 0, count, LAYOUT).ok()
 }
 
 fn read(file: &File, offset: u64, len: u64) -> Option<Vec<u8>> {

@@ -12,6 +12,7 @@ use utpx_common::settings::{Addressing, Choice, Fallback, Faults, Mode};
 use utpx_common::status::{Block as Layout, FILE_NAME, MAGIC, Status, VERSION};
 
 use super::memfd;
+use crate::discover::address_space::without_deleted;
 use crate::discover::procfs;
 
 const LEN: usize = size_of::<Layout>();
@@ -70,9 +71,8 @@ impl Block {
     /// Whether a mapping with this path, as the kernel prints it, may be a block. The agent maps a
     /// new block as executable for a moment, so that a tracer hears of it.
     pub fn is_named(path: &Path) -> bool {
-        let name = path.as_os_str().as_bytes().strip_prefix(b"/memfd:");
-        name.map(|name| name.strip_suffix(b" (deleted)").unwrap_or(name))
-            == Some(FILE_NAME.as_bytes())
+        let name = without_deleted(path).as_os_str().as_bytes().strip_prefix(b"/memfd:");
+        name == Some(FILE_NAME.as_bytes())
     }
 
     /// Needs `CAP_SYS_ADMIN` or `CAP_CHECKPOINT_RESTORE`.

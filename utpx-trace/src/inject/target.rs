@@ -1,4 +1,5 @@
-//! A process, told apart from later ones with its pid by the time at which it started.
+//! A process, told apart from later ones with its pid by the time at which it started, and the
+//! reasons to refuse one that show before it is touched.
 
 use std::collections::HashMap;
 use std::fs;
@@ -7,6 +8,7 @@ use std::io::ErrorKind;
 use super::error::{Error, RESTART, Result, refused};
 use super::memory::words;
 use crate::discover::procfs;
+pub use crate::discover::procfs::{status, tasks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -38,11 +40,6 @@ impl Target {
     }
 }
 
-pub fn tasks(pid: u32) -> Vec<u32> {
-    let entries = fs::read_dir(procfs::path(pid, "task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
 /// The letter that `ps` shows.
 pub fn state(tid: u32) -> Option<char> {
     status(tid, "State")?.chars().next()
@@ -57,13 +54,6 @@ pub fn stat(tid: u32, number: usize) -> Option<String> {
     let line = fs::read(procfs::path(tid, &format!("task/{tid}/stat"))).ok()?;
     let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
     fields.split_whitespace().nth(number - 3).map(str::to_owned)
-}
-
-pub fn status(tid: u32, name: &str) -> Option<String> {
-    let lines = fs::read(procfs::path(tid, "status")).ok()?;
-    let lines = String::from_utf8_lossy(&lines);
-    let value = lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    Some(value.trim().to_owned())
 }
 
 /// What the kernel told the program as it started.

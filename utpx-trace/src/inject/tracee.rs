@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
-use super::error::{Error, Result, failed};
+use super::error::{Error, RESTART, Result, failed};
 use super::target::{self, Target};
 
 pub type Registers = libc::user_regs_struct;
@@ -259,6 +259,6 @@ pub fn was_waiting(registers: &Registers) -> bool {
 fn lost(errno: Errno) -> Error {
     match errno {
         Errno::ESRCH => Error::Gone,
-        _ => failed!("ptrace fails: {errno}; start it with `utpx-trace run`"),
+        _ => failed!("ptrace fails: {errno}; {RESTART}"),
     }
 }

@@ -67,6 +67,10 @@ impl Family {
         self.members.keys().copied().collect()
     }
 
+    pub fn pids_where(&self, is_wanted: impl Fn(&Member) -> bool) -> Vec<u32> {
+        self.members().filter(|(_, member)| is_wanted(member)).map(|(pid, _)| pid).collect()
+    }
+
     /// Whether `/proc` shows a member, or the tracer, among the process's ancestors.
     pub fn is_ancestor_of(&self, pid: u32) -> bool {
         let ancestors = std::iter::successors(procfs::parent(pid), |&pid| procfs::parent(pid));

@@ -39,7 +39,7 @@ impl<L: Listener> Session<L> {
                 continue;
             }
             let regions = procfs::regions(pid).unwrap_or_default();
-            if regions.iter().any(|region| matches!(region.role(), Some(Role::Gpu(_)))) {
+            if regions.iter().any(Region::is_gpu_code) {
                 if !self.family.has(pid) {
                     // It may have ended before the notices began.
                     self.family.add(pid, procfs::name(pid), None, 0).may_have_ended = true;
@@ -78,12 +78,10 @@ impl<L: Listener> Session<L> {
 
     /// Puts the probes into the launch functions, or takes them out.
     pub fn probe_launches(&mut self, is_wanted: bool) {
-        let unmarked = self
-            .family
-            .members()
-            .filter(|(_, it)| !is_wanted && it.is_known() && !it.facts().sampled);
-        for pid in unmarked.map(|(pid, _)| pid).collect::<Vec<_>>() {
-            self.family.get(pid).into_iter().for_each(|member| member.facts_mut().sampled = true);
+        for pid in self.family.pids_where(|it| !is_wanted && it.is_known() && !it.facts().sampled) {
+            if let Some(member) = self.family.get(pid) {
+                member.facts_mut().sampled = true;
+            }
             self.describe(pid);
         }
         self.attacher.probe_launches(is_wanted);
@@ -93,15 +91,10 @@ impl<L: Listener> Session<L> {
     /// still a library.
     pub(super) fn mind_writes(&mut self) {
         for probed in self.attacher.drop_written() {
-            let users = self
-                .family
-                .members()
-                .filter(|(_, it)| it.libraries.iter().any(|it| it.is(&probed)));
-            for pid in users.map(|(pid, _)| pid).collect::<Vec<_>>() {
-                self.family
-                    .get(pid)
-                    .into_iter()
-                    .for_each(|it| it.libraries.retain(|it| !it.is(&probed)));
+            for pid in self.family.pids_where(|it| it.libraries.iter().any(|it| it.is(&probed))) {
+                if let Some(member) = self.family.get(pid) {
+                    member.libraries.retain(|it| !it.is(&probed));
+                }
                 self.join_or_note(pid, &procfs::regions(pid).unwrap_or_default());
             }
         }
@@ -125,7 +118,7 @@ impl<L: Listener> Session<L> {
     /// A member could run the region's code from `time` on.
     pub(super) fn mapped(&mut self, pid: u32, region: &Region, time: u64) -> Result<()> {
         let role = region.role();
-        let is_inside = matches!(role, Some(Role::Gpu(_))) && self.is_inside(pid);
+        let is_inside = region.is_gpu_code() && self.is_inside(pid);
         let Some(member) = self.family.get(pid) else { return Ok(()) };
         member.map(region);
         if role == Some(Role::Agent) {
@@ -165,26 +158,21 @@ impl<L: Listener> Session<L> {
         if has_gap {
             self.join_all();
         }
-        let outside = self.family.members().filter(|(_, member)| member.is_outside);
-        for pid in outside.map(|(pid, _)| pid).collect::<Vec<_>>() {
+        for pid in self.family.pids_where(|member| member.is_outside) {
             if self.is_inside(pid) {
                 self.join_or_note(pid, &procfs::regions(pid).unwrap_or_default());
             }
         }
         // No notice tells of a `dlclose`.
         let is_due = |seen: Option<Instant>| seen.is_none_or(|seen| seen.elapsed() > keep);
-        let users = self
-            .family
-            .members()
-            .filter(|(_, it)| !it.libraries.is_empty() && is_due(it.libraries_seen));
-        for pid in users.map(|(pid, _)| pid).collect::<Vec<_>>() {
+        for pid in
+            self.family.pids_where(|it| !it.libraries.is_empty() && is_due(it.libraries_seen))
+        {
             let regions = procfs::regions(pid).unwrap_or_default();
             let Some(member) = self.family.get(pid) else { continue };
             member.libraries_seen = Some(Instant::now());
             // One that is ending shows no regions at all.
-            if !regions.is_empty()
-                && !regions.iter().any(|it| matches!(it.role(), Some(Role::Gpu(_))))
-            {
+            if !regions.is_empty() && !regions.iter().any(Region::is_gpu_code) {
                 member.libraries.clear();
             }
         }

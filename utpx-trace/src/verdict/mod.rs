@@ -23,6 +23,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// Whether the agent has something to offer.
+    pub fn needs_help(self) -> bool {
+        matches!(self, Self::Mirror | Self::Advise)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",

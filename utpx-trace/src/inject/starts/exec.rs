@@ -1,6 +1,6 @@
 //! Follows a chosen process through its `exec`, to the loader's first instruction.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,7 @@ use super::hold::Hold;
 use super::pending::{self, Start};
 use super::urgency::Urgency;
 use super::{again, stack};
-use crate::discover::{Role, procfs, regular_file};
+use crate::discover::{procfs, regular_file};
 use crate::inject::agent::Agent;
 use crate::inject::error::{Error, Result, failed, refused};
 use crate::inject::tracee::{Backoff, Stop, Tracee};
@@ -31,9 +31,7 @@ pub fn inject(hold: &Hold, start: &Start, agent: &Agent, settings: &Settings) ->
     if mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
         return Err(target::privileged());
     }
-    let preloads = start.variable("LD_PRELOAD").unwrap_or_default().as_bytes();
-    let mut preloads = preloads.split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
-    if preloads.any(|path| Role::of(path.as_ref()) == Some(Role::Agent)) {
+    if start.preloads_agent() {
         return Err(refused!("it preloads the agent itself, and needs no other"));
     }
     target::check_free(hold.tid)?;

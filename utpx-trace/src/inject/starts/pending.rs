@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::hold::Hold;
-use crate::discover::{procfs, regular_file};
+use crate::discover::{Role, procfs, regular_file};
 use crate::inject::memory::Memory;
 use crate::inject::tracee::Backoff;
 
@@ -61,6 +61,12 @@ impl Start {
             let value = entry.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")?;
             Some(OsStr::from_bytes(value))
         })
+    }
+
+    pub fn preloads_agent(&self) -> bool {
+        let preloads = self.variable("LD_PRELOAD").unwrap_or_default().as_bytes();
+        let mut preloads = preloads.split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+        preloads.any(|path| Role::of(path.as_ref()) == Some(Role::Agent))
     }
 }
 
