@@ -37,7 +37,9 @@ impl Doorman {
         let starts = Starts::watch(decide, move |(warrant, process), outcome| {
             concluding.conclude(warrant, Some(process), outcome.map(drop));
         });
-        let starts = starts.context("cannot hold programs' starts, which needs CAP_SYS_ADMIN")?;
+        let starts = starts.context(
+            "cannot hold programs' starts, which needs CAP_SYS_ADMIN and the agent's file",
+        )?;
         Ok(Self { starts: Arc::new(starts), judge: judge.clone(), watched: HashSet::new() })
     }
 
@@ -79,7 +81,10 @@ impl Doorman {
         let (file, name) = (file.clone(), program.executable.clone());
         let _ = thread::Builder::new().spawn(move || {
             if let Err(error) = starts.add(&file.path()) {
-                judge.log.note(&format!("cannot watch the starts of {name} ({error}), so it is injected only once it runs"));
+                judge.log.note(&format!(
+                    "cannot watch the starts of {name} ({error}), so it is injected only once it \
+                     runs"
+                ));
             }
         });
     }

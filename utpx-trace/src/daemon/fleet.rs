@@ -183,12 +183,7 @@ impl Fleet {
                 .map(|(labels, _)| labels.clone())
             {
                 Some(oldest) => drop(self.workloads.remove(&oldest)),
-                None => {
-                    labels =
-                        LABELS.map(
-                            |name| if name == "program" { "(other)".into() } else { String::new() },
-                        )
-                }
+                None => labels = labels_of_the_rest(),
             }
         }
         let workload = self
@@ -216,6 +211,11 @@ fn main_gpu(process: &ProcessReport) -> Option<&Gpu> {
         [only] => Some(only),
         gpus => gpus.get(fullest?.device? as usize),
     }
+}
+
+/// For all the workloads that have no room.
+fn labels_of_the_rest() -> Labels {
+    LABELS.map(|name| if name == "program" { "(other)".into() } else { String::new() })
 }
 
 fn labels(process: &ProcessReport, gpu: Option<&Gpu>) -> Labels {

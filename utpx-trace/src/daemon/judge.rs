@@ -130,7 +130,10 @@ impl Judge {
             drop(ticket);
         });
         if let Err(error) = spawned {
-            self.log.note(&format!("cannot start a thread to inject pid {}: {error}", target.pid));
+            self.log.note(&format!(
+                "cannot start a thread to inject pid {}: {error}; raise the limit on threads",
+                target.pid
+            ));
         }
     }
 

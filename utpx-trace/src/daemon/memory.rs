@@ -20,7 +20,7 @@ pub struct Record {
     pub program: Program,
     pub verdict: Verdict,
     pub evidence: Vec<String>,
-    /// To the day.
+    /// When it was last recalled, to within a day.
     pub used_unix_seconds: u64,
     /// How many of its runs in a row have failed under the agent.
     pub failures: u32,

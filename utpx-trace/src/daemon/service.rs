@@ -1,5 +1,5 @@
-//! The daemon's other thread: it serves HTTP, takes signals and writes the state file, none of which
-//! may make the tracing wait.
+//! The daemon's service thread: it serves HTTP, takes signals and writes the state file, none of
+//! which may make the tracing wait.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener};

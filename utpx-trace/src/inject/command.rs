@@ -1,4 +1,5 @@
-//! `utpx-trace inject`.
+//! `utpx-trace inject`: injects one running process, or prints its agent's status. The hidden
+//! `--starts-of` injects at start-up, without a daemon.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -49,6 +49,8 @@ macro_rules! agent_status {
     };
 }
 
+// The counters of `Status`; a test checks that none is missing. They are listed again because a
+// recording stores them in this order, so a new one goes last.
 agent_status!(
     mirrored,
     mirrored_bytes,

@@ -257,7 +257,7 @@ impl Call {
 }
 
 impl Action {
-    /// What it allocates, copies, sets or hints at.
+    /// What it allocates at an address, unmaps, copies, sets or hints at.
     pub fn bytes(&self) -> u64 {
         match *self {
             Self::Allocate { bytes, .. }

@@ -1,3 +1,5 @@
+//! One made-up trace, as JSON and as text.
+
 use serde_json::{Value, json};
 use utpx_common::api::Memory;
 use utpx_common::event::Lost;

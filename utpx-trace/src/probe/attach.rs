@@ -124,7 +124,7 @@ impl Attacher {
         let sites = sites?;
         ensure!(
             self.attached.len() < MAX_LIBRARIES,
-            "{MAX_LIBRARIES} GPU libraries are probed already"
+            "{MAX_LIBRARIES} GPU libraries are probed already; end the programs that use the others"
         );
         self.await_leaving();
         let (path, launches) =

@@ -1,5 +1,5 @@
 //! Turns a row of the API table into instructions for the probes. They send a call's arguments as
-//! they are, and fetch as words only what lies in memory, which `decode` reads back in this order.
+//! they are, and fetch as words only what lies in memory, which `action` reads back in this order.
 
 use utpx_common::api::{Arg, Geometry, Kind, Observation, Op, Symbol, Teardown, Vendor};
 use utpx_common::event::{Source, Spec};

@@ -15,7 +15,7 @@ pub struct Recount {
 #[derive(Default)]
 struct Counts {
     /// The kernel's, which include dropped calls, and may be ahead of the recorded ones.
-    kernels: Counters,
+    counted: Counters,
     tallies: HashMap<(&'static str, Outcome), Tally>,
     handles: HashMap<u64, u64>,
     launches: u64,
@@ -26,7 +26,7 @@ impl Listener for Recount {
         match entry {
             Entry::Did(id, Event::Call(call)) => self.processes.entry(*id).or_default().add(call),
             Entry::Counted(id, counters) => {
-                self.processes.entry(*id).or_default().kernels = counters.clone();
+                self.processes.entry(*id).or_default().counted = counters.clone();
             }
             Entry::Left { process, .. } => drop(self.processes.remove(process)),
             _ => {}
@@ -63,21 +63,21 @@ impl Counts {
 
     /// Each count is the kernel's or that of the recorded calls, whichever is higher.
     fn highest(mut self) -> Counters {
-        for tally in self.kernels.tallies {
+        for tally in self.counted.tallies {
             let ours = self.tallies.entry((tally.function.0.name, tally.outcome)).or_insert(tally);
             if ours.calls < tally.calls {
                 *ours = tally;
             }
         }
-        for (handle, launches) in self.kernels.handles {
+        for (handle, launches) in self.counted.handles {
             let ours = self.handles.entry(handle).or_default();
             *ours = launches.max(*ours);
         }
         Counters {
             tallies: self.tallies.into_values().collect(),
             handles: self.handles.into_iter().collect(),
-            launches: self.launches.max(self.kernels.launches),
-            lost: self.kernels.lost,
+            launches: self.launches.max(self.counted.launches),
+            lost: self.counted.lost,
         }
     }
 }

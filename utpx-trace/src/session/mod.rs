@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -111,8 +111,10 @@ impl<L: Listener> Session<L> {
         let (began, since_epoch) =
             (probe::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         // A running process has threads that no single event would follow.
-        let lifecycle = Lifecycle::follow(root.filter(|_| options.only_pid.is_none()))
-            .context("cannot follow processes with perf events")?;
+        let followed = root.filter(|_| options.only_pid.is_none());
+        let lifecycle = Lifecycle::follow(followed).map_err(|error| {
+            anyhow!("cannot follow processes with perf events: {error}; see `utpx-trace doctor`")
+        })?;
         let beginning = Beginning {
             unix_nanoseconds: since_epoch.as_nanos() as u64,
             scope,

@@ -1,3 +1,5 @@
+//! The verdict for each kind of totals, on NVIDIA and on AMD.
+
 use super::*;
 use crate::discover::Environment;
 use crate::discover::kfd::{Gpu, Topology};
