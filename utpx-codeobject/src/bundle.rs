@@ -47,10 +47,6 @@ impl<'a> Bundle<'a> {
         Ok(Self { unit, bytes, places })
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        (0..).map_while(|index| self.entry(index))
-    }
-
     pub(crate) fn entry(&self, index: usize) -> Option<Entry<'_>> {
         Some(Entry { unit: self.unit, bundle: &self.bytes, place: self.places.get(index)? })
     }
@@ -68,11 +64,6 @@ impl<'a> Entry<'a> {
     /// The target that the bundle names. A bare code object has none until it is parsed.
     pub fn target(&self) -> Option<&'a Target> {
         self.place.target.as_ref()
-    }
-
-    /// Whether the runtime could pick this entry for `device`; see [`Target::runs_on`].
-    pub fn may_run_on(&self, device: &str) -> bool {
-        self.target().is_none_or(|target| target.runs_on(device))
     }
 
     pub fn bytes(&self) -> Result<&'a [u8], Error> {

@@ -1,14 +1,10 @@
-//! Where a host program keeps its GPU code: the `.hip_fatbin` section, and the wrappers that it
-//! registers with the runtime.
+//! Where a host program keeps its GPU code: the `.hip_fatbin` section.
 
 use goblin::elf::section_header::{SHN_XINDEX, SHT_NOBITS};
 
-use crate::format::{EXTERNAL_MAGIC, Format, external_code};
+use crate::format::Format;
 use crate::source::{Reader, Source, to_usize};
 use crate::{Error, elf};
-
-/// The size of the wrapper that `__hipRegisterFatBinary` is given.
-pub const WRAPPER_LEN: usize = 24;
 
 /// The place of `.hip_fatbin` in a host ELF. The section table says so; the file may be shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,22 +56,4 @@ pub(crate) fn find_fatbin(source: &mut impl Source) -> Result<FatbinSection, Err
         return Ok(FatbinSection { offset, address: section.sh_addr, len });
     }
     Err(Error::NoDeviceCode)
-}
-
-/// The address of the image that a wrapper points at. [`image_len`](crate::image_len) measures it.
-pub fn wrapped_image(wrapper: &[u8; WRAPPER_LEN]) -> Result<u64, Error> {
-    const WHAT: &str = "the fat binary wrapper";
-    /// "HIPF" as a little-endian integer.
-    const EMBEDDED_MAGIC: &[u8; 4] = b"FPIH";
-    let mut wrapper = wrapper.as_slice();
-    match (&wrapper.array(0, WHAT)?, u32::from_le_bytes(wrapper.array(4, WHAT)?)) {
-        (EMBEDDED_MAGIC, 1) => wrapper.array(8, WHAT).map(u64::from_le_bytes),
-        (EMBEDDED_MAGIC, version) => {
-            Err(Error::Unsupported(format!("fat binary wrapper version {version}")))
-        }
-        (EXTERNAL_MAGIC, _) => Err(external_code()),
-        (magic, _) => {
-            Err(Error::Unsupported(format!("fat binary wrapper `{}`", magic.escape_ascii())))
-        }
-    }
 }

@@ -1,13 +1,13 @@
 //! Reads kernel argument layouts from AMD code objects and HIP fat binaries.
 //!
 //! The formats nest. A host ELF's `.hip_fatbin` section holds one [`Unit`] for each translation
-//! unit. That is a [`Bundle`], perhaps compressed, with one [`Entry`] for each [`Target`]. An
+//! unit. That is a [`Bundle`], perhaps compressed, with one entry for each [`Target`]. An
 //! entry is a [`CodeObject`]: an AMDGPU ELF whose metadata describes each [`Kernel`]. Each level
 //! is parsed only on request; [`code_objects`] walks them all.
 //!
 //! ```no_run
 //! let program = std::fs::read("triad")?;
-//! for object in utpx_codeobject::code_objects(&program)?.for_device("gfx90a:xnack-") {
+//! for object in utpx_codeobject::code_objects(&program)? {
 //!     for kernel in object?.kernels {
 //!         println!("{} takes {} bytes", kernel.name, kernel.kernarg_size);
 //!     }
@@ -48,10 +48,10 @@ mod target;
 mod unit;
 mod walk;
 
-pub use bundle::{Bundle, Entry};
+pub use bundle::Bundle;
 pub use code_object::CodeObject;
 pub use error::Error;
-pub use host::{FatbinSection, WRAPPER_LEN, fatbin_section, wrapped_image};
+pub use host::{FatbinSection, fatbin_section};
 pub use kernel::{Argument, ArgumentKind, Kernel, RejectedKernel};
 pub use length::image_len;
 pub use target::Target;

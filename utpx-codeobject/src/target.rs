@@ -1,4 +1,4 @@
-//! Target ids, such as `gfx90a:sramecc+:xnack-`, and which devices they run on.
+//! Target ids, such as `gfx90a:sramecc+:xnack-`.
 
 use std::fmt;
 
@@ -46,27 +46,6 @@ impl Target {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-
-    /// Such as `gfx90a` or `gfx11-generic`.
-    pub fn processor(&self) -> &str {
-        split(&self.0).0
-    }
-
-    /// Whether code for this target can run on `device`, a target id such as HIP's `gcnArchName`.
-    /// A feature that either side leaves out matches both settings.
-    pub fn runs_on(&self, device: &str) -> bool {
-        let (processor, mut needed) = split(&self.0);
-        let (device, offered) = split(device);
-        processor::covers(processor, device)
-            && needed.all(|(name, on)| offered.clone().all(|feature| feature != (name, !on)))
-    }
-}
-
-/// The processor, and each feature's name with whether it is on.
-fn split(id: &str) -> (&str, impl Iterator<Item = (&str, bool)> + Clone) {
-    let mut parts = id.split(':');
-    let processor = parts.next().unwrap_or(id);
-    (processor, parts.map(|part| (part.trim_end_matches(['+', '-']), part.ends_with('+'))))
 }
 
 impl fmt::Display for Target {
@@ -92,24 +71,6 @@ mod tests {
             ("hip", None),
         ] {
             assert_eq!(Target::from_entry_id(id).as_ref().map(Target::as_str), target, "{id}");
-        }
-    }
-
-    #[test]
-    fn code_runs_where_the_processor_fits_and_no_feature_conflicts() {
-        for (code, device, runs) in [
-            ("gfx90a", "gfx90a:sramecc+:xnack-", true),
-            ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", true),
-            ("gfx90a:xnack+", "gfx90a:sramecc+:xnack-", false),
-            ("gfx90a:sramecc-:xnack-", "gfx90a:sramecc+:xnack-", false),
-            ("gfx90a:xnack+", "gfx90a", true),
-            ("gfx90a", "gfx908", false),
-            ("gfx11-generic", "gfx1101", true),
-            ("gfx9-generic:xnack-", "gfx906:xnack-", true),
-            ("gfx9-generic", "gfx90a", false),
-            ("amdgcnspirv", "gfx1030", true),
-        ] {
-            assert_eq!(Target(code.into()).runs_on(device), runs, "{code} on {device}");
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{Bundle, CodeObject, Error, Target, Unit, Units, units};
 /// the walk goes on, unless it has passed [`MAX_WALK_LEN`] or [`MAX_UNITS`]. One unit is held in
 /// memory at a time.
 pub fn code_objects(input: &[u8]) -> Result<CodeObjects<'_>, Error> {
-    Ok(CodeObjects { units: Some(units(input)?), open: None, device: None, spent: 0 })
+    Ok(CodeObjects { units: Some(units(input)?), open: None, spent: 0 })
 }
 
 /// See [`code_objects`].
@@ -17,7 +17,6 @@ pub struct CodeObjects<'a> {
     /// `None` once a limit has ended the walk.
     units: Option<Units<'a>>,
     open: Option<OpenUnit<'a>>,
-    device: Option<&'a str>,
     spent: usize,
 }
 
@@ -37,12 +36,6 @@ pub struct Skipped {
 }
 
 impl<'a> CodeObjects<'a> {
-    /// Leaves unparsed the entries that cannot run on `device`; see [`Target::runs_on`].
-    #[must_use]
-    pub fn for_device(self, device: &'a str) -> Self {
-        Self { device: Some(device), ..self }
-    }
-
     fn open(&mut self, unit: Unit<'a>) -> Result<(), Error> {
         within(MAX_UNITS, "the number of translation units", unit.index.saturating_add(1))
             .and_then(|_| spend(&mut self.spent, unit.decompressed_len()))
@@ -51,16 +44,11 @@ impl<'a> CodeObjects<'a> {
         Ok(())
     }
 
-    /// Parses the next wanted entry of the open unit.
+    /// Parses the next entry of the open unit.
     fn next_entry(&mut self) -> Option<Result<CodeObject, Skipped>> {
         let open = self.open.as_mut()?;
-        let entry = loop {
-            let entry = open.bundle.entry(open.next_entry)?;
-            open.next_entry = open.next_entry.saturating_add(1);
-            if self.device.is_none_or(|device| entry.may_run_on(device)) {
-                break entry;
-            }
-        };
+        let entry = open.bundle.entry(open.next_entry)?;
+        open.next_entry = open.next_entry.saturating_add(1);
         // Entries may share their bytes, so the size of the input does not bound their sum.
         let parsed = spend(&mut self.spent, entry.bytes().map_or(0, <[u8]>::len))
             .inspect_err(|_| self.units = None)

@@ -1,6 +1,6 @@
-//! Bundles, sections and wrappers that no compiler here emits.
+//! Bundles and sections that no compiler here emits.
 
-use utpx_codeobject::{Error, WRAPPER_LEN, code_objects, units, wrapped_image};
+use utpx_codeobject::Error;
 
 use crate::build::{self, Host, Method, compressed, simple_bundle, simple_object};
 use crate::{first_error, measure, outline, parse_all};
@@ -99,36 +99,8 @@ fn a_bad_unit_hides_no_other_and_keeps_its_number() {
 }
 
 #[test]
-fn entries_for_other_devices_are_listed_but_not_parsed() {
-    let good = simple_object();
-    let image = build::bundle(&[
-        ("gfx90a:xnack+", b"garbage"),
-        ("gfx90a:xnack-", &good),
-        ("gfx11-generic", b"garbage"),
-    ]);
-    let walk = code_objects(&image).unwrap().for_device("gfx90a:sramecc+:xnack-");
-    let parsed: Vec<_> = walk.map(|object| object.unwrap().target.to_string()).collect();
-    assert_eq!(parsed, ["gfx90a:xnack-"]);
-
-    let bundle = units(&image).unwrap().next().unwrap().open().unwrap();
-    let listed: Vec<_> = bundle.entries().map(|e| e.target().unwrap().processor()).collect();
-    assert_eq!(listed, ["gfx90a", "gfx90a", "gfx11-generic"]);
-}
-
-#[test]
-fn a_wrapper_gives_the_address_of_its_image_unless_the_code_is_elsewhere() {
-    let unwrap = |magic: u32, version: u32| {
-        let mut wrapper = [0; WRAPPER_LEN];
-        wrapper[..4].copy_from_slice(&magic.to_le_bytes());
-        wrapper[4..8].copy_from_slice(&version.to_le_bytes());
-        wrapper[8..16].copy_from_slice(&0x7f00_1234_5000_u64.to_le_bytes());
-        wrapped_image(&wrapper)
-    };
-    assert_eq!(unwrap(0x4849_5046, 1), Ok(0x7f00_1234_5000));
-    assert_eq!(unwrap(0x4849_5046, 2), Err(unsupported("fat binary wrapper version 2")));
-    let external = unsupported("GPU code kept in outside archives (HIPK)");
-    assert_eq!(unwrap(0x4b50_4948, 1), Err(external.clone()));
-    assert_eq!(measure(b"HIPK"), Err(external));
+fn an_image_whose_code_is_elsewhere_is_unsupported() {
+    assert_eq!(measure(b"HIPK"), Err(unsupported("GPU code kept in outside archives (HIPK)")));
 }
 
 #[test]
