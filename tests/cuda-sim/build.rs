@@ -1,3 +1,5 @@
+//! Links the library under the driver's name.
+
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so.1");
     // `cuGetProcAddress` must return this library's functions, whatever else exports their names.

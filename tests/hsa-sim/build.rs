@@ -1,3 +1,5 @@
+//! Links the library under ROCr's name, and with its symbol version.
+
 fn main() {
     let versions = concat!(env!("CARGO_MANIFEST_DIR"), "/versions.map");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libhsa-runtime64.so.1");

@@ -1,31 +1,41 @@
-//! Devices, and the primary context of each.
+//! Devices: how a caller names one, and what each says of itself.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-
-use gpu_sim::lock;
+use gpu_sim::DEVICE_NAME;
 
 use crate::abi::Out;
-use crate::context::Slot;
 use crate::error::{Error, Result, Status, require};
-use crate::handles::Handle;
 use crate::process::machine;
-
-/// Test programs tell the simulator from a real GPU by this.
-const NAME: &str = "Simulated GPU";
-
-/// A primary context keeps its handle for the life of the process.
-struct Primary {
-    handle: Handle,
-    references: u32,
-}
-
-static PRIMARIES: Mutex<BTreeMap<usize, Primary>> = Mutex::new(BTreeMap::new());
 
 /// The index of a `CUdevice`.
 pub fn index(device: i32) -> Result<usize> {
     let count = machine()?.devices.len();
     usize::try_from(device).ok().filter(|index| *index < count).ok_or(Error::INVALID_DEVICE)
+}
+
+/// `CUmemLocation`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Location {
+    kind: u32,
+    id: i32,
+}
+
+impl Location {
+    const DEVICE: u32 = 1;
+    const LAST_HOST_KIND: u32 = 4;
+
+    pub fn device(self) -> Result<usize> {
+        require(self.kind == Self::DEVICE)?;
+        index(self.id)
+    }
+
+    /// Accepts a device or the host.
+    pub fn check(self) -> Status {
+        match self.kind {
+            2..=Self::LAST_HOST_KIND => Ok(()),
+            _ => self.device().map(drop),
+        }
+    }
 }
 
 pub extern "C" fn count(out: Out<i32>) -> Status {
@@ -41,7 +51,7 @@ pub extern "C" fn name(out: Out<u8>, capacity: i32, device: i32) -> Status {
     index(device)?;
     out.check()?;
     require(capacity > 0)?;
-    let bytes = NAME.bytes().take(capacity as usize - 1).chain([0]);
+    let bytes = DEVICE_NAME.bytes().take(capacity as usize - 1).chain([0]);
     bytes.enumerate().for_each(|(index, byte)| out.set_element(index, byte));
     Ok(())
 }
@@ -65,38 +75,4 @@ pub extern "C" fn attribute(out: Out<i32>, attribute: i32, device: i32) -> Statu
 pub extern "C" fn total_memory(out: Out<u64>, device: i32) -> Status {
     index(device)?;
     out.set(machine()?.settings.memory)
-}
-
-fn with_primary<T>(device: i32, action: impl FnOnce(&mut Primary) -> Result<T>) -> Result<T> {
-    let device = index(device)?;
-    let new = || Primary { handle: Slot::create(device, true), references: 0 };
-    action(lock(&PRIMARIES).entry(device).or_insert_with(new))
-}
-
-pub extern "C" fn retain_primary(out: Out<Handle>, device: i32) -> Status {
-    out.check()?;
-    out.set(with_primary(device, |primary| {
-        Slot::activate(primary.handle)?;
-        primary.references += 1;
-        Ok(primary.handle)
-    })?)
-}
-
-pub extern "C" fn release_primary(device: i32) -> Status {
-    let unused = with_primary(device, |primary| {
-        primary.references = primary.references.checked_sub(1).ok_or(Error::INVALID_CONTEXT)?;
-        Ok((primary.references == 0).then_some(primary.handle))
-    })?;
-    unused.map_or(Ok(()), Slot::deactivate)
-}
-
-/// Keeps the references, but the context is unusable until it is retained again.
-pub extern "C" fn reset_primary(device: i32) -> Status {
-    Slot::deactivate(with_primary(device, |primary| Ok(primary.handle))?)
-}
-
-pub extern "C" fn primary_state(device: i32, flags: Out<u32>, active: Out<i32>) -> Status {
-    let handle = with_primary(device, |primary| Ok(primary.handle))?;
-    flags.set(0)?;
-    active.set(Slot::context(handle).is_ok().into())
 }

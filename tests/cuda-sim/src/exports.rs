@@ -5,7 +5,7 @@
 use crate::thunk::thunk;
 use crate::{
     capture, context, copy, device, error, event, graph, hint, launch, lookup, memory, memset,
-    module, pointer, process, shaped, stream, vmm,
+    module, pointer, primary, process, shaped, stream, vmm,
 };
 
 /// `a | b` exports a function twice: for the legacy default stream, and for the per-thread one.
@@ -38,10 +38,10 @@ exports! {
     cuDeviceGetName => device::name;
     cuDeviceGetAttribute => device::attribute;
     cuDeviceTotalMem_v2 => device::total_memory;
-    cuDevicePrimaryCtxRetain => device::retain_primary;
-    cuDevicePrimaryCtxRelease_v2 => device::release_primary;
-    cuDevicePrimaryCtxReset_v2 => device::reset_primary;
-    cuDevicePrimaryCtxGetState => device::primary_state;
+    cuDevicePrimaryCtxRetain => primary::retain;
+    cuDevicePrimaryCtxRelease_v2 => primary::release;
+    cuDevicePrimaryCtxReset_v2 => primary::reset;
+    cuDevicePrimaryCtxGetState => primary::state;
 
     cuCtxCreate_v2 => context::create;
     cuCtxCreate_v4 => context::create_v4;

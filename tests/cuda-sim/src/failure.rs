@@ -6,10 +6,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::error::Error;
+
 /// The calls that are left, the failing one included. A thunk asks [`error_for`] unless this is 0.
 pub static COUNTDOWN: AtomicU64 = AtomicU64::new(0);
 
-const OUT_OF_MEMORY: u32 = 2;
+const OUT_OF_MEMORY: u32 = Error::OUT_OF_MEMORY.code();
 const UNKNOWN: u32 = 999;
 
 /// The code with which this call fails, or 0.

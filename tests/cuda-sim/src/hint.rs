@@ -1,13 +1,13 @@
-//! Prefetches and advice. They are checked and counted, and move nothing: this GPU cannot migrate pages.
+//! Prefetches, advice and attachments. They are checked, and the first two are counted. None moves
+//! anything: this GPU cannot migrate pages.
 
 use gpu_sim::Kind;
 
 use crate::context::Context;
-use crate::device;
+use crate::device::{self, Location};
 use crate::error::{Status, require};
 use crate::handles::Handle;
 use crate::stream::Stream;
-use crate::vmm::Location;
 
 const CPU: i32 = -1;
 

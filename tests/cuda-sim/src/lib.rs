@@ -21,6 +21,7 @@ mod memory;
 mod memset;
 mod module;
 mod pointer;
+mod primary;
 mod process;
 mod shaped;
 mod stream;

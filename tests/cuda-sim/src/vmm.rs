@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpu_sim::{DeviceMemory, GRANULE};
 
 use crate::abi::{In, Out};
-use crate::device;
+use crate::device::Location;
 use crate::error::{Error, Result, Status, require};
 use crate::handles::{Handle, Handles};
 use crate::process::machine;
@@ -13,32 +13,6 @@ use crate::process::machine;
 const ALLOCATION_PINNED: u32 = 1;
 const ACCESS_NONE: u32 = 0;
 const ACCESS_READ_WRITE: u32 = 3;
-
-/// `CUmemLocation`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Location {
-    kind: u32,
-    id: i32,
-}
-
-impl Location {
-    const DEVICE: u32 = 1;
-    const LAST_HOST_KIND: u32 = 4;
-
-    fn device(self) -> Result<usize> {
-        require(self.kind == Self::DEVICE)?;
-        device::index(self.id)
-    }
-
-    /// Accepts a device or the host.
-    pub fn check(self) -> Status {
-        match self.kind {
-            2..=Self::LAST_HOST_KIND => Ok(()),
-            _ => self.device().map(drop),
-        }
-    }
-}
 
 /// The start of `CUmemAllocationProp`.
 #[derive(Clone, Copy)]

@@ -6,8 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::MemoryError;
 use crate::bytes::{CpuAddress, Pages};
 
+/// Test programs tell the simulator from a real GPU by this.
+pub const DEVICE_NAME: &str = "Simulated GPU";
+
 /// Every byte of new device memory.
-pub const POISON: u8 = 0xa5;
+const POISON: u8 = 0xa5;
 
 #[derive(Debug)]
 pub struct Device {

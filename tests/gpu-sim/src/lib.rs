@@ -21,7 +21,7 @@ mod twin;
 
 pub use bytes::CpuAddress;
 pub use counters::Counters;
-pub use device::{Device, DeviceMemory, POISON};
+pub use device::{DEVICE_NAME, Device, DeviceMemory};
 pub use queue::{Engine, Marker, Queue, Work};
 pub use region::{Kind, Owner, Region};
 pub use settings::Settings;

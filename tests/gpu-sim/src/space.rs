@@ -1,8 +1,8 @@
 //! The GPUs' address space: a map from address to region, which owes nothing to the CPU's.
 //!
 //! Device and reserved addresses are inaccessible to the CPU, but the program may map pages of its
-//! own over them; the GPU goes on seeing what this map says. Regions never overlap,
-//! except for loans, which count only where no other region is.
+//! own over them; the GPU goes on seeing what this map says. Regions never overlap, except for
+//! loans, which count only where no other region is.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -106,6 +106,10 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    pub fn linear(dst: Base, src: Base, len: u64) -> Self {
+        Self { dst: Side::linear(dst), src: Side::linear(src), extent: Extent::linear(len) }
+    }
+
     pub fn run(&self, machine: &Machine) -> Result<(), Fault> {
         for row in self.extent.rows() {
             let mut x = 0;

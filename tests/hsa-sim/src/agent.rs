@@ -2,8 +2,8 @@
 
 use std::sync::atomic::AtomicU32;
 
-use gpu_sim::Owner;
 use gpu_sim::amd::{COMPUTE_UNITS, SIMDS_PER_UNIT};
+use gpu_sim::{DEVICE_NAME, Owner};
 
 use crate::abi::{Answer, UserData, Visitor};
 use crate::process::{machine, not_simulated, platform};
@@ -111,7 +111,7 @@ pub extern "C" fn info(agent: Agent, attribute: u32, answer: Answer) -> Status {
     match attribute {
         DEVICE_TYPE => answer.set(u32::from(agent.device().is_some())),
         NAME => answer.set_bytes(format!("{}\0", platform.chip.name).as_bytes()),
-        PRODUCT_NAME => answer.set_bytes(b"Simulated GPU\0"),
+        PRODUCT_NAME => answer.set_bytes(format!("{DEVICE_NAME}\0").as_bytes()),
         UUID => answer.set_bytes(format!("GPU-{:016x}\0", agent.node()).as_bytes()),
         CHIP_ID => answer.set(platform.chip.pci_id),
         DRIVER_NODE_ID => answer.set(agent.node()),

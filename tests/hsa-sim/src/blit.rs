@@ -72,8 +72,7 @@ fn typed(pointers: [u64; 4]) -> (u64, u64) {
 }
 
 fn copy(dst: u64, src: u64, len: u64) -> Work {
-    let [dst, src] = [dst, src].map(|address| Side::linear(Base::Gpu(address)));
-    Work::Copy(Transfer { dst, src, extent: Extent::linear(len) })
+    Work::Copy(Transfer::linear(Base::Gpu(dst), Base::Gpu(src), len))
 }
 
 /// `shape` is four words for each side (pitch, slice pitch, offset, unused), then the size.

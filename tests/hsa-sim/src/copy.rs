@@ -56,17 +56,13 @@ fn serve(engine: Engine, job: Job) {
     job.done.inspect(|done| done.complete(started));
 }
 
-fn linear(dst: Base, src: Base, len: u64) -> Transfer {
-    Transfer { dst: Side::linear(dst), src: Side::linear(src), extent: Extent::linear(len) }
-}
-
 /// A copy that is done when the call returns, and may use pageable memory.
 pub extern "C" fn blocking(dst: Pointer, src: Pointer, len: u64) -> Status {
     let base = |pointer: Pointer| match machine().space.find(pointer.get()) {
         Some(region) if region.home().is_some() => Base::Gpu(pointer.get()),
         _ => Base::Pageable(pointer.on_cpu()),
     };
-    perform(0, &Work::Copy(linear(base(dst), base(src), len)));
+    perform(0, &Work::Copy(Transfer::linear(base(dst), base(src), len)));
     Ok(())
 }
 
@@ -81,7 +77,7 @@ pub extern "C" fn queued(
     done: Option<&'static Signal>,
 ) -> Status {
     let engine = src_agent.device().map_or(Engine::Up(dst_agent.owner().device), Engine::Down);
-    let transfer = linear(Base::Gpu(dst), Base::Gpu(src), len);
+    let transfer = Transfer::linear(Base::Gpu(dst), Base::Gpu(src), len);
     submit(engine, after.elements(count as usize), Some(transfer), done);
     Ok(())
 }

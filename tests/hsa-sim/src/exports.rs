@@ -1,11 +1,11 @@
 //! Every symbol that the library exports: all that HIP 5.2 and 6.3 import, and two for twins.
 //!
-//! A symbol jumps to its function, which may leave out the last parameters if it needs none of them.
+//! A symbol jumps to its function, which may leave out the last parameters if it ignores them.
 
 #![allow(unsafe_code)]
 
 use crate::status::Status;
-use crate::{agent, copy, executable, kernel, memory, pool, process, queue, signal};
+use crate::{agent, copy, executable, kernel, memory, pointer, pool, process, queue, signal};
 use crate::{status, svm, system};
 
 /// Not `#[no_mangle]`, whose symbols rustc exports itself, without a version.
@@ -68,7 +68,7 @@ exports! {
     hsa_amd_agents_allow_access => memory::allow_access;
     hsa_amd_memory_lock_to_pool => memory::lock;
     hsa_amd_memory_unlock => memory::unlock;
-    hsa_amd_pointer_info => memory::pointer_info;
+    hsa_amd_pointer_info => pointer::info;
 
     hsa_amd_svm_attributes_set => svm::set;
     hsa_amd_svm_attributes_get => svm::get;

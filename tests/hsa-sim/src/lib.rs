@@ -1,7 +1,7 @@
 //! `libhsa-runtime64.so.1` on the simulated GPU: what the real HIP runtime needs of AMD's ROCr.
 //!
-//! [`exports`] lists the symbols. HIP is the only caller, so whatever it asks that is not simulated,
-//! and whatever it passes that is not valid, ends the process with a message.
+//! [`exports`] lists the symbols. HIP is the only caller, so its arguments are mostly trusted, and
+//! whatever it asks that is not simulated ends the process with a message.
 
 mod abi;
 mod agent;
@@ -13,6 +13,7 @@ mod exports;
 mod kernel;
 mod memory;
 mod packet;
+mod pointer;
 mod pool;
 mod process;
 mod queue;

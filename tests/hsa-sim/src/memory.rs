@@ -1,11 +1,11 @@
-//! Allocating memory from pools, lending the program's own to the GPU, and asking what is where.
+//! Allocating memory from pools, and lending the program's own to the GPU.
 
 use gpu_sim::Kind;
 
 use crate::abi::{In, Out, Pointer};
 use crate::agent::Agent;
-use crate::pool::{COARSE_GRAINED, FINE_GRAINED, Pool};
-use crate::process::{machine, not_simulated, platform};
+use crate::pool::Pool;
+use crate::process::{machine, platform};
 use crate::status::{Error, Result, Status};
 
 /// Poisoned memory on `agent`, which is a GPU.
@@ -57,59 +57,4 @@ pub extern "C" fn lock(
 pub extern "C" fn unlock(start: Pointer) -> Status {
     machine().space.take_back(start.on_cpu());
     Ok(())
-}
-
-/// The part of `hsa_amd_pointer_info_t` that every version has.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct PointerInfo {
-    size: u32,
-    kind: u32,
-    gpu_start: u64,
-    cpu_start: u64,
-    len: u64,
-    user_data: u64,
-    owner: Agent,
-}
-
-const UNKNOWN: u32 = 0;
-const ALLOCATED: u32 = 1;
-const LOCKED: u32 = 2;
-
-pub extern "C" fn pointer_info(
-    address: u64,
-    out: Out<PointerInfo>,
-    _allocator: usize,
-    agent_count: Out<u32>,
-) -> Status {
-    if agent_count.is_wanted() {
-        not_simulated("listing the agents that can reach a pointer");
-    }
-    let size = out.input().get().size;
-    let unknown = PointerInfo {
-        size,
-        kind: UNKNOWN,
-        gpu_start: 0,
-        cpu_start: 0,
-        len: 0,
-        user_data: 0,
-        owner: Agent::NONE,
-    };
-    let region = machine().space.find(address);
-    let Some(region) = region.filter(|r| !matches!(r.kind, Kind::Managed | Kind::Pageable)) else {
-        return out.set(unknown);
-    };
-    if size as usize > size_of::<PointerInfo>() {
-        let flags = if region.home().is_some() { COARSE_GRAINED } else { FINE_GRAINED };
-        out.element(1).cast().set(flags)?;
-    }
-    let hidden = region.home().is_some() && !platform().large_bar;
-    out.set(PointerInfo {
-        kind: if region.kind == Kind::Registered { LOCKED } else { ALLOCATED },
-        gpu_start: region.start,
-        cpu_start: if hidden { 0 } else { region.bytes_at(region.start).get() },
-        len: region.len,
-        owner: region.home().map_or(Agent::CPU, Agent::gpu),
-        ..unknown
-    })
 }

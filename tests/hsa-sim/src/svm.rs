@@ -38,7 +38,7 @@ fn remember(range: Range<u64>, attribute: Attribute) {
     set.push((range, attribute));
 }
 
-fn check_managed(start: u64) -> Status {
+fn check_on_host(start: u64) -> Status {
     let kind = machine().space.find(start).map(|region| region.kind);
     kind.filter(|kind| *kind != Kind::Device).map(drop).ok_or(Error::INVALID_ARGUMENT)
 }
@@ -51,7 +51,7 @@ pub extern "C" fn set(start: Pointer, len: u64, list: In<Attribute>, count: usiz
         lock(&SET)
             .retain(|(range, _)| range.end <= start.get() || start.get() + len <= range.start);
     } else {
-        check_managed(start.get())?;
+        check_on_host(start.get())?;
         machine.counters.advice.add(1);
     }
     list.into_iter().for_each(|attribute| remember(start.get()..start.get() + len, attribute));
@@ -60,7 +60,7 @@ pub extern "C" fn set(start: Pointer, len: u64, list: In<Attribute>, count: usiz
 
 /// Answers for the range's first byte.
 pub extern "C" fn get(start: u64, _len: u64, list: Out<Attribute>, count: usize) -> Status {
-    check_managed(start)?;
+    check_on_host(start)?;
     let newest = |matches: &dyn Fn(Attribute) -> bool| {
         let set = lock(&SET);
         let mut here = set.iter().filter(|(range, _)| range.contains(&start)).map(|(_, set)| *set);
@@ -87,7 +87,7 @@ pub extern "C" fn prefetch(
     after: In<&'static Signal>,
     done: Option<&'static Signal>,
 ) -> Status {
-    check_managed(start)?;
+    check_on_host(start)?;
     machine().counters.prefetches.add(1);
     remember(start..start + len, Attribute { name: PREFETCH_LOCATION, value: to.handle() });
     copy::submit(copy::Engine::Migration, after.elements(count as usize), None, done);
