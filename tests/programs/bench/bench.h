@@ -2,13 +2,13 @@
 // its own results, and prints its figures as a line of JSON.
 #pragma once
 
-#include <chrono>
 #include <cmath>
 #include <initializer_list>
 #include <string_view>
 #include <utility>
 
 #include "../guard.h"
+#include "../nvcc/launch.h"
 #include "../shim/check.h"
 
 constexpr size_t MIB = 1 << 20, GIB = 1 << 30;
@@ -78,23 +78,10 @@ template <class T> struct Array {
     void download() { download(count); }
 };
 
-inline __device__ size_t element() { return size_t(blockIdx.x) * blockDim.x + threadIdx.x; }
-
 // For a count that is a multiple of THREADS.
 inline unsigned blocks(size_t count) { return unsigned(count / THREADS); }
 
 template <class T> __global__ void add_one(T *values) { values[element()] += 1; }
-
-inline void finish() {
-    EXPECT_OK(cudaGetLastError());
-    EXPECT_OK(cudaDeviceSynchronize());
-}
-
-template <class Step> double seconds(Step step) {
-    auto begin = std::chrono::steady_clock::now();
-    step();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
-}
 
 inline void report(std::initializer_list<std::pair<const char *, double>> figures) {
     char separator = '{';

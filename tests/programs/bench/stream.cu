@@ -1,23 +1,11 @@
 // A whole program: the host fills three arrays of 1 GiB, the GPU runs 100 rounds of STREAM's four
 // kernels, and the host checks every element.
 
+#include "../nvcc/stream_kernels.h"
 #include "bench.h"
 
 constexpr size_t COUNT = GIB / sizeof(double);
 constexpr int ROUNDS = 100;
-constexpr double SCALAR = 0.4;
-
-__global__ void copy(const double *a, double *c) { c[element()] = a[element()]; }
-
-__global__ void mul(double *b, const double *c) { b[element()] = SCALAR * c[element()]; }
-
-__global__ void add(const double *a, const double *b, double *c) {
-    c[element()] = a[element()] + b[element()];
-}
-
-__global__ void triad(double *a, const double *b, const double *c) {
-    a[element()] = b[element()] + SCALAR * c[element()];
-}
 
 static void fill(double *values, double value) {
     for (size_t i = 0; i < COUNT; i++) values[i] = value;

@@ -4,28 +4,14 @@
 //
 // Usage: stream ELEMENTS ROUNDS. Prints one line of JSON.
 
-#include <chrono>
 #include <cmath>
 
 #include "../guard.h"
 #include "../shim/check.h"
+#include "launch.h"
+#include "stream_kernels.h"
 
-constexpr double SCALAR = 0.4;
 constexpr unsigned BLOCK = 1024;
-
-static __device__ size_t element() { return size_t(blockIdx.x) * blockDim.x + threadIdx.x; }
-
-__global__ void copy(const double *a, double *c) { c[element()] = a[element()]; }
-
-__global__ void mul(double *b, const double *c) { b[element()] = SCALAR * c[element()]; }
-
-__global__ void add(const double *a, const double *b, double *c) {
-    c[element()] = a[element()] + b[element()];
-}
-
-__global__ void triad(double *a, const double *b, const double *c) {
-    a[element()] = b[element()] + SCALAR * c[element()];
-}
 
 struct Array {
     size_t count, bytes = count * sizeof(double);
@@ -67,17 +53,6 @@ struct Array {
     }
 };
 
-template <class Step> static double seconds(Step step) {
-    auto start = std::chrono::steady_clock::now();
-    step();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-static void finish_kernel() {
-    EXPECT_OK(cudaGetLastError());
-    EXPECT_OK(cudaDeviceSynchronize());
-}
-
 int main(int argc, char **argv) {
     size_t count = argc == 3 ? std::strtoull(argv[1], nullptr, 10) : 0;
     int rounds = argc == 3 ? std::atoi(argv[2]) : 0;
@@ -95,13 +70,13 @@ int main(int argc, char **argv) {
 
     auto round = [&, blocks = unsigned(count / BLOCK)] {
         copy<<<blocks, BLOCK>>>(a.device, c.device);
-        finish_kernel();
+        finish();
         mul<<<blocks, BLOCK>>>(b.device, c.device);
-        finish_kernel();
+        finish();
         add<<<blocks, BLOCK>>>(a.device, b.device, c.device);
-        finish_kernel();
+        finish();
         triad<<<blocks, BLOCK>>>(a.device, b.device, c.device);
-        finish_kernel();
+        finish();
         expected_c = expected_a;
         expected_b = SCALAR * expected_c;
         expected_c = expected_a + expected_b;
