@@ -1,32 +1,31 @@
 // One thread that stays in the state that its argument names until it gets SIGUSR1 or a line of
 // input. It then checks that nothing about it has changed.
+//
+// Usage: state STATE [COMMAND...]. A command takes its place, once it is confined or traced.
 
 #define _GNU_SOURCE
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../confine.h"
 #include "../expect.h"
 
 static volatile sig_atomic_t done;
 
 static void finish(int signal) { done = signal; }
 
-// At a fixed address, a program that takes a function's address exports a stand-in for it.
+// This takes the address of `write`, so a build at a fixed address exports a stand-in for it.
 static void say(const char *line) {
     ssize_t (*volatile put)(int, const void *, size_t) = write;
     EXPECT(put(1, line, strlen(line)) > 0);
@@ -99,16 +98,16 @@ static void allocate(void) {
     }
 }
 
-// Has seccomp answer the call `number` with `action`.
-static void confine(int number, unsigned action) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, action),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    EXPECT(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+static void confine_as(const char *name) {
+    if (!strcmp(name, "kill_on_memfd")) {
+        EXPECT(!confine(SYS_memfd_create, SECCOMP_RET_KILL_PROCESS));
+    } else if (!strcmp(name, "kill_on_userfaultfd")) {
+        EXPECT(!confine(SYS_userfaultfd, SECCOMP_RET_KILL_PROCESS));
+    } else if (!strcmp(name, "as_in_docker")) {
+        EXPECT(!confine(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM));
+        EXPECT(!confine(SYS_clone3, SECCOMP_RET_ERRNO | ENOSYS));
+        EXPECT(!confine(SYS_unshare, SECCOMP_RET_ERRNO | EPERM));
+    }
 }
 
 static void *outlive_main(void *main_thread) {
@@ -121,13 +120,7 @@ static void *outlive_main(void *main_thread) {
 
 int main(int argc, char **argv) {
     const char *name = argv[1];
-    if (!strcmp(name, "kill_on_memfd")) confine(SYS_memfd_create, SECCOMP_RET_KILL_PROCESS);
-    if (!strcmp(name, "kill_on_userfaultfd")) confine(SYS_userfaultfd, SECCOMP_RET_KILL_PROCESS);
-    if (!strcmp(name, "as_in_docker")) {
-        confine(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM);
-        confine(SYS_clone3, SECCOMP_RET_ERRNO | ENOSYS);
-        confine(SYS_unshare, SECCOMP_RET_ERRNO | EPERM);
-    }
+    confine_as(name);
     if (!strcmp(name, "traced")) {
         int status;
         if (fork()) return wait(&status) < 0 || status != 0;

@@ -3,14 +3,12 @@
 #define _GNU_SOURCE
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
-#include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "confine.h"
 #include "guard.h"
 #include "scenario.h"
 
@@ -224,14 +222,7 @@ static void flood(void) {
 // Dies on the system call that some kernels' return probes make, as under an older allow-list.
 static void seccomp(void) {
     enum { SYS_URETPROBE = 335 };
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_URETPROBE, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
+    EXPECT(confine(SYS_URETPROBE, SECCOMP_RET_KILL_PROCESS) == 0);
     start();
     allocate(1000);
 }

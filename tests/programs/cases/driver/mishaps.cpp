@@ -1,13 +1,8 @@
 // Cases that need the driver API's own calls or codes, or that change the process for good.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <cerrno>
 
+#include "../../confine.h"
 #include "../../shim/driver.h"
 #include "../case.h"
 
@@ -43,21 +38,9 @@ CASE(c11_host_reads_an_array_after_a_kernel_crashed) {
     EXPECT_EQ(a[N / 2], N / 2);
 }
 
-// As a container's default profile does.
-static void deny_userfaultfd() {
-    sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    sock_fprog filter{std::size(steps), steps};
-    EXPECT_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    EXPECT_OK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter));
-}
-
 CASE(mprotect_is_chosen_when_userfaultfd_is_denied) {
-    deny_userfaultfd();
+    // As a container's default profile does.
+    EXPECT_OK(confine(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM));
     int *a = device_counted();
     a[0] = 7;
     gpu::run(add, a, N, 1);
