@@ -1,7 +1,6 @@
 // The host, kernels, copies and memsets all see each other's writes.
 
-#include <sys/resource.h>
-
+#include <algorithm>
 #include <barrier>
 #include <cstring>
 #include <thread>
@@ -87,6 +86,20 @@ CASE(a8_partial_memset_keeps_the_rest) {
     }
 }
 
+CASE(a8_memsets_of_less_than_a_word_set_just_their_bytes) {
+    int *a = device_counted();
+    std::vector<int> expected(N);
+    for (size_t i = 0; i < N; i++) expected[i] = int(i);
+    size_t start = 0;
+    for (size_t offset = 0; offset < 8; offset++) {
+        for (size_t bytes = 1; bytes < 8; bytes++, start += 32) {
+            gpu::memset(reinterpret_cast<char *>(a) + start + offset, 0x5a, bytes);
+            std::fill_n(reinterpret_cast<char *>(expected.data()) + start + offset, bytes, 0x5a);
+        }
+    }
+    EXPECT_ON_BOTH_SIDES(a, N, expected[i]);
+}
+
 CASE(a9_kernel_sees_a_memset) {
     for (auto counted : STARTS) {
         int *a = counted(N);
@@ -119,16 +132,6 @@ CASE(a11_copy_between_managed_arrays_makes_them_equal) {
     }
 }
 
-CASE(a13_null_dereference_dies_at_once) {
-    EXPECT_EQ(device_counted()[1], 1);
-    rlimit no_core_file{};
-    EXPECT_OK(setrlimit(RLIMIT_CORE, &no_core_file));
-    std::puts("dying");
-    std::fflush(stdout);
-    volatile int *volatile nowhere = nullptr;
-    *nowhere = 1;
-}
-
 CASE(a14_eight_threads_read_fresh_data_after_a_kernel) {
     constexpr int READERS = 8, ROUNDS = 10;
     int *a = host_counted();
@@ -152,16 +155,49 @@ CASE(a14_eight_threads_read_fresh_data_after_a_kernel) {
     }
 }
 
-CASE(a8_memsets_of_less_than_a_word_set_just_their_bytes) {
-    int *a = device_counted();
-    std::vector<int> expected(N);
-    for (size_t i = 0; i < N; i++) expected[i] = int(i);
-    size_t start = 0;
-    for (size_t offset = 0; offset < 8; offset++) {
-        for (size_t bytes = 1; bytes < 8; bytes++, start += 32) {
-            gpu::memset(reinterpret_cast<char *>(a) + start + offset, 0x5a, bytes);
-            std::fill_n(reinterpret_cast<char *>(expected.data()) + start + offset, bytes, 0x5a);
-        }
+// The usual array as slices of 20 rows of 512 elements, and a box inside it.
+constexpr size_t ROW = 512, ROWS = 20, CORNER = ROW * (ROWS + 2) + 7, WIDTH = 100;
+
+static gpu::Pitched from_corner(int *array) { return {array + CORNER, ROW * sizeof(int), ROWS}; }
+
+static bool in_rows(size_t i, size_t rows) {
+    return within(i, CORNER, rows * ROW) && (i - CORNER) % ROW < WIDTH;
+}
+
+constexpr gpu::Box PLANE{WIDTH * sizeof(int), 300, 1};
+
+CASE(c1_2d_memsets_touch_only_their_rows) {
+    for (int *a : {host_counted(), device_counted()}) {
+        gpu::memset_2d(from_corner(a), 3, PLANE);
+        EXPECT_ON_BOTH_SIDES(a, N, in_rows(i, PLANE.rows) ? repeated(3) : int(i));
     }
-    EXPECT_ON_BOTH_SIDES(a, N, expected[i]);
+}
+
+CASE(c1_2d_copies_touch_only_their_rows) {
+    for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
+        int *a = host_counted(), *b = device_counted();
+        std::vector<int> out(N, -1);
+        gpu::run(add, a, N, 3);
+        gpu::copy_2d(from_corner(b), from_corner(a), PLANE, stream);
+        gpu::copy_2d(from_corner(out.data()), from_corner(b), PLANE, stream);
+        gpu::synchronize();
+        EXPECT_EACH(out, N, in_rows(i, PLANE.rows) ? int(i) + 3 : -1);
+        EXPECT_ON_BOTH_SIDES(b, N, in_rows(i, PLANE.rows) ? i + 3 : i);
+    }
+}
+
+CASE(c1_3d_copies_touch_only_their_box) {
+    constexpr gpu::Box BOX{WIDTH * sizeof(int), 5, 15};
+    auto in_box = [&](size_t i) {
+        return in_rows(i, BOX.slices * ROWS) && (i - CORNER) / ROW % ROWS < BOX.rows;
+    };
+    for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
+        int *a = device_counted(), *b = host_counted();
+        std::vector<int> in(N, -1);
+        gpu::copy_3d(from_corner(a), from_corner(in.data()), BOX, stream);
+        gpu::copy_3d(from_corner(b), from_corner(a), BOX, stream);
+        gpu::synchronize();
+        EXPECT_ON_BOTH_SIDES(a, N, in_box(i) ? -1 : int(i));
+        EXPECT_ON_BOTH_SIDES(b, N, in_box(i) ? -1 : int(i));
+    }
 }

@@ -1,4 +1,4 @@
-// What the agent fetches before the host asks for it.
+// What the agent moves and opens: no more than is used, and some of that before the host asks.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -17,13 +17,34 @@ constexpr size_t PAGE = 1024, MIB = 256 * PAGE;
 class Hold {
     void *held = nullptr;
 
-  public:
+public:
     Hold(const int *start, size_t count) {
         using Function = int (*)(const void *, size_t, unsigned, void **);
-        EXPECT_OK(Function(dlsym(RTLD_DEFAULT, "utpx_hold"))(start, count * sizeof(int), 3, &held));
+        constexpr unsigned READ_WRITE = 3;
+        auto hold = Function(dlsym(RTLD_DEFAULT, "utpx_hold"));
+        EXPECT_OK(hold(start, count * sizeof(int), READ_WRITE, &held));
     }
     ~Hold() { ((void (*)(void *))dlsym(RTLD_DEFAULT, "utpx_release"))(held); }
 };
+
+CASE(touching_one_value_moves_few_bytes) {
+    constexpr size_t COUNT = 32 * MIB, MIDDLE = COUNT / 2;
+    int *a = device_counted(COUNT);
+    for (int round = 0; round < 10; round++) {
+        EXPECT_EQ(a[MIDDLE], MIDDLE + 11 * round);
+        a[MIDDLE] += 10;
+        gpu::run(add, a + MIDDLE - N, 2 * N, 1);
+    }
+}
+
+CASE(untouched_memory_moves_nothing) {
+    constexpr size_t COUNT = 32 * MIB;
+    int *unused = gpu::managed(COUNT), *a = gpu::managed(COUNT);
+    gpu::run(add, a, COUNT, 5);
+    EXPECT_EQ(seen_by_kernel(a + COUNT - 1, 1)[0], 5);
+    EXPECT_OK(gpu::release(a));
+    EXPECT_OK(gpu::release(unused));
+}
 
 CASE(value_read_after_every_wait_is_right_and_seldom_faults) {
     int *a = device_counted();

@@ -1,50 +1,31 @@
-// Allocations come and go, processes fork and exit, and devices fill up or start again.
-
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
+// Allocations come and go, and devices fill up or start again.
 
 #include "case.h"
 
 constexpr size_t INTS_IN_MIB = (1 << 20) / sizeof(int);
 
-// Runs `body` in a forked child, and returns its wait status.
-template <class Body> static int in_child(Body body) {
-    pid_t child = fork();
-    if (child == 0) _exit(body());
-    int status = 0;
-    EXPECT_EQ(waitpid(child, &status, 0), child);
-    return status;
-}
+CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
+    // APIs differ on an empty allocation, but none gives it an address.
+    void *empty = nullptr;
+    gpu::Status status = gpu::allocate_managed(&empty, 0);
+    EXPECT(status == gpu::INVALID_VALUE || status == gpu::allocate_device(&empty, 0));
+    EXPECT_EQ(empty, nullptr);
+    EXPECT_EQ(gpu::allocate_managed(nullptr, BYTES), gpu::INVALID_VALUE);
 
-CASE(c7_child_processes_leave_the_data_alone) {
-    int *a = device_counted();
-    a[0] = 7;
-    EXPECT_EQ(std::system("exit 3"), W_EXITCODE(3, 0));
-    FILE *pipe = popen("echo x", "r");
-    EXPECT(pipe && std::fgetc(pipe) == 'x' && pclose(pipe) == 0);
-    EXPECT_EQ(in_child([] { return 4; }), W_EXITCODE(4, 0));
-    a[1] = 7;
-    gpu::run(add, a, N, 1);
-    EXPECT_EACH(a, N, i < 2 ? 8 : i + 1);
-}
-
-CASE(c7_forked_child_cannot_change_the_parent_s_data) {
-    int *a = device_counted();
-    a[0] = 7;
-    rlimit no_core_file{};
-    EXPECT_OK(setrlimit(RLIMIT_CORE, &no_core_file));
-    for (size_t index : {size_t(0), N - 1}) {
-        // The child may die, but it may not read a stale value.
-        int status = in_child([&] { return a[index]++ != (index ? int(index) : 7); });
-        EXPECT(status == 0 || WIFSIGNALED(status));
+    // Device memory shows what this API answers.
+    int *a = device_counted(), *on_device = gpu::device(N), foreign = 0;
+    EXPECT_OK(gpu::release(nullptr));
+    EXPECT_EQ(gpu::release(&foreign), gpu::INVALID_VALUE);
+    // CUDA refuses an interior pointer. HIP frees the allocation that it points into.
+    gpu::Status interior = gpu::release(on_device + 1024);
+    EXPECT_EQ(gpu::release(a + 1024), interior);
+    if (interior != 0) {
+        EXPECT_EACH(a, N, i);
+        EXPECT_OK(gpu::release(a));
+        EXPECT_OK(gpu::release(on_device));
     }
-    EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i);
-}
-
-CASE(c7_exit_handler_reads_a_kernel_s_result) {
-    static int *a = device_counted();
-    EXPECT_OK(std::atexit([] { EXPECT_EACH(a, N, i); }));
+    EXPECT(!gpu::attributes(a).managed);
+    EXPECT_EQ(gpu::release(a), gpu::release(on_device));
 }
 
 CASE(c7_new_work_runs_after_a_device_reset) {
@@ -130,23 +111,4 @@ CASE(largest_small_array_is_freed_and_reused_beside_a_live_one) {
         EXPECT_OK(gpu::release(a));
         EXPECT_EACH(neighbour, N, i + round);
     }
-}
-
-CASE(touching_one_value_moves_few_bytes) {
-    constexpr size_t COUNT = 32 * INTS_IN_MIB, MIDDLE = COUNT / 2;
-    int *a = device_counted(COUNT);
-    for (int round = 0; round < 10; round++) {
-        EXPECT_EQ(a[MIDDLE], MIDDLE + 11 * round);
-        a[MIDDLE] += 10;
-        gpu::run(add, a + MIDDLE - N, 2 * N, 1);
-    }
-}
-
-CASE(untouched_memory_moves_nothing) {
-    constexpr size_t COUNT = 32 * INTS_IN_MIB;
-    int *unused = gpu::managed(COUNT), *a = gpu::managed(COUNT);
-    gpu::run(add, a, COUNT, 5);
-    EXPECT_EQ(seen_by_kernel(a + COUNT - 1, 1)[0], 5);
-    EXPECT_OK(gpu::release(a));
-    EXPECT_OK(gpu::release(unused));
 }

@@ -124,30 +124,6 @@ CASE(b6_only_managed_memory_is_reported_as_managed) {
     EXPECT_EQ(gpu::attributes(on_device + 5).device_pointer, on_device + 5);
 }
 
-CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
-    // APIs differ on an empty allocation, but none gives it an address.
-    void *empty = nullptr;
-    gpu::Status status = gpu::allocate_managed(&empty, 0);
-    EXPECT(status == gpu::INVALID_VALUE || status == gpu::allocate_device(&empty, 0));
-    EXPECT_EQ(empty, nullptr);
-    EXPECT_EQ(gpu::allocate_managed(nullptr, BYTES), gpu::INVALID_VALUE);
-
-    // Device memory shows what this API answers.
-    int *a = device_counted(), *on_device = gpu::device(N), foreign = 0;
-    EXPECT_OK(gpu::release(nullptr));
-    EXPECT_EQ(gpu::release(&foreign), gpu::INVALID_VALUE);
-    // CUDA refuses an interior pointer. HIP frees the allocation that it points into.
-    gpu::Status interior = gpu::release(on_device + 1024);
-    EXPECT_EQ(gpu::release(a + 1024), interior);
-    if (interior != 0) {
-        EXPECT_EACH(a, N, i);
-        EXPECT_OK(gpu::release(a));
-        EXPECT_OK(gpu::release(on_device));
-    }
-    EXPECT(!gpu::attributes(a).managed);
-    EXPECT_EQ(gpu::release(a), gpu::release(on_device));
-}
-
 // A managed structure that holds what a program passes to the GPU API.
 struct State {
     int touched;

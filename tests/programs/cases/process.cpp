@@ -1,9 +1,11 @@
-// The program changes what the whole process shares: signals, limits, descriptors and locks.
+// The process crashes, forks and exits, and changes what all its threads share: signals, limits,
+// descriptors and locks.
 
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <thread>
@@ -18,6 +20,58 @@ static void use_on_both_sides(int *a) {
         for (size_t i = 0; i < N; i++) a[i]--;
     }
     EXPECT_ON_BOTH_SIDES(a, N, i + 2);
+}
+
+static void forbid_core_files() {
+    rlimit none{};
+    EXPECT_OK(setrlimit(RLIMIT_CORE, &none));
+}
+
+CASE(a13_null_dereference_dies_at_once) {
+    EXPECT_EQ(device_counted()[1], 1);
+    forbid_core_files();
+    std::puts("dying");
+    std::fflush(stdout);
+    volatile int *volatile nowhere = nullptr;
+    *nowhere = 1;
+}
+
+// Runs `body` in a forked child, and returns its wait status.
+template <class Body> static int in_child(Body body) {
+    pid_t child = fork();
+    if (child == 0) _exit(body());
+    int status = 0;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+CASE(c7_child_processes_leave_the_data_alone) {
+    int *a = device_counted();
+    a[0] = 7;
+    EXPECT_EQ(std::system("exit 3"), W_EXITCODE(3, 0));
+    FILE *pipe = popen("echo x", "r");
+    EXPECT(pipe && std::fgetc(pipe) == 'x' && pclose(pipe) == 0);
+    EXPECT_EQ(in_child([] { return 4; }), W_EXITCODE(4, 0));
+    a[1] = 7;
+    gpu::run(add, a, N, 1);
+    EXPECT_EACH(a, N, i < 2 ? 8 : i + 1);
+}
+
+CASE(c7_forked_child_cannot_change_the_parent_s_data) {
+    int *a = device_counted();
+    a[0] = 7;
+    forbid_core_files();
+    for (size_t index : {size_t(0), N - 1}) {
+        // The child may die, but it may not read a stale value.
+        int status = in_child([&] { return a[index]++ != (index ? int(index) : 7); });
+        EXPECT(status == 0 || WIFSIGNALED(status));
+    }
+    EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i);
+}
+
+CASE(c7_exit_handler_reads_a_kernel_s_result) {
+    static int *a = device_counted();
+    EXPECT_OK(std::atexit([] { EXPECT_EACH(a, N, i); }));
 }
 
 static void limit_file_size() {

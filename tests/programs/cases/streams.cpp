@@ -64,53 +64,6 @@ CASE(c1_asynchronous_copies_are_ordered_with_kernels) {
     }
 }
 
-// The usual array as slices of 20 rows of 512 elements, and a box inside it.
-constexpr size_t ROW = 512, ROWS = 20, CORNER = ROW * (ROWS + 2) + 7, WIDTH = 100;
-
-static gpu::Pitched from_corner(int *array) { return {array + CORNER, ROW * sizeof(int), ROWS}; }
-
-static bool in_rows(size_t i, size_t rows) {
-    return within(i, CORNER, rows * ROW) && (i - CORNER) % ROW < WIDTH;
-}
-
-constexpr gpu::Box PLANE{WIDTH * sizeof(int), 300, 1};
-
-CASE(c1_2d_memsets_touch_only_their_rows) {
-    for (int *a : {host_counted(), device_counted()}) {
-        gpu::memset_2d(from_corner(a), 3, PLANE);
-        EXPECT_ON_BOTH_SIDES(a, N, in_rows(i, PLANE.rows) ? repeated(3) : int(i));
-    }
-}
-
-CASE(c1_2d_copies_touch_only_their_rows) {
-    for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
-        int *a = host_counted(), *b = device_counted();
-        std::vector<int> out(N, -1);
-        gpu::run(add, a, N, 3);
-        gpu::copy_2d(from_corner(b), from_corner(a), PLANE, stream);
-        gpu::copy_2d(from_corner(out.data()), from_corner(b), PLANE, stream);
-        gpu::synchronize();
-        EXPECT_EACH(out, N, in_rows(i, PLANE.rows) ? int(i) + 3 : -1);
-        EXPECT_ON_BOTH_SIDES(b, N, in_rows(i, PLANE.rows) ? i + 3 : i);
-    }
-}
-
-CASE(c1_3d_copies_touch_only_their_box) {
-    constexpr gpu::Box BOX{WIDTH * sizeof(int), 5, 15};
-    auto in_box = [&](size_t i) {
-        return in_rows(i, BOX.slices * ROWS) && (i - CORNER) / ROW % ROWS < BOX.rows;
-    };
-    for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
-        int *a = device_counted(), *b = host_counted();
-        std::vector<int> in(N, -1);
-        gpu::copy_3d(from_corner(a), from_corner(in.data()), BOX, stream);
-        gpu::copy_3d(from_corner(b), from_corner(a), BOX, stream);
-        gpu::synchronize();
-        EXPECT_ON_BOTH_SIDES(a, N, in_box(i) ? -1 : int(i));
-        EXPECT_ON_BOTH_SIDES(b, N, in_box(i) ? -1 : int(i));
-    }
-}
-
 CASE(c1_extended_and_cooperative_launches_reach_the_data) {
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     for (gpu::Form form : {gpu::Form::Extended, gpu::Form::Cooperative}) {

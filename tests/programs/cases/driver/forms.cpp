@@ -1,4 +1,4 @@
-// Managed memory in calls that only the driver API has.
+// Managed memory in calls that `gpu.h` lacks, or that only the driver API allows.
 
 #include "../../kernels/pointer_first.h"
 #include "../../kernels/pointer_last.h"
@@ -79,4 +79,28 @@ CASE(c1_per_thread_variants_mean_the_thread_s_own_stream) {
     EXPECT_OK(copy(address(b), address(a), BYTES, nullptr));
     gpu::synchronize(gpu::per_thread_stream());
     EXPECT_EACH(b, N, i < 10 ? 70'001 : i + 1);
+}
+
+CASE(c3_stream_callback_runs_between_two_kernels) {
+    auto double_each = [](CUstream, CUresult status, void *array) {
+        EXPECT_OK(status);
+        for (size_t i = 0; i < N; i++) static_cast<int *>(array)[i] *= 2;
+    };
+    int *a = host_counted();
+    gpu::Stream stream = gpu::create_stream(Blocking::No);
+    gpu::launch(stream, add, a, N, 1);
+    EXPECT_OK(cuStreamAddCallback(reinterpret_cast<CUstream>(stream), double_each, a, 0));
+    gpu::launch(stream, add, a, N, 3);
+    gpu::synchronize(stream);
+    EXPECT_EACH(a, N, 2 * i + 5);
+}
+
+CASE(c9_launch_goes_into_another_device_s_stream) {
+    gpu::use_device(1);
+    gpu::Stream elsewhere = gpu::create_stream(Blocking::No);
+    gpu::use_device(0);
+    int *a = device_counted();
+    gpu::launch(elsewhere, add, a, N, 1);
+    gpu::synchronize(elsewhere);
+    EXPECT_ON_BOTH_SIDES(a, N, i + 1);
 }
