@@ -3,7 +3,7 @@
 
 #include "../cases/case.h"
 
-// A value of any type in the middle of an array that a kernel has just written, so in a closed block.
+// A value of any type in a closed block: the middle of an array that a kernel has just written.
 template <class T> struct Closed {
     static constexpr size_t AT = 100'000, LEN = (sizeof(T) + sizeof(int) - 1) / sizeof(int);
 

@@ -1,4 +1,4 @@
-// A function of each class, on the CUDA driver API.
+// A function of each class in docs/coverage.md, on the CUDA driver API.
 
 #include <cuda.h>
 

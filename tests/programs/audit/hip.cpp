@@ -1,4 +1,4 @@
-// A function of each class, on the HIP runtime API.
+// A function of each class in docs/coverage.md, on the HIP runtime API.
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-// A time limit for a kernel that spins, and for its twin.
+// What a kernel that spins needs, and its twin: a time limit, and a fence toward the host.
 #pragma once
 
 #include <time.h>

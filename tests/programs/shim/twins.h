@@ -65,7 +65,7 @@ template <auto Kernel> bool add(std::string_view file, const char *name) {
 
 // Offers a HIP kernel's twin to the simulator, if that is there, for as long as this object lives.
 template <auto Kernel> class Offer {
-  public:
+public:
     // A module that is built from the same source has the kernel under its plain name.
     Offer(const char *symbol, const char *plain_name) : kernels{named(symbol), named(plain_name)} {
         call("gpu_sim_offer_twins");
@@ -73,7 +73,7 @@ template <auto Kernel> class Offer {
     Offer(const Offer &) = delete;
     ~Offer() { call("gpu_sim_withdraw_twins"); }
 
-  private:
+private:
     static twin_kernel named(const char *name) {
         return {name, Twin<Kernel>::body, Twin<Kernel>::layout.size(), Twin<Kernel>::layout.data()};
     }

@@ -1,5 +1,5 @@
-// The part of the CUDA driver API that the simulator serves, so that test programs build with no
-// toolkit. Functions go by their exported names, which a toolkit's header declares too.
+// The part of the CUDA driver API that test programs call, so that they build with no toolkit.
+// Functions go by their exported names, which a toolkit's header declares too.
 #pragma once
 
 #include <stddef.h>
@@ -40,7 +40,7 @@ enum {
 enum { CU_MEM_ATTACH_GLOBAL = 1, CU_MEM_ATTACH_SINGLE = 4 };
 enum { CU_STREAM_DEFAULT = 0, CU_STREAM_NON_BLOCKING = 1 };
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2, CU_MEMORYTYPE_UNIFIED = 4 };
-enum { CU_MEM_ADVISE_SET_READ_MOSTLY = 1, CU_MEM_ADVISE_SET_PREFERRED_LOCATION = 3 };
+enum { CU_MEM_ADVISE_SET_PREFERRED_LOCATION = 3 };
 enum { CU_MEM_LOCATION_TYPE_DEVICE = 1, CU_MEM_LOCATION_TYPE_HOST = 2 };
 enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 };
 enum { CU_STREAM_CAPTURE_MODE_GLOBAL = 0, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
@@ -113,8 +113,6 @@ CUresult cuInit(unsigned flags);
 CUresult cuGetErrorName(CUresult, const char **name);
 CUresult cuGetProcAddress_v2(const char *name, void **, int version, uint64_t flags, int *missing);
 
-CUresult cuDeviceGetCount(int *);
-CUresult cuDeviceGet(CUdevice *, int ordinal);
 CUresult cuDeviceGetName(char *name, int capacity, CUdevice);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice);
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice);
@@ -132,7 +130,6 @@ CUresult cuModuleUnload(CUmodule);
 CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *name);
 CUresult cuLibraryLoadData(CUlibrary *, const void *image, void *, void **, unsigned, void *,
                            void **, unsigned);
-CUresult cuLibraryUnload(CUlibrary);
 CUresult cuLibraryGetKernel(CUkernel *, CUlibrary, const char *name);
 CUresult cuKernelGetFunction(CUfunction *, CUkernel);
 CUresult cuFuncGetParamInfo(CUfunction, size_t index, size_t *offset, size_t *size);
@@ -146,13 +143,11 @@ CUresult cuMemFree_v2(CUdeviceptr);
 CUresult cuMemAllocAsync(CUdeviceptr *, size_t, CUstream);
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream);
 CUresult cuMemAllocHost_v2(void **, size_t);
-CUresult cuMemHostAlloc(void **, size_t, unsigned flags);
 CUresult cuMemFreeHost(void *);
 CUresult cuMemHostRegister_v2(void *, size_t, unsigned flags);
 CUresult cuMemHostUnregister(void *);
 
 CUresult cuMemAddressReserve(CUdeviceptr *, size_t, size_t align, CUdeviceptr hint, uint64_t flags);
-CUresult cuMemAddressFree(CUdeviceptr, size_t);
 CUresult cuMemCreate(CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, uint64_t);
 CUresult cuMemRelease(CUmemGenericAllocationHandle);
 CUresult cuMemMap(CUdeviceptr, size_t, size_t offset, CUmemGenericAllocationHandle, uint64_t flags);
@@ -193,7 +188,7 @@ CUresult cuLaunchCooperativeKernel(CUfunction, unsigned grid_x, unsigned grid_y,
                                    unsigned block_x, unsigned block_y, unsigned block_z,
                                    unsigned shared_bytes, CUstream, void **params);
 CUresult cuLaunchKernelEx(const CUlaunchConfig *, CUfunction, void **params, void **extra);
-CUresult cuStreamAddCallback(CUstream, void (*)(CUstream, CUresult, void *), void *, unsigned flags);
+CUresult cuStreamAddCallback(CUstream, void (*)(CUstream, CUresult, void *), void *, unsigned);
 CUresult cuLaunchHostFunc(CUstream, void (*function)(void *), void *data);
 
 CUresult cuStreamCreate(CUstream *, unsigned flags);
@@ -202,7 +197,6 @@ CUresult cuStreamSynchronize(CUstream);
 CUresult cuStreamQuery(CUstream);
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned flags);
 CUresult cuEventCreate(CUevent *, unsigned flags);
-CUresult cuEventDestroy_v2(CUevent);
 CUresult cuEventRecord(CUevent, CUstream);
 CUresult cuEventSynchronize(CUevent);
 

@@ -1,7 +1,7 @@
 // Preloaded after the agent. FAIL_SYSTEM_CALL=N fails the Nth call that the agent makes to one of
 // libc's system call wrappers, before it has any effect.
 //
-// Writing is spared, since the agent's message needs it. So are futex and gettid, which do not fail.
+// Writing is spared, since the agent's message needs it. So are futex and gettid, which never fail.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>

@@ -19,7 +19,8 @@ static void report() {
     long mappings = std::count(std::istreambuf_iterator<char>(maps), {}, '\n'), pss = 0;
     for (std::string word; memory >> word && word != "Pss:";) {}
     EXPECT(memory >> pss);
-    std::printf("{\"descriptors\":%ld,\"mappings\":%ld,\"pss_kib\":%ld}\n", descriptors, mappings, pss);
+    std::printf("{\"descriptors\":%ld,\"mappings\":%ld,\"pss_kib\":%ld}\n", descriptors, mappings,
+                pss);
 }
 
 // Touching every other array leaves the open pages as scattered as they can be.

@@ -107,6 +107,7 @@ static void stranded(void) {
     } while (fgets(line, sizeof line, stdin));
 }
 
+// The daemon's tests run a copy as an interpreter, with `also.py` and `stranded` for its scripts.
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
         SCENARIO(leak), SCENARIO(copies),   SCENARIO(hold),       SCENARIO(spread),
