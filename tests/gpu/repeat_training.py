@@ -4,20 +4,17 @@ Stops a few runs after a line of input comes.
 """
 
 import hashlib
-import os
 import select
 import sys
 import time
 
-import torch
-from train import train
+from train import make_deterministic, train
 
 RUNS_AFTER = 10
 
 
 def main() -> None:
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # cuBLAS is deterministic only with this.
-    torch.use_deterministic_algorithms(True)
+    make_deterministic()
     left = RUNS_AFTER
     while left:
         start, digest = time.monotonic(), hashlib.sha256()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Builds and runs utpx's tests and benchmarks on an NVIDIA GPU.
+"""Builds and runs utpx's tests on an NVIDIA GPU. The benchmarks are in bench.py.
 
 Needs nvcc; some sections also need root, PyTorch, JAX or CuPy. The driver's own managed allocator
 is never called.

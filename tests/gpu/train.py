@@ -4,6 +4,7 @@ Prints one line of JSON: the kernels that ran, and the calls that launched them,
 """
 
 import json
+import os
 import tempfile
 from collections import Counter
 from typing import Any
@@ -13,6 +14,11 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
 STEPS = 20
+
+
+def make_deterministic() -> None:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # cuBLAS is deterministic only with this.
+    torch.use_deterministic_algorithms(True)
 
 
 def train() -> Any:

@@ -1,15 +1,12 @@
 """Prints a digest of the weights after a deterministic run of the training loop."""
 
 import hashlib
-import os
 
-import torch
-from train import train
+from train import make_deterministic, train
 
 
 def main() -> None:
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # cuBLAS is deterministic only with this.
-    torch.use_deterministic_algorithms(True)
+    make_deterministic()
     for weights in train().parameters():
         print(hashlib.sha256(weights.detach().cpu().numpy().tobytes()).hexdigest())
 

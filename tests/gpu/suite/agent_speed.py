@@ -2,16 +2,16 @@
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import median
 
 from . import process
+from .build import NVCC, SOURCES, make
 from .figures import Row, duration
-from .section import BUNDLE, Section, expect
-from .utpx import expect_back_end, under_agent
+from .section import Section, expect
+from .utpx import expect_addressing, expect_back_end, under_agent
 
 Figures = dict[str, float]
 
@@ -108,17 +108,12 @@ PLANS = [
 
 
 def build(section: Section, programs: list[str], arch: str) -> None:
-    nvcc = [os.environ.get("NVCC", "nvcc"), "-O2", "-std=c++20", f"-arch={arch}"]
-    sources = BUNDLE / "programs"
-    changed = max(path.stat().st_mtime for path in sources.rglob("*"))
+    nvcc = [NVCC, "-O2", "-std=c++20", f"-arch={arch}"]
 
-    def make(name: str) -> None:
-        output = section.programs / f"bench-{name}"
-        if not output.exists() or output.stat().st_mtime < changed:
-            command: process.Command = [*nvcc, sources / f"bench/{name}.cu", "-ldl", "-o", output]
-            process.run(section, command, limit=120).succeeded()
+    def make_one(name: str) -> None:
+        make(section, f"bench-{name}", [*nvcc, SOURCES / f"bench/{name}.cu", "-ldl"])
 
-    section.in_parallel(make, programs)
+    section.in_parallel(make_one, programs)
 
 
 def measure(section: Section, program: str, leg: str) -> Figures:
@@ -128,7 +123,7 @@ def measure(section: Section, program: str, leg: str) -> Figures:
         outcome = process.run(section, under_agent(addressing, path, "managed", faults=faults))
         stats = outcome.succeeded().stats()
         expect_back_end(stats, faults)
-        expect(stats["addressing"] == addressing, f"the agent used {stats['addressing']}")
+        expect_addressing(stats, addressing)
         expect(stats["mirrored"] > 0, "the agent mirrored nothing")
         moved = {key: stats[key] for key in ("bytes_up", "bytes_down")}
     else:
@@ -139,7 +134,7 @@ def measure(section: Section, program: str, leg: str) -> Figures:
 
 def run(section: Section, names: list[str], legs: list[str], repeats: int, arch: str) -> list[Row]:
     plans = [plan for plan in PLANS if plan.row.name in names]
-    if not shutil.which(os.environ.get("NVCC", "nvcc")):
+    if not shutil.which(NVCC):
         return [replace(plan.row, not_run="needs nvcc and an NVIDIA GPU") for plan in plans]
     if not plans:
         return []

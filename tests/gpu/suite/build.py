@@ -1,4 +1,4 @@
-"""Compiles every program with nvcc."""
+"""Compiles the programs with nvcc."""
 
 import os
 import subprocess
@@ -12,10 +12,19 @@ from .section import BUNDLE, Section
 
 SOURCES = BUNDLE / "programs"
 BACK_ENDS = ("driver", "runtime")
+NVCC = os.environ.get("NVCC", "nvcc")
+
+
+def make(section: Section, name: str, command: Command) -> None:
+    """Has `command` write the program, unless one is there that is as new as every source."""
+    output = section.programs / name
+    changed = max(path.stat().st_mtime for path in SOURCES.rglob("*"))
+    if not output.exists() or output.stat().st_mtime < changed:
+        process.run(section, [*command, "-o", output], limit=120).succeeded()
 
 
 def run(section: Section, arch: str) -> None:
-    nvcc = [os.environ.get("NVCC", "nvcc"), "-O2", "-Wno-deprecated-gpu-targets"]
+    nvcc = [NVCC, "-O2", "-Wno-deprecated-gpu-targets"]
     host_code = [*nvcc, "-std=c++20", "-cudart=none"]
     gpu_code = [*nvcc, "-std=c++20", f"-arch={arch}"]
     compiles: dict[str, Command] = {
@@ -43,17 +52,12 @@ def run(section: Section, arch: str) -> None:
             paths = [section.programs / name for name in objects]
             links[f"{program}-{back_end}"] = [*linker, *paths, "-ldl", "-lpthread"]
 
-    changed = max(path.stat().st_mtime for path in SOURCES.rglob("*"))
+    def make_one(target: tuple[str, Command]) -> None:
+        with section.check(target[0]):
+            make(section, *target)
 
-    def make(target: tuple[str, Command]) -> None:
-        name, command = target
-        output = section.programs / name
-        with section.check(name):
-            if not output.exists() or output.stat().st_mtime < changed:
-                process.run(section, [*command, "-o", output], limit=120).succeeded()
-
-    section.in_parallel(make, compiles.items())
-    section.in_parallel(make, links.items())
+    section.in_parallel(make_one, compiles.items())
+    section.in_parallel(make_one, links.items())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 from . import process
 from .build import BACK_ENDS, SOURCES
 from .section import Section, expect
-from .utpx import LEGS, expect_back_end, under_agent
+from .utpx import LEGS, expect_addressing, expect_back_end, under_agent
 
 RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 BOUND = re.compile(r"(\w+)([<>=]=)(\d+)")
@@ -62,7 +62,7 @@ def read_list() -> dict[str, Line]:
 def check_counters(stats: dict[str, Any], case: Line, leg: str, defaults: Line) -> None:
     bounds = defaults.bounds(leg)
     if leg != "host":
-        expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
+        expect_addressing(stats, leg)
         bounds |= case.bounds(leg)
     for counter, bound in bounds.items():
         if not SIMULATOR_COUNTERS.fullmatch(counter):

@@ -4,7 +4,6 @@ No program here allocates managed memory before it has confirmed that the agent'
 """
 
 import json
-import os
 import random
 import re
 import statistics
@@ -12,7 +11,7 @@ import sys
 import time
 
 from . import process
-from .build import SOURCES
+from .build import NVCC, SOURCES
 from .process import STATS, Command, Process
 from .section import BUNDLE, Section, expect
 from .utpx import LEGS, TRACER
@@ -43,7 +42,7 @@ def inject(section: Section, target: Process, leg: str, faults: str = "auto") ->
 
 
 def compile_program(section: Section, name: str) -> None:
-    nvcc = [os.environ.get("NVCC", "nvcc"), "-O2", "-std=c++20", "-arch=native", "-x", "cu"]
+    nvcc = [NVCC, "-O2", "-std=c++20", "-arch=native", "-x", "cu"]
     sources = [SOURCES / f"inject/{name}.cpp", SOURCES / "shim/runtime.cu"]
     output = section.programs / f"inject-{name}"
     process.run(section, [*nvcc, *sources, "-ldl", "-lpthread", "-o", output], 120).succeeded()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from . import process
 from .process import Command
 from .section import BUNDLE, Failure, Section, expect
-from .utpx import under_agent
+from .utpx import expect_addressing, under_agent
 
 COUNTERS = ("mirrored", "host", "demoted", "faults", "rewritten")
 
@@ -38,7 +38,7 @@ def run(section: Section) -> None:
         if name == "torch":
             expect(stats["mirrored"] + stats["host"] == 0, "it used managed memory")
         else:
-            expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
+            expect_addressing(stats, leg)
             expect(stats["mirrored"] >= 2 and stats["faults"] > 0, "no mirror was used")
             expect(leg == "rewrite" or stats["demoted"] == 0, "a mirror was demoted")
 

@@ -4,7 +4,7 @@ from itertools import product
 
 from . import process
 from .section import Section, expect
-from .utpx import FAULT_BACK_ENDS, expect_back_end, under_agent
+from .utpx import FAULT_BACK_ENDS, expect_addressing, expect_back_end, under_agent
 
 OPERATIONS = 100_000
 CASES = (
@@ -32,7 +32,7 @@ def run(section: Section) -> None:
             counts = ", ".join(f"{n} {stats[n]}" for n in ("faults", "mirrored", "demoted"))
             section.note(f"{label}: {operations} operations, {outcome.seconds:.0f} s, {counts}")
             expect_back_end(stats, back_end)
-            expect(stats["addressing"] == leg, f"the agent fell back to {stats['addressing']}")
+            expect_addressing(stats, leg)
             expect(stats["faults"] >= operations // 10, "too little of the run was on mirrors")
 
     # One at a time: processes take turns on a GPU, and each of their many waits would cost a turn.

@@ -1,14 +1,11 @@
 """Uprobes and the agent's patches share the same functions, whichever comes or goes first."""
 
-import os
-import pty
-import select
 from typing import Any
 
 from .build import BACK_ENDS
 from .process import REPORT, Command, Process
 from .section import Section, expect
-from .utpx import JSON_REPORT, TRACER, call_counts, expect_served, under_agent
+from .utpx import JSON_REPORT, TRACER, attached, call_counts, expect_served, under_agent
 
 # What one phase of programs/phases.cpp calls, and what only the agent calls.
 PHASE = {"cuMemAllocManaged": 1, "cuLaunchKernel": 10, "cuMemFree_v2": 1}
@@ -43,24 +40,14 @@ def probes_first(section: Section, program: str, leg: str) -> None:
 
 def agent_first(section: Section, program: str, leg: str) -> None:
     """The probes come after the agent has patched, and go while the program runs."""
-    # The tracer says when it is attached only to a terminal.
-    screen, terminal = pty.openpty()
-    try:
-        with Process(section, under_agent(leg, section.programs / program)) as target:
-            run_phases(target, 1, 1)
-            command: Command = [TRACER, *JSON_REPORT, "--pid", str(target.pid)]
-            with Process(section, command, stderr=terminal) as tracer:
-                tracer.wait_until(lambda: bool(select.select([screen], [], [], 0)[0]))
-                said = os.read(screen, 1000).decode()
-                expect("tracing pid" in said, f"the tracer said: {said}")
-                run_phases(target, 2, 3)
-                tracer.interrupt()
-                expect_exact(tracer.finish().succeeded().traced(), 2)
-            run_phases(target, 4, 4)
-            expect_served(target.finish().succeeded().stats(), leg, 4)
-    finally:
-        os.close(screen)
-        os.close(terminal)
+    with Process(section, under_agent(leg, section.programs / program)) as target:
+        run_phases(target, 1, 1)
+        with attached(section, target.pid) as tracer:
+            run_phases(target, 2, 3)
+            tracer.interrupt()
+            expect_exact(tracer.finish().succeeded().traced(), 2)
+        run_phases(target, 4, 4)
+        expect_served(target.finish().succeeded().stats(), leg, 4)
 
 
 def run(section: Section) -> None:

@@ -98,8 +98,6 @@ def torch_pid(section: Section, row: Row, repeats: int) -> None:
 
 
 def torch_daemon(section: Section, row: Row, repeats: int) -> None:
-    if not watchers.has_daemon(section):
-        row.not_run = "this utpx-trace has no daemon"
     if lacks_torch(row):
         return
     baselines = []

@@ -1,10 +1,15 @@
-"""Command lines for utpx-trace."""
+"""How the sections run utpx-trace, and check what it and the agent counted."""
 
+import os
+import pty
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .process import REPORT, STATS, Command
-from .section import BUNDLE, expect
+from .process import REPORT, STATS, Command, Process
+from .section import BUNDLE, Section, expect
 
 TRACER = BUNDLE / "utpx-trace"
 JSON_REPORT = ["--format", "json", "--output", REPORT]
@@ -22,6 +27,26 @@ def under_agent(leg: str, *command: str | Path, faults: str | None = None) -> Co
     launcher: Command = ["env", f"UTPX_FAULTS={faults}", TRACER] if faults else [TRACER]
     options = [*LEGS[leg], "--fallback", "host", "--stats-file", STATS]
     return [*launcher, "run", *options, "--", *command]
+
+
+@contextmanager
+def attached(section: Section, pid: int) -> Iterator[Process]:
+    """The tracer, once its probes are in the process."""
+    # It says so only to a terminal.
+    screen, terminal = pty.openpty()
+    try:
+        with Process(section, [TRACER, *JSON_REPORT, "--pid", str(pid)], stderr=terminal) as tracer:
+            tracer.wait_until(lambda: bool(select.select([screen], [], [], 0)[0]))
+            said = os.read(screen, 1000).decode()
+            expect("tracing pid" in said, f"the tracer said: {said}")
+            yield tracer
+    finally:
+        os.close(screen)
+        os.close(terminal)
+
+
+def expect_addressing(stats: dict[str, Any], addressing: str) -> None:
+    expect(stats["addressing"] == addressing, f"the agent fell back to {stats['addressing']}")
 
 
 def expect_back_end(stats: dict[str, Any], back_end: str) -> None:

@@ -1,9 +1,7 @@
 """Tracers to time a program under. Each is attached for just the length of its block."""
 
 import os
-import pty
 import re
-import select
 import signal
 import time
 from collections.abc import Iterator
@@ -11,10 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import process
 from .process import Command, Process
 from .section import Failure, Section, expect
-from .utpx import JSON_REPORT, TRACER
+from .utpx import TRACER, attached
 
 # For the daemon to find a process that was running before it.
 DAEMON_SETTLES = 1.0
@@ -29,20 +26,11 @@ class Count:
 
 @contextmanager
 def utpx_trace(section: Section, pid: int) -> Iterator[Count]:
-    # The tracer says when it is attached only to a terminal.
-    screen, terminal = pty.openpty()
     count = Count()
-    try:
-        with Process(section, [TRACER, *JSON_REPORT, "--pid", str(pid)], stderr=terminal) as tracer:
-            tracer.wait_until(lambda: bool(select.select([screen], [], [], 0)[0]))
-            said = os.read(screen, 1000).decode()
-            expect("tracing pid" in said, f"the tracer said: {said}")
-            yield count
-            tracer.interrupt()
-            count.launches = tracer.finish().succeeded().traced()["launches"]
-    finally:
-        os.close(screen)
-        os.close(terminal)
+    with attached(section, pid) as tracer:
+        yield count
+        tracer.interrupt()
+        count.launches = tracer.finish().succeeded().traced()["launches"]
 
 
 @contextmanager
@@ -57,10 +45,6 @@ def bpftrace(section: Section, pid: int, library: Path) -> Iterator[Count]:
         tracer.interrupt()
         found = re.search(r"@n: (\d+)", tracer.finish().succeeded().stdout)
         count.launches = int(found[1]) if found else 0
-
-
-def has_daemon(section: Section) -> bool:
-    return bool(re.search(r"^ +daemon ", process.run(section, [TRACER, "--help"]).stdout, re.M))
 
 
 @contextmanager
