@@ -7,7 +7,7 @@
 
 use std::mem;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use utpx_common::api::Arg;
 
@@ -135,15 +135,17 @@ fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
 /// The library takes no calls from the thread that runs a host function.
 fn recall_elsewhere(session: &'static Session) {
     if session.mirror.has_loans() {
-        let (done, wait) = mpsc::sync_channel(1);
-        let recall = move || done.send(hook::shielded(|| session.mirror.recall())).unwrap_or(());
+        // Not a channel: a thread's first wait on one takes the loader's lock.
+        let done = Arc::new(OnceLock::new());
+        let theirs = done.clone();
+        let recall = move || _ = theirs.set(hook::shielded(|| session.mirror.recall()));
         if let Err(error) = sys::spawn(c"utpx-recall", recall) {
             log::stop(format_args!(
                 "cannot start a thread to upload what a host function wrote: {error}; raise \
                  `ulimit -u`, or run with UTPX_MODE=HOST"
             ));
         }
-        wait.recv().expect("the thread answers").unwrap_or_else(|error| stop(&error));
+        done.wait().as_ref().unwrap_or_else(|error| stop(error));
     }
 }
 
