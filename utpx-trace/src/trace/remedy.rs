@@ -10,7 +10,6 @@ use crate::daemon::{OPT_OUT, opts_out, settings_for};
 use crate::discover::procfs::Variables;
 use crate::inject::{self, Outcome, Settings, Target};
 use crate::output::Report;
-use crate::verdict::Verdict;
 
 pub struct Remedy {
     target: Target,
@@ -43,8 +42,7 @@ impl Remedy {
             _ => return None,
         }
         let process = report.processes.iter().find(|it| !it.exited && !it.agent)?;
-        let verdict = Some(process.judgement.verdict)
-            .filter(|it| matches!(it, Verdict::Mirror | Verdict::Advise))?;
+        let verdict = Some(process.judgement.verdict).filter(|it| it.needs_help())?;
         let evidence: String =
             process.judgement.evidence.iter().map(|line| format!(" [{line}]")).collect();
         self.state = State::Done;

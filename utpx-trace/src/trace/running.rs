@@ -7,7 +7,6 @@ use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::tracer::{Files, Tracer};
 use super::{Deadline, TraceArgs, User};
-use crate::discover::Role;
 use crate::discover::cgroup::Cgroup;
 use crate::discover::procfs::{self, Region};
 use crate::session::Reach;
@@ -80,7 +79,7 @@ fn regions_with_gpu_library(pid: u32) -> Result<Vec<Region>> {
     let regions =
         procfs::regions(pid).with_context(|| format!("cannot read the maps of pid {pid}"))?;
     ensure!(
-        regions.iter().any(|region| matches!(region.role(), Some(Role::Gpu(_)))),
+        regions.iter().any(|region| region.is_gpu_code()),
         "pid {pid} ({}) has not loaded {}; give the pid of the process that uses the GPU, or \
          start it with `sudo utpx-trace -- CMD`",
         text::plain(&procfs::name(pid)),
