@@ -21,7 +21,9 @@ pub fn print_completions(shell: Shell) -> Result<u8> {
         .groups(all.get_groups())
         .subcommands(visible);
     clap_complete::generate(shell, &mut command, all.get_name(), &mut script);
-    output::settle(io::stdout().write_all(&script)).map(|()| 0)
+    // For bash, it spells a hyphen in the command's name in two ways, and so finds no verb.
+    let script = String::from_utf8(script)?.replace("utpx__subcmd__trace", "utpx__trace");
+    output::settle(io::stdout().write_all(script.as_bytes())).map(|()| 0)
 }
 
 /// One page for the command, and one for each of its verbs.
