@@ -17,7 +17,7 @@ fn main() {
     println!("cargo::rustc-env=PROFILE_DIR={}", profile.display());
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=E2E_MATRIX");
-    let all = env::var_os("E2E_MATRIX").is_some();
+    let all = matrix::is_whole_matrix();
 
     let mut tests = String::new();
     for case in case::Case::all() {

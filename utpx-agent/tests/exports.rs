@@ -11,37 +11,10 @@ use utpx_common::api::{MAX_ARGS, Op, SYMBOLS, Vendor, When};
 const CUDA_EXPORTS: &str = include_str!("libcuda_exports.txt");
 const COVERAGE: &str = include_str!("../../docs/coverage.md");
 
-/// In the order of the page's columns.
-#[derive(Clone, Copy)]
-enum Class {
-    Handled,
-    HostPointers,
-    Stops,
-    Harmless,
-}
-
-fn row(vendor: Vendor, name: &str) -> Option<&'static Op> {
-    SYMBOLS.iter().find(|symbol| symbol.vendor == vendor && symbol.name == name).map(|row| row.op)
-}
-
-fn is_handled(op: &Op) -> bool {
-    !matches!(op, Op::Observed(_))
-}
-
-fn class(vendor: Vendor, name: &str) -> Option<Class> {
-    match vendor.guards().find(|guard| guard.name == name) {
-        Some(guard) if guard.stops() => Some(Class::Stops),
-        _ if row(vendor, name).is_some_and(is_handled) => Some(Class::Handled),
-        Some(_) => Some(Class::HostPointers),
-        None if row(vendor, name).is_some() => Some(Class::Harmless),
-        None => vendor.harmless().contains(&name).then_some(Class::Harmless),
-    }
-}
-
 fn assert_classified<'a>(vendor: Vendor, library: &str, exports: impl Iterator<Item = &'a str>) {
     let (mut counts, mut unclassified) = ([0; 4], Vec::new());
     for name in exports {
-        match class(vendor, name) {
+        match vendor.class(name) {
             Some(class) => counts[class as usize] += 1,
             None => unclassified.push(name),
         }
@@ -85,7 +58,8 @@ fn no_function_is_classified_twice() {
             assert!(seen.insert(name), "{name} is listed twice");
         }
         for name in vendor.harmless() {
-            assert!(row(vendor, name).is_none(), "{name} has a row, and is listed as harmless");
+            let has_row = SYMBOLS.iter().any(|symbol| symbol.name == *name);
+            assert!(!has_row, "{name} has a row, and is listed as harmless");
         }
     }
 }
@@ -119,9 +93,10 @@ fn no_function_that_queues_work_has_a_guard() {
 }
 
 #[test]
-fn the_page_names_every_function_that_stops() {
+fn the_page_explains_every_function_that_stops() {
+    let (prose, _generated) = COVERAGE.split_once("<!--").unwrap();
     for guard in Vendor::ALL.iter().flat_map(|vendor| vendor.guards()) {
         let name = guard.name.trim_end_matches("_ptsz").trim_end_matches("_v2");
-        assert!(!guard.stops() || COVERAGE.contains(&format!("`{name}`")), "{name}");
+        assert!(!guard.stops() || prose.contains(&format!("`{name}`")), "{name}");
     }
 }

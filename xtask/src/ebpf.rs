@@ -9,19 +9,21 @@ mod toolchain;
 mod sources;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use e2e::workspace;
 
-use toolchain::Toolchain;
+use self::toolchain::Toolchain;
+use crate::shell::run;
 
 const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "utpx-trace/bpf/probes.o";
 
 /// Rebuilds the object, first installing what that needs.
 pub fn build() -> Result<()> {
-    let hash = sources::hash(root())?;
+    let hash = sources::hash(workspace())?;
     let toolchain = Toolchain::install(&work_dir())?;
     let flags = [
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
@@ -41,7 +43,8 @@ pub fn build() -> Result<()> {
     let built = work_dir().join(TARGET).join("release/utpx-ebpf");
     let object = fs::read(&built).with_context(|| format!("cannot read {}", built.display()))?;
     for (path, contents) in [(OBJECT, object), (sources::STAMP, hash.into_bytes())] {
-        fs::write(root().join(path), contents).with_context(|| format!("cannot write {path}"))?;
+        fs::write(workspace().join(path), contents)
+            .with_context(|| format!("cannot write {path}"))?;
     }
     eprintln!("wrote {OBJECT}");
     Ok(())
@@ -49,35 +52,23 @@ pub fn build() -> Result<()> {
 
 /// Fails if the sources have changed since the object was built.
 pub fn check_fresh() -> Result<()> {
-    Ok(sources::check(root())?)
+    Ok(sources::check(workspace())?)
 }
 
 /// Runs rustfmt and clippy on the probes. Clippy checks them for the host, which needs no tools.
 pub fn lint() -> Result<()> {
-    run(Command::new("cargo").args(["fmt", "--check"]).current_dir(root().join("utpx-ebpf")))?;
+    run(Command::new("cargo").args(["fmt", "--check"]).current_dir(workspace().join("utpx-ebpf")))?;
     run(cargo("clippy").args(["--", "-D", "warnings"]))
 }
 
-fn root() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
-}
-
 fn work_dir() -> PathBuf {
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    root().join(target).join("ebpf")
+    e2e::target_dir().join("ebpf")
 }
 
 fn cargo(verb: &str) -> Command {
     let mut cargo = Command::new("cargo");
     cargo.args([verb, "--locked", "--target-dir"]).arg(work_dir());
     // The BPF target needs unstable features; this keeps it on the workspace's compiler.
-    cargo.env("RUSTC_BOOTSTRAP", "1").current_dir(root().join("utpx-ebpf"));
+    cargo.env("RUSTC_BOOTSTRAP", "1").current_dir(workspace().join("utpx-ebpf"));
     cargo
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed ({status})");
-    Ok(())
 }

@@ -3,13 +3,17 @@
 mod amd;
 mod bench;
 mod bundle;
+mod coverage;
+mod debian;
 mod demo;
+mod dist;
 mod ebpf;
 mod lint;
 mod shell;
 mod sim;
 mod system;
 mod test;
+mod vm;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -26,6 +30,12 @@ enum Task {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the end-to-end tests on Linux 6.1, in QEMU; `test` runs a part of them there
+    Vm(vm::Options),
+    /// Make a .deb, an RPM and a tarball in target/dist
+    Dist,
+    /// Rewrite the lists in docs/coverage.md from the API table
+    Coverage,
     /// Check formatting, lints and types
     Lint,
     /// Run a command on the simulated GPU
@@ -54,6 +64,9 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Vm(options) => vm::run(options),
+        Task::Dist => dist::run(),
+        Task::Coverage => coverage::write(),
         Task::Lint => lint::run(),
         Task::Sim { rocm6, command } => sim::exec(&command, rocm6),
         Task::Ebpf => ebpf::build(),

@@ -13,6 +13,14 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// What a command prints, if it succeeds. Its messages go to this process's stderr.
+pub fn output(command: &mut Command) -> Result<String> {
+    let result = command.stderr(Stdio::inherit()).output();
+    let result = result.with_context(|| format!("cannot run {}", describe(command)))?;
+    ensure!(result.status.success(), "{} failed ({})", describe(command), result.status);
+    Ok(String::from_utf8(result.stdout)?)
+}
+
 /// Whether a command exists and succeeds. Its output is dropped.
 pub fn succeeds(command: &mut Command) -> bool {
     command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|s| s.success())

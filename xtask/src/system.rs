@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use rocm::{Stack, Toolchain};
 
+use crate::debian;
 use crate::shell::{as_root, can_become_root, run, succeeds};
 
 pub struct Tool {
@@ -15,8 +16,10 @@ pub struct Tool {
 
 pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build-essential" };
 pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
-/// What the tests of libc's I/O, of MPI and of the live view use.
+/// What the tests of the packages, the manual, the live view, libc's I/O and MPI use.
 pub const TEST_TOOLS: &[Tool] = &[
+    RPM,
+    Tool { probe: &["ip", "-V"], package: "iproute2" },
     Tool { probe: &["tmux", "-V"], package: "tmux" },
     Tool { probe: &["gfortran", "--version"], package: "gfortran" },
     Tool { probe: &["mpirun.openmpi", "--version"], package: "openmpi-bin" },
@@ -26,6 +29,7 @@ pub const TEST_TOOLS: &[Tool] = &[
     },
 ];
 pub const BPFTRACE: Tool = Tool { probe: &["bpftrace", "--version"], package: "bpftrace" };
+pub const RPM: Tool = Tool { probe: &["rpmbuild", "--version"], package: "rpm" };
 pub const PYTHON: Tool = Tool { probe: &["python3", "--version"], package: "python3" };
 pub const PYTHON_VENV: Tool =
     Tool { probe: &["python3", "-c", "import ensurepip, venv"], package: "python3-venv" };
@@ -35,20 +39,13 @@ pub fn unpack_prometheus() -> Result<()> {
     if e2e::prometheus_tool("prometheus").is_some() {
         return Ok(());
     }
-    let (folder, download) = (e2e::prometheus_folder(), tempfile::tempdir()?);
-    let fetch = || {
-        run(Command::new("apt-get").args(["-qq", "download", "prometheus"]).current_dir(&download))
-    };
-    fetch().or_else(|_| apt(&["update"]).and_then(|()| fetch()))?;
-    for package in std::fs::read_dir(&download)? {
-        std::fs::create_dir_all(&folder)?;
-        run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(&folder))?;
-    }
-    Ok(())
+    debian::unpack(&e2e::prometheus_folder(), || Ok(vec!["prometheus".into()]), &[])
 }
 
-fn apt(args: &[&str]) -> Result<()> {
-    run(as_root("env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+pub fn apt(args: &[&str]) -> Result<()> {
+    let mut apt = as_root("env");
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-oDPkg::Lock::Timeout=300"]);
+    run(apt.args(args))
 }
 
 /// Says why, if the stack cannot be had.

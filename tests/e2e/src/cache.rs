@@ -14,6 +14,10 @@ use crate::artifact::PROFILE_DIR;
 /// Names a folder to compile into, in place of Cargo's.
 pub const PROGRAMS_DIR: &str = "E2E_PROGRAMS_DIR";
 
+pub fn programs_dir() -> PathBuf {
+    Path::new(&env::var_os(PROGRAMS_DIR).unwrap_or_else(|| PROFILE_DIR.into())).join("programs")
+}
+
 pub fn sources() -> PathBuf {
     crate::workspace().join("tests/programs")
 }
@@ -27,8 +31,7 @@ pub fn build(
 ) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     recipe.hash(&mut hasher);
-    let parent = env::var_os(PROGRAMS_DIR).unwrap_or_else(|| PROFILE_DIR.into());
-    let folder = Path::new(&parent).join(format!("programs/{:016x}", hasher.finish()));
+    let folder = programs_dir().join(format!("{:016x}", hasher.finish()));
     let path = folder.join(name);
     fs::create_dir_all(&folder)?;
     // Tests that want the same program take turns, in this process or across several.

@@ -1,4 +1,4 @@
-//! A cgroup of a test's own, so that a trace of "every process" sees no others. It needs root.
+//! A cgroup of a test's own, so that a trace of "every process" sees no others.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,9 +9,12 @@ use std::time::{Duration, Instant};
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// Says that the test cannot run, if cgroup v2 is not mounted for writing.
+    /// Says that the test cannot run, without root or a cgroup v2 that is mounted for writing.
     pub fn or_skip() -> Option<Self> {
         static MADE: AtomicU32 = AtomicU32::new(0);
+        if crate::needs_root() {
+            return None;
+        }
         let mounts = fs::read_to_string("/proc/self/mounts").expect("/proc is mounted");
         let root = mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
             [_, point, "cgroup2", ..] => Some(Path::new(point)),

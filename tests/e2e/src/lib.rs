@@ -19,6 +19,8 @@ mod counters;
 mod hip;
 mod hip_program;
 mod matrix;
+mod outcome;
+mod patience;
 mod privilege;
 mod program;
 mod run;
@@ -27,17 +29,19 @@ pub mod topology;
 use std::path::{Path, PathBuf};
 
 pub use artifact::{Artifact, target_dir};
-pub use cache::PROGRAMS_DIR;
+pub use cache::{PROGRAMS_DIR, programs_dir};
 pub use case::{Bound, Case, Leg, Runtime};
 pub use cgroup::Cgroup;
 pub use check::Target;
 pub use counters::Counters;
 pub use hip::Hip;
 pub use hip_program::HipProgram;
-pub use matrix::Setup;
-pub use privilege::{DEFERRED_TESTS, cannot_run, is_root, may_lock_memory, needs_root};
+pub use matrix::{Setup, is_whole_matrix};
+pub use outcome::Outcome;
+pub use patience::{PATIENCE, eventually, holds_in_time, patiently};
+pub use privilege::{DEFERRED_TESTS, cannot_run, is_ci, is_root, may_lock_memory, needs_root};
 pub use program::Program;
-pub use run::{Outcome, Run, Running};
+pub use run::{Run, Running};
 
 /// The root of the repository.
 pub fn workspace() -> &'static Path {
@@ -49,7 +53,7 @@ pub fn agent() -> PathBuf {
     or_fail(Artifact::Agent.build())
 }
 
-/// The built `utpx-trace`. Call [`agent`] too before using its `run` command.
+/// The built `utpx-trace`, which has [`agent`] beside it.
 pub fn tracer() -> PathBuf {
     or_fail(Artifact::Tracer.build())
 }
@@ -82,7 +86,14 @@ pub fn cases_program() -> PathBuf {
     or_fail(Program::on_shim("cases").source("cases/driver").build())
 }
 
+/// Copies in another process: a file that this one had open for writing while another test forked
+/// could not be executed.
+pub fn install(file: &Path, to: &Path, mode: &str) {
+    Run::bare("install").args(["-D", "-m", mode]).args([file, to]).finish().assert_success();
+}
+
+/// Like `unwrap`, but a compiler's messages stay readable.
 #[track_caller]
-fn or_fail<T>(result: anyhow::Result<T>) -> T {
+pub fn or_fail<T>(result: anyhow::Result<T>) -> T {
     result.unwrap_or_else(|error| panic!("{error:#}"))
 }

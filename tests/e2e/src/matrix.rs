@@ -1,9 +1,14 @@
 //! Who runs a case, and on which of the agent's back ends.
 //!
-//! Every leg runs with the default [`Setup`]. The others are dealt out over the cases by name, so
-//! that each is covered at a fraction of the cost.
+//! Every mirrored leg runs with the default [`Setup`]. The other setups, and HIP's legs without a
+//! mirror, are dealt out over the cases by name, so that each is covered at a fraction of the cost.
 
 use crate::case::{Case, Leg, Runtime};
+
+/// Whether `E2E_MATRIX=all` asks for every combination, in place of a sample.
+pub fn is_whole_matrix() -> bool {
+    std::env::var_os("E2E_MATRIX").is_some_and(|value| value == "all")
+}
 
 /// The default is the usual one: an ordinary user, and the back end that the agent chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,10 +40,19 @@ impl Setup {
         let mut runs = with(&legs, &[Self::default()]);
         let mirrored: Vec<_> =
             legs.into_iter().filter(|leg| matches!(leg, Leg::Same | Leg::Rewrite)).collect();
-        if mirrored.is_empty() || case.back_end().is_some() {
+        if mirrored.is_empty() {
             return runs;
         }
         let lot: usize = case.name.bytes().map(usize::from).sum();
+        // A HIP runtime takes ten times as long to start as a case takes to run.
+        let is_on = |stack| !case.legs(stack).is_empty();
+        if !all && runtime != Runtime::Cuda && is_on(Runtime::Rocm5) && is_on(Runtime::Rocm6) {
+            let turn = lot + usize::from(runtime == Runtime::Rocm6);
+            runs.retain(|(leg, _)| *leg != [Leg::NoAgent, Leg::Host][turn % 2]);
+        }
+        if case.back_end().is_some() {
+            return runs;
+        }
         let leg = |turn: usize| mirrored[turn % mirrored.len()];
         // The random programs find the most, and so get everything.
         if all || (runtime == Runtime::Cuda && case.name.starts_with("random_")) {

@@ -12,6 +12,10 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
+pub fn is_ci() -> bool {
+    env::var_os("CI").is_some_and(|ci| ci == "true")
+}
+
 /// Whether `mlockall` has no limit. In a container, even root may lack `CAP_IPC_LOCK`.
 pub fn may_lock_memory() -> bool {
     const CAP_IPC_LOCK: u32 = 14;
@@ -44,7 +48,7 @@ pub fn needs_root() -> bool {
 /// Says that the calling test is skipped, and why. With `CI=true`, fails it instead.
 #[track_caller]
 pub fn cannot_run(reason: &str) {
-    assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "this test cannot run: {reason}");
+    assert!(!is_ci(), "this test cannot run: {reason}");
     // Not `eprintln!`, whose output the test runner hides when a test passes.
     writeln!(std::io::stderr(), "skipped {}: {reason}", test_name()).expect("stderr is writable");
 }

@@ -38,6 +38,10 @@ impl Program {
         self
     }
 
+    pub fn library(self) -> Self {
+        self.flag("-shared").flag("-fPIC")
+    }
+
     /// The executable, which is named after the first source.
     pub fn build(&self) -> Result<PathBuf> {
         let driver = Artifact::Simulator.build()?;

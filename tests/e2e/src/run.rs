@@ -8,14 +8,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::{env, thread};
 
 use nix::pty::openpty;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Artifact, Counters, Leg, is_root, or_fail, topology};
+use crate::{Artifact, Counters, Leg, Outcome, is_root, or_fail, patiently, topology};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const NOBODY: u32 = 65534;
@@ -152,7 +152,7 @@ impl Run {
         if has_topology {
             or_fail(topology::describe_to(&mut command, folder.path()));
         }
-        let deadline = Instant::now() + time_limit;
+        let deadline = Instant::now() + patiently(time_limit);
         let child = loop {
             match command.spawn() {
                 // A child of another test's thread can briefly hold a fresh copy open for writing.
@@ -263,42 +263,6 @@ impl Drop for Running {
         {
             self.child.wait().expect("the command is a child of this process");
         }
-    }
-}
-
-pub struct Outcome {
-    pub status: ExitStatus,
-    pub stdout: String,
-    pub stderr: String,
-    pub simulator: Counters,
-    pub agent: Counters,
-}
-
-impl Outcome {
-    #[track_caller]
-    pub fn assert_success(&self) -> &Self {
-        assert!(self.status.success(), "{self}");
-        self
-    }
-
-    /// Whether the agent ended the program, and its last words say why.
-    pub fn was_stopped(&self) -> bool {
-        let last = self.stderr.lines().next_back().unwrap_or_default();
-        !self.status.success() && last.starts_with("utpx[") && last.contains("]: error: ")
-    }
-
-    /// The agent's warnings.
-    pub fn warnings(&self) -> Vec<&str> {
-        let own = self.stderr.lines().filter(|line| line.starts_with("utpx["));
-        own.filter_map(|line| Some(line.split_once("]: warning: ")?.1)).collect()
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { status, stdout, stderr, simulator, agent } = self;
-        write!(f, "{status}\nstdout:\n{stdout}\nstderr:\n{stderr}\n")?;
-        write!(f, "simulator: {simulator}\nagent: {agent}")
     }
 }
 

@@ -143,11 +143,3 @@ fn each_process_of_a_script_writes_its_own_line_of_counters() {
     assert_ne!(lines[0]["pid"], lines[1]["pid"]);
     assert!(lines.iter().all(|line| line["mirrored"] == 3), "{outcome}");
 }
-
-/// It would be loaded ahead of a newer one that a program brings.
-#[test]
-fn the_agent_needs_no_libgcc() {
-    let outcome = Run::new("readelf").arg("--dynamic").arg(e2e::agent()).finish();
-    let needed = &outcome.assert_success().stdout;
-    assert!(needed.contains("[libc.so.6]") && !needed.contains("libgcc"), "{needed}");
-}

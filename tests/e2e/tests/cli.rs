@@ -1,9 +1,6 @@
-//! The command line: `utpx-trace run`, and the one line that each mistake gets.
+//! The command line: its help, and the one line that each mistake gets.
 
-use std::fs;
-use std::path::Path;
-
-use e2e::{Outcome, Run, needs_root};
+use e2e::{Run, needs_root};
 
 fn utpx_trace(words: &str) -> Run {
     let run = Run::new(e2e::tracer()).args(words.split_whitespace()).env("RUST_BACKTRACE", "1");
@@ -11,23 +8,12 @@ fn utpx_trace(words: &str) -> Run {
 }
 
 fn run(words: &str) -> Run {
-    e2e::agent();
     utpx_trace(&format!("run {words}"))
 }
 
 #[track_caller]
 fn assert_refused(run: Run, status: i32, phrases: [&str; 2]) {
-    let outcome = run.finish();
-    let Outcome { stdout, stderr, .. } = &outcome;
-    assert_eq!((outcome.status.code(), stdout.as_str()), (Some(status), ""), "{outcome}");
-    assert!(stderr.starts_with("utpx-trace: ") && stderr.lines().count() == 1, "{outcome}");
-    assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{outcome}");
-}
-
-/// Copies in another process: a file that this one had open for writing while another test forked
-/// could not be executed.
-fn install(file: &Path, to: &Path) {
-    Run::new("install").arg("-D").arg(file).arg(to).finish().assert_success();
+    run.finish().assert_refused(status, phrases);
 }
 
 #[test]
@@ -100,40 +86,14 @@ fn run_refuses_an_agent_that_the_loader_would_skip() {
 }
 
 #[test]
-fn run_becomes_the_command_with_each_setting_in_its_variable() {
-    let script = r#"test "$UTPX_ROOT_PID" = $$ && test "$UTPX_STATS_FILE" = "$(pwd -P)/stats" &&
-        echo $UTPX_MODE $UTPX_ADDRESSING ${UTPX_FALLBACK-unset} $UTPX_LOG $UTPX_STATS; exit 9"#;
-    let outcome = run("--mode host --log OFF --stats --stats-file stats -- sh -c")
-        .arg(script)
-        .env("UTPX_MODE", "overridden")
-        .env("UTPX_ADDRESSING", "Rewrite")
-        .env("UTPX_FALLBACK", "")
-        .finish();
-    assert_eq!(outcome.stdout, "HOST rewrite unset off 1\n", "{outcome}");
-    assert_eq!(outcome.status.code(), Some(9));
-}
-
-#[test]
-fn run_keeps_other_preloads_and_adds_the_agent_once() {
-    let nested = run("--").arg(e2e::tracer()).args(["run", "printenv", "LD_PRELOAD"]);
-    let outcome = nested.env("LD_PRELOAD", "libm.so.6").finish();
-    let agent = fs::canonicalize(e2e::agent()).unwrap();
-    assert_eq!(outcome.assert_success().stdout, format!("libm.so.6:{}\n", agent.display()));
-}
-
-#[test]
-fn run_finds_the_agent_in_lib_under_a_prefix_with_a_space_but_not_a_colon() {
-    let folder = tempfile::tempdir().unwrap();
-    let (spaced, with_colon) = (folder.path().join("my tools"), folder.path().join("a:b"));
-    let maps = |prefix: &Path| {
-        Run::new(prefix.join("bin/utpx-trace")).args(["run", "cat", "/proc/self/maps"])
-    };
-    install(&e2e::tracer(), &spaced.join("bin/utpx-trace"));
-    assert_refused(maps(&spaced), 125, ["libutpx.so", "UTPX_AGENT"]);
-
-    install(&e2e::agent(), &spaced.join("lib/libutpx.so"));
-    assert!(maps(&spaced).finish().assert_success().stdout.contains("my tools/lib/libutpx.so"));
-
-    fs::rename(&spaced, &with_colon).unwrap();
-    assert_refused(maps(&with_colon), 125, ["cannot preload", "colons"]);
+fn each_shell_s_completions_offer_the_verbs_that_the_help_lists() {
+    for shell in ["bash", "zsh", "fish"] {
+        let outcome = utpx_trace("completions").arg(shell).finish();
+        let script = &outcome.assert_success().stdout;
+        assert!(script.contains("agent-path") && !script.contains("man-pages"), "{shell}");
+    }
+    let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=(utpx-trace run --fall) COMP_CWORD=2
+        $(complete -p utpx-trace | sed 's/.*-F //') --fall run; echo $COMPREPLY"#;
+    let outcome = Run::new("bash").args(["-c", script]).arg(e2e::tracer()).finish();
+    assert_eq!(outcome.assert_success().stdout, "--fallback\n");
 }

@@ -9,7 +9,7 @@ use e2e::{Leg, Outcome, Program, Run};
 const INJECTED: &str = "injected: ";
 
 /// Prime, so that it does not keep step with calls that come in groups.
-const STRIDE: usize = if option_env!("E2E_MATRIX").is_some() { 1 } else { 7 };
+const STRIDE: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Ending {
@@ -45,10 +45,10 @@ fn life(program: &Path, shim: &Path, leg: Leg, faults: &str) -> Run {
 /// Counts `variable` up from 1, until the program ends before that call.
 fn fail_each_call(variable: &str, leg: Leg, faults: &str) {
     let program = Program::on_shim("stress/life.cpp").build().unwrap();
-    let shim = Program::new("stress/fail_call.c").flag("-shared").flag("-fPIC").build().unwrap();
+    let shim = Program::new("stress/fail_call.c").library().build().unwrap();
     let mut endings: BTreeMap<Ending, u32> = BTreeMap::new();
     let mut bad = String::new();
-    for point in (1..).step_by(STRIDE) {
+    for point in (1..).step_by(if e2e::is_whole_matrix() { 1 } else { STRIDE }) {
         let outcome = life(&program, &shim, leg, faults).env(variable, point.to_string()).finish();
         if !outcome.stderr.contains(INJECTED) {
             let agent = &outcome.assert_success().agent;

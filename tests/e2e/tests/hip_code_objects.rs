@@ -15,7 +15,7 @@ fn two_units(hip: &Hip) -> HipProgram<'_> {
 }
 
 fn built(program: HipProgram) -> PathBuf {
-    program.build().unwrap_or_else(|error| panic!("{error:#}"))
+    e2e::or_fail(program.build())
 }
 
 /// Both kernels ran on a mirror, and the agent had nothing to say.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use e2e::{Hip, Leg, Program, Run, cannot_run, needs_root, on_both_stacks};
+use e2e::{Hip, Leg, Outcome, Program, Run, cannot_run, needs_root, on_both_stacks};
 
 const A12: &str = "a12_every_file_call_moves_the_full_count_and_the_right_bytes";
 
@@ -17,9 +17,18 @@ fn hip_program(hip: &Hip) -> PathBuf {
 }
 
 #[track_caller]
-fn check(run: Run, case: &str, leg: Leg) {
+fn check(run: Run, case: &str, leg: Leg) -> Outcome {
     let outcome = run.arg(case).leg(leg).finish();
     assert!(outcome.assert_success().agent.get("mirrored") > 0, "{outcome}");
+    outcome
+}
+
+#[track_caller]
+fn check_both_back_ends(run: impl Fn() -> Run, case: &str) {
+    for faults in ["userfaultfd", "mprotect"] {
+        let outcome = check(run().env("UTPX_FAULTS", faults), case, Leg::Same);
+        assert_eq!(outcome.agent.lines[0]["back_end"], faults, "{outcome}");
+    }
 }
 
 macro_rules! cases {
@@ -27,10 +36,7 @@ macro_rules! cases {
         $(
             #[test]
             fn $case() {
-                for faults in ["userfaultfd", "mprotect"] {
-                    let run = Run::unprivileged(&cuda_program()).env("UTPX_FAULTS", faults);
-                    check(run, stringify!($case), Leg::Same);
-                }
+                check_both_back_ends(|| Run::unprivileged(&cuda_program()), stringify!($case));
             }
         )+
     };
@@ -70,9 +76,7 @@ fn root_s_io_works_on_cuda() {
     if needs_root() {
         return;
     }
-    for faults in ["userfaultfd", "mprotect"] {
-        check(Run::new(cuda_program()).env("UTPX_FAULTS", faults), A12, Leg::Same);
-    }
+    check_both_back_ends(|| Run::new(cuda_program()), A12);
 }
 
 #[test]

@@ -29,19 +29,19 @@ fn with_mpi(program: Program) -> Option<Program> {
     Some(line.split_whitespace().filter(is_needed).fold(program, Program::flag))
 }
 
-fn library(program: Program) -> Program {
-    program.flag("-shared").flag("-fPIC")
-}
-
 fn ranks_program() -> Option<PathBuf> {
     Some(with_mpi(Program::on_shim("mpi/ranks.cpp"))?.build().unwrap())
 }
 
-/// Runs `command` as two ranks. The files are copied to the folder that it starts in.
-fn two_ranks(files: &[&Path], leg: Leg, command: &[&str]) -> Outcome {
+/// `env`, in a folder that has copies of the files.
+fn confined(files: &[&Path]) -> Run {
     let run = Run::unprivileged(Path::new("/usr/bin/env")).with(|env| _ = env.envs(CONFINED));
-    let run = files.iter().fold(run, |run, file| run.beside(file)).leg(leg);
-    let run = run.args([MPIRUN, "-n", "2", "--oversubscribe", "--bind-to", "none"]);
+    files.iter().fold(run, |run, file| run.beside(file))
+}
+
+fn two_ranks(files: &[&Path], leg: Leg, command: &[&str]) -> Outcome {
+    let run =
+        confined(files).leg(leg).args([MPIRUN, "-n", "2", "--oversubscribe", "--bind-to", "none"]);
     let outcome = run.args(command).finish();
     assert_eq!(outcome.assert_success().agent.lines.len(), 2, "{outcome}");
     assert!(outcome.agent.get("mirrored") > 0, "{outcome}");
@@ -63,6 +63,19 @@ fn two_ranks_exchange_small_and_large_buffers_between_kernels() {
 }
 
 #[test]
+fn run_serves_each_rank_from_either_side_of_mpirun() {
+    let Some(ranks) = ranks_program() else { return };
+    let (run, mpirun) = (["./utpx-trace", "run", "--"], [MPIRUN, "-n", "2", "--oversubscribe"]);
+    for command in [[&run[..], &mpirun].concat(), [&mpirun[..], &run].concat()] {
+        let shell = confined(&[&ranks, &e2e::tracer(), &e2e::agent()]);
+        let outcome = shell.args(command).args(["./ranks", "blocking"]).finish();
+        assert_quiet_and_still_mirrored(outcome.assert_success());
+        let ranks = outcome.agent.lines.iter().filter(|line| line["mirrored"] != 0);
+        assert_eq!(ranks.count(), 2, "{outcome}");
+    }
+}
+
+#[test]
 fn a_kernel_can_run_between_a_receive_and_its_wait() {
     let Some(ranks) = ranks_program() else { return };
     let outcome = two_ranks(&[&ranks], Leg::Same, &["./ranks", "kernel_before_the_wait"]);
@@ -74,17 +87,19 @@ fn every_kind_of_operation_holds_its_buffers_until_it_is_done() {
     let Some(ranks) = ranks_program() else { return };
     let command = ["./ranks", "persistent", "other_receives", "collectives", "one_sided", "files"];
     assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Rewrite, &command));
-    for faults in ["UTPX_FAULTS=userfaultfd", "UTPX_FAULTS=mprotect"] {
-        let command = [&["env", faults][..], &command].concat();
-        assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Same, &command));
+    for faults in ["userfaultfd", "mprotect"] {
+        let setting = format!("UTPX_FAULTS={faults}");
+        let outcome = two_ranks(&[&ranks], Leg::Same, &[&["env", &setting][..], &command].concat());
+        assert_quiet_and_still_mirrored(&outcome);
+        assert!(outcome.agent.lines.iter().all(|line| line["back_end"] == faults), "{outcome}");
     }
 }
 
 #[test]
 fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
-    let Some(tool) = with_mpi(library(Program::new("mpi/tool.c"))) else { return };
+    let Some(tool) = with_mpi(Program::new("mpi/tool.c").library()) else { return };
     let tool = tool.flag("-Wl,-soname,tool").build().unwrap();
-    let module = library(Program::on_shim("mpi/ranks.cpp")).flag(tool.to_str().unwrap());
+    let module = Program::on_shim("mpi/ranks.cpp").library().flag(tool.to_str().unwrap());
     let Some(module) = with_mpi(module) else { return };
     let (host, module) = (compile("mpi/host.c"), module.build().unwrap());
     let files = [&*host, &module, &tool];
@@ -95,7 +110,9 @@ fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
 
 fn on_stand_ins(case: &str) -> Outcome {
     let versions = workspace().join("tests/programs/mpi/verbs.map");
-    let libraries = library(Program::new("mpi/verbs.c").source("mpi/narrow.c"))
+    let libraries = Program::new("mpi/verbs.c")
+        .source("mpi/narrow.c")
+        .library()
         .flag(&format!("-Wl,-soname,verbs,--version-script={}", versions.display()));
     let libraries = libraries.build().unwrap();
     let program = Program::on_shim("mpi/stand_ins.cpp").source("cases/main.cpp");

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use e2e::{Leg, Program, Run, Running, needs_root, tracer};
+use e2e::{Cgroup, Leg, Program, Run, Running, needs_root, tracer};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -20,13 +20,12 @@ const PHASE: [(&str, u64); 5] = [
 const START: [&str; 2] = ["cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"];
 
 fn phases_program() -> PathBuf {
-    Program::on_shim("phases.cpp").build().unwrap_or_else(|error| panic!("{error:#}"))
+    e2e::or_fail(Program::on_shim("phases.cpp").build())
 }
 
-/// `utpx-trace OPTIONS -- utpx-trace run -- phases`, with the report as JSON on stderr.
-fn traced_from_the_start(leg: Leg, options: &[&str]) -> Running {
-    e2e::agent();
-    let run = Run::new(tracer()).args(["--format", "json"]).args(options).arg("--").arg(tracer());
+/// `utpx-trace -- utpx-trace run -- phases`, with the report as JSON on stderr.
+fn traced_from_the_start(leg: Leg) -> Running {
+    let run = Run::new(tracer()).args(["--format", "json", "--"]).arg(tracer());
     run.args(["run", "--addressing", leg.name(), "--"]).arg(phases_program()).spawn()
 }
 
@@ -52,7 +51,7 @@ fn c13_probes_attached_before_the_agent_count_only_the_program_s_calls() {
         return;
     }
     for leg in [Leg::Same, Leg::Rewrite] {
-        let mut both = traced_from_the_start(leg, &[]);
+        let mut both = traced_from_the_start(leg);
         run_phases(&mut both, 1..=3);
         let outcome = both.finish();
         assert_exact(&outcome.assert_success().stderr, 3);
@@ -62,17 +61,18 @@ fn c13_probes_attached_before_the_agent_count_only_the_program_s_calls() {
 
 #[test]
 fn c13_hooks_outlast_probes_that_were_there_first() {
-    if needs_root() {
-        return;
-    }
-    let mut both = traced_from_the_start(Leg::Rewrite, &["--duration", "5"]);
-    run_phases(&mut both, 1..=2);
-    // The probes go right after the report, while these phases run.
-    both.wait_for("\n}\n");
-    run_phases(&mut both, 3..=50);
-    let outcome = both.finish();
-    assert_exact(&outcome.assert_success().stderr, 2);
-    assert_eq!(outcome.agent.get("mirrored"), 50);
+    let Some(cgroup) = Cgroup::or_skip() else { return };
+    let tracing = Run::new(tracer()).args(["--format", "json", "--cgroup"]).arg(cgroup.path());
+    let mut tracing = tracing.on_terminal().spawn();
+    tracing.wait_for("tracing");
+    let program = Run::new("sh").args(cgroup.entering("", phases_program()));
+    let mut program = program.leg(Leg::Rewrite).spawn();
+    run_phases(&mut program, 1..=2);
+    tracing.signal(Signal::SIGINT);
+    assert_exact(&tracing.finish().assert_success().stdout, 2);
+    // The probes go in the background, while these phases run.
+    run_phases(&mut program, 3..=50);
+    assert_eq!(program.finish().assert_success().agent.get("mirrored"), 50);
 }
 
 #[test]

@@ -15,6 +15,25 @@ use crate::process::{run, succeeds};
 const PACKAGES: [&str; 2] = ["hip-runtime-amd=6.3.3", "rocm-device-libs=6.4.3"];
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
+/// Makes an environment of conda-forge's packages, in place of whatever is at `prefix`. `words` are
+/// the packages, and any option.
+pub fn create(prefix: &Path, words: &[&str]) -> Result<()> {
+    let (names, shown) = (words.join(" "), prefix.display());
+    let installer = INSTALLERS
+        .into_iter()
+        .find(|installer| succeeds(Command::new(installer).arg("--version")))
+        .with_context(|| format!("it takes {names}; put micromamba, mamba or conda on PATH"))?;
+    eprintln!("conda: installing {names} in {shown}");
+    if prefix.exists() {
+        fs::remove_dir_all(prefix).with_context(|| format!("cannot clear {shown}"))?;
+    }
+    run(Command::new(installer)
+        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+        .arg("--prefix")
+        .arg(prefix)
+        .args(words))
+}
+
 #[derive(Clone, Debug)]
 pub struct Environment {
     prefix: PathBuf,
@@ -51,23 +70,10 @@ impl Environment {
         if self.is_complete() {
             return Ok(());
         }
-        let installer = INSTALLERS
-            .into_iter()
-            .find(|installer| succeeds(Command::new(installer).arg("--version")))
-            .context("its runtime is a conda package; put micromamba, mamba or conda on PATH")?;
-        let prefix = self.prefix.display();
-        eprintln!("rocm: installing {} in {prefix}", PACKAGES.join(" "));
-        if self.prefix.exists() {
-            fs::remove_dir_all(&self.prefix).with_context(|| format!("cannot clear {prefix}"))?;
-        }
-        run(Command::new(installer)
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .arg(&self.prefix)
-            .args(PACKAGES))?;
+        create(&self.prefix, &PACKAGES)?;
         self.link_hip_runtime()
             .and_then(|()| fs::write(self.marker(), ""))
-            .with_context(|| format!("cannot write in {prefix}"))
+            .with_context(|| format!("cannot write in {}", self.prefix.display()))
     }
 
     fn link_hip_runtime(&self) -> std::io::Result<()> {

@@ -18,6 +18,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 pub use cache::{CACHE_VARIABLE, cache_dir};
+pub use conda::create as conda_create;
 pub use toolchain::Toolchain;
 
 use conda::Environment;

@@ -13,7 +13,7 @@ mod operand;
 mod rows;
 mod xpu;
 
-pub use audit::{Check, Guard, MAX_VALUE_LEN};
+pub use audit::{Check, Class, Guard, MAX_VALUE_LEN};
 pub use kind::Kind;
 pub use op::*;
 pub use operand::*;
@@ -93,9 +93,11 @@ pub struct Symbol {
 }
 
 impl Symbol {
+    pub const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
+
     /// Whether the null stream means the calling thread's own stream, not the legacy one.
     pub fn per_thread(&self) -> bool {
-        ["_ptsz", "_ptds", "_spt"].iter().any(|suffix| self.name.ends_with(suffix))
+        Self::PER_THREAD_SUFFIXES.iter().any(|suffix| self.name.ends_with(suffix))
     }
 }
 

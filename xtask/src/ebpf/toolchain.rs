@@ -6,9 +6,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::run;
+use crate::shell::{output, run};
 
 const LINKER_VERSION: &str = "0.13.0";
 const LIBRARY_SOURCE: &str = "lib/rustlib/src/rust/library";
@@ -77,16 +77,11 @@ fn library_source(prefix: &Path, sysroot: &Path, rust: &str) -> Result<Option<Pa
     if sysroot.join(LIBRARY_SOURCE).exists() {
         return Ok(None);
     }
-    run(Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
-        .arg(prefix)
-        .arg(format!("rust-src={rust}")))
-    .context("neither rustup nor micromamba could install rust-src; install it by hand")?;
+    rocm::conda_create(prefix, &["--no-deps", &format!("rust-src={rust}")])
+        .context("neither rustup nor conda could install rust-src; install it by hand")?;
     Ok(Some(own))
 }
 
 fn rustc(args: &[&str]) -> Result<String> {
-    let output = Command::new("rustc").args(args).output().context("cannot run rustc")?;
-    ensure!(output.status.success(), "rustc {} failed", args.join(" "));
-    Ok(String::from_utf8(output.stdout)?)
+    output(Command::new("rustc").args(args))
 }

@@ -139,8 +139,7 @@ fn mpi_and_rdma_are_wrapped() {
         return;
     }
     let versions = e2e::workspace().join("tests/programs/mpi/verbs.map");
-    let libraries =
-        Program::new("mpi/verbs.c").source("mpi/narrow.c").flag("-shared").flag("-fPIC");
+    let libraries = Program::new("mpi/verbs.c").source("mpi/narrow.c").library();
     let libraries = build(
         libraries.flag(&format!("-Wl,-soname,verbs,--version-script={}", versions.display())),
     );

@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 fn build(program: Program) -> PathBuf {
-    program.build().unwrap_or_else(|error| panic!("{error:#}"))
+    e2e::or_fail(program.build())
 }
 
 fn state_program() -> PathBuf {
@@ -23,7 +23,7 @@ fn state_program() -> PathBuf {
 }
 
 fn library(source: &str) -> PathBuf {
-    build(Program::new(source).flag("-shared").flag("-fPIC"))
+    build(Program::new(source).library())
 }
 
 fn ready(run: Run) -> Running {
@@ -34,7 +34,6 @@ fn ready(run: Run) -> Running {
 
 /// `utpx-trace inject`. The agent's counters go to the file that the target's outcome reads.
 fn injector() -> Run {
-    e2e::agent();
     Run::new(tracer()).arg("inject").env("UTPX_STATS_FILE", "/proc/self/cwd/agent.jsonl")
 }
 

@@ -19,14 +19,9 @@ impl Folder {
         folder
     }
 
-    /// Another process writes it, so that no child of this one can have it open when it is run.
     fn install(&self, file: impl AsRef<Path>, name: &str, mode: &str) -> PathBuf {
         let copy = self.0.path().join(name);
-        Run::new("install")
-            .args(["-m", mode])
-            .args([file.as_ref(), &copy])
-            .finish()
-            .assert_success();
+        e2e::install(file.as_ref(), &copy, mode);
         copy
     }
 
@@ -211,7 +206,7 @@ fn the_injector_s_death_after_any_step_leaves_the_program_running() {
     }
     let folder = Folder::new();
     let program = folder.program();
-    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 8 };
+    let stride = if e2e::is_whole_matrix() { 1 } else { 8 };
     for step in (1..).step_by(stride) {
         let _watcher = watch(doomed_injector(step), &[&program]);
         let mut target = chosen(Run::new(&program)).spawn();

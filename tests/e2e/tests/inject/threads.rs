@@ -52,7 +52,7 @@ fn the_injector_s_death_after_any_step_does_no_harm() {
     if needs_root() {
         return;
     }
-    let stride = if std::env::var_os("E2E_MATRIX").is_some_and(|it| it == "all") { 1 } else { 11 };
+    let stride = if e2e::is_whole_matrix() { 1 } else { 11 };
     for state in ["spin", "poll"] {
         let steps = kill_at_each_step(state, stride);
         println!("{state}: {steps} steps");

@@ -4,8 +4,6 @@ use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use e2e::{Outcome, Program, Run, Running};
 use serde_json::Value;
@@ -30,8 +28,7 @@ impl Bench {
     /// Also has [`STAND_IN`], and `./loader` and `./storm`, which load it.
     pub fn with_stand_in() -> Self {
         let bench = Self::new();
-        let flags = ["-shared", "-fPIC", "-O0"];
-        let library = flags.into_iter().fold(Program::new("trace/stand_in.c"), Program::flag);
+        let library = Program::new("trace/stand_in.c").library().flag("-O0");
         bench.install(&library.build().unwrap(), STAND_IN);
         bench.install(&e2e::compile("trace/loader.c"), "loader");
         bench.install(&e2e::compile("trace/storm.c"), "storm");
@@ -50,10 +47,8 @@ impl Bench {
         self.0.path().join(name)
     }
 
-    /// Copies in another process: a file that this one had open for writing while another test
-    /// forked could not be executed.
     pub fn install(&self, file: &Path, name: &str) {
-        Run::new("install").arg("-D").arg(file).arg(self.path(name)).finish().assert_success();
+        e2e::install(file, &self.path(name), "755");
     }
 
     pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
@@ -123,13 +118,4 @@ pub fn untimed(process: &Value) -> Value {
 pub fn kernels(process: &Value) -> Vec<(&str, u64)> {
     let kernels = process["kernels"].as_array().unwrap().iter();
     kernels.map(|k| (k["name"].as_str().unwrap_or("?"), k["launches"].as_u64().unwrap())).collect()
-}
-
-#[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while !condition() {
-        assert!(Instant::now() < deadline, "the condition never held");
-        thread::sleep(Duration::from_millis(5));
-    }
 }

@@ -5,11 +5,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::thread;
 use std::time::Duration;
 
-use e2e::Run;
+use e2e::{Run, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::bench::{Bench, NOBODY, eventually, kernels, launch, launches};
+use crate::bench::{Bench, NOBODY, kernels, launch, launches};
 
 fn behind_sudo(run: Run) -> Run {
     run.env("SUDO_UID", NOBODY).env("SUDO_GID", NOBODY)
@@ -56,14 +56,14 @@ fn another_process_with_the_same_library_is_not_counted() {
         return;
     }
     let bench = Bench::new();
-    let mut stranger = bench.serve();
+    let mut bystander = bench.serve();
     let mut tracer = bench.tracer().args(["--", "./workload", "serve"]).spawn();
     launch(&mut tracer, 3);
-    launch(&mut stranger, 500);
+    launch(&mut bystander, 500);
     launch(&mut tracer, 4);
     tracer.finish().assert_success();
     assert_eq!(launches(&bench.report()), [7]);
-    stranger.finish().assert_success();
+    bystander.finish().assert_success();
 }
 
 #[test]

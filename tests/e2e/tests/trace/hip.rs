@@ -9,10 +9,10 @@ use crate::bench::{kernels, launch};
 
 e2e::on_both_stacks!(
     calls_and_bytes_are_exact_and_counted_once,
-    a_launchs_dimensions_are_exact_in_each_of_their_forms,
+    a_launch_s_dimensions_are_exact_in_each_of_their_forms,
     kernels_keep_their_names_while_other_code_is_unloaded,
     registration_loses_no_name_and_is_not_reported,
-    the_verdict_follows_the_gpu_and_the_processs_own_xnack,
+    the_verdict_follows_the_gpu_and_the_process_s_own_xnack,
     the_agents_own_calls_are_left_out,
     a_late_attach_names_kernels_from_symbols_and_is_not_ok,
 );
@@ -82,7 +82,7 @@ fn calls_and_bytes_are_exact_and_counted_once(hip: &Hip) {
     assert_eq!((&process["vendors"], &process["verdict"]), (&json!(["hip"]), &json!("ok")));
 }
 
-fn a_launchs_dimensions_are_exact_in_each_of_their_forms(hip: &Hip) {
+fn a_launch_s_dimensions_are_exact_in_each_of_their_forms(hip: &Hip) {
     if e2e::needs_root() {
         return;
     }
@@ -119,7 +119,7 @@ fn registration_loses_no_name_and_is_not_reported(hip: &Hip) {
     assert_eq!(process(&trace(hip, "idle").finish())["calls"], json!({}));
 }
 
-fn the_verdict_follows_the_gpu_and_the_processs_own_xnack(hip: &Hip) {
+fn the_verdict_follows_the_gpu_and_the_process_s_own_xnack(hip: &Hip) {
     if e2e::needs_root() {
         return;
     }

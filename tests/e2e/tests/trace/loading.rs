@@ -115,7 +115,7 @@ fn the_hold_leaves_no_file_open_to_stand_in_the_way_of_a_lease() {
 }
 
 #[test]
-fn a_probed_library_that_is_overwritten_loses_its_probes_before_a_stranger_loads_it() {
+fn a_probed_library_that_is_overwritten_loses_its_probes_before_a_bystander_loads_it() {
     if e2e::needs_root() {
         return;
     }
@@ -130,7 +130,7 @@ fn a_probed_library_that_is_overwritten_loses_its_probes_before_a_stranger_loads
     };
     assert!(is_held());
     bench.run("cp").args([STAND_IN, "libcuda.so.1"]).finish().assert_success();
-    crate::bench::eventually(|| !is_held());
+    e2e::eventually(|| !is_held());
 }
 
 #[test]

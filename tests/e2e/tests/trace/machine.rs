@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use e2e::{Cgroup, Run, Running};
+use e2e::{Cgroup, Run, Running, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, STAND_IN, eventually, kernels, launch, launches};
+use crate::bench::{Bench, STAND_IN, kernels, launch, launches};
 
 const CONTAINER: &str = "c0ffee0123456789c0ffee0123456789c0ffee0123456789c0ffee0123456789";
 const POD: &str = "6f1c2d3e-0a1b-4c5d-8e9f-001122334455";
@@ -81,14 +81,14 @@ fn two_hundred_processes_that_come_and_go_in_a_pid_namespace_are_each_counted_ex
 
 #[test]
 fn a_cgroup_has_its_old_and_new_processes_and_those_that_move_in_but_no_others() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::new();
     let mut old = serve(inside(&bench, &cgroup, "a/b", "./workload"));
-    let (mut stranger, mut mover) = (bench.serve(), bench.serve());
+    let (mut bystander, mut mover) = (bench.serve(), bench.serve());
     launch(&mut old, 100);
     let tracer = watch(&bench, &cgroup, &[]);
     launch(&mut old, 3);
-    launch(&mut stranger, 50);
+    launch(&mut bystander, 50);
     launch(&mut mover, 60);
     inside(&bench, &cgroup, "c", "./workload").args(["launches", "4"]).finish().assert_success();
     fs::write(cgroup.path().join("c/cgroup.procs"), mover.pid().to_string()).unwrap();
@@ -109,7 +109,7 @@ fn a_cgroup_has_its_old_and_new_processes_and_those_that_move_in_but_no_others()
 
 #[test]
 fn a_process_is_named_by_its_job_its_pod_and_its_container() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::new();
     let in_pod = format!("kubepods/burstable/pod{POD}/{CONTAINER}");
     let _servers = [&in_pod, "slurmstepd.scope/job_4711/step_0"]
@@ -130,7 +130,7 @@ fn a_process_is_named_by_its_job_its_pod_and_its_container() {
 
 #[test]
 fn a_library_is_found_at_a_later_dlopen_and_let_go_after_the_dlclose() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::with_stand_in();
     let tracer = watch(&bench, &cgroup, &["--keep-probes", "100ms"]);
     let links = held(&tracer, "bpf_link");
@@ -153,7 +153,7 @@ fn a_library_is_found_at_a_later_dlopen_and_let_go_after_the_dlclose() {
 
 #[test]
 fn two_containers_of_one_image_share_one_set_of_probes() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::with_stand_in();
     bench.install(&bench.path(STAND_IN), "image/libcuda.so.9");
     let tracer = watch(&bench, &cgroup, &[]);
@@ -174,7 +174,7 @@ fn two_containers_of_one_image_share_one_set_of_probes() {
 
 #[test]
 fn a_file_that_never_opens_holds_up_neither_the_trace_nor_its_end() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::with_stand_in();
     let lease = |name: &str| {
         bench.install(&bench.path(STAND_IN), name);
@@ -196,7 +196,7 @@ fn a_file_that_never_opens_holds_up_neither_the_trace_nor_its_end() {
 
 #[test]
 fn in_a_pipe_the_live_view_is_plain_lines() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     let bench = Bench::with_habits();
     let mut target = inside(&bench, &cgroup, "slurm/job_9", "./habits").arg("busy").spawn();
     target.wait_for("ready");

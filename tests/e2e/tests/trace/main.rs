@@ -13,3 +13,4 @@ mod memory;
 mod pid;
 mod recording;
 mod view;
+mod xpu;

@@ -3,14 +3,14 @@
 use e2e::Program;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, kernels};
+use crate::bench::Bench;
 
 fn findings(process: &Value) -> Vec<&str> {
     process["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
 }
 
 /// Each row's `key`, with its live device memory.
-fn live(rows: &Value, key: &str) -> Value {
+pub fn live(rows: &Value, key: &str) -> Value {
     let rows = rows.as_array().unwrap().iter();
     rows.map(|row| json!([row[key], row["memory"]["device"]["live_bytes"]])).collect()
 }
@@ -63,11 +63,7 @@ fn memory_is_kept_by_device_and_by_the_library_behind_the_runtime() {
         return;
     }
     let bench = Bench::with_habits();
-    let layer = || {
-        ["-shared", "-fPIC", "-fomit-frame-pointer"]
-            .into_iter()
-            .fold(Program::new("trace/layers.c"), Program::flag)
-    };
+    let layer = || Program::new("trace/layers.c").library().flag("-fomit-frame-pointer");
     let runtime = layer().flag("-DRUNTIME").flag("-Wl,-soname,libcudart.so.13").build().unwrap();
     bench.install(&runtime, "libcudart.so.13");
     bench.install(&layer().flag(runtime.to_str().unwrap()).build().unwrap(), "libtables.so");
@@ -100,33 +96,4 @@ fn a_failed_allocation_shows_at_once_who_holds_the_memory() {
     let [hog, victim] = bench.report().try_into().unwrap();
     assert!(lines[1].contains(&format!("pid {} (habits): 300.0 MiB", hog["pid"])), "{outcome}");
     assert_eq!(victim["failed_allocations"][0]["holders"][0]["pid"], hog["pid"]);
-}
-
-#[test]
-fn the_xpu_runtime_is_traced_on_a_stand_in() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
-    let flags = ["-shared", "-fPIC", "-O0", "-DRUNTIME", "-Wl,-soname,libxpurt.so"];
-    let runtime =
-        flags.into_iter().fold(Program::new("trace/xpu.c"), Program::flag).build().unwrap();
-    bench.install(&runtime, "libxpurt.so");
-    bench.install(
-        &Program::new("trace/xpu.c").flag(runtime.to_str().unwrap()).build().unwrap(),
-        "xpu",
-    );
-    let mut tracer = bench.tracer().args(["--events", "--", "./xpu"]).spawn();
-    tracer.wait_for("failed to get 7 B on device 1");
-    tracer.finish().assert_success();
-    let process = bench.process();
-    assert_eq!(process["calls"].as_object().unwrap().len(), 9, "{process:#}");
-    assert_eq!(
-        (&process["vendors"], kernels(&process)),
-        (&json!(["xpu"]), vec![("scale_kernel", 1)])
-    );
-    assert_eq!(live(&process["memory_by_device"], "device"), json!([[0, 0], [1, 20]]));
-    let copied = ["host_to_device", "device_to_host", "device_to_device"]
-        .map(|it| &process["copied_bytes"][it]);
-    assert_eq!(copied, [1, 2, 4]);
 }

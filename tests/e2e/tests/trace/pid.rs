@@ -22,12 +22,12 @@ fn an_interrupt_prints_what_the_target_alone_did_since_the_attach() {
     }
     for options in [&[][..], &["--perf-events"]] {
         let bench = Bench::new();
-        let (mut target, mut stranger) = (bench.serve(), bench.serve());
+        let (mut target, mut bystander) = (bench.serve(), bench.serve());
         launch(&mut target, 100);
         fs::remove_file(bench.path("libcuda.so.1")).unwrap();
         let tracer = attach(&bench, &target, options);
         launch(&mut target, 25);
-        launch(&mut stranger, 1000);
+        launch(&mut bystander, 1000);
         tracer.signal(Signal::SIGINT);
         tracer.finish().assert_success();
 

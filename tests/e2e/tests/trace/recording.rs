@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use e2e::{Outcome, Run};
+use e2e::{Outcome, Run, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, eventually, kernels};
+use crate::bench::{Bench, kernels};
 use crate::events::events;
 
 /// A recording in the first format, and the report that the release which made it gave.
@@ -186,7 +186,7 @@ fn a_timeline_has_a_slice_for_each_call_and_follows_live_memory() {
 }
 
 #[test]
-fn every_rendering_keeps_a_processs_text_plain() {
+fn every_rendering_keeps_a_process_s_text_plain() {
     for options in [
         "",
         "-f json",

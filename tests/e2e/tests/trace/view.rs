@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use e2e::Cgroup;
+use e2e::{Cgroup, eventually};
 
-use crate::bench::{Bench, eventually};
+use crate::bench::Bench;
 
 /// A tmux server of its own, with a shell in its one window.
 struct Tmux<'a>(&'a Bench);
@@ -47,7 +47,7 @@ impl Drop for Tmux<'_> {
 
 #[test]
 fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
-    let Some(cgroup) = (!e2e::needs_root()).then(Cgroup::or_skip).flatten() else { return };
+    let Some(cgroup) = Cgroup::or_skip() else { return };
     if Command::new("tmux").arg("-V").output().is_err() {
         return e2e::cannot_run("it needs tmux; run `cargo xtask test`");
     }

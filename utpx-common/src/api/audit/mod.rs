@@ -7,7 +7,7 @@ mod cuda;
 mod harmless;
 mod hip;
 
-use super::{Arg, Vendor};
+use super::{Arg, Op, SYMBOLS, Vendor};
 
 type Row = (&'static [&'static str], &'static [Check]);
 
@@ -59,7 +59,27 @@ impl Guard {
     }
 }
 
+/// What the agent does with an export, in the order of the manual's columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Handled,
+    HostPointers,
+    Stops,
+    Harmless,
+}
+
 impl Vendor {
+    /// `None` for a function that the table does not know.
+    pub fn class(self, name: &str) -> Option<Class> {
+        let row = SYMBOLS.iter().find(|symbol| symbol.vendor == self && symbol.name == name);
+        match self.guards().find(|guard| guard.name == name) {
+            Some(guard) if guard.stops() => Some(Class::Stops),
+            _ if row.is_some_and(|row| !matches!(row.op, Op::Observed(_))) => Some(Class::Handled),
+            Some(_) => Some(Class::HostPointers),
+            None => (row.is_some() || self.harmless().contains(&name)).then_some(Class::Harmless),
+        }
+    }
+
     pub fn guards(self) -> impl Iterator<Item = Guard> {
         let rows = match self {
             Vendor::Cuda => cuda::GUARDS,

@@ -40,7 +40,7 @@ fn workloads_are_capped_and_expire() {
     daemon.reaches(&["utpx_memory_bytes{", "hpc_job"], (2 << 20).into());
     daemon.reaches(&["utpx_memory_bytes{", r#"program="(other)""#], (3 << 20).into());
     jobs.into_iter().for_each(|job| _ = job.finish().assert_success());
-    crate::bench::eventually(|| !daemon.metrics().contains("program="));
+    e2e::eventually(|| !daemon.metrics().contains("program="));
 }
 
 #[test]

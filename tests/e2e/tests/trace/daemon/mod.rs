@@ -13,7 +13,7 @@ use std::time::Duration;
 use e2e::{Cgroup, Run, Running};
 use nix::sys::signal::Signal;
 
-use crate::bench::{Bench, eventually};
+use crate::bench::Bench;
 
 /// On the CUDA simulator the verdict is `advise`.
 pub const ALLOW: &str =
@@ -37,7 +37,7 @@ pub fn repeats(usual: u32, full: u32) -> u32 {
 
 impl Node {
     pub fn or_skip(policy: &str) -> Option<Self> {
-        let cgroup = (!e2e::needs_root()).then(Cgroup::or_skip).flatten()?;
+        let cgroup = Cgroup::or_skip()?;
         let node = Self { bench: Bench::with_habits(), cgroup };
         node.set_policy(policy);
         Some(node)
@@ -113,8 +113,7 @@ impl Daemon {
 
 #[track_caller]
 fn eventually_or(condition: impl FnMut() -> bool, problem: impl FnOnce() -> String) {
-    let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually(condition)));
-    assert!(waited.is_ok(), "{}", problem());
+    assert!(e2e::holds_in_time(condition), "{}", problem());
 }
 
 /// The status and the body; status 0 if nothing listens.

@@ -1,0 +1,41 @@
+//! Each page's `sh` blocks run as one script, in namespaces of their own.
+
+use std::os::unix::fs::symlink;
+
+use e2e::{Program, Run, compile, install, needs_root, tracer, workspace};
+
+use crate::pages;
+
+const PRELUDE: &str = include_str!("prelude.sh");
+
+fn script_of(page: &str) -> String {
+    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+}
+
+#[test]
+fn every_command_in_a_shell_block_succeeds() {
+    if needs_root() {
+        return;
+    }
+    let scripts: Vec<_> = pages().iter().map(|page| script_of(&page.text)).collect();
+    let started = scripts.iter().filter(|script| !script.is_empty()).map(|script| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        install(&compile("sample.c"), &path("program"), "755");
+        install(&Program::on_shim("phases.cpp").build().unwrap(), &path("job"), "755");
+        install(&e2e::simulator(), &path("libcuda.so.1"), "755");
+        symlink(workspace().join("deploy"), path("deploy")).unwrap();
+        let run = Run::new("unshare")
+            .args(["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "bash", "-c"])
+            .args([format!("{PRELUDE}\nset -x\n{script}").into(), tracer()])
+            .env("LD_LIBRARY_PATH", folder.path())
+            .with(|it| _ = it.current_dir(&folder).env_remove("SUDO_UID").env_remove("SUDO_GID"));
+        (run.spawn(), folder)
+    });
+    let started: Vec<_> = started.collect();
+    assert!(started.len() >= 2, "the README and the page on usage have commands");
+    for (script, _folder) in started {
+        let outcome = script.finish();
+        assert!(outcome.assert_success().agent.get("mirrored") > 0, "{outcome}");
+    }
+}
