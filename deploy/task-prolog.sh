@@ -6,7 +6,9 @@
 #
 # Slurm applies each `export` and `print` line that this prints to the task.
 
-agent=${UTPX_AGENT:-/usr/lib/libutpx.so}
+installed=/usr/lib/libutpx.so
+[ -e /usr/lib64/libutpx.so ] && installed=/usr/lib64/libutpx.so
+agent=${UTPX_AGENT:-$installed}
 
 [ "$UTPX_INJECT" = 1 ] || exit 0
 case ":$LD_PRELOAD:" in *":$agent:"*) exit 0 ;; esac
