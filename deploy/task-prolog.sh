@@ -11,7 +11,7 @@ installed=/usr/lib/libutpx.so
 agent=${UTPX_AGENT:-$installed}
 
 [ "$UTPX_INJECT" = 1 ] || exit 0
-case ":$LD_PRELOAD:" in *":$agent:"*) exit 0 ;; esac
+case ":$LD_PRELOAD:" in *":$agent:"* | */libutpx.so:*) exit 0 ;; esac
 
 if [ -r "$agent" ]; then
     printf 'export LD_PRELOAD=%s\n' "${LD_PRELOAD:+$LD_PRELOAD:}$agent"

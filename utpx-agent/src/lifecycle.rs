@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -24,6 +24,10 @@ fn start() {
     crate::unwinder::prepare();
     config::get();
     pages::segv::prepare();
+    // Two would patch the same functions. The second's wrappers only pass calls on.
+    if !injected::is_late() && first_agent().is_some_and(|first| !is_own(first)) {
+        return;
+    }
     sys::at_exit(report);
     if injected::is_late() {
         // Here the loader's lock keeps every library as it is.
@@ -74,10 +78,24 @@ pub extern "C" fn utpx_prevents_managed() -> c_int {
 
 /// Whether other libraries' calls of `__gmon_start__` come here.
 pub fn hears_of_loads() -> bool {
+    first_definition(c"__gmon_start__").is_some_and(is_own)
+}
+
+/// An address in the agent that was preloaded first, which may be another copy.
+pub fn first_agent() -> Option<usize> {
+    // No program refers to this one, so none has a stand-in for it.
+    first_definition(c"utpx_attach")
+}
+
+fn first_definition(name: &CStr) -> Option<usize> {
     let program = libloading::os::unix::Library::this();
     // SAFETY: the symbol is only compared, never called.
-    let first = unsafe { program.get::<extern "C" fn()>(c"__gmon_start__") };
-    first.is_ok_and(|first| Library::same_object(*first as usize, report as *const () as usize))
+    let first = unsafe { program.get::<extern "C" fn()>(name) };
+    first.ok().map(|first| *first as usize)
+}
+
+pub fn is_own(address: usize) -> bool {
+    Library::same_object(address, report as *const () as usize)
 }
 
 /// Called when the agent takes its first allocation, by which time the driver has started.

@@ -106,6 +106,11 @@ fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
     let outcome = two_ranks(&files, Leg::Same, &["./host", "./ranks", "blocking", "persistent"]);
     assert_quiet_and_still_mirrored(&outcome);
     assert_eq!(outcome.stdout.matches("the tool saw 1024 items").count(), 2, "{outcome}");
+
+    // Each of two agents must find the library, and not the other.
+    let script =
+        "cp libutpx.so $$.so && LD_PRELOAD=$LD_PRELOAD:./$$.so exec ./host ./ranks blocking";
+    assert_quiet_and_still_mirrored(&two_ranks(&files, Leg::Same, &["sh", "-c", script]));
 }
 
 fn on_stand_ins(case: &str) -> Outcome {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use crate::hook::{self, Library};
-use crate::{injected, log};
+use crate::{injected, lifecycle, log};
 
 /// How many objects the program started with.
 static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loaded_objects().len());
@@ -114,8 +114,11 @@ impl Next {
             libc::dlerror();
             found as usize
         };
-        let is_own = || Library::same_object(found, keep_loaded as *const () as usize);
-        (found != 0 && !is_own() && !is_stand_in(found)).then_some(found as u64)
+        // The first agent passes its calls on to a second, so they must not go back.
+        let is_first =
+            || lifecycle::first_agent().is_some_and(|it| Library::same_object(found, it));
+        (found != 0 && !lifecycle::is_own(found) && !is_first() && !is_stand_in(found))
+            .then_some(found as u64)
     }
 }
 

@@ -133,5 +133,5 @@ fn the_task_prolog_preloads_the_agent_only_for_a_job_that_asks() {
             .clone()
     };
     assert_eq!(printed("1", "libm.so.6"), format!("export LD_PRELOAD=libm.so.6:{agent}\n"));
-    assert_eq!([printed("", ""), printed("0", ""), printed("1", &agent)], [""; 3]);
+    assert_eq!([printed("", ""), printed("0", ""), printed("1", "/their/own/libutpx.so")], [""; 3]);
 }
