@@ -15,7 +15,7 @@ use crate::run::RunArgs;
 use crate::trace::TraceArgs;
 use crate::{failure, files};
 
-const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, live
+pub const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, live
        sudo utpx-trace [OPTIONS] --pid PID   trace a running process
        sudo utpx-trace [OPTIONS] -- CMD...   start CMD and trace it
        utpx-trace COMMAND ...";
