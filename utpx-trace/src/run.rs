@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use utpx_common::settings;
 
-use crate::agent::AgentFile;
+use crate::agent::{AgentFile, PRELOAD_SEPARATORS, is_split};
 use crate::discover::AGENT_FILE_NAME;
 use crate::exec::exec;
 use crate::failure;
@@ -63,12 +63,13 @@ fn prepare(args: &RunArgs) -> Result<Command> {
 /// Whether the command is an MPI launcher that is given hosts in Open MPI's spelling.
 fn leaves_remote_ranks_out(command: &[OsString]) -> bool {
     const LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "orterun"];
-    const HOSTS: [&str; 4] = ["-H", "--host", "--hostfile", "--machinefile"];
+    const HOSTS: [&str; 4] = ["H", "host", "hostfile", "machinefile"];
     let program = Path::new(&command[0]).file_stem().unwrap_or_default();
-    let has = |word: &str| command.iter().any(|found| found == word);
+    let words = || command.iter().filter_map(|word| word.to_str()?.split('=').next());
+    let mut options = words().filter_map(|word| Some(word.strip_prefix('-')?.trim_matches('-')));
     LAUNCHERS.iter().any(|name| program == *name)
-        && HOSTS.into_iter().any(has)
-        && !has("LD_PRELOAD")
+        && options.any(|option| HOSTS.contains(&option))
+        && !words().any(|word| word == "LD_PRELOAD")
 }
 
 /// An empty variable is an unset one.
@@ -76,16 +77,14 @@ fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// The loader splits `LD_PRELOAD` at spaces and colons, and has no escapes. It does not split its
-/// search path at spaces, so a directory that has one goes there.
+/// The loader does not split its search path at spaces, so a directory that has one goes there.
 fn preload(command: &mut Command, agent: &Path) -> Result<()> {
-    let has = |path: &OsStr, any: &[u8]| path.as_bytes().iter().any(|byte| any.contains(byte));
     let mut entry = agent.as_os_str();
-    if has(entry, b" :") {
+    if is_split(entry) {
         let dir = agent.parent().unwrap_or(agent).as_os_str();
         entry = agent.file_name().unwrap_or(entry);
         ensure!(
-            !has(dir, b":;") && !has(entry, b" :"),
+            !dir.as_bytes().iter().any(|byte| b":;".contains(byte)) && !is_split(entry),
             "the loader cannot preload {}; move it to a path without spaces or colons",
             agent.display()
         );
@@ -93,9 +92,10 @@ fn preload(command: &mut Command, agent: &Path) -> Result<()> {
         let inherited = variable("LD_LIBRARY_PATH");
         command.env("LD_LIBRARY_PATH", list([dir].into_iter().chain(inherited.as_deref())));
     }
-    // A second agent, such as one that the site preloads, would patch the same functions.
+    // Of two agents only the first works, and one that the site preloads may be another version.
     let inherited = variable("LD_PRELOAD").unwrap_or_default();
-    let others = inherited.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    let others =
+        inherited.as_bytes().split(|byte| PRELOAD_SEPARATORS.contains(byte)).map(OsStr::from_bytes);
     let others = others
         .filter(|it| !it.is_empty() && *it != entry && !Path::new(it).ends_with(AGENT_FILE_NAME));
     // Last, because some preloads, such as sanitisers, insist on being first.

@@ -83,6 +83,8 @@ fn run_refuses_an_agent_that_the_loader_would_skip() {
         let run = utpx_trace("run -- echo").env("UTPX_AGENT", file);
         assert_refused(run, 125, ["shared object", "UTPX_AGENT"]);
     }
+    let run = utpx_trace("run -- echo").env("UTPX_AGENT", e2e::simulator());
+    assert_refused(run, 125, ["another library", "UTPX_AGENT"]);
 }
 
 #[test]
@@ -96,4 +98,14 @@ fn each_shell_s_completions_offer_the_verbs_that_the_help_lists() {
         $(complete -p utpx-trace | sed 's/.*-F //') --fall run; echo $COMPREPLY"#;
     let outcome = Run::new("bash").args(["-c", script]).arg(e2e::tracer()).finish();
     assert_eq!(outcome.assert_success().stdout, "--fallback\n");
+}
+
+#[test]
+fn the_man_page_has_each_form_and_describes_the_rarer_options_too() {
+    let folder = tempfile::tempdir().unwrap();
+    utpx_trace("man-pages").arg(folder.path()).finish().assert_success();
+    let page = std::fs::read_to_string(folder.path().join("utpx-trace.1")).unwrap();
+    for words in [r"\-\- CMD...", "Set no return probes", "UTPX_CACHE_DIR"] {
+        assert!(page.contains(words), "{words}: {page}");
+    }
 }

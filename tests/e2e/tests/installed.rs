@@ -1,11 +1,13 @@
 //! The command away from its build folder, with an agent installed or only its own copy.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use e2e::{Program, Run, compile, install, needs_root};
 use tempfile::TempDir;
+
+const NOBODY: u32 = 65534;
 
 /// A prefix that has only `bin/utpx-trace`, as `cargo install` leaves it.
 struct Prefix(TempDir);
@@ -103,10 +105,47 @@ fn an_installed_agent_comes_before_the_command_s_own() {
 }
 
 #[test]
+fn an_agent_that_another_user_put_there_is_passed_over() {
+    if needs_root() {
+        return;
+    }
+    let prefix = Prefix::named("shared");
+    let (folder, planted) = (prefix.path("lib"), prefix.path("lib/libutpx.so"));
+    install(&e2e::agent(), &planted, "644");
+    for theirs in [&folder, &planted] {
+        chown(theirs, Some(NOBODY), None).unwrap();
+        assert!(prefix.agent_path().starts_with(prefix.path("cache")));
+        chown(theirs, Some(0), None).unwrap();
+    }
+    // As after `sudo "$(which utpx-trace)"`, with a tarball of one's own.
+    for theirs in [&folder, &planted, &prefix.path("bin/utpx-trace")] {
+        chown(theirs, Some(NOBODY), None).unwrap();
+    }
+    assert_eq!(prefix.agent_path(), planted);
+}
+
+#[test]
+fn the_umask_does_not_hide_the_copy_and_a_limit_on_files_is_named() {
+    let prefix = Prefix::named("limits");
+    let after = |setting: &str| {
+        let shell = Run::new("sh").args(["-c", &format!(r#"{setting}; exec "$0" agent-path"#)]);
+        shell
+            .arg(prefix.path("bin/utpx-trace"))
+            .env("UTPX_CACHE_DIR", prefix.path("cache"))
+            .finish()
+    };
+    after("ulimit -f 100").assert_refused(125, ["cannot unpack", "ulimit -f"]);
+    let agent = PathBuf::from(after("umask 077").assert_success().stdout.trim_end());
+    let modes = agent.ancestors().take(3).map(|it| fs::metadata(it).unwrap().mode() & 0o777);
+    assert_eq!(modes.collect::<Vec<_>>(), [0o444, 0o755, 0o755]);
+}
+
+#[test]
 fn the_agent_s_path_may_have_a_space_but_not_a_colon() {
     let maps = |name| Prefix::named(name).command("run cat /proc/self/maps").finish();
     let spaced = maps("my tools");
     let mut lines = spaced.assert_success().stdout.lines();
     assert!(lines.any(|it| it.contains("my tools") && it.ends_with("/libutpx.so")), "{spaced}");
+    assert!(Prefix::named("my tools").command("agent-path").finish().stderr.contains("a space"));
     maps("a:b").assert_refused(125, ["cannot preload", "colons"]);
 }

@@ -46,6 +46,19 @@ fn other_preloads_stay_first_and_there_is_one_agent() {
 }
 
 #[test]
+fn of_two_agents_the_first_works_and_the_second_is_silent() {
+    let folder = tempfile::tempdir().unwrap();
+    let renamed = folder.path().join("libutpx-0.1.so");
+    e2e::install(&e2e::agent(), &renamed, "644");
+    for faults in ["userfaultfd", "mprotect"] {
+        let run = run("--fallback fail --faults").arg(faults).arg(compile("sample.c"));
+        let outcome = run.env("LD_PRELOAD", &renamed).finish();
+        assert_mirrored(&outcome);
+        assert_eq!((outcome.agent.lines.len(), &*outcome.stderr), (1, ""), "{outcome}");
+    }
+}
+
+#[test]
 fn a_preload_that_wraps_malloc_and_write_works_beside_the_agent() {
     let tool = Program::new("io/profiler.c").library().build().unwrap();
     let program = Program::on_shim("io/io.cpp").source("cases/main.cpp").build().unwrap();
@@ -107,6 +120,8 @@ fn a_launcher_that_would_leave_other_nodes_out_draws_a_note() {
     let launcher = folder.path().join("mpirun");
     e2e::install(Path::new("/bin/true"), &launcher, "755");
     let said = |words: &str| run("--").arg(&launcher).args(words.split(' ')).finish().stderr;
-    assert!(said("--host a,b ./solver").contains("mpirun utpx-trace run"));
+    for words in ["--host a,b ./solver", "-hostfile nodes ./solver", "--host=a ./solver"] {
+        assert!(said(words).contains("mpirun utpx-trace run"), "{words}");
+    }
     assert_eq!(said("-n 2 ./solver") + &said("--host a,b -x LD_PRELOAD ./solver"), "");
 }

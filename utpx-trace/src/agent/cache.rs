@@ -11,6 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
 use anyhow::{Result, anyhow, ensure};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
 use super::trust::Trust;
@@ -70,11 +71,12 @@ impl Cache {
         let check = |path: &Path| self.trust.check(path, &self.folder);
         let is_there = || check(&path).is_ok() && has_contents(&path, bytes);
         let store = || {
-            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&self.folder)?;
-            check(&self.folder)?;
-            match DirBuilder::new().mode(FOLDER_MODE).create(&folder) {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-                _ => check(&folder)?,
+            // A write past the limit would kill this process.
+            let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
+            ensure!(bytes.len() as u64 <= limit, "it is larger than `ulimit -f` allows");
+            for folder in [&self.folder, &folder] {
+                make_folder(folder)?;
+                check(folder)?;
             }
             let staged = Staged::write(&folder, bytes)?;
             // Linking fails if another process came first, or if the filesystem has no links.
@@ -87,6 +89,17 @@ impl Cache {
             store().map_err(|cause| refusal(&self.folder, &cause))?;
         }
         Ok(path)
+    }
+}
+
+/// Open to all whatever the umask is, since a command may go on as another user.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    builder.mode(FOLDER_MODE).recursive(true).create(folder.parent().unwrap_or(folder))?;
+    match builder.recursive(false).create(folder) {
+        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE)),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
     }
 }
 

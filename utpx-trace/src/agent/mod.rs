@@ -8,6 +8,7 @@ mod cache;
 mod trust;
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
@@ -20,7 +21,9 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 
 use self::cache::Cache;
 use crate::discover::AGENT_FILE_NAME;
+use crate::failure;
 
+pub const PRELOAD_SEPARATORS: &[u8] = b" :";
 const VARIABLE: &str = "UTPX_AGENT";
 /// Made by `build.rs`.
 static EMBEDDED: &[u8] = include_bytes!(env!("AGENT_FILE"));
@@ -38,12 +41,11 @@ impl AgentFile {
         let Some(path) = named()?.or_else(installed) else {
             return Ok(Self { path: None, bytes: EMBEDDED.into() });
         };
-        let fits = |elf: Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
         let problem = match fs::read(&path) {
-            Ok(bytes) if Elf::parse(&bytes).is_ok_and(fits) => {
-                return Ok(Self { path: Some(path), bytes: bytes.into() });
-            }
-            Ok(_) => "not an x86-64 ELF shared object".to_owned(),
+            Ok(bytes) => match flaw(&bytes) {
+                None => return Ok(Self { path: Some(path), bytes: bytes.into() }),
+                Some(flaw) => flaw.to_owned(),
+            },
             Err(error) => error.to_string(),
         };
         let remedy = format!("set {VARIABLE} to the path of a readable {AGENT_FILE_NAME}");
@@ -73,9 +75,28 @@ impl AgentFile {
     }
 }
 
+fn flaw(bytes: &[u8]) -> Option<&'static str> {
+    let fits = |elf: &Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
+    let Some(elf) = Elf::parse(bytes).ok().filter(fits) else {
+        return Some("not an x86-64 ELF shared object");
+    };
+    let mut names = elf.dynsyms.iter().filter_map(|it| elf.dynstrtab.get_at(it.st_name));
+    (!names.any(|name| name == "utpx_api_version")).then_some("it is another library")
+}
+
+/// Whether the loader would split this path in `LD_PRELOAD`, which has no escapes.
+pub fn is_split(path: &OsStr) -> bool {
+    path.as_bytes().iter().any(|byte| PRELOAD_SEPARATORS.contains(byte))
+}
+
 /// `utpx-trace agent-path`.
 pub fn print_path() -> Result<u8> {
     let path = AgentFile::find()?.unpack()?;
+    if is_split(path.as_os_str()) {
+        failure::note(
+            "LD_PRELOAD cannot hold a path with a space or a colon; use a copy elsewhere",
+        );
+    }
     let line = [path.as_os_str().as_bytes(), b"\n"].concat();
     io::stdout().write_all(&line).context("cannot write the path")?;
     Ok(0)
@@ -97,7 +118,8 @@ fn installed() -> Option<PathBuf> {
     let beside = executable.parent()?;
     let libraries = beside.parent().into_iter().flat_map(|it| [it.join("lib"), it.join("lib64")]);
     let folders = [beside.to_owned()].into_iter().chain(libraries);
-    folders.map(|folder| folder.join(AGENT_FILE_NAME)).find(|path| path.is_file())
+    let mut paths = folders.map(|folder| folder.join(AGENT_FILE_NAME));
+    paths.find(|path| path.is_file() && trust::came_with(path, &executable))
 }
 
 /// An empty variable is an unset one.

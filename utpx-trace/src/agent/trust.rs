@@ -53,6 +53,18 @@ impl Trust {
     }
 }
 
+/// Whether `file` was put there by root, this user or whoever installed `executable`. Beside a
+/// command in a folder such as `/tmp`, anyone can put one.
+pub fn came_with(file: &Path, executable: &Path) -> bool {
+    let installer = fs::metadata(executable).ok().map(|found| found.uid());
+    let owners = [Some(0), Some(geteuid().as_raw()), installer];
+    let is_theirs = |path: &Path| {
+        let found = [fs::symlink_metadata(path), fs::metadata(path)];
+        found.iter().all(|it| it.as_ref().is_ok_and(|it| owners.contains(&Some(it.uid()))))
+    };
+    file.ancestors().take(2).all(is_theirs)
+}
+
 /// In a rootless container, the host's root shows as a user that the container does not have.
 fn is_unmapped(owner: Uid) -> bool {
     fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !is_in_map(&map, owner.as_raw()))
