@@ -72,10 +72,20 @@ impl CpuAddress {
         let start = self.0 - self.0 % PAGE;
         let len = (self.0 + len - start) as usize;
         // SAFETY: this advice changes no byte, and fails on a range that lacks the access.
-        match unsafe { libc::madvise(start as *mut c_void, len, populate) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let advise = |len| unsafe { libc::madvise(start as *mut c_void, len, populate) } == 0;
+        // Before Linux 5.14 it fails even on an empty range, and reading must do.
+        let is_known = || advise(0);
+        let pages = || (start..start + len as u64).step_by(PAGE as usize);
+        let done = advise(len) || !is_known() && pages().all(|page| Self(page).is_readable());
+        if done { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    fn is_readable(self) -> bool {
+        let mut byte = 0u8;
+        let to = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        let from = libc::iovec { iov_base: self.0 as *mut c_void, iov_len: 1 };
+        // SAFETY: the kernel checks the source, and writes only `byte`.
+        unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == 1 }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::discover::{Lifecycle, procfs};
 use crate::probe::{self, Options};
 
 const OLDEST: [u32; 3] = [5, 15, 0];
+const NEWER: &str = "use Linux 5.15 or later";
 const PRIVILEGED: &str = "in a container, run it privileged";
 
 pub fn checks() -> Vec<Check> {
@@ -35,7 +36,7 @@ fn kernel() -> Check {
         Check::limited(
             "kernel",
             format!("{found}, too old to trace unless its vendor has added to it"),
-            "use Linux 5.15 or later",
+            NEWER,
         )
     } else if probe::seccomp_breaks_returns() {
         let found = format!(
@@ -90,7 +91,9 @@ fn probes() -> Vec<Check> {
         Ok((attacher, _)) => attacher,
         Err(error) => {
             let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-            let remedy = if lockdown.contains("[confidentiality]") {
+            let remedy = if probe::kernel_version() < OLDEST {
+                NEWER
+            } else if lockdown.contains("[confidentiality]") {
                 "boot with lockdown=integrity"
             } else {
                 PRIVILEGED
