@@ -22,7 +22,7 @@ const PASSED_ON: [&str; 2] = ["E2E_", "MODEL_"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the tests that match one of these: each of its words is the suite, or in the name
+    /// Run only the tests that match one of these: SUITE/NAME has each of its words
     filters: Vec<String>,
     /// A folder with one of Debian's kernel packages, unpacked, in place of Linux 6.1
     #[arg(long, value_name = "FOLDER")]
@@ -69,7 +69,8 @@ struct Test {
 
 impl Test {
     fn matches(&self, line: &str) -> bool {
-        line.split_whitespace().all(|word| word == self.suite || self.name.contains(word))
+        let whole = format!("{}/{}", self.suite, self.name);
+        line.split_whitespace().all(|word| whole.contains(word))
     }
 }
 

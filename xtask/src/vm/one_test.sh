@@ -6,5 +6,5 @@ else
     result=FAILED
     echo "$output"
 fi
-echo "test $2 $3 ... $result ($(($(date +%s) - start)) s)"
+echo "test $2/$3 ... $result ($(($(date +%s) - start)) s)"
 [ $result != FAILED ]

@@ -53,7 +53,7 @@ fn await_probes(pid: u32) {
             .any(|line| !line.ends_with(" 0 kB"))
     });
     // The probes at the entries follow those at the returns.
-    std::thread::sleep(Duration::from_millis(300));
+    std::thread::sleep(e2e::patiently(Duration::from_millis(300)));
 }
 
 #[test]

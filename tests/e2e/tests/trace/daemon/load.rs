@@ -52,10 +52,15 @@ fn many_launches_are_sampled_and_marked_as_estimates_while_allocations_stay_exac
     let daemon = node.start(&[]);
     let mut storm = node.job("", "./storm ./libcuda.so.1 paced").spawn();
     storm.wait_for("made");
-    daemon.reaches(&["utpx_sampling"], 1.0);
+    let doctor = node.bench.run(e2e::tracer()).arg("doctor").finish().stdout;
+    let can_sample = doctor.lines().any(|it| it.starts_with("ok") && it.contains("multi-uprobe"));
+    daemon.reaches(&["utpx_sampling"], f64::from(can_sample));
     let made: f64 =
         storm.finish().assert_success().stdout.split_whitespace().nth(1).unwrap().parse().unwrap();
     daemon.reaches(&["utpx_allocations_total"], 500.0);
+    if !can_sample {
+        return daemon.reaches(&["utpx_launches_total", "counted"], made);
+    }
     let [counted, estimated] =
         ["counted", "estimated"].map(|how| daemon.sum(&["utpx_launches_total", how]));
     assert!(counted < made / 2.0 && estimated > counted, "{counted} + {estimated} of {made}");
