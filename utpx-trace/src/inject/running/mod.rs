@@ -30,8 +30,10 @@ use super::tracee::Tracee;
 use super::{Settings, Target, seccomp, target};
 use crate::discover::{Role, procfs};
 
-/// For each of: finding a thread, its calls, and loading the agent.
+/// For each of: finding a thread, and its calls.
 const STEP_LIMIT: Duration = Duration::from_secs(5);
+/// The thread that loads the agent competes with all of the program's, and none is stopped meanwhile.
+const LOAD_LIMIT: Duration = Duration::from_secs(20);
 /// For when the injector itself is held up, as by memory that a stalled filesystem backs.
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -107,7 +109,7 @@ fn inject(target: &Target, settings: &Settings) -> Result<Outcome> {
     drop(tracee);
     let mailbox = started?;
     returned?;
-    finish(target, &program, &mailbox, step())
+    finish(target, &program, &mailbox)
 }
 
 /// An agent that an injection left unfinished does not count: the next one finishes it.
@@ -139,13 +141,8 @@ fn check_filters(
     Ok(())
 }
 
-fn finish(
-    target: &Target,
-    program: &Program,
-    mail: &Mailbox,
-    deadline: Instant,
-) -> Result<Outcome> {
-    let mut now = mail.wait(0, deadline)?;
+fn finish(target: &Target, program: &Program, mail: &Mailbox) -> Result<Outcome> {
+    let mut now = mail.wait(0, Instant::now() + LOAD_LIMIT)?;
     if now == state::OFFERED {
         let patched = mail.sites().and_then(|sites| patch::apply(target, &program.memory, &sites));
         mail.answer()?;
