@@ -64,6 +64,8 @@ static void kernels(const char *module_file, const char *library_file) {
     void *library = dlopen(library_file, RTLD_NOW);
     EXPECT(library);
     reinterpret_cast<void (*)(int *)>(dlsym(library, "put_first"))(place);
+    // ROCm 6.3 would wait under the loader's lock, which its callback thread needs the first time.
+    EXPECT_OK(hipDeviceSynchronize());
     EXPECT_OK(dlclose(library));
 
     EXPECT_OK(hipExtModuleLaunchKernel(put, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
