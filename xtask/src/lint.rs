@@ -8,16 +8,14 @@ use anyhow::Result;
 use crate::shell::{self, cargo};
 use crate::{ebpf, system};
 
+const STRICT: [&str; 3] = ["--", "--deny", "warnings"];
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.14.0", "mypy==1.18.2"];
 
 /// Runs every check, and reports the first that failed.
 pub fn run() -> Result<()> {
-    // The fuzzer's runtime is C++.
-    system::CXX_COMPILER.require()?;
-    let clippy = ["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"];
     let results = [
         shell::run(cargo().args(["fmt", "--all", "--check"])),
-        shell::run(cargo().args(clippy)),
+        shell::run(clippy().args(["--workspace", "--all-targets"]).args(STRICT)),
         fuzz_target(),
         ebpf::lint(),
         python(),
@@ -29,9 +27,17 @@ pub fn run() -> Result<()> {
 fn fuzz_target() -> Result<()> {
     let manifest = ["--manifest-path", "utpx-codeobject/fuzz/Cargo.toml"];
     shell::run(cargo().args(["fmt", "--check"]).args(manifest))?;
-    let mut clippy = cargo();
-    clippy.arg("clippy").args(manifest).arg("--target-dir").arg(e2e::target_dir());
-    shell::run(clippy.args(["--", "--deny", "warnings"]))
+    // Nothing is linked, so the fuzzer's runtime need not be compiled.
+    let unused = e2e::target_dir().join("libunused.a");
+    std::fs::write(&unused, "")?;
+    shell::run(clippy().args(manifest).args(STRICT).env("CUSTOM_LIBFUZZER_PATH", unused))
+}
+
+/// In a folder of its own, so that tests can be built meanwhile.
+fn clippy() -> Command {
+    let mut command = cargo();
+    command.args(["clippy", "--target-dir"]).arg(e2e::target_dir().join("lint"));
+    command
 }
 
 fn python() -> Result<()> {

@@ -47,8 +47,9 @@ impl Setup {
         // A HIP runtime takes ten times as long to start as a case takes to run.
         let is_on = |stack| !case.legs(stack).is_empty();
         if !all && runtime != Runtime::Cuda && is_on(Runtime::Rocm5) && is_on(Runtime::Rocm6) {
-            let turn = lot + usize::from(runtime == Runtime::Rocm6);
-            runs.retain(|(leg, _)| *leg != [Leg::NoAgent, Leg::Host][turn % 2]);
+            let stack = [Runtime::Rocm5, Runtime::Rocm6][lot % 2];
+            let control = [Leg::NoAgent, Leg::Host][lot / 2 % 2];
+            runs.retain(|(leg, _)| mirrored.contains(leg) || (runtime, *leg) == (stack, control));
         }
         if case.back_end().is_some() {
             return runs;
