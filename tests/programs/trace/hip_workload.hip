@@ -64,7 +64,11 @@ static void kernels(const char *module_file, const char *library_file) {
     void *library = dlopen(library_file, RTLD_NOW);
     EXPECT(library);
     reinterpret_cast<void (*)(int *)>(dlsym(library, "put_first"))(place);
-    // ROCm 6.3 would wait under the loader's lock, which its callback thread needs the first time.
+    // ROCm 6 deadlocks if its callback thread first runs during dlclose, under the loader's lock.
+    if (gpu::runtime_version() >= 6) {
+        auto nothing = [](hipStream_t, hipError_t, void *) {};
+        EXPECT_OK(hipStreamAddCallback(nullptr, nothing, nullptr, 0));
+    }
     EXPECT_OK(hipDeviceSynchronize());
     EXPECT_OK(dlclose(library));
 
