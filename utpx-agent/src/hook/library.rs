@@ -12,6 +12,8 @@ use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use utpx_common::api::Vendor;
 
+use super::{Error, MappedFile};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
     pub vendor: Vendor,
@@ -23,6 +25,12 @@ pub struct Library {
 pub struct Function<'file> {
     pub address: u64,
     pub code: &'file [u8],
+}
+
+/// A library's bytes, without any probe or patch.
+pub struct Contents {
+    file: MappedFile,
+    base: u64,
 }
 
 impl Library {
@@ -69,10 +77,14 @@ impl Library {
         drop(unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) });
     }
 
-    pub(super) fn functions<'file>(
-        &self,
-        file: &'file [u8],
-    ) -> goblin::error::Result<HashMap<&'file str, Function<'file>>> {
+    pub(super) fn contents(&self) -> Result<Contents, Error> {
+        Ok(Contents { file: MappedFile::open(&self.path).map_err(Error::Read)?, base: self.base })
+    }
+}
+
+impl Contents {
+    pub fn functions(&self) -> Result<HashMap<&str, Function<'_>>, Error> {
+        let file: &[u8] = &self.file;
         let elf = Elf::parse(file)?;
         let text =
             || elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());

@@ -67,8 +67,8 @@ pub fn prepare(
     also_called: &[&[&'static str]],
     handler: impl FnOnce(&Originals) -> Result<&'static dyn Handler, Error>,
 ) -> Result<Hooks, Error> {
-    let file = MappedFile::open(&library.path).map_err(Error::Read)?;
-    let functions = library.functions(&file)?;
+    let contents = library.contents()?;
+    let functions = contents.functions()?;
     let targets = target::choose(library.vendor, &functions, wanted, guards);
 
     let mut pages = CodePages::near(library.base, 2 * targets.len() + also_called.concat().len())
