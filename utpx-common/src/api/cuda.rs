@@ -207,6 +207,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuStreamEndCapture" + "_ptsz", "cuGraphExecUpdate" + "_v2", "cuGraphUpload" + "_ptsz",
     "cuGraphExecDestroy" => Observed(Seen::Handle(Kind::Graph));
     "cuMemPoolCreate", "cuMemAddressReserve" => Observed(Seen::NewHandle(Kind::Alloc));
-    "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemRelease", "cuMemAddressFree", "cuArrayDestroy",
+    "cuMemImportFromShareableHandle", "cuMulticastCreate" => Observed(Seen::ImportMemory);
+    "cuMemRetainAllocationHandle" => Observed(Seen::RetainMemory);
+    "cuMemRelease" => Observed(Seen::ReleaseMemory);
+    "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemAddressFree", "cuArrayDestroy",
     "cuMipmappedArrayDestroy" => Observed(Seen::Handle(Kind::Free));
 };

@@ -222,6 +222,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipStreamEndCapture" + "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"
         => Observed(Seen::Handle(Sort::Graph));
     "hipMemPoolCreate", "hipMemAddressReserve" => Observed(Seen::NewHandle(Sort::Alloc));
-    "hipMemPoolDestroy", "hipMemPoolTrimTo", "hipMemRelease", "hipMemAddressFree", "hipFreeArray",
+    "hipMemImportFromShareableHandle" => Observed(Seen::ImportMemory);
+    "hipMemRetainAllocationHandle" => Observed(Seen::RetainMemory);
+    "hipMemRelease" => Observed(Seen::ReleaseMemory);
+    "hipMemPoolDestroy", "hipMemPoolTrimTo", "hipMemAddressFree", "hipFreeArray",
     "hipArrayDestroy" => Observed(Seen::Handle(Sort::Free));
 };

@@ -72,6 +72,8 @@ impl Symbol {
                 Kind::Module
             }
             Op::Observed(Observation::Handle(kind) | Observation::NewHandle(kind)) => kind,
+            Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => Kind::Alloc,
+            Op::Observed(Observation::ReleaseMemory) => Kind::Free,
             Op::Teardown(_) | Op::Observed(_) => Kind::Device,
             Op::Uses { .. } if self.name.contains("Graph") => return None,
             Op::Uses { .. } if self.name.contains("Memcpy") => Kind::Copy,

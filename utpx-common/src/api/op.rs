@@ -115,6 +115,13 @@ pub enum Observation {
     Handle(Kind),
     /// Stores a handle through word 0.
     NewHandle(Kind),
+    /// Stores through word 0 a handle that can be mapped, and adds no memory: that of another
+    /// process's, or of a multicast group.
+    ImportMemory,
+    /// Stores through word 0 another reference to the memory that is mapped at word 1.
+    RetainMemory,
+    /// Drops a reference to the memory whose handle is in word 0.
+    ReleaseMemory,
 }
 
 /// What a call does. A `stream` of `None` is the default stream, in a call that may block.
@@ -138,7 +145,8 @@ pub enum Op {
         height: Arg,
         depth: Arg,
     },
-    /// Takes device memory that has no address, such as an array, and stores a handle through word 0.
+    /// Takes memory that has no address, and stores a handle through word 0. With a `size` it can be
+    /// mapped, and word 2 points to its properties. Without one it is an array.
     AllocOpaque {
         size: Option<Arg>,
     },
@@ -147,7 +155,8 @@ pub enum Op {
         pointer: Arg,
         host: bool,
     },
-    /// Makes an address range of the caller's choice into memory of this kind.
+    /// Makes an address range of the caller's choice into memory of this kind. Device memory is
+    /// that of the handle in word 3, from the offset in word 2.
     Map {
         memory: Memory,
         pointer: Arg,

@@ -48,13 +48,14 @@ pub fn of<'a>(
     everyone: impl Iterator<Item = &'a Account>,
 ) -> Option<Shortage> {
     let status = call.status.filter(|&status| status != 0)?;
-    let (memory, bytes) = match call.action {
+    let (memory, bytes, device) = match call.action {
         // A registration or a mapping has an address, and takes no memory.
-        Action::Allocate { memory, bytes: bytes @ 1.., address: 0, .. } => (memory, bytes),
-        Action::AllocateOpaque { bytes, .. } => (Memory::Device, bytes),
+        Action::Allocate { memory, bytes: bytes @ 1.., address: 0, .. } => (memory, bytes, None),
+        Action::AllocateOpaque { bytes, .. } => (Memory::Device, bytes, None),
+        Action::CreateMemory { memory, device, bytes, .. } => (memory, bytes, device),
         _ => return None,
     };
-    let device = caller.model.device_of(call.thread);
+    let device = device.or(caller.model.device_of(call.thread));
     let gpu = |account: &Account, device: Option<u32>| {
         account.facts.gpus.get(device? as usize).map(|gpu| gpu.index)
     };

@@ -71,7 +71,7 @@ pub enum Action {
         memory: Memory,
         address: u64,
         bytes: u64,
-        /// It is a pool's, or mapped by hand: it belongs to the device, and not to a context.
+        /// It is a pool's: it belongs to the device, and not to a context.
         pooled: bool,
     },
     /// Device memory without an address, such as an array.
@@ -130,6 +130,29 @@ pub enum Action {
     },
     Use(u64),
     Create(u64),
+    /// Memory that lives until its handle is released and its last mapping is gone.
+    CreateMemory {
+        #[serde(with = "MemoryName")]
+        memory: Memory,
+        device: Option<u32>,
+        handle: u64,
+        bytes: u64,
+    },
+    /// Gives a handle to memory that is counted where it was created.
+    ImportMemory(u64),
+    /// Gives another reference to the memory that is mapped at `address`.
+    RetainMemory {
+        address: u64,
+        handle: u64,
+    },
+    ReleaseMemory(u64),
+    /// A [`Action::Free`] undoes it.
+    MapMemory {
+        address: u64,
+        bytes: u64,
+        offset: u64,
+        handle: u64,
+    },
     /// It has no arguments, or they are not decoded or could not be read.
     Other,
 }
@@ -257,10 +280,12 @@ impl Call {
 }
 
 impl Action {
-    /// What it allocates at an address, unmaps, copies, sets or hints at.
+    /// What it allocates, maps, unmaps, copies, sets or hints at.
     pub fn bytes(&self) -> u64 {
         match *self {
             Self::Allocate { bytes, .. }
+            | Self::CreateMemory { bytes, .. }
+            | Self::MapMemory { bytes, .. }
             | Self::Free { bytes, .. }
             | Self::Copy { copied: Copied { bytes, .. }, .. }
             | Self::Set { bytes, .. }

@@ -5,12 +5,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use serde::Serialize;
 use utpx_common::api::Memory;
 
 use super::devices::Place;
 use super::growth::{Growth, Tracker};
+use super::physical::{Block, Blocks};
 use super::sites::{Origin, Sites};
 use super::{Stack, seconds};
 
@@ -22,7 +24,6 @@ const LARGEST: usize = 100;
 
 pub struct Request<'a> {
     pub memory: Memory,
-    pub address: u64,
     pub bytes: u64,
     pub pooled: bool,
     pub place: Place,
@@ -43,7 +44,8 @@ struct Allocation {
 /// One live allocation.
 #[derive(Debug, Serialize)]
 pub struct Live {
-    pub address: String,
+    /// `None` for memory that is not mapped.
+    pub address: Option<String>,
     pub bytes: u64,
     /// From the start of the trace.
     pub allocated_at_seconds: f64,
@@ -55,6 +57,7 @@ pub struct Live {
 #[derive(Default)]
 pub struct Allocations {
     live: BTreeMap<u64, Allocation>,
+    blocks: Blocks,
     pub sites: Sites,
     growth: Tracker,
     /// Addresses that were taken to end with a context.
@@ -67,15 +70,9 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    pub fn add(&mut self, request: &Request) {
-        let Request { address, bytes, time, .. } = *request;
-        let Some(end) = address.checked_add(bytes).filter(|&end| end != address) else { return };
-        // Whatever was there has been freed, though that is not reported yet or never will be.
-        let start = self.containing(address).map_or(address, |(start, _)| start);
-        self.remove(start..end, time, |_| true);
-        self.presumed_ended.remove(&address);
-        if self.live.len() == MAX_LIVE {
-            self.untracked += 1;
+    pub fn add(&mut self, address: u64, request: &Request) {
+        let Request { bytes, time, .. } = *request;
+        if self.vacate(address, bytes, time).is_none() || !self.has_room() {
             return;
         }
         let site = self.sites.add(request);
@@ -84,13 +81,47 @@ impl Allocations {
         self.growth.note(time, self.sites.live_bytes());
     }
 
+    pub fn create(&mut self, handle: u64, request: &Request) {
+        if self.has_room() {
+            self.change_blocks(request.time, |it, sites| it.create(handle, request, sites));
+        }
+    }
+
+    pub fn import(&mut self, handle: u64, time: u64) {
+        if self.has_room() {
+            self.change_blocks(time, |it, sites| it.import(handle, time, sites));
+        }
+    }
+
+    pub fn retain(&mut self, handle: u64, address: u64, time: u64) {
+        self.change_blocks(time, |it, sites| it.retain(handle, address, sites));
+    }
+
+    pub fn release(&mut self, handle: u64, entered: u64) {
+        self.change_blocks(entered, |it, sites| it.release(handle, entered, sites));
+    }
+
+    /// Memory that was not seen to be created counts from its first mapping, up to that one's end.
+    pub fn map(&mut self, address: u64, handle: u64, offset: u64, request: &Request) {
+        let Request { bytes, time, .. } = *request;
+        let Some(range) = self.vacate(address, bytes, time) else { return };
+        if !self.blocks.knows(handle) {
+            self.create(handle, &Request { bytes: bytes.saturating_add(offset), ..*request });
+        }
+        if self.has_room() {
+            self.blocks.map(handle, range, time, &mut self.sites);
+        }
+    }
+
     /// The call began at `entered`, and took `nanoseconds`.
     pub fn free(&mut self, address: u64, bytes: u64, entered: u64, nanoseconds: u64) {
         self.early_releases += u64::from(self.presumed_ended.remove(&address));
         let range = address..address.saturating_add(bytes.max(1));
+        let was_mapped =
+            self.change_blocks(entered, |it, sites| it.unmap(range.clone(), entered, sites));
         match self.remove(range, entered, |live| live.time <= entered).first() {
             Some(&(_, site)) => self.sites.note_free(site, nanoseconds),
-            None => self.unmatched_frees += u64::from(address != 0),
+            None => self.unmatched_frees += u64::from(address != 0 && !was_mapped),
         }
     }
 
@@ -105,27 +136,31 @@ impl Allocations {
 
     pub fn clear(&mut self) {
         self.remove(0..u64::MAX, 0, |_| true);
+        self.blocks.clear(&mut self.sites);
         self.presumed_ended.clear();
         self.growth = Tracker::default();
     }
 
     pub fn memory_at(&self, address: u64) -> Option<Memory> {
-        self.containing(address).map(|(_, allocation)| self.sites.origin(allocation.site).memory)
+        let allocated = self.containing(address).map(|(_, it)| self.sites.origin(it.site).memory);
+        allocated.or_else(|| self.blocks.memory_at(address, &self.sites))
     }
 
     pub fn largest(&self) -> Vec<Live> {
-        let mut all: Vec<_> = self.live.iter().collect();
-        let order = |(address, live): &(&u64, &Allocation)| (Reverse(live.bytes), **address);
+        let live =
+            self.live.iter().map(|(&at, it)| (Reverse(it.bytes), Some(at), it.time, it.site));
+        let block = |(at, it): (_, &Block)| Some((Reverse(it.bytes), at, it.time, it.site?));
+        let mut all: Vec<_> = live.chain(self.blocks.all().filter_map(block)).collect();
         if all.len() > LARGEST {
-            all.select_nth_unstable_by_key(LARGEST, order);
+            all.select_nth_unstable(LARGEST);
             all.truncate(LARGEST);
         }
-        all.sort_by_key(order);
-        let describe = |(address, live): (&u64, &Allocation)| Live {
-            address: format!("{address:#x}"),
-            bytes: live.bytes,
-            allocated_at_seconds: seconds(live.time),
-            origin: self.sites.origin(live.site).clone(),
+        all.sort();
+        let describe = |(Reverse(bytes), address, time, site): (_, Option<u64>, _, _)| Live {
+            address: address.map(|address| format!("{address:#x}")),
+            bytes,
+            allocated_at_seconds: seconds(time),
+            origin: self.sites.origin(site).clone(),
         };
         all.into_iter().map(describe).collect()
     }
@@ -136,6 +171,32 @@ impl Allocations {
         self.growth.judge(now).filter(|_| !is_replacing)
     }
 
+    fn has_room(&mut self) -> bool {
+        let is_full = self.live.len() + self.blocks.entries() >= MAX_LIVE;
+        self.untracked += u64::from(is_full);
+        !is_full
+    }
+
+    /// Whatever was at these addresses has been freed, though that is not reported yet or never
+    /// will be. `None` if they are no range.
+    fn vacate(&mut self, address: u64, bytes: u64, time: u64) -> Option<Range<u64>> {
+        let end = address.checked_add(bytes).filter(|&end| end != address)?;
+        let start = self.containing(address).map_or(address, |(start, _)| start);
+        self.remove(start..end, time, |_| true);
+        self.change_blocks(time, |it, sites| it.vacate(address..end, sites));
+        self.presumed_ended.remove(&address);
+        Some(address..end)
+    }
+
+    fn change_blocks<T>(&mut self, time: u64, how: impl FnOnce(&mut Blocks, &mut Sites) -> T) -> T {
+        let before = self.sites.live_bytes();
+        let result = how(&mut self.blocks, &mut self.sites);
+        if self.sites.live_bytes() != before {
+            self.growth.note(time, self.sites.live_bytes());
+        }
+        result
+    }
+
     fn containing(&self, address: u64) -> Option<(u64, &Allocation)> {
         let (&start, allocation) = self.live.range(..=address).next_back()?;
         (address - start < allocation.bytes).then_some((start, allocation))
@@ -144,7 +205,7 @@ impl Allocations {
     /// Removes the chosen allocations that start in `range`, and returns their addresses and sites.
     fn remove(
         &mut self,
-        range: std::ops::Range<u64>,
+        range: Range<u64>,
         time: u64,
         chosen: impl Fn(&Allocation) -> bool,
     ) -> Vec<(u64, usize)> {

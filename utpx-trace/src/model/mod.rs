@@ -9,6 +9,7 @@ mod growth;
 mod kernels;
 mod managed;
 mod memory;
+mod physical;
 mod process;
 mod sites;
 mod stacks;

@@ -158,23 +158,40 @@ impl Process {
             return;
         }
         let place = self.devices.place(thread, self.default_device);
+        let (stack, time) = (call.stack.zip(self.stacks.get(call.stack)), call.ended());
+        let request = |memory, bytes, pooled| memory::Request {
+            memory,
+            bytes,
+            pooled,
+            place,
+            stack,
+            time,
+            nanoseconds,
+        };
         match action {
             Action::Allocate { memory, address, bytes, pooled } => {
-                let (stack, time) = (call.stack.zip(self.stacks.get(call.stack)), call.ended());
-                let request = memory::Request {
-                    memory,
-                    address,
-                    bytes,
-                    pooled,
-                    place,
-                    stack,
-                    time,
-                    nanoseconds,
-                };
-                self.allocations.add(&request);
+                self.allocations.add(address, &request(memory, bytes, pooled));
                 if memory == Memory::Managed {
                     self.first_managed.get_or_insert((time, call.launches));
                 }
+            }
+            Action::CreateMemory { memory, device, handle, bytes } => {
+                let mut request = request(memory, bytes, true);
+                request.place.device = device.or(place.device);
+                self.allocations.create(handle, &request);
+            }
+            Action::ImportMemory(handle) => self.allocations.import(handle, time),
+            Action::RetainMemory { address, handle } => {
+                self.allocations.retain(handle, address, time);
+            }
+            Action::ReleaseMemory(handle) => self.allocations.release(handle, entered),
+            Action::MapMemory { address, bytes, offset, handle } => {
+                self.allocations.map(
+                    address,
+                    handle,
+                    offset,
+                    &request(Memory::Device, bytes, true),
+                );
             }
             Action::Free { address, bytes } => {
                 self.allocations.free(address, bytes, entered, nanoseconds);

@@ -77,9 +77,17 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
         Action::Allocate { address, bytes, .. } => {
             (one("bytes", Number(bytes)), Some(("address", Address(address))))
         }
-        Action::AllocateOpaque { handle, bytes } => {
+        Action::AllocateOpaque { handle, bytes } | Action::CreateMemory { handle, bytes, .. } => {
             let size = (bytes != 0).then_some(("bytes", Number(bytes)));
             (size.into_iter().collect(), Some(("handle", Address(handle))))
+        }
+        Action::MapMemory { address, bytes, handle, .. } => {
+            let mut fields = range(address, bytes);
+            fields.push(("handle", Address(handle)));
+            (fields, None)
+        }
+        Action::RetainMemory { address, handle } => {
+            (one("address", Address(address)), Some(("handle", Address(handle))))
         }
         Action::Free { address, bytes: 0 } => (one("address", Address(address)), None),
         Action::Free { address, bytes }
@@ -122,8 +130,12 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
                 (kernel.is_some() || of.is_some()).then(|| ("kernel", named(of.unwrap_or(0))));
             (asked.into_iter().collect(), Some(("handle", Address(handle))))
         }
-        Action::Use(handle) => (one("handle", Address(handle)), None),
-        Action::Create(handle) => (Vec::new(), Some(("handle", Address(handle)))),
+        Action::Use(handle) | Action::ReleaseMemory(handle) => {
+            (one("handle", Address(handle)), None)
+        }
+        Action::Create(handle) | Action::ImportMemory(handle) => {
+            (Vec::new(), Some(("handle", Address(handle))))
+        }
         Action::PopContext | Action::ResetDevice(None) | Action::Other => (Vec::new(), None),
     };
     (Fields(arguments), Fields(result.into_iter().filter(|_| call.succeeded()).collect()))

@@ -73,6 +73,7 @@ pub fn largest(process: &ProcessReport) -> Vec<String> {
     let row = |Live { address, bytes: size, allocated_at_seconds, origin }: &Live| {
         let (device, library) = (known(origin.device), known(origin.library.as_ref()));
         let at = seconds(*allocated_at_seconds);
+        let address = address.as_deref().unwrap_or("not mapped");
         line(address, &bytes(*size), &at, memory_name(origin.memory), &device, &library)
     };
     let title = line("largest live", "bytes", "made at", "kind", "device", "library");

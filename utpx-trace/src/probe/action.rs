@@ -14,6 +14,13 @@ const MEMORY_HOST: u64 = 1;
 const MEMORY_DEVICE: u64 = 2;
 const MEMORY_UNIFIED: u64 = 4;
 
+/// Values of `CUmemLocationType`, which HIP shares.
+const LOCATION_DEVICE: u32 = 1;
+const LOCATIONS_ON_HOST: std::ops::RangeInclusive<u32> = 2..=4;
+
+/// Values of `hipMemAllocationType`: pinned and uncached.
+const HIP_ALLOCATION_TYPES: [u32; 2] = [1, 0x4000_0000];
+
 pub fn of(symbol: &Symbol, call: &Call) -> Action {
     let Call { bytes, words, .. } = *call;
     let arg = |arg: Arg| call.args.get(usize::from(arg)).copied().unwrap_or(0);
@@ -38,16 +45,22 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
             let pooled = symbol.name.contains("Async");
             Action::Allocate { memory, address: output, bytes: arg(size), pooled }
         }
-        Op::Map { memory, pointer, .. } => Action::Allocate {
-            memory,
+        Op::Map { memory: Memory::Device, pointer, size } => Action::MapMemory {
             address: arg(pointer),
-            bytes,
-            pooled: memory == Memory::Device,
+            bytes: arg(size),
+            offset: arg(2),
+            handle: arg(3),
         },
+        Op::Map { memory, pointer, .. } => {
+            Action::Allocate { memory, address: arg(pointer), bytes, pooled: false }
+        }
         Op::AllocPitched { height, .. } => pitched(&[height - 1, height]),
         Op::AllocVolume { height, depth, .. } => pitched(&[height - 1, height, depth]),
-        Op::AllocOpaque { size } => {
-            Action::AllocateOpaque { handle: output, bytes: size.map_or(0, arg) }
+        Op::AllocOpaque { size: None } => Action::AllocateOpaque { handle: output, bytes: 0 },
+        Op::AllocOpaque { size: Some(size) } => {
+            let properties = if is_readable { [words[1], words[2]] } else { [0; 2] };
+            let (memory, device) = location(symbol.vendor, properties);
+            Action::CreateMemory { memory, device, handle: output, bytes: arg(size) }
         }
         Op::Free { pointer, .. } | Op::Unmap { pointer, .. } => {
             Action::Free { address: arg(pointer), bytes }
@@ -118,9 +131,31 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
             Observation::Launch => Action::Launch { kernel: arg(0), shape: None },
             Observation::Handle(_) => Action::Use(arg(0)),
             Observation::NewHandle(_) => Action::Create(output),
+            Observation::ImportMemory => Action::ImportMemory(output),
+            Observation::RetainMemory => Action::RetainMemory { address: arg(1), handle: output },
+            Observation::ReleaseMemory => Action::ReleaseMemory(arg(0)),
         },
         _ => Action::Other,
     }
+}
+
+/// The kind of memory and the device that the first two words of a `CUmemAllocationProp` ask for.
+fn location(vendor: Vendor, [first, second]: [u64; 2]) -> (Memory, Option<u32>) {
+    // ROCm 5's structure starts with its compression, not its type, and has the location next.
+    let is_rocm_5 = vendor == Vendor::Hip && !HIP_ALLOCATION_TYPES.contains(&low(first));
+    match if is_rocm_5 { (high(first), low(second)) } else { (low(second), high(second)) } {
+        (LOCATION_DEVICE, device) => (Memory::Device, Some(device)),
+        (kind, _) if LOCATIONS_ON_HOST.contains(&kind) => (Memory::Pinned, None),
+        _ => (Memory::Device, None),
+    }
+}
+
+fn low(word: u64) -> u32 {
+    word as u32
+}
+
+fn high(word: u64) -> u32 {
+    (word >> 32) as u32
 }
 
 /// What a copy's source and destination are.
@@ -135,7 +170,6 @@ fn ends(direction: Direction) -> [fn(u64) -> End; 2] {
 }
 
 fn shape(geometry: Geometry, Call { args, words, .. }: &Call, stream: u64) -> Shape {
-    let (low, high) = (|word: u64| word as u32, |word: u64| (word >> 32) as u32);
     let (grid, block, shared) = match geometry {
         Geometry::Words | Geometry::Threads => {
             ([1, 2, 3].map(|at| low(args[at])), [4, 5, 6].map(|at| low(args[at])), args[7])

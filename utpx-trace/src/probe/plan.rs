@@ -50,7 +50,13 @@ fn basic(symbol: &Symbol) -> Spec {
         Op::AllocVolume { out, height, depth } => {
             new(SEND, &[wide(out, 8), arg(height), arg(depth)], &[output(out)])
         }
-        Op::AllocOpaque { .. } => new(SEND, &[], &[output(0)]),
+        Op::AllocOpaque { size: Some(size) } => {
+            new(SEND, &[arg(size)], &[output(0), wide(2, 0), wide(2, 8)])
+        }
+        Op::AllocOpaque { size: None }
+        | Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => {
+            new(SEND, &[], &[output(0)])
+        }
         Op::Free { .. } | Op::Unmap { size: None, .. } => new(SEND, &[], &[]),
         Op::Map { size, .. }
         | Op::Unmap { size: Some(size), .. }

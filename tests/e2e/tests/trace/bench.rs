@@ -51,6 +51,14 @@ impl Bench {
         e2e::install(file, &self.path(name), "755");
     }
 
+    /// Installs a program, and in the simulator's place the driver that `-DDRIVER` makes of its source.
+    pub fn install_with_driver(&self, source: impl Fn() -> Program, name: &str) {
+        let driver = source().library().flag("-DDRIVER").flag("-Wl,-soname,libcuda.so.1");
+        let driver = driver.build().unwrap();
+        self.install(&driver, "libcuda.so.1");
+        self.install(&source().flag(driver.to_str().unwrap()).build().unwrap(), name);
+    }
+
     pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
         Run::new(program).env("LD_LIBRARY_PATH", self.0.path()).with(|command| {
             command.current_dir(&self.0).env_remove("SUDO_UID").env_remove("SUDO_GID");

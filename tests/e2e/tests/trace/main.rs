@@ -13,4 +13,5 @@ mod memory;
 mod pid;
 mod recording;
 mod view;
+mod virtual_memory;
 mod xpu;
