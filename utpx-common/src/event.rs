@@ -12,13 +12,18 @@ pub struct Config {
     pub namespace_inode: u64,
     /// When not zero, only processes in or below the cgroup with this id are recorded.
     pub cgroup: u64,
+    /// When zero, the probes do nothing.
+    pub enabled: u64,
     /// When not zero, the probes are attached to this process alone.
     pub only_pid: u32,
-    /// When zero, the probes do nothing.
-    pub enabled: u32,
+    /// When not zero, only this process is recorded.
+    pub wanted_pid: u32,
 }
 
-/// What the probes do for one symbol. The attach cookie is its index in the `SPECS` map.
+/// In an attach cookie: the library may pass its calls on to another.
+pub const FORWARDER: u64 = 1 << 32;
+
+/// What the probes do for one symbol. An attach cookie's low half is its index in the `SPECS` map.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Spec {
@@ -53,6 +58,8 @@ impl Spec {
     pub const SHALLOW_STACK: u32 = 1 << 9;
     /// It carries enough for a whole call stack.
     pub const DEEP_STACK: u32 = 1 << 10;
+    /// If the call gets no return probe, send a [`Call`] at its entry.
+    pub const SEND_UNWATCHED: u32 = 1 << 11;
 
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
@@ -132,6 +139,9 @@ pub struct Pending {
     pub stack: u64,
     pub entered: u64,
     pub return_address: u64,
+    /// Zero if it has a return probe. Otherwise it is a forwarder's, and may have returned; this is
+    /// then the address of its probe.
+    pub forwarder: u64,
     pub args: [u64; SAVED_ARGS],
 }
 
@@ -148,6 +158,8 @@ pub struct Process {
     /// At its first call: the id of its cgroup, and its real user id.
     pub cgroup: u64,
     pub user: u64,
+    /// Calls that began while their thread was inside a call on another stack.
+    pub stack_switches: u64,
     pub lost: Lost,
 }
 
@@ -165,6 +177,8 @@ pub struct Lost {
     pub calls: u64,
     /// Calls that were sent without their stack, to spare the buffer.
     pub stacks: u64,
+    /// Calls that got no return probe, because the process switches stacks.
+    pub returns: u64,
 }
 
 /// The one entry of the `STRAYS` map: calls that were counted for no process.
@@ -196,6 +210,30 @@ impl Header {
     pub const LOOKUP: u32 = 3;
     /// A handle's first launch in a generation, with any [`Name`] that was found through it.
     pub const SIGHTING: u32 = 4;
+    pub const RETURN_FAULT: u32 = 5;
+}
+
+/// A thread did what a return probe does not allow for.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct ReturnFault {
+    pub header: Header,
+    pub cause: u32,
+    /// That of the call, or [`ReturnFault::NO_SYMBOL`].
+    pub symbol: u32,
+}
+
+impl ReturnFault {
+    /// It switched stacks inside a call, and the process gets no more return probes.
+    pub const SWITCHED: u32 = 1;
+    /// The kernel gave it another call's return address, or had none and sent SIGILL.
+    pub const MISDIRECTED: u32 = 2;
+    /// It called `abort` inside a call.
+    pub const ABORTED: u32 = 3;
+    /// It ended inside a call, and was not killed.
+    pub const THREAD_ENDED: u32 = 4;
+
+    pub const NO_SYMBOL: u32 = u32::MAX;
 }
 
 /// One call. A copy of the caller's stack may follow.

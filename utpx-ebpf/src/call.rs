@@ -1,26 +1,42 @@
 //! What happens when a call starts and when it returns.
 //!
 //! A call made from inside another that has a return probe is the library's own, and is not
-//! counted.
+//! counted. Neither is one that a forwarder passes on.
+//!
+//! The kernel keeps a thread's real return addresses in one list, and takes them to be on one
+//! stack. So where a call can decline its return probe, a thread has one at a time, and a process
+//! that is seen to switch stacks gets no more.
 
-use crate::event::{Call, Kernel, Key, Pending, Source, Spec};
+use crate::event::{Call, Kernel, Key, Pending, ReturnFault, Source, Spec};
 use crate::maps::{self, KERNELS, PENDING, SPECS, Shared, field};
 use crate::operand::{bytes, value};
+use crate::overlap::{self, Overlap};
 use crate::process::Caller;
 use crate::send;
 use crate::sys::{self, Registers};
 
+/// Returns `Some` if the call's return is wanted.
 #[inline(always)]
-pub fn enter(registers: &Registers) -> Option<()> {
+pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
     let caller = Caller::current(1)?;
     let thread = caller.key(sys::thread().into());
-    let stack = registers.stack();
-    if maps::pending(&thread).is_some_and(|outer| encloses(&outer, stack)) {
-        return None;
+    let symbol = registers.symbol();
+    let spec = SPECS.get(symbol)?;
+    if let Some(pending) = maps::pending(&thread) {
+        let overlap = overlap::of(&pending, registers, spec, can_decline);
+        let has_arrived = pending.forwarder != 0 && !registers.is_in_forwarder();
+        if overlap == Overlap::None || has_arrived {
+            let _ = PENDING.remove(thread);
+        }
+        match overlap {
+            Overlap::Nested => return None,
+            Overlap::OtherStack if caller.stack_switches().add(1) == 0 => {
+                send::return_fault(&caller, ReturnFault::SWITCHED, pending.symbol as u32);
+            }
+            _ => {}
+        }
     }
 
-    let symbol = registers.cookie();
-    let spec = SPECS.get(symbol)?;
     caller.count(symbol, Key::ENTERED, 0, 0);
     if spec.has(Spec::LAUNCH) {
         caller.launches().add(1);
@@ -31,25 +47,45 @@ pub fn enter(registers: &Registers) -> Option<()> {
     if spec.has(Spec::UNLOAD) {
         caller.generation().add(1);
     }
-    if spec.has(Spec::RETURNS | Spec::SEND_ALWAYS) {
+    let is_watched = spec.has(Spec::RETURNS) && caller.stack_switches().get() == 0;
+    if spec.has(Spec::RETURNS) && !is_watched {
+        caller.lose_return();
+    }
+    let is_sent = !is_watched && spec.has(Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED);
+    let is_kept = is_watched || registers.is_in_forwarder();
+    if is_sent || is_kept {
         let (return_address, args) = registers.saved();
-        let call =
-            Pending { symbol: symbol.into(), stack, entered: sys::now(), return_address, args };
-        if !spec.has(Spec::RETURNS) {
-            send::call(&caller, spec, &call, Call::NO_STATUS, registers.base());
-        } else if PENDING.insert(thread, call, 0).is_err() {
+        let call = Pending {
+            symbol: symbol.into(),
+            stack: registers.stack(),
+            entered: sys::now(),
+            return_address,
+            forwarder: if is_watched { 0 } else { registers.instruction() },
+            args,
+        };
+        if is_kept && PENDING.insert(thread, &call, 0).is_err() {
             caller.lose_update();
+            return None;
+        }
+        if is_sent {
+            send::call(&caller, spec, &call, Call::NO_STATUS, registers.base());
         }
     }
-    Some(())
+    is_watched.then_some(())
 }
 
 #[inline(always)]
 pub fn leave(registers: &Registers) -> Option<()> {
     let caller = Caller::current(0)?;
     let thread = caller.key(sys::thread().into());
+    let call = maps::pending(&thread).filter(|call| call.forwarder == 0)?;
     // Only the call that was entered here returns to this stack address; inner ones are deeper.
-    let call = maps::pending(&thread).filter(|call| registers.stack() == call.stack + 8)?;
+    if registers.stack() != call.stack + 8 {
+        if overlap::is_misdirected(&call, registers) {
+            send::return_fault(&caller, ReturnFault::MISDIRECTED, call.symbol as u32);
+        }
+        return None;
+    }
     let _ = PENDING.remove(thread);
 
     let symbol = call.symbol as u32;
@@ -75,16 +111,6 @@ pub fn leave(registers: &Registers) -> Option<()> {
         send::batch(&caller, symbol, [word(0)?, word(1)?, word(2)?, word(3)?]);
     }
     Some(())
-}
-
-/// Whether `outer` is still running, and made the call that has `stack`.
-///
-/// A call that was left by `longjmp` or an exception never returns, and must not hide later ones.
-/// While a call runs, its return address is the kernel's trampoline, which starts a page.
-#[inline(always)]
-fn encloses(outer: &Pending, stack: u64) -> bool {
-    stack <= outer.stack
-        && sys::read_u64(outer.stack).is_some_and(|to| to != 0 && to.is_multiple_of(4096))
 }
 
 #[inline(always)]

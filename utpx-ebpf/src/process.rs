@@ -25,7 +25,9 @@ impl Caller {
             return None;
         };
         let state = match Shared::find(&PROCESSES, &pid) {
-            None if !is_wanted() => return None,
+            None if !is_wanted() || (config.wanted_pid != 0 && config.wanted_pid != pid) => {
+                return None;
+            }
             None => {
                 let (cgroup, user) = (sys::cgroup(), sys::user().into());
                 Shared::insert(&PROCESSES, &pid, Process { cgroup, user, ..Process::default() })
@@ -36,6 +38,14 @@ impl Caller {
             field!(Strays, Shared::only_entry(&STRAYS)?, overflow).add(weight);
             return None;
         };
+        (field!(Process, state, ignored).get() == 0).then_some(Self { pid, thread, state })
+    }
+
+    /// `None` unless the process has made a call that was recorded.
+    #[inline(always)]
+    pub fn known() -> Option<Self> {
+        let (pid, thread) = sys::ids(CONFIG.get(0).filter(|config| config.enabled != 0)?)?;
+        let state = Shared::find(&PROCESSES, &pid)?;
         (field!(Process, state, ignored).get() == 0).then_some(Self { pid, thread, state })
     }
 
@@ -71,6 +81,16 @@ impl Caller {
     #[inline(always)]
     pub fn launches(&self) -> Word {
         field!(Process, self.state, launches)
+    }
+
+    #[inline(always)]
+    pub fn stack_switches(&self) -> Word {
+        field!(Process, self.state, stack_switches)
+    }
+
+    #[inline(always)]
+    pub fn lose_return(&self) {
+        field!(Process, self.state, lost.returns).add(1);
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::maps::ring_buf::RingBufEntry;
 
-use crate::event::{Batch, Call, Frame, Header, Name, Pending, Spec};
+use crate::event::{Batch, Call, Frame, Header, Name, Pending, ReturnFault, Spec};
 use crate::maps::{self, EVENTS};
 use crate::process::Caller;
 use crate::{operand, sys};
@@ -132,6 +132,15 @@ pub fn batch(caller: &Caller, symbol: u32, [dsts, srcs, sizes, count]: [u64; 4])
     }
     if count > (MAX_BATCHES * Batch::CAPACITY) as u64 {
         caller.lose_operands();
+    }
+}
+
+#[inline(always)]
+pub fn return_fault(caller: &Caller, cause: u32, symbol: u32) {
+    let header = caller.header(Header::RETURN_FAULT);
+    if let Some(mut slot) = Slot::<ReturnFault>::reserve(caller) {
+        *slot.event() = ReturnFault { header, cause, symbol };
+        slot.0.submit(QUIETLY);
     }
 }
 

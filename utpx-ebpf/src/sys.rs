@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 
-use crate::event::{Config, REGISTER_ARGS, SAVED_ARGS};
+use crate::event::{Config, FORWARDER, REGISTER_ARGS, SAVED_ARGS};
 
 const MAX_CGROUP_LEVEL: i32 = 16;
 
@@ -61,9 +61,31 @@ impl<'a> Registers<'a> {
     }
 
     #[inline(always)]
-    pub fn cookie(&self) -> u32 {
+    pub fn instruction(&self) -> u64 {
+        self.0.rip
+    }
+
+    /// Whether a session's program runs for the entry. At the return the thread is in the caller.
+    #[inline(always)]
+    pub fn is_at_probe(&self) -> bool {
         // SAFETY: the registers are the program's context, which the helper only reads.
-        unsafe { helpers::bpf_get_attach_cookie((&raw const *self.0).cast_mut().cast()) as u32 }
+        self.0.rip == unsafe { helpers::bpf_get_func_ip((&raw const *self.0).cast_mut().cast()) }
+    }
+
+    #[inline(always)]
+    pub fn symbol(&self) -> u32 {
+        self.cookie() as u32
+    }
+
+    #[inline(always)]
+    pub fn is_in_forwarder(&self) -> bool {
+        self.cookie() & FORWARDER != 0
+    }
+
+    #[inline(always)]
+    fn cookie(&self) -> u64 {
+        // SAFETY: the registers are the program's context, which the helper only reads.
+        unsafe { helpers::bpf_get_attach_cookie((&raw const *self.0).cast_mut().cast()) }
     }
 }
 
@@ -77,6 +99,12 @@ pub fn now() -> u64 {
 #[inline(always)]
 pub fn thread() -> u32 {
     aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+pub fn is_first_thread() -> bool {
+    let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+    ids as u32 == (ids >> 32) as u32
 }
 
 /// The calling process's number and its thread's, as the tracer sees them.
@@ -146,6 +174,13 @@ pub fn read_u64(address: u64) -> Option<u64> {
 pub fn read_u32(address: u64) -> Option<u32> {
     // SAFETY: as above.
     unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u32) }.ok()
+}
+
+/// `T` must be an integer.
+#[inline(always)]
+pub fn read_kernel<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are an integer.
+    unsafe { aya_ebpf::helpers::bpf_probe_read_kernel(address as *const T) }.ok()
 }
 
 /// Reads a C string, cut to fit with its terminator. Returns its length without that.

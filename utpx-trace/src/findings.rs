@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::model::{self, Site, TINY_BYTES, Totals, Traffic, memory_name};
+use crate::model::{self, FaultCause, ReturnFault, Site, TINY_BYTES, Totals, Traffic, memory_name};
 use crate::output::units::{bytes, counted, seconds};
 use crate::verdict::{Judgement, Verdict};
 
@@ -16,9 +16,12 @@ const REPEATS: u64 = 100;
 /// A site that reached a new peak less often is not what grows.
 const PEAKS: u64 = 4;
 
+pub const WITHOUT_RETURNS: &str = "trace it with --no-returns, which the daemon takes too";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Kind {
+    ReturnProbe,
     ManagedOnHost,
     PageableCopies,
     TinyCopies,
@@ -37,6 +40,7 @@ pub struct Finding {
 impl From<Kind> for &str {
     fn from(kind: Kind) -> Self {
         match kind {
+            Kind::ReturnProbe => "return_probe",
             Kind::ManagedOnHost => "managed_on_host",
             Kind::PageableCopies => "pageable_copies",
             Kind::TinyCopies => "tiny_copies",
@@ -48,6 +52,7 @@ impl From<Kind> for &str {
 
 pub fn find(totals: &Totals, judgement: &Judgement) -> Vec<Finding> {
     let found = [
+        return_probe(totals),
         managed_on_host(judgement),
         steady_growth(totals),
         allocation_in_loop(totals),
@@ -55,6 +60,38 @@ pub fn find(totals: &Totals, judgement: &Judgement) -> Vec<Finding> {
         tiny_copies(totals),
     ];
     found.into_iter().flatten().collect()
+}
+
+fn return_probe(totals: &Totals) -> Option<Finding> {
+    let harmful = totals.return_faults.iter().filter(|it| it.cause != FaultCause::Switched);
+    Some(Finding {
+        kind: Kind::ReturnProbe,
+        summary: "the tracer's return probes may have harmed the process",
+        evidence: Some(harmful.map(describe).collect())
+            .filter(|lines: &Vec<_>| !lines.is_empty())?,
+        remedy: WITHOUT_RETURNS.into(),
+    })
+}
+
+pub fn describe(ReturnFault { cause, function }: &ReturnFault) -> String {
+    let call = function.map_or("a GPU call", |function| function.0.name);
+    match cause {
+        FaultCause::Switched => format!(
+            "a thread switched stacks inside {call}, so the process gets no more return probes"
+        ),
+        FaultCause::Misdirected => format!(
+            "a thread switched stacks inside {call}, and a return probe lost its return address, \
+             which kills a process or corrupts it"
+        ),
+        FaultCause::Aborted => format!(
+            "a thread aborted inside {call}; if a C++ exception was leaving the call, a return \
+             probe kept it from its handler"
+        ),
+        FaultCause::ThreadEnded => format!(
+            "a thread ended inside {call}; if it was cancelled or called pthread_exit, a return \
+             probe kept its callers' destructors from running"
+        ),
+    }
 }
 
 fn managed_on_host(judgement: &Judgement) -> Option<Finding> {

@@ -44,6 +44,9 @@ pub struct DaemonArgs {
     /// Count every launch, and never sample
     #[arg(long)]
     pub exact: bool,
+    /// Set no return probes: judge programs by what they ask for, and count no memory or failures
+    #[arg(long)]
+    pub no_returns: bool,
 }
 
 impl DaemonArgs {

@@ -139,9 +139,11 @@ impl Fleet {
             totals.calls.iter().filter(|(name, _)| is_allocation(name)).map(|(_, it)| it.errors);
         let mut counters = BTreeMap::from([
             ((&metrics::LAUNCHES, "counted"), totals.launches + totals.graph_launches),
-            ((&metrics::FAILED_ALLOCATIONS, ""), failures.sum()),
             ((&metrics::DROPPED, ""), totals.missed.dropped_events + totals.missed.dropped_updates),
         ]);
+        if !totals.missed.returns {
+            counters.insert((&metrics::FAILED_ALLOCATIONS, ""), failures.sum());
+        }
         let kinds = totals.memory.rows().into_iter().filter(|(_, usage)| usage.allocations != 0);
         counters.extend(
             kinds.map(|(kind, it)| ((&metrics::ALLOCATIONS, memory_name(kind)), it.allocations)),
@@ -198,7 +200,7 @@ impl Fleet {
 /// The managed memory that kernels reach over the link.
 fn stranded_bytes(process: &ProcessReport) -> u64 {
     let mirrored = process.agent_status.as_ref().map_or(0, |agent| agent.mirrored_bytes);
-    let live = process.totals.memory.managed.live_bytes.saturating_sub(mirrored);
+    let live = process.totals.all_managed().live_bytes.saturating_sub(mirrored);
     if process.judgement.verdict == Verdict::Mirror { live } else { 0 }
 }
 

@@ -103,8 +103,9 @@ fn serve(
     let summary = judge.books().policy.summary();
     let service = Service::start(args.listen, judge.clone(), file)?;
 
+    let returns = if args.no_returns { Returns::None } else { Returns::ExceptLaunches };
     let options = Options {
-        returns: trace::safe_returns(Returns::ExceptLaunches, None),
+        returns: trace::safe_returns(returns, None),
         buffer: BUFFER,
         probed: Kinds::of([
             Kind::Alloc,
@@ -181,7 +182,7 @@ impl Daemon<'_> {
             self.fleet.retire(&process, Instant::now());
         }
         let alerts = self.session.journal.ledger.take_alerts();
-        let alerts = alerts.iter().map(|alert| output::memory::shortage(alert).join(";"));
+        let alerts = alerts.iter().map(|alert| output::alerts::lines(alert).join(";"));
         for note in self.session.take_notes().into_iter().chain(alerts) {
             self.judge.log.note(&note);
         }

@@ -80,7 +80,7 @@ impl Steward {
         } else if process.exited
             && case.settled.is_none()
             && !process.agent
-            && process.totals.memory.managed.allocations != 0
+            && process.totals.all_managed().allocations != 0
         {
             self.judge.decide(&case.candidate, judgement, Moment::Ended);
         }

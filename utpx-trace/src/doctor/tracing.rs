@@ -107,7 +107,13 @@ fn probes() -> Vec<Check> {
         let found = "absent, so probes take up to half a minute to come out, in the background";
         Check::limited("multi-uprobe links", found, "use Linux 6.10 or later")
     };
-    vec![Check::ok("eBPF", "the probes load"), links]
+    let sessions = if attacher.has_sessions() {
+        Check::ok("uprobe sessions", "present")
+    } else {
+        let found = "absent, so a return probe kills a job that switches stacks inside a GPU call";
+        Check::limited("uprobe sessions", found, "use Linux 6.13.3 or later, or --no-returns")
+    };
+    vec![Check::ok("eBPF", "the probes load"), links, sessions]
 }
 
 fn notices() -> Check {

@@ -8,10 +8,14 @@ use goblin::elf::header::EM_X86_64;
 use goblin::elf::program_header::PT_LOAD;
 use serde::{Deserialize, Serialize};
 use utpx_common::api::{SYMBOLS, Vendor};
+use utpx_common::event::FORWARDER;
 use utpx_common::sites::{self, PROLOGUE_LEN};
 
+/// A vendor's own library has more code than this.
+const MAX_FORWARDER_CODE: u64 = 1 << 20;
+
 /// A place for a probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     /// An index into the API table.
     pub symbol: usize,
@@ -19,6 +23,14 @@ pub struct Site {
     pub offset: u64,
     /// The bytes there. The kernel keeps a probe's instruction from when it was set.
     pub code: [u8; 16],
+    /// The library may pass the call on to another.
+    pub may_forward: bool,
+}
+
+impl Site {
+    pub fn cookie(&self) -> u64 {
+        self.symbol as u64 | if self.may_forward { FORWARDER } else { 0 }
+    }
 }
 
 /// One site for each function of the table that the file exports.
@@ -40,6 +52,7 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         })
     };
 
+    let may_forward = may_forward(&elf, vendor);
     let mut found: Vec<Site> = Vec::new();
     for (symbol, row) in SYMBOLS.iter().enumerate().filter(|(_, row)| row.vendor == vendor) {
         let Some(&address) = exports.get(row.name) else { continue };
@@ -51,11 +64,23 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         if found.iter().all(|site| site.offset != offset) {
             let code =
                 std::array::from_fn(|at| bytes.get(offset as usize + at).copied().unwrap_or(0));
-            found.push(Site { symbol, offset, code });
+            found.push(Site { symbol, offset, code, may_forward });
         }
     }
     ensure!(!found.is_empty(), "it exports no function of {}", vendor.library());
     Ok(found)
+}
+
+/// Whether the library is small, and has a way to reach another's functions.
+fn may_forward(elf: &Elf, vendor: Vendor) -> bool {
+    let code = elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());
+    let imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0);
+    let leads_on = |name: &str| {
+        ["dlsym", "dlvsym"].contains(&name)
+            || SYMBOLS.iter().any(|row| row.vendor == vendor && row.name == name)
+    };
+    code.fold(0, |sum, it| it.p_filesz.saturating_add(sum)) < MAX_FORWARDER_CODE
+        && imports.filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name)).any(leads_on)
 }
 
 #[cfg(test)]

@@ -66,7 +66,7 @@ impl Account {
         // An agent that came late has left the earlier allocations as they were.
         let serves_all = |agent: &AgentStatus| {
             let served = agent.mirrored.saturating_add(agent.host).saturating_add(agent.device);
-            agent.hooked && (!agent.late || served >= totals.memory.managed.allocations)
+            agent.hooked && (!agent.late || served >= totals.all_managed().allocations)
         };
         let circumstances = Circumstances {
             under_agent: facts.has_agent && self.agent.as_ref().is_none_or(serves_all),

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use super::account::{Account, Gaps};
 use super::{Beginning, Entry, Facts, ProcessId, Shortage, TraceMissed, shortage};
-use crate::model::{self, Call, Event};
+use crate::model::{self, Call, Event, ReturnFault};
 use crate::output::{ProcessReport, Report, SCHEMA};
+use crate::text::Raw;
 
 /// A long trace of a busy machine keeps this many of the processes that have ended: the latest.
 const MAX_DEPARTED: usize = 10_000;
@@ -18,6 +19,12 @@ const BETWEEN_ALERTS: u64 = 1_000_000_000;
 /// How long a program may take to fill its managed memory before the first launch.
 const AWAITED: u64 = 30_000_000_000;
 
+/// What the user is told at once.
+pub enum Alert {
+    Shortage(Shortage),
+    ReturnFault { pid: u32, name: Raw, fault: ReturnFault },
+}
+
 pub struct Ledger {
     beginning: Beginning,
     now: u64,
@@ -26,7 +33,7 @@ pub struct Ledger {
     accounts: BTreeMap<ProcessId, Account>,
     departed: VecDeque<Rc<ProcessReport>>,
     omitted: u64,
-    alerts: Vec<Shortage>,
+    alerts: Vec<Alert>,
 }
 
 impl Ledger {
@@ -43,6 +50,12 @@ impl Ledger {
                     self.note_call(id, call);
                 }
                 if let Some(account) = self.accounts.get_mut(&id) {
+                    if let Event::ReturnFault(fault) = event
+                        && account.model.is_new(&fault)
+                    {
+                        let Facts { pid, ref name, .. } = account.facts;
+                        self.alerts.push(Alert::ReturnFault { pid, name: name.clone(), fault });
+                    }
                     account.model.apply(event);
                 }
             }
@@ -88,8 +101,8 @@ impl Ledger {
         self.accounts.get(&id).map(|account| (&account.facts, &account.model))
     }
 
-    /// The failed allocations that the user has not been told of.
-    pub fn take_alerts(&mut self) -> Vec<Shortage> {
+    /// Those that the user has not been told of.
+    pub fn take_alerts(&mut self) -> Vec<Alert> {
         std::mem::take(&mut self.alerts)
     }
 
@@ -143,7 +156,7 @@ impl Ledger {
             if account.shortages.len() < MAX_SHORTAGES {
                 account.shortages.push(shortage.clone());
             }
-            self.alerts.push(shortage);
+            self.alerts.push(Alert::Shortage(shortage));
         }
     }
 }

@@ -8,7 +8,7 @@ mod ledger;
 mod shortage;
 
 pub use entry::{Beginning, Entry, Facts, ProcessId, Scope, TraceMissed, VendorName};
-pub use ledger::Ledger;
+pub use ledger::{Alert, Ledger};
 pub use shortage::{Holder, Shortage};
 
 /// Something that wants every entry.

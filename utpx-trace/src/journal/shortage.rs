@@ -74,7 +74,8 @@ pub fn of<'a>(
     let (mut holders, mut partly_known) = (Vec::new(), Vec::new());
     for account in everyone {
         holders.extend(holdings(account).filter(|holder| competes(account, &holder.origin)));
-        if account.facts.late_attach || account.counters.lost.events != 0 {
+        let lost = account.counters.lost;
+        if account.facts.late_attach || lost.events != 0 || lost.returns != 0 {
             partly_known.push(account.facts.pid);
         }
     }

@@ -42,6 +42,24 @@ pub enum Event {
         launches: u64,
     },
     ThreadEnded(u32),
+    ReturnFault(ReturnFault),
+}
+
+/// A thread did what a return probe does not allow for, inside `function` if that is known.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReturnFault {
+    pub cause: FaultCause,
+    pub function: Option<Function>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FaultCause {
+    /// It switched stacks, and the process gets no more return probes. No harm was done.
+    Switched,
+    /// The kernel gave it another call's return address, or had none and sent SIGILL.
+    Misdirected,
+    Aborted,
+    ThreadEnded,
 }
 
 /// A row of the API table. It is stored by name, so no row may ever leave the table.
@@ -153,6 +171,10 @@ pub enum Action {
         offset: u64,
         handle: u64,
     },
+    /// An allocation of managed memory, whose result is not known.
+    RequestManaged {
+        bytes: u64,
+    },
     /// It has no arguments, or they are not decoded or could not be read.
     Other,
 }
@@ -232,6 +254,8 @@ struct LostFields {
     operands: u64,
     calls: u64,
     stacks: u64,
+    #[serde(default)]
+    returns: u64,
 }
 
 impl Function {
@@ -286,6 +310,7 @@ impl Action {
             Self::Allocate { bytes, .. }
             | Self::CreateMemory { bytes, .. }
             | Self::MapMemory { bytes, .. }
+            | Self::RequestManaged { bytes }
             | Self::Free { bytes, .. }
             | Self::Copy { copied: Copied { bytes, .. }, .. }
             | Self::Set { bytes, .. }

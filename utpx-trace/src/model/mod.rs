@@ -14,10 +14,14 @@ mod process;
 mod sites;
 mod stacks;
 mod totals;
+mod unwatched;
 
 pub use calls::{Calls, is_failure};
 pub use copies::{CopiedBytes, CopyUse, TINY_BYTES, Traffic};
-pub use event::{Action, Call, Copied, Counters, End, Event, Function, Outcome, Shape, Tally};
+pub use event::{
+    Action, Call, Copied, Counters, End, Event, FaultCause, Function, Outcome, ReturnFault, Shape,
+    Tally,
+};
 pub use growth::Growth;
 pub use kernels::Kernel;
 pub use managed::ManagedUse;

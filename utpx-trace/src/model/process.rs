@@ -7,8 +7,8 @@ use utpx_common::api::{Kind, Memory, Op, Symbol, Vendor};
 
 use super::copies::{self, Manner};
 use super::devices::{self, Place};
-use super::{Action, Call, Counters, Event, Missed, Outcome, Site, Stack, Totals};
-use super::{calls, kernels, managed, memory, stacks};
+use super::{Action, Call, Counters, Event, Missed, Outcome, ReturnFault, Site, Stack, Totals};
+use super::{calls, kernels, managed, memory, stacks, unwatched};
 
 /// Whether the function copies or sets memory in a way that the table does not describe.
 fn is_unmeasured(symbol: &Symbol) -> bool {
@@ -17,6 +17,11 @@ fn is_unmeasured(symbol: &Symbol) -> bool {
 
 fn is_hip_managed_allocation(symbol: &Symbol) -> bool {
     symbol.vendor == Vendor::Hip && matches!(symbol.op, Op::Alloc { memory: Memory::Managed, .. })
+}
+
+/// Whether the function can free managed memory.
+fn is_any_free(symbol: &Symbol) -> bool {
+    matches!(symbol.op, Op::Free { host: false, .. })
 }
 
 #[derive(Default)]
@@ -28,6 +33,8 @@ pub struct Process {
     devices: devices::Devices,
     kernels: kernels::Kernels,
     managed: managed::Tracker,
+    requests: unwatched::Requests,
+    return_faults: Vec<ReturnFault>,
     stacks: stacks::Stacks,
     /// An exec whose launches are yet to be shared out: the most that can have come before it, and
     /// whether there was managed memory then.
@@ -59,11 +66,20 @@ impl Process {
             Event::Exec { launches } => {
                 self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
                 self.allocations.clear();
+                self.requests.clear();
                 self.kernels.forget_lookups();
                 self.devices = devices::Devices::default();
             }
             Event::ThreadEnded(thread) => self.devices.end_thread(thread),
+            Event::ReturnFault(fault) => {
+                self.return_faults.extend(self.is_new(&fault).then_some(fault));
+            }
         }
+    }
+
+    /// Whether the process has had no fault with that cause.
+    pub fn is_new(&self, fault: &ReturnFault) -> bool {
+        self.return_faults.iter().all(|known| known.cause != fault.cause)
     }
 
     /// Whether a lookup or a registration has named the handle.
@@ -121,6 +137,7 @@ impl Process {
             dropped_events: lost.events,
             dropped_calls: lost.calls,
             dropped_stacks: lost.stacks,
+            unwatched_calls: lost.returns,
             dropped_updates: lost.updates.saturating_add(self.allocations.untracked),
             unmeasured_calls: lost.operands.saturating_add(entries(is_unmeasured)),
             early_releases: self.allocations.early_releases,
@@ -145,8 +162,10 @@ impl Process {
             stacks: self.stacks.totals(),
             missed,
             // A lost free looks like a leak.
-            growth: self.allocations.growth(now).filter(|_| lost.events == 0),
+            growth: self.allocations.growth(now).filter(|_| lost.events == 0 && lost.returns == 0),
             managed: self.advanced(counters.launches).usage(),
+            managed_requests: self.requests.usage(),
+            return_faults: self.return_faults.clone(),
             managed_by_hip: entries(is_hip_managed_allocation) != 0,
         }
     }
@@ -154,6 +173,9 @@ impl Process {
     fn apply_call(&mut self, call: &Call) {
         let Call { function, thread, entered, nanoseconds, action, .. } = *call;
         (self.managed, self.exec) = (self.advanced(call.launches), None);
+        if call.status.is_none() {
+            self.apply_unwatched(call);
+        }
         if !call.succeeded() {
             return;
         }
@@ -220,6 +242,25 @@ impl Process {
         self.devices.apply(thread, action);
     }
 
+    /// Keeps what the verdict needs of a call that is taken to succeed.
+    fn apply_unwatched(&mut self, call: &Call) {
+        match call.action {
+            Action::RequestManaged { bytes } => {
+                self.requests.add(bytes);
+                self.first_managed.get_or_insert((call.entered, call.launches));
+            }
+            Action::Free { address, .. } if self.allocations.memory_at(address).is_some() => {
+                self.allocations.free(address, 0, call.entered, 0);
+            }
+            Action::Free { address: 1.., .. } if is_any_free(&call.function) => {
+                self.requests.free()
+            }
+            Action::EndContext(_) | Action::ResetDevice(_) => self.requests.clear(),
+            Action::Prefetch { .. } => self.managed.prefetch(),
+            _ => {}
+        }
+    }
+
     /// The use of managed memory, once the process has made `launches` launches.
     fn advanced(&self, launches: u64) -> managed::Tracker {
         let mut managed = self.managed;
@@ -232,5 +273,6 @@ impl Process {
 
     fn has_managed_memory(&self) -> bool {
         self.allocations.sites.total().managed.live_bytes != 0
+            || self.requests.usage().live_bytes != 0
     }
 }

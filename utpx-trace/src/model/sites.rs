@@ -24,14 +24,14 @@ pub struct Usage {
 }
 
 impl Usage {
-    fn add(&mut self, bytes: u64) {
+    pub(super) fn add(&mut self, bytes: u64) {
         self.allocations += 1;
         self.live_allocations += 1;
         self.live_bytes += bytes;
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
     }
 
-    fn remove(&mut self, bytes: u64) {
+    pub(super) fn remove(&mut self, bytes: u64) {
         self.live_allocations -= 1;
         self.live_bytes -= bytes;
     }

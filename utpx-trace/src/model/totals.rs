@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Calls, CopiedBytes, CopyUse, DeviceMemory, Growth, Kernel, LibraryMemory, Live, ManagedUse,
-    MemoryUse, Site, StackCalls,
+    MemoryUse, ReturnFault, Site, StackCalls, Usage,
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -30,6 +30,12 @@ pub struct Totals {
     pub growth: Option<Growth>,
     #[serde(skip)]
     pub managed: ManagedUse,
+    /// What was asked for in calls without a return probe. It is not in `memory`.
+    #[serde(skip)]
+    pub managed_requests: Usage,
+    /// The first of each cause.
+    #[serde(skip)]
+    pub return_faults: Vec<ReturnFault>,
     /// Whether managed memory was asked of HIP.
     #[serde(skip)]
     pub managed_by_hip: bool,
@@ -38,6 +44,17 @@ pub struct Totals {
 impl Totals {
     pub fn all_calls(&self) -> u64 {
         self.calls.values().fold(0, |sum, calls| calls.count.saturating_add(sum))
+    }
+
+    /// With what was only seen to be asked for. The peak may be too high if there is both.
+    pub fn all_managed(&self) -> Usage {
+        let (seen, asked) = (self.memory.managed, self.managed_requests);
+        Usage {
+            allocations: seen.allocations + asked.allocations,
+            live_allocations: seen.live_allocations + asked.live_allocations,
+            live_bytes: seen.live_bytes.saturating_add(asked.live_bytes),
+            peak_bytes: seen.peak_bytes.saturating_add(asked.peak_bytes),
+        }
     }
 
     /// The sites that have live allocations.
@@ -55,6 +72,8 @@ pub struct Missed {
     pub unprobed_library: bool,
     /// There were no return probes.
     pub returns: bool,
+    /// Calls that got none, because the process switches stacks.
+    pub unwatched_calls: u64,
     /// Its counts may be mixed with those of another process that had its pid.
     pub reused_pid: bool,
     /// Launches were counted only in windows.
@@ -77,6 +96,7 @@ impl Missed {
         self.late_attach
             || self.unprobed_library
             || self.returns
+            || self.unwatched_calls != 0
             || self.reused_pid
             || self.dropped_events != 0
             || self.dropped_updates != 0

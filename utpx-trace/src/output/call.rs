@@ -81,6 +81,7 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
             let size = (bytes != 0).then_some(("bytes", Number(bytes)));
             (size.into_iter().collect(), Some(("handle", Address(handle))))
         }
+        Action::RequestManaged { bytes } => (one("bytes", Number(bytes)), None),
         Action::MapMemory { address, bytes, handle, .. } => {
             let mut fields = range(address, bytes);
             fields.push(("handle", Address(handle)));

@@ -122,6 +122,11 @@ fn missed(missed: Missed) -> impl Iterator<Item = String> {
             missed.dropped_events,
             "events (the buffer was full; raise --buffer); memory and copies are inexact",
         ),
+        (
+            missed.unwatched_calls,
+            "calls' failures, bytes and memory (the process switches stacks inside GPU calls, so \
+             it was traced as with --no-returns from then on)",
+        ),
         (missed.dropped_stacks, "calls' stacks (the buffer was half full; raise --buffer)"),
         (missed.dropped_updates, "updates (a table was full); counts are too low"),
         (missed.unmeasured_calls, "calls' sizes (unreadable, or of a kind that is not decoded)"),

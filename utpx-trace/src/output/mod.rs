@@ -3,6 +3,7 @@
 //! The JSON is a promise: within one [`SCHEMA`], fields are added and never changed or removed.
 //! Whatever came from a traced process is [`Raw`], or plain text already.
 
+pub mod alerts;
 mod call;
 mod events;
 mod flamegraph;

@@ -41,6 +41,9 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
         pooled: false,
     };
     match *symbol.op {
+        Op::Alloc { memory: Memory::Managed, size, .. } if call.status == Call::NO_STATUS => {
+            Action::RequestManaged { bytes: arg(size) }
+        }
         Op::Alloc { memory, size, .. } => {
             let pooled = symbol.name.contains("Async");
             Action::Allocate { memory, address: output, bytes: arg(size), pooled }

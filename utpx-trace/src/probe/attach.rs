@@ -65,7 +65,11 @@ impl Attacher {
     }
 
     pub fn has_multi_links(&self) -> bool {
-        matches!(self.linker.programs, Programs::Multi { .. })
+        !matches!(self.linker.programs, Programs::PerfEvents)
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        matches!(self.linker.programs, Programs::Session(_))
     }
 
     pub fn libraries(&self) -> usize {

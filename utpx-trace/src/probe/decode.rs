@@ -4,7 +4,7 @@ use utpx_common::api::SYMBOLS;
 use utpx_common::event::{self, Batch, Frame, Header, Name};
 
 use super::{action, plain};
-use crate::model::{Call, Copied, End, Event, Function};
+use crate::model::{Call, Copied, End, Event, FaultCause, Function, ReturnFault};
 use crate::text::Raw;
 
 #[derive(Debug)]
@@ -41,6 +41,7 @@ pub fn record(bytes: &[u8]) -> Option<Record> {
             Event::Call(call(&raw)?)
         }
         Header::BATCH => batch(&plain::read(bytes)?.0)?,
+        Header::RETURN_FAULT => Event::ReturnFault(return_fault(&plain::read(bytes)?.0)?),
         Header::LOOKUP | Header::SIGHTING => {
             let (Name { handle, earlier_launches, len, .. }, text) = plain::read(bytes)?;
             let name = Raw::new(text.get(..len as usize)?);
@@ -67,6 +68,17 @@ fn call(raw: &event::Call) -> Option<Call> {
         action: action::of(&function, raw),
         stack: None,
     })
+}
+
+fn return_fault(raw: &event::ReturnFault) -> Option<ReturnFault> {
+    let cause = match raw.cause {
+        event::ReturnFault::SWITCHED => FaultCause::Switched,
+        event::ReturnFault::MISDIRECTED => FaultCause::Misdirected,
+        event::ReturnFault::ABORTED => FaultCause::Aborted,
+        event::ReturnFault::THREAD_ENDED => FaultCause::ThreadEnded,
+        _ => return None,
+    };
+    Some(ReturnFault { cause, function: SYMBOLS.get(raw.symbol as usize).map(Function) })
 }
 
 fn batch(batch: &Batch) -> Option<Event> {

@@ -11,10 +11,12 @@ use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use utpx_common::api::SYMBOLS;
 use utpx_common::event::Spec;
 
-use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, multi, plan};
+use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, SESSION_PROGRAM, multi, plan};
 use crate::files::Site;
 
 pub(super) enum Programs {
+    /// One program runs at both ends, and decides for each call whether it gets a return probe.
+    Session(multi::Program),
     Multi {
         on_entry: multi::Program,
         on_return: multi::Program,
@@ -25,6 +27,12 @@ pub(super) enum Programs {
 
 impl Programs {
     pub(super) fn load(ebpf: &mut Ebpf, perf_events: bool) -> Result<Self> {
+        if !perf_events
+            && let Ok(on_call) = multi::Program::load(ebpf, SESSION_PROGRAM)
+            && on_call.is_usable()
+        {
+            return Ok(Self::Session(on_call));
+        }
         // A failure that is not for want of multi-uprobe links is met again below.
         if !perf_events
             && let Ok(on_entry) = multi::Program::load(ebpf, ENTRY_PROGRAM)
@@ -74,6 +82,10 @@ impl Linker {
         let pid = self.options.only_pid;
         match &self.programs {
             _ if sites.is_empty() => Ok(Vec::new()),
+            Programs::Session(_) if at_return => Ok(Vec::new()),
+            Programs::Session(on_call) => {
+                Ok(vec![Link::Multi(on_call.attach(path, sites, false, pid)?)])
+            }
             Programs::Multi { on_entry, on_return } => {
                 let program = if at_return { on_return } else { on_entry };
                 Ok(vec![Link::Multi(program.attach(path, sites, at_return, pid)?)])
@@ -84,7 +96,7 @@ impl Linker {
                 let pid = pid.and_then(NonZeroU32::new);
                 let scope = pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
                 let link = |site: &Site| {
-                    let cookie = Some(site.symbol as u64);
+                    let cookie = Some(site.cookie());
                     let point = UProbeAttachPoint { location: site.offset.into(), cookie };
                     let id = program.attach(point, path, scope)?;
                     Ok(Link::PerfEvent(program.take_link(id)?))

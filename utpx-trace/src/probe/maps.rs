@@ -63,7 +63,8 @@ impl Maps {
             scan: None,
         };
         let (only_pid, cgroup) = (options.only_pid.unwrap_or(0), options.cgroup.unwrap_or(0));
-        let mut config = Config { only_pid, cgroup, enabled: 1, ..Config::default() };
+        let wanted_pid = options.wanted_pid.unwrap_or(0);
+        let mut config = Config { only_pid, wanted_pid, cgroup, enabled: 1, ..Config::default() };
         if let Some(namespace) = own_pid_namespace() {
             // The helper wants the kernel's own encoding of a device number.
             let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));

@@ -30,11 +30,14 @@ use crate::kinds::Kinds;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
 const ENTRY_PROGRAM: &str = "on_entry";
 const RETURN_PROGRAM: &str = "on_return";
+const SESSION_PROGRAM: &str = "on_call";
 
 #[derive(Clone, Copy)]
 pub struct Options {
     /// Probe this process alone, not every process that maps a library.
     pub only_pid: Option<u32>,
+    /// Record this process alone, whichever others are probed.
+    pub wanted_pid: Option<u32>,
     /// Record only the processes in or below the cgroup with this id.
     pub cgroup: Option<u64>,
     pub returns: Returns,
@@ -57,6 +60,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             only_pid: None,
+            wanted_pid: None,
             cgroup: None,
             returns: Returns::ExceptLaunches,
             perf_events: false,
@@ -84,6 +88,9 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
             .load(OBJECT)?;
         let programs = links::Programs::load(&mut ebpf, options.perf_events)?;
         let maps = Maps::take(&mut ebpf, options)?;
+        if options.returns != Returns::None {
+            returns::watch_for_harm(&mut ebpf)?;
+        }
         anyhow::Ok((Attacher::new(links::Linker { ebpf, programs, options }), maps))
     };
     // The errors above the root cause can hold megabytes of the verifier's log.

@@ -18,7 +18,9 @@ use nix::errno::Errno;
 
 use crate::files::Site;
 
-const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+/// `BPF_TRACE_UPROBE_SESSION`, from Linux 6.13.
+const SESSION: u32 = 57;
 const AT_RETURN: u32 = 1;
 
 /// `bpf_attr` for `BPF_PROG_LOAD`, as far as it is used.
@@ -57,7 +59,8 @@ struct LinkCreate {
     reserved: u32,
 }
 
-pub struct Program(OwnedFd);
+/// With its attach type.
+pub struct Program(OwnedFd, u32);
 
 impl Program {
     /// Loads a program of the object, bound to the maps that aya made from it.
@@ -78,30 +81,28 @@ impl Program {
 
         let program = object.programs.get(name).context("the object lacks a program")?;
         let instructions = &object.functions[&program.function_key()].instructions;
+        let attach_type = if name == super::SESSION_PROGRAM { SESSION } else { MULTI };
         let mut attr = ProgLoad {
             prog_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
             insn_cnt: instructions.len() as u32,
             insns: instructions.as_ptr() as u64,
             license: program.license.as_ptr() as u64,
-            expected_attach_type: ATTACH_TYPE,
+            expected_attach_type: attach_type,
             ..ProgLoad::default()
         };
         attr.prog_name[..name.len()].copy_from_slice(name.as_bytes());
         // SAFETY: `attr` suits the command, and points to `insn_cnt` instructions and a C string.
-        Ok(Self(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }?))
+        Ok(Self(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }?, attach_type))
     }
 
     /// Whether the kernel has these links, with a pid filter that takes in all of a process's
     /// threads. The change that mended the filter also began to refuse a negative pid.
     pub fn is_usable(&self) -> bool {
-        let try_pid = |pid| {
-            self.attach(Path::new("/"), &[Site { symbol: 0, offset: 0, code: [0; 16] }], false, pid)
-                .err()
-        };
+        let try_pid = |pid| self.attach(Path::new("/"), &[Site::default()], false, pid).err();
         try_pid(None) == Some(Errno::EBADF) && try_pid(Some(u32::MAX)) == Some(Errno::EINVAL)
     }
 
-    /// The probes last until the returned link is closed. Each one's cookie is its symbol.
+    /// The probes last until the returned link is closed.
     pub fn attach(
         &self,
         path: &Path,
@@ -111,10 +112,10 @@ impl Program {
     ) -> nix::Result<OwnedFd> {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::EINVAL)?;
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-            sites.iter().map(|site| (site.offset, site.symbol as u64)).unzip();
+            sites.iter().map(|site| (site.offset, site.cookie())).unzip();
         let attr = LinkCreate {
             prog_fd: self.0.as_raw_fd() as u32,
-            attach_type: ATTACH_TYPE,
+            attach_type: self.1,
             path: path.as_ptr() as u64,
             offsets: offsets.as_ptr() as u64,
             cookies: cookies.as_ptr() as u64,

@@ -3,7 +3,8 @@
 #![allow(unsafe_code)]
 
 use utpx_common::event::{
-    Batch, Call, Config, Count, Header, Kernel, Key, Name, Pending, Process, Spec, Strays,
+    Batch, Call, Config, Count, Header, Kernel, Key, Name, Pending, Process, ReturnFault, Spec,
+    Strays,
 };
 
 /// Lets this crate tell aya that a layout of another crate is plain data.
@@ -19,6 +20,7 @@ macro_rules! plain {
 }
 
 plain!(Batch, Call, Config, Count, Header, Kernel, Key, Name, Pending, Process, Spec, Strays);
+plain!(ReturnFault);
 
 /// The value at the start of `bytes`, and what follows it.
 pub fn read<T>(bytes: &[u8]) -> Option<(T, &[u8])>

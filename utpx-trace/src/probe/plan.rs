@@ -1,7 +1,7 @@
 //! Turns a row of the API table into instructions for the probes. They send a call's arguments as
 //! they are, and fetch as words only what lies in memory, which `action` reads back in this order.
 
-use utpx_common::api::{Arg, Geometry, Kind, Observation, Op, Symbol, Teardown, Vendor};
+use utpx_common::api::{Arg, Geometry, Kind, Memory, Observation, Op, Symbol, Teardown, Vendor};
 use utpx_common::event::{Source, Spec};
 
 use super::{Options, Returns};
@@ -32,6 +32,7 @@ pub fn spec(symbol: &Symbol, options: &Options) -> Option<Spec> {
         (watched, Spec::RETURNS),
         // A failed allocation is told at once.
         (is_sent || (watched && takes_memory), Spec::SEND_ALWAYS),
+        (bears_on_verdict(symbol), Spec::SEND_UNWATCHED),
         (options.stacks.covers(symbol), Spec::DEEP_STACK),
         (options.callers && takes_memory, Spec::SHALLOW_STACK),
     ];
@@ -105,6 +106,17 @@ fn basic(symbol: &Symbol) -> Spec {
         Op::Observed(_) => new(SEND, &[], &[]),
         _ => new(0, &[], &[]),
     }
+}
+
+fn bears_on_verdict(symbol: &Symbol) -> bool {
+    matches!(
+        symbol.op,
+        Op::Alloc { memory: Memory::Managed, .. }
+            | Op::Free { host: false, .. }
+            | Op::Prefetch { .. }
+            | Op::HintBatch { prefetch: true, .. }
+            | Op::Teardown(Teardown::Context | Teardown::Reset | Teardown::Current)
+    )
 }
 
 /// Whether a launch may be made through another function of the table, as `hipLaunchByPtr` is

@@ -1,10 +1,25 @@
 //! Which calls get a return probe, and the kernels on which one is dangerous.
 
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::programs::RawTracePoint;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
     None,
     ExceptLaunches,
     All,
+}
+
+/// Attaches the programs that notice a thread which a return probe has harmed.
+pub(super) fn watch_for_harm(ebpf: &mut Ebpf) -> Result<()> {
+    for tracepoint in ["signal_deliver", "sched_process_exit"] {
+        let program = ebpf.program_mut(tracepoint).context("the object lacks a program")?;
+        let program: &mut RawTracePoint = program.try_into()?;
+        program.load()?;
+        program.attach(tracepoint)?;
+    }
+    Ok(())
 }
 
 /// Whether a return probe could kill a process that has a seccomp filter.

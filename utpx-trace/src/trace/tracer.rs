@@ -212,7 +212,7 @@ impl<'a> Tracer<'a> {
             }
             _ => {}
         }
-        notes.extend(journal.ledger.take_alerts().iter().flat_map(output::memory::shortage));
+        notes.extend(journal.ledger.take_alerts().iter().flat_map(output::alerts::lines));
         match &mut self.view {
             Some(view) => view.tell(notes),
             None => notes.iter().for_each(|note| failure::note(note)),

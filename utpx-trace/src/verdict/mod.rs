@@ -100,7 +100,7 @@ pub fn judge(totals: &Totals, circumstances: &Circumstances) -> Judgement {
 }
 
 fn seems_unused(totals: &Totals) -> bool {
-    totals.memory.managed.allocations != 0 && totals.managed == ManagedUse::default()
+    totals.all_managed().allocations != 0 && totals.managed == ManagedUse::default()
 }
 
 fn on_amd(totals: &Totals, platform: Platform) -> Option<(Verdict, String)> {
@@ -121,7 +121,7 @@ fn on_nvidia(Totals { managed, missed, .. }: &Totals) -> Option<(Verdict, String
 }
 
 fn managed_evidence(totals: &Totals) -> Option<String> {
-    let managed = Some(totals.memory.managed).filter(|managed| managed.allocations != 0)?;
+    let managed = Some(totals.all_managed()).filter(|managed| managed.allocations != 0)?;
     let launches = |count| counted(count, "launch", "launches");
     let usage = match totals.managed {
         ManagedUse { before_prefetch: 0, after_prefetch: 0 } => "no launch meanwhile".to_owned(),
@@ -135,7 +135,8 @@ fn managed_evidence(totals: &Totals) -> Option<String> {
             format!("{} after a prefetch and {before_prefetch} before", launches(after_prefetch))
         }
     };
-    Some(format!("up to {} of managed memory, and {usage}", bytes(managed.peak_bytes)))
+    let how = if totals.managed_requests.allocations == 0 { "" } else { " asked for" };
+    Some(format!("up to {} of managed memory{how}, and {usage}", bytes(managed.peak_bytes)))
 }
 
 #[cfg(test)]

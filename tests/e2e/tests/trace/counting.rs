@@ -128,7 +128,7 @@ fn without_return_probes_calls_are_counted_and_the_rest_is_owned_up_to() {
     assert_eq!(process["calls"]["cuMemAllocManaged"]["count"], 1);
     assert_eq!(kernels(&process), [("tick()", 10)]);
     assert_eq!(process["missed"]["returns"], true);
-    assert_eq!(process["verdict"], "unknown");
+    assert_eq!(process["verdict"], "advise");
 }
 
 #[test]

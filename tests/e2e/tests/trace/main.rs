@@ -12,6 +12,7 @@ mod machine;
 mod memory;
 mod pid;
 mod recording;
+mod returns;
 mod view;
 mod virtual_memory;
 mod xpu;

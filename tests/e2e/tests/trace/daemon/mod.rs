@@ -3,6 +3,7 @@
 mod decisions;
 mod fleet;
 mod load;
+mod returns;
 
 use std::fs;
 use std::io::{Read, Write};

@@ -1,0 +1,34 @@
+//! The daemon with return probes that do harm, and without any.
+
+use super::{ALLOW, Node};
+use crate::returns::install_detours;
+
+#[test]
+fn the_log_names_a_job_that_a_return_probe_killed_and_no_returns_spares_it() {
+    let Some(node) = Node::or_skip("") else { return };
+    install_detours(&node.bench);
+    let daemon = node.start(&[]);
+    assert!(!node.job("", "./detours exception").finish().status.success());
+    daemon.logs(&["(detours): a thread aborted inside", "--no-returns"]);
+    daemon.stop();
+
+    let _daemon = node.start(&["--no-returns"]);
+    node.job("", "./detours exception").finish().assert_success();
+}
+
+#[test]
+fn without_return_probes_a_program_is_judged_by_what_it_asks_for() {
+    let Some(node) = Node::or_skip(&format!("{ALLOW}running = false\n")) else { return };
+    let daemon = node.start(&["--no-returns"]);
+    let mut job = node.job("", "./habits stranded").spawn();
+    job.wait_for("alone");
+    daemon.logs(&["the verdict is advise", "of managed memory asked for"]);
+    daemon.reaches(&["utpx_processes{", "advise"], 1.0);
+    let page = daemon.metrics();
+    assert!(!page.contains("utpx_memory_bytes") && !page.contains("failed_allocations"), "{page}");
+    job.finish().assert_success();
+
+    let outcome = node.job("", "./habits stranded").finish();
+    assert_ne!(outcome.assert_success().stdout, "alone\n");
+    daemon.logs(&["injected_at_start"]);
+}

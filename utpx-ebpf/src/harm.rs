@@ -1,0 +1,55 @@
+//! Notices a thread that a return probe has killed, or kept from unwinding.
+//!
+//! These run for every signal and every thread's end on the machine.
+
+use crate::event::ReturnFault;
+use crate::maps::{self, PENDING};
+use crate::process::Caller;
+use crate::{overlap, send, sys};
+
+const SIGILL: u64 = 4;
+const SIGABRT: u64 = 6;
+/// SIGCHLD to SIGURG, and SIGWINCH: by default they are ignored, or stop the process.
+const NOT_FATAL: u64 = 0x7f << 17 | 1 << 28;
+const SIG_DFL: u64 = 0;
+
+/// Where a `siginfo` has its `si_code`, and two values of that.
+const CODE: u64 = 8;
+const SI_KERNEL: i32 = 0x80;
+const SI_TKILL: i32 = -6;
+
+/// `info` is the kernel's address of a `siginfo`, and `action` that of a `sigaction`.
+#[inline(always)]
+pub fn signal(signal: u64, info: u64, action: u64) -> Option<()> {
+    let caller = Caller::known()?;
+    let code = sys::read_kernel::<i32>(info + CODE);
+    // How the kernel ends a thread that reaches the trampoline with no call on record. A bad
+    // instruction has another code.
+    if (signal, code) == (SIGILL, Some(SI_KERNEL)) {
+        send::return_fault(&caller, ReturnFault::MISDIRECTED, ReturnFault::NO_SYMBOL);
+    }
+    let thread = caller.key(sys::thread().into());
+    let call = maps::pending(&thread).filter(|call| call.forwarder == 0)?;
+    if (signal, code) == (SIGABRT, Some(SI_TKILL)) && overlap::is_running(&call) {
+        send::return_fault(&caller, ReturnFault::ABORTED, call.symbol as u32);
+    }
+    // When a process ends, each of its other threads gets SIGKILL.
+    let is_fatal = signal >= 32 || NOT_FATAL >> signal & 1 == 0;
+    if is_fatal && sys::read_kernel::<u64>(action) == Some(SIG_DFL) {
+        let _ = PENDING.remove(thread);
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub fn thread_end() -> Option<()> {
+    let caller = Caller::known()?;
+    let thread = caller.key(sys::thread().into());
+    let call = maps::pending(&thread)?;
+    let _ = PENDING.remove(thread);
+    // The first thread usually ends inside a call because a signal's handler calls `exit`.
+    if call.forwarder == 0 && !sys::is_first_thread() {
+        send::return_fault(&caller, ReturnFault::THREAD_ENDED, call.symbol as u32);
+    }
+    Some(())
+}

@@ -1,0 +1,37 @@
+//! The managed memory that is live if the calls whose results were not seen all succeeded.
+//!
+//! Such an allocation's address is not known, so any free is taken to end the largest.
+
+use std::collections::BinaryHeap;
+
+use super::Usage;
+
+const MAX_LIVE: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Requests {
+    sizes: BinaryHeap<u64>,
+    usage: Usage,
+}
+
+impl Requests {
+    pub fn add(&mut self, bytes: u64) {
+        // No such request succeeds, and the sum of the others cannot overflow.
+        if (1..u64::MAX / MAX_LIVE as u64).contains(&bytes) && self.sizes.len() < MAX_LIVE {
+            self.sizes.push(bytes);
+            self.usage.add(bytes);
+        }
+    }
+
+    pub fn free(&mut self) {
+        self.sizes.pop().into_iter().for_each(|bytes| self.usage.remove(bytes));
+    }
+
+    pub fn clear(&mut self) {
+        self.sizes.drain().for_each(|bytes| self.usage.remove(bytes));
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+}
