@@ -22,6 +22,11 @@ pub struct Config {
 
 /// In an attach cookie: the library may pass its calls on to another.
 pub const FORWARDER: u64 = 1 << 32;
+/// In an attach cookie: an ordinary probe inside the function's frame, which stands for its return.
+pub const EXIT: u64 = 1 << 33;
+/// From this bit up, the cookie of a probe inside a frame says how far the stack pointer is below
+/// where it is at the entry, or after the return.
+pub const DEPTH_SHIFT: u32 = 40;
 
 /// What the probes do for one symbol. An attach cookie's low half is its index in the `SPECS` map.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,6 +147,8 @@ pub struct Pending {
     /// Zero if it has a return probe. Otherwise it is a forwarder's, and may have returned; this is
     /// then the address of its probe.
     pub forwarder: u64,
+    /// Not zero if it is probed inside its frame, where an [`EXIT`] stands for the return probe.
+    pub depth: u64,
     pub args: [u64; SAVED_ARGS],
 }
 

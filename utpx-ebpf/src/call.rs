@@ -15,7 +15,7 @@ use crate::process::Caller;
 use crate::send;
 use crate::sys::{self, Registers};
 
-/// Returns `Some` if the call's return is wanted.
+/// Returns `Some` if the call wants a return probe.
 #[inline(always)]
 pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
     let caller = Caller::current(1)?;
@@ -61,6 +61,7 @@ pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
             entered: sys::now(),
             return_address,
             forwarder: if is_watched { 0 } else { registers.instruction() },
+            depth: registers.depth(),
             args,
         };
         if is_kept && PENDING.insert(thread, &call, 0).is_err() {
@@ -71,7 +72,7 @@ pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
             send::call(&caller, spec, &call, Call::NO_STATUS, registers.base());
         }
     }
-    is_watched.then_some(())
+    (is_watched && registers.depth() == 0).then_some(())
 }
 
 #[inline(always)]

@@ -29,7 +29,7 @@ pub fn signal(signal: u64, info: u64, action: u64) -> Option<()> {
         send::return_fault(&caller, ReturnFault::MISDIRECTED, ReturnFault::NO_SYMBOL);
     }
     let thread = caller.key(sys::thread().into());
-    let call = maps::pending(&thread).filter(|call| call.forwarder == 0)?;
+    let call = maps::pending(&thread).filter(|call| call.forwarder == 0 && call.depth == 0)?;
     if (signal, code) == (SIGABRT, Some(SI_TKILL)) && overlap::is_running(&call) {
         send::return_fault(&caller, ReturnFault::ABORTED, call.symbol as u32);
     }
@@ -48,7 +48,7 @@ pub fn thread_end() -> Option<()> {
     let call = maps::pending(&thread)?;
     let _ = PENDING.remove(thread);
     // The first thread usually ends inside a call because a signal's handler calls `exit`.
-    if call.forwarder == 0 && !sys::is_first_thread() {
+    if call.forwarder == 0 && call.depth == 0 && !sys::is_first_thread() {
         send::return_fault(&caller, ReturnFault::THREAD_ENDED, call.symbol as u32);
     }
     Some(())

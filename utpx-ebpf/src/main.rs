@@ -42,11 +42,11 @@ fn on_return(context: RetProbeContext) {
 fn on_call(context: *mut core::ffi::c_void) -> u32 {
     let context = ProbeContext::new(context);
     let registers = sys::Registers::at_entry(&context);
-    if registers.is_at_probe() {
+    if !registers.is_at_exit() && registers.is_at_probe() {
         return call::enter(&registers, true).is_none().into();
     }
     call::leave(&registers);
-    0
+    registers.is_at_exit().into()
 }
 
 #[raw_tracepoint]

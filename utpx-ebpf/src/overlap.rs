@@ -31,7 +31,7 @@ pub fn of(pending: &Pending, registers: &Registers, spec: &Spec, can_decline: bo
             && pending.args[0] == registers.args()[0]
             && sys::read_u64(pending.stack) == Some(pending.return_address);
         if is_passed_on { Overlap::Nested } else { Overlap::None }
-    } else if !is_running(pending) {
+    } else if !is_running(pending) || (pending.depth != 0 && stack == pending.stack) {
         Overlap::None
     } else if can_decline && !is_near {
         Overlap::OtherStack
@@ -52,8 +52,11 @@ pub fn is_misdirected(call: &Pending, registers: &Registers) -> bool {
 }
 
 /// While a call with a return probe runs, its return address is the kernel's trampoline, which
-/// starts a page.
+/// starts a page. That of a call that is probed inside its frame stays as it is.
 #[inline(always)]
 pub fn is_running(call: &Pending) -> bool {
-    sys::read_u64(call.stack).is_some_and(|to| to != 0 && to.is_multiple_of(4096))
+    sys::read_u64(call.stack).is_some_and(|to| match call.depth {
+        0 => to != 0 && to.is_multiple_of(4096),
+        _ => to == call.return_address,
+    })
 }

@@ -6,24 +6,32 @@ use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 
-use crate::event::{Config, FORWARDER, REGISTER_ARGS, SAVED_ARGS};
+use crate::event::{Config, DEPTH_SHIFT, EXIT, FORWARDER, REGISTER_ARGS, SAVED_ARGS};
 
 const MAX_CGROUP_LEVEL: i32 = 16;
 
-/// The traced thread's registers at the probe.
-pub struct Registers<'a>(&'a pt_regs);
+/// The traced thread's registers at a function's entry or return, even if the probe lies inside
+/// the function's frame. The probe's cookie comes with them.
+pub struct Registers<'a>(&'a pt_regs, u64);
 
 impl<'a> Registers<'a> {
     #[inline(always)]
     pub fn at_entry(context: &'a ProbeContext) -> Self {
         // SAFETY: the kernel passes registers that outlive the program's run.
-        Self(unsafe { &*context.regs })
+        Self::new(unsafe { &*context.regs })
     }
 
     #[inline(always)]
     pub fn at_return(context: &'a RetProbeContext) -> Self {
         // SAFETY: as above.
-        Self(unsafe { &*context.regs })
+        Self::new(unsafe { &*context.regs })
+    }
+
+    #[inline(always)]
+    fn new(registers: &'a pt_regs) -> Self {
+        let context = (&raw const *registers).cast_mut().cast();
+        // SAFETY: the registers are the program's context, which the helper only reads.
+        Self(registers, unsafe { helpers::bpf_get_attach_cookie(context) })
     }
 
     #[inline(always)]
@@ -46,12 +54,18 @@ impl<'a> Registers<'a> {
     /// A function keeps this register for its caller.
     #[inline(always)]
     pub fn base(&self) -> u64 {
-        self.0.rbp
+        if self.depth() == 0 { self.0.rbp } else { read_u64(self.0.rbp).unwrap_or(0) }
     }
 
     #[inline(always)]
     pub fn stack(&self) -> u64 {
-        self.0.rsp
+        self.0.rsp + self.depth()
+    }
+
+    /// Zero unless the probe lies inside the function's frame.
+    #[inline(always)]
+    pub fn depth(&self) -> u64 {
+        self.1 >> DEPTH_SHIFT
     }
 
     /// The `int` that the function returned.
@@ -74,18 +88,17 @@ impl<'a> Registers<'a> {
 
     #[inline(always)]
     pub fn symbol(&self) -> u32 {
-        self.cookie() as u32
+        self.1 as u32
     }
 
     #[inline(always)]
     pub fn is_in_forwarder(&self) -> bool {
-        self.cookie() & FORWARDER != 0
+        self.1 & FORWARDER != 0
     }
 
     #[inline(always)]
-    fn cookie(&self) -> u64 {
-        // SAFETY: the registers are the program's context, which the helper only reads.
-        unsafe { helpers::bpf_get_attach_cookie((&raw const *self.0).cast_mut().cast()) }
+    pub fn is_at_exit(&self) -> bool {
+        self.1 & EXIT != 0
     }
 }
 
