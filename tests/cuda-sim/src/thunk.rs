@@ -1,22 +1,32 @@
 //! Exported entry points that start as the real driver's do, because hooks patch those bytes and
 //! uprobes sit on them.
 //!
-//! A thunk undoes its prologue and jumps on, so the function behind it sees the caller's registers
-//! and stack, whatever its signature.
+//! The function behind a thunk sees the caller's arguments, whatever its signature: a thunk undoes
+//! its prologue and jumps on, or else is that of a function with no arguments on the stack.
 
-/// The prologue of a symbol, spread evenly and by name alone:
+/// The prologue of a symbol, by name alone:
 ///
 /// 0. driver 580's: a frame, then the shutdown check;
 /// 1. driver 595's: the check with a short jump, then a frame;
 /// 2. the same with a near jump, as in its longer functions;
-/// 3. `endbr64`, then as 0.
+/// 3. `endbr64`, then as 0;
+/// 4. as 0, and then a call through a table, as in driver 580's short functions;
+/// 5. driver 535's: the check, and a jump through a table.
+///
+/// The first four are spread evenly. Memory functions have only those that UCX can patch.
 pub const fn style(symbol: &str) -> usize {
     let (mut sum, mut index) = (0, 0);
     while index < symbol.len() {
         sum += symbol.as_bytes()[index] as usize;
         index += 1;
     }
-    sum % 4
+    match symbol.as_bytes() {
+        b"cuMemAllocHost_v2" => 5,
+        b"cuMemAlloc_v2" | b"cuMemAllocPitch_v2" | b"cuMemMap" | b"cuMemFreeHost" => 1,
+        b"cuMemAllocManaged" | b"cuMemFree_v2" | b"cuMemUnmap" => 4,
+        b"cuMemAllocAsync" | b"cuMemFreeAsync" => 4,
+        _ => sum % 4,
+    }
 }
 
 macro_rules! thunk {
@@ -38,6 +48,37 @@ macro_rules! thunk {
                 "    mov rbp, rsp",
                 "    sub rsp, 16",
                 "    leave",
+                ".elseif {style} == 4",
+                "    .cfi_startproc",
+                "    push rbp",
+                "    .cfi_def_cfa_offset 16",
+                "    .cfi_offset rbp, -16",
+                "    mov rbp, rsp",
+                "    .cfi_def_cfa_register rbp",
+                "    push r12",
+                "    .cfi_offset r12, -24",
+                "    sub rsp, 8",
+                "    cmp dword ptr [rip + {state}], {shut_down}",
+                "    .byte 0x0f, 0x84",
+                "    .long 23f - 3f",
+                "    3:",
+                "    call [rip + 7f]",
+                "    mov r12d, eax",
+                "    test eax, eax",
+                "    je 22f",
+                "    22:",
+                "    mov eax, r12d",
+                "    mov r12, [rbp - 8]",
+                "    leave",
+                "    ret",
+                "    23:",
+                "    mov r12d, {deinitialized}",
+                "    jmp 22b",
+                "    .cfi_endproc",
+                ".elseif {style} == 5",
+                "    cmp dword ptr [rip + {state}], {shut_down}",
+                "    je 2f",
+                "    jmp [rip + 7f]",
                 ".else",
                 "    .if {style} == 3",
                 "        endbr64",
@@ -51,6 +92,7 @@ macro_rules! thunk {
                 "    leave",
                 "    je 2f",
                 ".endif",
+                "8:",
                 "cmp qword ptr [rip + {countdown}], 0",
                 "jne 4f",
                 "5:",
@@ -61,7 +103,11 @@ macro_rules! thunk {
                 // Asks whether to fail, and keeps the arguments, which are all integers.
                 "4:",
                 "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
-                "mov rdi, [rsp + 56]",
+                ".if {style} == 4",
+                "    mov rdi, [rbp + 8]",
+                ".else",
+                "    mov rdi, [rsp + 56]",
+                ".endif",
                 "lea rsi, [rip + 6f]",
                 "call {error_for}",
                 "pop r9; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
@@ -70,6 +116,10 @@ macro_rules! thunk {
                 "ret",
                 ".pushsection .rodata",
                 concat!("6: .asciz \"", stringify!($symbol), "\""),
+                ".popsection",
+                ".pushsection .data.rel.ro, \"aw\"",
+                ".balign 8",
+                "7: .quad 8b",
                 ".popsection",
                 countdown = sym $crate::failure::COUNTDOWN,
                 error_for = sym $crate::failure::error_for,

@@ -52,7 +52,7 @@ static void on_step(int signal, siginfo_t *info, void *context) {
 }
 
 int main(void) {
-    function = (const unsigned char *)cuMemFreeHost;
+    function = (const unsigned char *)cuCtxSynchronize;
     const unsigned char *prologue =
         memmem(function, 4 + sizeof PROLOGUE, PROLOGUE, sizeof PROLOGUE);
     EXPECT(prologue);

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::{io, mem, ptr};
@@ -14,8 +14,8 @@ use super::detour::DetourError;
 use super::library::Function;
 use crate::addr::PAGE;
 
-/// Room for one stub, or for one copy of a prologue.
-const SLOT: usize = 64;
+/// More than a stub and a copy of a prologue take, on average.
+const SLOT: usize = 80;
 const INT3: u8 = 0xcc;
 
 /// Writable until sealed; unmapped if never sealed.
@@ -26,20 +26,21 @@ pub struct CodePages {
 }
 
 impl CodePages {
-    /// Room for `slots` pieces of code, within a 32-bit jump of a library that starts at `base`.
-    pub fn near(base: u64, slots: usize) -> io::Result<CodePages> {
+    /// Room for `slots` pieces of code: within a 32-bit jump of `address` if there is any there.
+    pub fn near(address: u64, slots: usize) -> io::Result<CodePages> {
         const STEP: u64 = 1 << 20;
         let len = (slots.max(1) * SLOT).next_multiple_of(PAGE as usize);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        for hint in (1..1024).flat_map(|i| [base.wrapping_sub(i * STEP), base + i * STEP]) {
-            // SAFETY: with these flags the call never replaces a mapping.
+        let map = |hint: u64, flags| {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
+            let protection = libc::PROT_READ | libc::PROT_WRITE;
+            // SAFETY: without `MAP_FIXED` the call never replaces a mapping.
             let at = unsafe { libc::mmap(hint as *mut c_void, len, protection, flags, -1, 0) };
-            if at != libc::MAP_FAILED {
-                return Ok(CodePages { at: at.cast(), len, used: 0 });
-            }
-        }
-        Err(io::Error::last_os_error())
+            (at != libc::MAP_FAILED).then(|| CodePages { at: at.cast(), len, used: 0 })
+        };
+        let mut hints =
+            (1..1024).flat_map(|i| [address.wrapping_sub(i * STEP), address + i * STEP]);
+        let near = hints.find_map(|hint| map(hint, libc::MAP_FIXED_NOREPLACE));
+        near.or_else(|| map(0, 0)).ok_or_else(io::Error::last_os_error)
     }
 
     /// Stores the code that `make` builds for the address it is given, and returns that address.
@@ -49,18 +50,18 @@ impl CodePages {
     ) -> Result<u64, DetourError> {
         let at = self.at.wrapping_add(self.used);
         let code = make(at as u64)?;
-        if code.len() > SLOT || self.used + SLOT > self.len {
+        if self.used + code.len() > self.len {
             return Err(DetourError::Immovable);
         }
-        // SAFETY: the slot lies in our writable mapping, as just checked.
+        // SAFETY: the code lies in our writable mapping, as just checked.
         unsafe { ptr::copy_nonoverlapping(code.as_ptr(), at, code.len()) };
-        self.used += SLOT;
+        self.used += code.len().next_multiple_of(32);
         Ok(at as u64)
     }
 
     /// Makes the code executable, for the rest of the process's life.
     pub fn seal(self) -> io::Result<()> {
-        protect(self.at as u64, self.len, libc::PROT_READ | libc::PROT_EXEC)?;
+        make_executable(self.at as u64, self.len)?;
         mem::forget(self);
         Ok(())
     }
@@ -73,14 +74,20 @@ impl Drop for CodePages {
     }
 }
 
-/// Whether memory holds the file's bytes at these offsets, but for a uprobe at `probe`.
-pub fn is_loaded(function: Function<'_>, offsets: Range<usize>, probe: usize) -> bool {
+/// Whether memory holds the file's bytes at the offsets that a patch displaces, and calls get there
+/// by the start of the patch.
+pub fn is_loaded(function: Function<'_>, displaced: Range<usize>) -> bool {
     // A file that was replaced after loading can name any address.
-    let mut loaded = vec![0; offsets.len()];
-    let read = read_own(function.address + offsets.start as u64, &mut loaded);
-    read && offsets
-        .zip(loaded)
-        .all(|(offset, byte)| byte == function.code[offset] || (offset, byte) == (probe, INT3))
+    let mut loaded = vec![0; displaced.end];
+    read_own(function.address, &mut loaded) && leaves_room(&loaded, function.code, displaced.start)
+}
+
+/// The bytes before the patch are anyone's: each tracer puts its `int3` where it likes, and a hook
+/// that fits there comes back no later than at the patch.
+fn leaves_room(loaded: &[u8], file: &[u8], patch: usize) -> bool {
+    let (before, displaced) = loaded.split_at(patch);
+    let is_only_probed = || before.iter().zip(file).all(|(it, file)| it == file || *it == INT3);
+    file[patch..].starts_with(displaced) && (patch >= JUMP_LEN || is_only_probed())
 }
 
 pub struct Patch {
@@ -107,17 +114,12 @@ impl Patch {
 
 /// Applies all the patches or none. No thread may be running the code that they change.
 pub fn apply(patches: &[Patch]) -> Result<(), (&'static str, io::Error)> {
-    // Preferred to `mprotect`, since the kernel sets no uprobe in a mapping while it is writable.
-    let memory = OpenOptions::new().write(true).open("/proc/self/mem");
-    let write = |at, bytes: &[u8]| match &memory {
-        Ok(memory) if memory.write_all_at(bytes, at).is_ok() => Ok(()),
-        _ => write_unprotected(at, bytes),
-    };
+    let text = Text::open();
     for (done, patch) in patches.iter().enumerate() {
-        if let Err(error) = write(patch.at, &patch.new) {
+        if let Err(error) = text.write(patch.at, &patch.new) {
             for patch in &patches[..done] {
                 // This has just worked for the same bytes.
-                let _ = write(patch.at, &patch.old);
+                let _ = text.write(patch.at, &patch.old);
             }
             return Err((patch.name, error));
         }
@@ -125,12 +127,30 @@ pub fn apply(patches: &[Patch]) -> Result<(), (&'static str, io::Error)> {
     Ok(())
 }
 
-fn write_unprotected(at: u64, bytes: &[u8]) -> io::Result<()> {
-    let text = libc::PROT_READ | libc::PROT_EXEC;
-    protect(at, bytes.len(), text | libc::PROT_WRITE)?;
-    // SAFETY: `at` is a patch site that `is_loaded` has checked, and is writable now.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
-    protect(at, bytes.len(), text)
+/// Writes to a library's code.
+pub struct Text(Option<File>);
+
+impl Text {
+    pub fn open() -> Text {
+        // Preferred to `mprotect`, since the kernel sets no uprobe in a mapping while it is writable.
+        Text(OpenOptions::new().write(true).open("/proc/self/mem").ok())
+    }
+
+    /// No thread may be running these bytes.
+    pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        if self.0.as_ref().is_some_and(|memory| memory.write_all_at(bytes, at).is_ok()) {
+            return Ok(());
+        }
+        protect(at, bytes.len(), libc::PROT_READ | libc::PROT_EXEC | libc::PROT_WRITE)?;
+        // SAFETY: `at` is a patch site that `is_loaded` has checked, or bytes that the library does
+        // not use, and is writable now.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
+        make_executable(at, bytes.len())
+    }
+}
+
+pub fn make_executable(at: u64, len: usize) -> io::Result<()> {
+    protect(at, len, libc::PROT_READ | libc::PROT_EXEC)
 }
 
 fn protect(at: u64, len: usize, protection: i32) -> io::Result<()> {
@@ -154,5 +174,26 @@ fn read_own(at: u64, bytes: &mut [u8]) -> bool {
             ptr::copy_nonoverlapping(at as *const u8, bytes.as_mut_ptr(), bytes.len());
         }
         mapped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_tools_may_change_only_the_bytes_before_the_patch() {
+        let file: Vec<u8> = (1..=20).collect();
+        let has_room = |patch, at: usize, change: &[u8]| {
+            let mut loaded = file[..patch + JUMP_LEN].to_vec();
+            loaded[at..][..change.len()].copy_from_slice(change);
+            leaves_room(&loaded, &file, patch)
+        };
+        assert!(has_room(1, 0, &[INT3]) && has_room(12, 0, &[INT3]));
+        assert!(has_room(12, 0, &[0xe9; 12]));
+        assert!(!has_room(12, 0, &[0xe9; 13]));
+        assert!(!has_room(1, 4, &[INT3]));
+        // The jump's last byte happens to be the file's.
+        assert!(!has_room(4, 0, &[0xe9, 0, 0, 0, 5]));
     }
 }

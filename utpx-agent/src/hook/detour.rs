@@ -7,12 +7,15 @@
 //!                                                                   what the patch displaced
 //!                                                                   jmp resume
 //! ```
+//!
+//! In a function with a [`Frame`](sites::Frame) the patch replaces a call, and the stub pushes that
+//! call's return address.
 
 use std::ops::Range;
 
 use iced_x86::{
-    BlockEncoder, BlockEncoderOptions, BlockEncoderResult, Code, Decoder, DecoderOptions,
-    FlowControl, Instruction, InstructionBlock,
+    BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, IcedError,
+    Instruction, InstructionBlock, InstructionInfoFactory, Register,
 };
 use utpx_common::injection::JUMP_LEN;
 use utpx_common::sites::{self, sites};
@@ -34,19 +37,32 @@ pub enum DetourError {
     OutOfReach,
 }
 
+impl From<IcedError> for DetourError {
+    fn from(_: IcedError) -> Self {
+        Self::Immovable
+    }
+}
+
+/// How a patch gets to its stub.
+#[derive(Clone, Copy)]
+pub enum Way {
+    Jump { stub: u64 },
+    Call { relay: u64 },
+}
+
 pub struct Detour<'file> {
     function: Function<'file>,
-    probe: usize,
     site: sites::Patch,
+    replaces_call: bool,
     /// From the entry to the end of the last instruction that the patch overlaps.
     moved: Vec<Instruction>,
     resume: u64,
 }
 
 impl<'file> Detour<'file> {
-    pub fn plan(function: Function<'file>) -> Result<Self, DetourError> {
+    pub fn plan(name: &str, function: Function<'file>) -> Result<Self, DetourError> {
         let Function { address, code } = function;
-        let sites = sites(code);
+        let sites = sites(name, code);
         let site = sites.patch.ok_or(DetourError::UnknownPrologue)?;
         let patched = address + site.offset as u64..address + (site.offset + JUMP_LEN) as u64;
         let decode = || Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
@@ -59,36 +75,83 @@ impl<'file> Detour<'file> {
         if decode().any(|it| (address + 1..patched.end).contains(&it.near_branch_target())) {
             return Err(DetourError::JumpedInto);
         }
-        Ok(Detour { function, probe: sites.probe, site, moved, resume })
+        Ok(Detour { function, site, replaces_call: sites.frame.is_some(), moved, resume })
     }
 
-    pub fn probe(&self) -> usize {
-        self.probe
+    /// The patch's address.
+    pub fn at(&self) -> u64 {
+        self.function.address + self.site.offset as u64
     }
 
-    /// The offsets of the bytes that `original` runs a copy of.
+    /// The offsets of the instructions that the patch overlaps.
     pub fn displaced(&self) -> Range<usize> {
-        0..(self.resume - self.function.address) as usize
+        self.site.offset..(self.resume - self.function.address) as usize
     }
 
     /// Code for the address `at` that behaves as the unpatched function.
     pub fn original(&self, at: u64) -> Result<Vec<u8>, DetourError> {
-        Ok(self.encode(at)?.code_buffer)
+        Ok(self.encode(at)?.0)
     }
 
-    fn encode(&self, at: u64) -> Result<BlockEncoderResult, DetourError> {
-        let immovable = |_| DetourError::Immovable;
-        let back = Instruction::with_branch(Code::Jmp_rel32_64, self.resume).map_err(immovable)?;
-        let instructions = [&self.moved[..], &[back]].concat();
+    /// The code, and the offset in it of each moved instruction.
+    fn encode(&self, at: u64) -> Result<(Vec<u8>, Vec<u32>), DetourError> {
+        let (mut instructions, mut starts) = (Vec::new(), Vec::new());
+        for instruction in &self.moved {
+            starts.push(instructions.len());
+            instructions.extend(self.relocate(*instruction, at)?);
+        }
+        instructions.push(Instruction::with_branch(Code::Jmp_rel32_64, self.resume)?);
         let block = InstructionBlock::new(&instructions, at);
-        BlockEncoder::encode(64, block, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)
-            .map_err(immovable)
+        let encoded =
+            BlockEncoder::encode(64, block, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+        let offsets = starts.into_iter().map(|start| encoded.new_instruction_offsets[start]);
+        Ok((encoded.code_buffer, offsets.collect()))
     }
 
-    /// Where in `original` each instruction is that starts inside the patch at `at`.
-    fn moves(&self, at: u64, original: u64) -> Option<[u64; JUMP_LEN - 1]> {
-        let inside = at + 1..at + JUMP_LEN as u64;
-        let offsets = self.encode(original).ok()?.new_instruction_offsets;
+    /// Instructions that do near `at` what this one does in the function.
+    fn relocate(&self, mut moved: Instruction, at: u64) -> Result<Vec<Instruction>, DetourError> {
+        // The margin covers the length of the copy.
+        let is_far = |target: u64| target.abs_diff(at) > i32::MAX as u64 - 4096;
+        let load_r11 = |word: u64| match self.uses_r11() {
+            true => Err(DetourError::Immovable),
+            false => Ok(Instruction::with2(Code::Mov_r64_imm64, Register::R11, word)?),
+        };
+        let mut instructions = Vec::new();
+        if self.replaces_call && moved.next_ip() == self.resume {
+            // An unwinder knows the function, and not its copy.
+            let push = Instruction::with1(Code::Push_r64, Register::R11)?;
+            instructions.extend([load_r11(self.resume)?, push]);
+            moved.set_code(Code::Jmp_rm64);
+        }
+        if moved.is_ip_rel_memory_operand() && is_far(moved.ip_rel_memory_address()) {
+            instructions.push(load_r11(moved.ip_rel_memory_address())?);
+            moved.set_memory_base(Register::R11);
+            moved.set_memory_displacement64(0);
+            moved.set_memory_displ_size(0);
+        } else if moved.near_branch_target() != 0 && is_far(moved.near_branch_target()) {
+            // The encoder replaces such a branch, and then gives no offset for it.
+            instructions.push(Instruction::with(Code::Nopd));
+        }
+        instructions.push(moved);
+        if let [first, .., last] = &mut instructions[..] {
+            first.set_ip(last.ip());
+            last.set_ip(0);
+        }
+        Ok(instructions)
+    }
+
+    fn uses_r11(&self) -> bool {
+        let mut factory = InstructionInfoFactory::new();
+        self.moved.iter().any(|instruction| {
+            let mut used = factory.info(instruction).used_registers().iter();
+            used.any(|it| it.register().full_register() == Register::R11)
+        })
+    }
+
+    /// Where in `original` each instruction is that starts inside the patch.
+    fn moves(&self, original: u64) -> Option<[u64; JUMP_LEN - 1]> {
+        let inside = self.at() + 1..self.at() + JUMP_LEN as u64;
+        let (_, offsets) = self.encode(original).ok()?;
         let mut moves = [0; JUMP_LEN - 1];
         for (instruction, offset) in self.moved.iter().zip(offsets) {
             // A thread that is in such a call would return into the patch.
@@ -105,28 +168,35 @@ impl<'file> Detour<'file> {
         Some(moves)
     }
 
-    /// Code that restores the state at the function's entry, and goes to `entry` with `hook` in
+    /// Code that makes the state that of a function's entry, and goes to `entry` with `hook` in
     /// r11, which carries no argument and which callers expect to lose.
     pub fn stub(&self, hook: u64, entry: u64) -> Vec<u8> {
-        let lea_rsp = [&[0x48, 0x8d, 0xa4, 0x24][..], &self.site.stack_used.to_le_bytes()].concat();
-        let mov_r11 = [&[0x49, 0xbb][..], &hook.to_le_bytes()].concat();
+        let mov_r11 = |word: u64| [&[0x49, 0xbb][..], &word.to_le_bytes()].concat();
+        let stack = match self.replaces_call {
+            // `push r11`
+            true => [&mov_r11(self.resume)[..], &[0x41, 0x53]].concat(),
+            // `lea rsp, [rsp + x]`
+            false => [&[0x48, 0x8d, 0xa4, 0x24][..], &self.site.stack_used.to_le_bytes()].concat(),
+        };
         let jmp_absolute = [&[0xff, 0x25, 0, 0, 0, 0][..], &entry.to_le_bytes()].concat();
-        [lea_rsp, mov_r11, jmp_absolute].concat()
+        [stack, mov_r11(hook), jmp_absolute].concat()
     }
 
-    pub fn patch(
-        &self,
-        name: &'static str,
-        stub: u64,
-        original: u64,
-    ) -> Result<Patch, DetourError> {
-        let at = self.function.address + self.site.offset as u64;
-        let distance = stub.wrapping_sub(at + JUMP_LEN as u64).cast_signed();
-        let [a, b, c, d] =
-            i32::try_from(distance).map_err(|_| DetourError::OutOfReach)?.to_le_bytes();
+    /// The patch's operand, if `target` is in its reach.
+    pub fn distance(&self, target: u64) -> Option<i32> {
+        target.wrapping_sub(self.at() + JUMP_LEN as u64).cast_signed().try_into().ok()
+    }
+
+    pub fn patch(&self, name: &'static str, way: Way, original: u64) -> Result<Patch, DetourError> {
+        let (opcode, target) = match way {
+            Way::Jump { stub } => (0xe9, stub),
+            Way::Call { relay } => (0xe8, relay),
+        };
+        let [a, b, c, d] = self.distance(target).ok_or(DetourError::OutOfReach)?.to_le_bytes();
         let old =
             self.function.code[self.site.offset..].first_chunk().ok_or(DetourError::TooShort)?;
-        Ok(Patch { name, at, old: *old, new: [0xe9, a, b, c, d], moves: self.moves(at, original) })
+        let new = [opcode, a, b, c, d];
+        Ok(Patch { name, at: self.at(), old: *old, new, moves: self.moves(original) })
     }
 }
 
@@ -137,7 +207,7 @@ mod tests {
     const AT: u64 = 0x7000_0000;
 
     fn plan(code: &[u8]) -> Result<Detour<'_>, DetourError> {
-        Detour::plan(Function { address: AT, code })
+        Detour::plan("f", Function { address: AT, code })
     }
 
     #[test]
@@ -154,12 +224,14 @@ mod tests {
         assert_eq!(moved[0].ip_rel_memory_address(), AT + 10 + 0x1000);
         assert_eq!(moved[1].near_branch_target(), AT + 12 + 0x20);
         assert_eq!(moved[5].near_branch_target(), AT + 20);
-        assert_eq!(detour.patch("f", elsewhere, elsewhere).unwrap().at, AT + 12);
+        assert_eq!(detour.at(), AT + 12);
     }
 
     #[test]
     fn a_thread_inside_the_patch_moves_to_the_same_instruction_of_the_copy() {
-        let moves = |code| plan(code).unwrap().patch("f", AT, AT + 0x100).unwrap().moves;
+        let moves = |code| {
+            plan(code).unwrap().patch("f", Way::Jump { stub: AT }, AT + 0x100).unwrap().moves
+        };
         // push rbp; mov rbp, rsp; push r12; ret
         assert_eq!(moves(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]), Some([0, 0, AT + 0x104, 0]));
         // push rbp; call rax; mov rbp, rsp; ret
@@ -180,6 +252,28 @@ mod tests {
     #[test]
     fn a_stub_beyond_a_jumps_reach_is_refused() {
         let detour = plan(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]).unwrap();
-        assert_eq!(detour.patch("f", AT + (1 << 32), AT).err(), Some(DetourError::OutOfReach));
+        let way = Way::Jump { stub: AT + (1 << 32) };
+        assert_eq!(detour.patch("f", way, AT).err(), Some(DetourError::OutOfReach));
+    }
+
+    #[test]
+    fn a_distant_copy_reaches_the_functions_data_and_callees() {
+        const FAR: u64 = AT + (1 << 40);
+        let decode = |code: &[u8]| {
+            let original = plan(code).unwrap().original(FAR).unwrap();
+            Decoder::with_ip(64, &original, FAR, 0).into_iter().collect::<Vec<_>>()
+        };
+        // push rbx; mov rax, [rip + 0x1000]; ret
+        let copy = decode(&[0x53, 0x48, 0x8b, 0x05, 0, 0x10, 0, 0, 0xc3]);
+        assert_eq!((copy[1].op0_register(), copy[1].immediate64()), (Register::R11, AT + 0x1008));
+        assert_eq!((copy[2].op0_register(), copy[2].memory_base()), (Register::RAX, Register::R11));
+
+        // push rbp; mov rbp, rsp; call +0x1000; ret
+        let calling = plan(&[0x55, 0x48, 0x89, 0xe5, 0xe8, 0, 0x10, 0, 0, 0xc3]).unwrap();
+        assert_eq!(calling.moves(FAR), Some([0, 0, FAR + 4, 0]));
+
+        // push rbx; mov r11d, edi; mov rax, [rip]; ret
+        let taken = plan(&[0x53, 0x41, 0x89, 0xfb, 0x48, 0x8b, 0x05, 0, 0, 0, 0, 0xc3]).unwrap();
+        assert_eq!(taken.original(FAR).err(), Some(DetourError::Immovable));
     }
 }

@@ -8,6 +8,7 @@ mod code;
 mod detour;
 mod library;
 mod mapped_file;
+mod relay;
 mod route;
 mod shim;
 mod target;
@@ -23,7 +24,8 @@ pub use self::call::{
     Call, Handler, Words, disable, is_disabled, is_dormant, set_dormant, shielded, unshielded,
 };
 use self::code::{CodePages, Patch};
-use self::detour::{Detour, DetourError};
+use self::detour::{Detour, DetourError, Way};
+use self::library::Function;
 pub use self::library::Library;
 pub use self::mapped_file::MappedFile;
 use self::route::Route;
@@ -43,7 +45,10 @@ pub enum Error {
     Incomplete,
     #[error("{0} {1} (this version of utpx does not know this library)")]
     Detour(&'static str, DetourError),
-    #[error("{0} differs from the file's (a debugger or another tool has changed it)")]
+    #[error(
+        "{0} differs from the file's (remove the breakpoint or the hook that another tool has put \
+         in it)"
+    )]
     Changed(&'static str),
     #[error("cannot place code near it: {0}")]
     Place(#[source] io::Error),
@@ -76,7 +81,7 @@ pub fn prepare(
     let mut originals = Originals::new();
     let mut detours = Vec::new();
     for target in targets {
-        match plan(&target, &mut pages) {
+        match plan(target.name, target.function, &mut pages) {
             Ok((detour, original)) => {
                 originals.insert(target.name, original);
                 detours.push((target, detour));
@@ -88,35 +93,54 @@ pub fn prepare(
     for name in also_called.iter().copied().flatten() {
         if let Some(function) = functions.get(name).filter(|_| !originals.contains_key(name)) {
             // Where there is no way round a probe's site, a tracer counts the agent's call.
-            let bypass = Detour::plan(*function).and_then(|plan| pages.add(|at| plan.original(at)));
+            let bypass = plan(name, *function, &mut pages).map(|(_, original)| original);
             originals.insert(name, bypass.unwrap_or(function.address));
         }
     }
 
     let handler = handler(&originals)?;
-    let mut patches = Vec::new();
+    let mut stubs = Vec::new();
     for (Target { name, symbol, guard, .. }, detour) in detours {
-        let failed = |error| Error::Detour(name, error);
         let route = Route { symbol, guard, original: originals[name], handler }.leak();
-        let stub = pages.add(|_| Ok(detour.stub(route, call::entry_address()))).map_err(failed)?;
-        patches.push(detour.patch(name, stub, originals[name]).map_err(failed)?);
+        let stub = pages.add(|_| Ok(detour.stub(route, call::entry_address())));
+        stubs.push((name, detour, stub.map_err(|error| Error::Detour(name, error))?));
     }
+    let patches = patches(&stubs, &originals)?;
     pages.seal().map_err(Error::Place)?;
     Ok(Hooks(patches))
 }
 
-/// The target's detour, and the address of its original.
+/// The function's detour, and the address of its original.
 fn plan<'file>(
-    target: &Target<'file>,
+    name: &'static str,
+    function: Function<'file>,
     pages: &mut CodePages,
 ) -> Result<(Detour<'file>, u64), Error> {
-    let failed = |error| Error::Detour(target.name, error);
-    let detour = Detour::plan(target.function).map_err(failed)?;
-    if !code::is_loaded(target.function, detour.displaced(), detour.probe()) {
-        return Err(Error::Changed(target.name));
+    let failed = |error| Error::Detour(name, error);
+    let detour = Detour::plan(name, function).map_err(failed)?;
+    if !code::is_loaded(function, detour.displaced()) {
+        return Err(Error::Changed(name));
     }
     let original = pages.add(|at| detour.original(at)).map_err(failed)?;
     Ok((detour, original))
+}
+
+/// The patches that lead from each function to its stub.
+fn patches(
+    stubs: &[(&'static str, Detour<'_>, u64)],
+    originals: &Originals,
+) -> Result<Vec<Patch>, Error> {
+    let mut relay = None;
+    if stubs.iter().any(|(_, detour, stub)| detour.distance(*stub).is_none()) {
+        log!(Info, "no addresses are free near the library; its hooks go through a relay");
+        let stubs: Vec<_> = stubs.iter().map(|(_, detour, stub)| (detour.at(), *stub)).collect();
+        relay = Some(relay::install(&stubs).map_err(Error::Place)?);
+    }
+    let patch = |&(name, ref detour, stub): &(_, Detour<'_>, _)| {
+        let way = relay.map_or(Way::Jump { stub }, |relay| Way::Call { relay });
+        detour.patch(name, way, originals[name]).map_err(|error| Error::Detour(name, error))
+    };
+    stubs.iter().map(patch).collect()
 }
 
 impl Hooks {

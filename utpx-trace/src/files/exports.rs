@@ -8,28 +8,37 @@ use goblin::elf::header::EM_X86_64;
 use goblin::elf::program_header::PT_LOAD;
 use serde::{Deserialize, Serialize};
 use utpx_common::api::{SYMBOLS, Vendor};
-use utpx_common::event::FORWARDER;
-use utpx_common::sites::{self, PROLOGUE_LEN};
+use utpx_common::sites::{self, PROLOGUE_LEN, Probe};
 
 /// A vendor's own library has more code than this.
 const MAX_FORWARDER_CODE: u64 = 1 << 20;
 
-/// A place for a probe.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The places for a function's probes, as [`sites::Sites`] describes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     /// An index into the API table.
     pub symbol: usize,
-    /// From the start of the file.
-    pub offset: u64,
-    /// The bytes there. The kernel keeps a probe's instruction from when it was set.
-    pub code: [u8; 16],
+    pub entry: Instruction,
+    pub spare: Option<Instruction>,
+    /// The size of the frame that the probes lie in, and the place that stands for the return.
+    pub frame: Option<(u32, Instruction)>,
     /// The library may pass the call on to another.
     pub may_forward: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instruction {
+    /// From the start of the file.
+    pub offset: u64,
+    /// The bytes there. The kernel keeps a probe's instruction from when it was set.
+    pub code: [u8; 16],
+    /// How many of them must be the same in memory.
+    pub len: usize,
+}
+
 impl Site {
-    pub fn cookie(&self) -> u64 {
-        self.symbol as u64 | if self.may_forward { FORWARDER } else { 0 }
+    pub fn instructions(&self) -> impl Iterator<Item = Instruction> + use<> {
+        [self.entry].into_iter().chain(self.frame.map(|(_, exit)| exit))
     }
 }
 
@@ -59,12 +68,17 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         let (start, code) = file_offset(address)
             .and_then(|start| Some((start, bytes.get(start as usize..)?)))
             .with_context(|| format!("{} lies outside the file's code", row.name))?;
-        let offset = start + sites::sites(&code[..code.len().min(PROLOGUE_LEN)]).probe as u64;
+        let sites = sites::sites(row.name, &code[..code.len().min(PROLOGUE_LEN)]);
+        let instruction = |Probe { offset, len }| Instruction {
+            offset: start + offset as u64,
+            code: std::array::from_fn(|at| code.get(offset + at).copied().unwrap_or(0)),
+            len,
+        };
+        let (entry, spare) = (instruction(sites.probe), sites.spare.map(instruction));
         // Two probes on one function with two names would count each call twice.
-        if found.iter().all(|site| site.offset != offset) {
-            let code =
-                std::array::from_fn(|at| bytes.get(offset as usize + at).copied().unwrap_or(0));
-            found.push(Site { symbol, offset, code, may_forward });
+        if found.iter().all(|site| site.entry != entry) {
+            let frame = sites.frame.map(|frame| (frame.size, instruction(frame.exit)));
+            found.push(Site { symbol, entry, spare, frame, may_forward });
         }
     }
     ensure!(!found.is_empty(), "it exports no function of {}", vendor.library());

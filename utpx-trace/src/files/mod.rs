@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use utpx_common::api::Vendor;
 
 use channel::Channel;
-pub use exports::Site;
+pub use exports::{Instruction, Site};
 pub use head::{build_id, is_own_loader};
 pub use located::{FileKey, Located};
 pub use names::Name;

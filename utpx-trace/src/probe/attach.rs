@@ -1,7 +1,9 @@
 //! Puts the probes into libraries, once for each file.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
+use std::slice;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -10,9 +12,12 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use utpx_common::api::SYMBOLS;
 
 use super::links::{Link, Linker, Programs};
+use super::loaded::Loaded;
 use super::{plan, successor};
 use crate::discover::Library;
+use crate::discover::procfs::{self, Region};
 use crate::files::{Reader, Site};
+use crate::text;
 
 /// Any user can make files with a GPU library's name and exports.
 const MAX_LIBRARIES: usize = 256;
@@ -35,6 +40,10 @@ impl Probed {
 struct Attached {
     library: Library,
     sites: Vec<Site>,
+    /// Those that have probes, some at their spare instruction.
+    linked: Vec<Site>,
+    /// The others, each with a process that has other code there.
+    blocked: Vec<(Site, u32)>,
     probed: Probed,
     last_needed: Instant,
     watch: Option<WatchDescriptor>,
@@ -86,8 +95,8 @@ impl Attacher {
             return;
         }
         for index in 0..self.attached.len() {
-            let Attached { library, sites, launch_links, .. } = &mut self.attached[index];
-            let (path, sites) = (library.file.path(), sites.clone());
+            let Attached { library, linked, launch_links, .. } = &mut self.attached[index];
+            let (path, sites) = (library.file.path(), linked.clone());
             let links = std::mem::take(launch_links);
             if is_wanted {
                 self.await_leaving();
@@ -104,11 +113,15 @@ impl Attacher {
     pub fn attach(&mut self, library: Library, reader: &mut Reader) -> Result<Probed> {
         let is_it = |known: &Attached| reader.is_same(&library.file, &known.library.file);
         let known = self.attached.iter().position(is_it);
-        if let Some(known) = known.map(|index| &mut self.attached[index])
-            && known.library.file.key.version == library.file.key.version
+        if let Some(index) = known
+            && self.attached[index].library.file.key.version == library.file.key.version
         {
-            known.last_needed = Instant::now();
-            return Ok(known.probed.clone());
+            let mut known = self.attached.swap_remove(index);
+            let has_ended = |(_, pid): &mut (Site, u32)| !procfs::is_running(*pid);
+            let freed: Vec<_> = known.blocked.extract_if(.., has_ended).map(|it| it.0).collect();
+            let outcome = self.link(&mut known, &freed, reader).map(|()| known.probed.clone());
+            self.attached.push(Attached { last_needed: Instant::now(), ..known });
+            return outcome;
         }
         let options = self.linker.options;
         let spec = |site: &Site| plan::spec(SYMBOLS.get(site.symbol)?, &options);
@@ -130,27 +143,99 @@ impl Attacher {
             self.attached.len() < MAX_LIBRARIES,
             "{MAX_LIBRARIES} GPU libraries are probed already; end the programs that use the others"
         );
-        self.await_leaving();
-        let (path, launches) =
-            (library.file.path(), if self.probes_launches { &sites[..] } else { &[] });
-        let (links, launch_links) = (
-            self.linker.link_all(&path, &sites, false)?,
-            self.linker.link_all(&path, launches, true)?,
-        );
+        let mut new = Attached {
+            library,
+            sites: sites.clone(),
+            linked: Vec::new(),
+            blocked: Vec::new(),
+            probed: Probed(0.into()),
+            last_needed: Instant::now(),
+            watch: None,
+            links: Vec::new(),
+            launch_links: Vec::new(),
+        };
+        self.link(&mut new, &sites, reader)?;
+        let path = new.library.file.path();
         let watch =
             self.writes.as_ref().and_then(|it| it.add_watch(&path, AddWatchFlags::IN_MODIFY).ok());
         let (probed, last_needed) = (Probed(super::now().into()), Instant::now());
-        let attached = Attached {
-            library,
-            sites,
-            probed: probed.clone(),
-            last_needed,
-            watch,
-            links,
-            launch_links,
-        };
-        self.attached.push(attached);
+        self.attached.push(Attached { probed: probed.clone(), last_needed, watch, ..new });
         Ok(probed)
+    }
+
+    /// Probes these sites, but for those where a process that the probes reach has other code.
+    fn link(&mut self, to: &mut Attached, sites: &[Site], reader: &mut Reader) -> Result<()> {
+        if sites.is_empty() {
+            return Ok(());
+        }
+        self.await_leaving();
+        let only_pid = self.linker.options.only_pid;
+        let pids = only_pid.map_or_else(procfs::all_pids, |pid| vec![pid]);
+        let users: Vec<_> =
+            pids.into_iter().filter_map(|pid| Loaded::find(pid, &to.library, reader)).collect();
+        let blocker = |site: &Site| users.iter().find(|it| it.is_changed(site));
+        let mut clear = Vec::new();
+        for site in sites {
+            let Some(user) = blocker(site) else {
+                clear.push(*site);
+                continue;
+            };
+            // One after the first would keep the agent out of every process that starts later.
+            let spare = site.spare.filter(|it| only_pid.is_some() || it.offset < site.entry.offset);
+            match spare.map(|entry| Site { entry, ..*site }).filter(|it| blocker(it).is_none()) {
+                Some(moved) => clear.push(moved),
+                None => to.blocked.push((*site, user.pid)),
+            }
+        }
+        let path = to.library.file.path();
+        to.links.extend(self.linker.link_all(&path, &clear, false)?);
+        if self.probes_launches {
+            to.launch_links.extend(self.linker.link_all(&path, &clear, true)?);
+        }
+        to.linked.extend(clear);
+        Ok(())
+    }
+
+    /// Fails if a function in this region of the process has no working probe. A tool that patches
+    /// code changes its protection, and so the kernel tells of the region again afterwards.
+    pub fn check(
+        &mut self,
+        probed: &Probed,
+        (pid, region): (u32, &Region),
+        reader: &mut Reader,
+    ) -> Result<()> {
+        let Some(known) = self.attached.iter_mut().find(|it| it.probed.is(probed)) else {
+            return Ok(());
+        };
+        let is_due = |site: &Site| self.probes_launches || !self.linker.is_sampled(site);
+        let is_blind = |loaded: &Loaded, site: &Site| {
+            loaded.is_changed(site) || (is_due(site) && loaded.lacks_probe(site))
+        };
+        let mut blind = Vec::new();
+        // The region may have been unmapped since, so a finding needs a second look.
+        if Loaded::new(pid, slice::from_ref(region))
+            .is_some_and(|loaded| known.linked.iter().any(|site| is_blind(&loaded, site)))
+            && let Some(loaded) = Loaded::find(pid, &known.library, reader)
+        {
+            blind.extend(known.linked.iter().copied().filter(|site| is_blind(&loaded, site)));
+            // These would be probed anew with the next sample.
+            let is_unsafe =
+                |site: &mut Site| self.linker.is_sampled(site) && loaded.is_changed(site);
+            known.blocked.extend(known.linked.extract_if(.., is_unsafe).map(|site| (site, pid)));
+        }
+        let lost = blind.iter().map(|site| (site, pid));
+        let lost = lost.chain(known.blocked.iter().map(|(site, pid)| (site, *pid)));
+        let (names, pids): (BTreeSet<_>, BTreeSet<_>) =
+            lost.map(|(site, pid)| (SYMBOLS[site.symbol].name, pid.to_string())).unzip();
+        ensure!(
+            names.is_empty(),
+            "cannot probe {} in {}: another tool has changed that code in pid {}; turn off its \
+             hooks to see those calls",
+            Vec::from_iter(names).join(", "),
+            text::plain(region.path.as_os_str().as_encoded_bytes()),
+            Vec::from_iter(pids).join(", ")
+        );
+        Ok(())
     }
 
     /// A probed file with this inode number.

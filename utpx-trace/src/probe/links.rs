@@ -1,15 +1,17 @@
 //! Links the two programs to sites, in whichever way the kernel has.
 
+#![allow(unsafe_code)]
+
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use aya::programs::{ProbeKind, UProbe};
 use utpx_common::api::SYMBOLS;
-use utpx_common::event::Spec;
+use utpx_common::event::{DEPTH_SHIFT, EXIT, FORWARDER, Spec};
 
 use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, SESSION_PROGRAM, multi, plan};
 use crate::files::Site;
@@ -55,6 +57,15 @@ pub(super) enum Link {
     PerfEvent(UProbeLink),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    Entry,
+    /// The kernel's return probe.
+    Return,
+    /// An ordinary probe inside a frame, which runs the program for returns.
+    Exit,
+}
+
 pub(super) struct Linker {
     pub ebpf: Ebpf,
     pub programs: Programs,
@@ -64,44 +75,73 @@ pub(super) struct Linker {
 impl Linker {
     /// Links the sites that are `sampled`, or else the others.
     pub fn link_all(&mut self, path: &Path, sites: &[Site], sampled: bool) -> Result<Vec<Link>> {
-        let options = self.options;
-        let has = |site: &Site, flag| {
-            plan::spec(&SYMBOLS[site.symbol], &options).is_some_and(|it| it.has(flag))
-        };
-        let mut entries = sites.to_vec();
-        entries.retain(|site| (options.samples && has(site, Spec::LAUNCH)) == sampled);
-        let returns: Vec<_> =
-            entries.iter().copied().filter(|site| has(site, Spec::RETURNS)).collect();
+        let (mut entries, mut returns, mut exits) = (Vec::new(), Vec::new(), Vec::new());
+        for site in sites.iter().filter(|site| self.is_sampled(site) == sampled) {
+            let cookie = site.symbol as u64 | if site.may_forward { FORWARDER } else { 0 };
+            let size = site.frame.map_or(0, |(size, _)| u64::from(size));
+            entries.push((site.entry.offset, cookie | size << DEPTH_SHIFT));
+            match site.frame {
+                _ if !self.has(site, Spec::RETURNS) => {}
+                Some((_, exit)) => {
+                    exits.push((exit.offset, cookie | EXIT | (size + 8) << DEPTH_SHIFT));
+                }
+                None => returns.push((site.entry.offset, cookie)),
+            }
+        }
         // Returns first, so that a call whose entry is counted is seen to its end.
-        let mut links = self.link(path, &returns, true)?;
-        links.extend(self.link(path, &entries, false)?);
+        if let Programs::Session(_) = self.programs {
+            return self.link(path, &[exits, entries].concat(), Moment::Entry);
+        }
+        let mut links = self.link(path, &returns, Moment::Return)?;
+        links.extend(self.link(path, &exits, Moment::Exit)?);
+        links.extend(self.link(path, &entries, Moment::Entry)?);
         Ok(links)
     }
 
-    fn link(&mut self, path: &Path, sites: &[Site], at_return: bool) -> Result<Vec<Link>> {
+    pub fn is_sampled(&self, site: &Site) -> bool {
+        self.options.samples && self.has(site, Spec::LAUNCH)
+    }
+
+    fn has(&self, site: &Site, flag: u32) -> bool {
+        plan::spec(&SYMBOLS[site.symbol], &self.options).is_some_and(|it| it.has(flag))
+    }
+
+    /// Each probe is an offset and a cookie.
+    fn link(&mut self, path: &Path, probes: &[(u64, u64)], moment: Moment) -> Result<Vec<Link>> {
         let pid = self.options.only_pid;
         match &self.programs {
-            _ if sites.is_empty() => Ok(Vec::new()),
-            Programs::Session(_) if at_return => Ok(Vec::new()),
+            _ if probes.is_empty() => Ok(Vec::new()),
             Programs::Session(on_call) => {
-                Ok(vec![Link::Multi(on_call.attach(path, sites, false, pid)?)])
+                Ok(vec![Link::Multi(on_call.attach(path, probes, false, pid)?)])
             }
             Programs::Multi { on_entry, on_return } => {
-                let program = if at_return { on_return } else { on_entry };
-                Ok(vec![Link::Multi(program.attach(path, sites, at_return, pid)?)])
+                let program = if moment == Moment::Entry { on_entry } else { on_return };
+                Ok(vec![Link::Multi(program.attach(
+                    path,
+                    probes,
+                    moment == Moment::Return,
+                    pid,
+                )?)])
             }
             Programs::PerfEvents => {
-                let name = if at_return { RETURN_PROGRAM } else { ENTRY_PROGRAM };
-                let program = uprobe(&mut self.ebpf, name)?;
+                let name = if moment == Moment::Entry { ENTRY_PROGRAM } else { RETURN_PROGRAM };
+                let mut program = uprobe(&mut self.ebpf, name)?;
+                let mut at_exit;
+                if moment == Moment::Exit {
+                    let info = program.info()?;
+                    // SAFETY: the program is a uprobe's, and the kernel has one type for both kinds.
+                    at_exit =
+                        unsafe { UProbe::from_program_info(info, name.into(), ProbeKind::Entry) }?;
+                    program = &mut at_exit;
+                }
                 let pid = pid.and_then(NonZeroU32::new);
                 let scope = pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-                let link = |site: &Site| {
-                    let cookie = Some(site.cookie());
-                    let point = UProbeAttachPoint { location: site.offset.into(), cookie };
+                let link = |&(offset, cookie): &(u64, u64)| {
+                    let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
                     let id = program.attach(point, path, scope)?;
                     Ok(Link::PerfEvent(program.take_link(id)?))
                 };
-                sites.iter().map(link).collect()
+                probes.iter().map(link).collect()
             }
         }
     }

@@ -5,6 +5,7 @@ mod attach;
 mod batch;
 mod decode;
 mod links;
+mod loaded;
 mod maps;
 mod multi;
 mod plain;

@@ -16,8 +16,6 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 use nix::errno::Errno;
 
-use crate::files::Site;
-
 const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 /// `BPF_TRACE_UPROBE_SESSION`, from Linux 6.13.
 const SESSION: u32 = 57;
@@ -98,28 +96,27 @@ impl Program {
     /// Whether the kernel has these links, with a pid filter that takes in all of a process's
     /// threads. The change that mended the filter also began to refuse a negative pid.
     pub fn is_usable(&self) -> bool {
-        let try_pid = |pid| self.attach(Path::new("/"), &[Site::default()], false, pid).err();
+        let try_pid = |pid| self.attach(Path::new("/"), &[(0, 0)], false, pid).err();
         try_pid(None) == Some(Errno::EBADF) && try_pid(Some(u32::MAX)) == Some(Errno::EINVAL)
     }
 
-    /// The probes last until the returned link is closed.
+    /// The probes last until the returned link is closed. Each is an offset and a cookie.
     pub fn attach(
         &self,
         path: &Path,
-        sites: &[Site],
+        probes: &[(u64, u64)],
         at_return: bool,
         pid: Option<u32>,
     ) -> nix::Result<OwnedFd> {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::EINVAL)?;
-        let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-            sites.iter().map(|site| (site.offset, site.cookie())).unzip();
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
         let attr = LinkCreate {
             prog_fd: self.0.as_raw_fd() as u32,
             attach_type: self.1,
             path: path.as_ptr() as u64,
             offsets: offsets.as_ptr() as u64,
             cookies: cookies.as_ptr() as u64,
-            cnt: sites.len() as u32,
+            cnt: probes.len() as u32,
             flags: if at_return { AT_RETURN } else { 0 },
             pid: pid.unwrap_or(0),
             ..LinkCreate::default()

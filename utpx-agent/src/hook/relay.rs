@@ -1,0 +1,108 @@
+//! The way from a patch to its stub when no page is free within a jump's reach of the library.
+//!
+//! Every patch is then a call of one short piece of code, the relay, which lies in the unused end
+//! of one of the library's own pages. It takes the return address off the stack, and finds the stub
+//! by it in a table.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::{io, slice};
+
+use libc::{Elf64_Phdr, PF_W, PF_X, PT_LOAD};
+use utpx_common::injection::JUMP_LEN;
+
+use super::code;
+use crate::addr::PAGE;
+
+/// `pop r11; add r11, r11; add r11, [rip + 3]; jmp [r11]`, to be followed by the word that it adds.
+/// Doubling puts the entries of the closest patches more than a word apart.
+const RELAY: [u8; 15] =
+    [0x41, 0x5b, 0x4d, 0x01, 0xdb, 0x4c, 0x03, 0x1d, 3, 0, 0, 0, 0x41, 0xff, 0x23];
+const WORD: usize = size_of::<u64>();
+
+/// Puts in a relay from each patch's address to its stub's, all in one library, and returns its
+/// address.
+pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
+    let patches = || stubs.iter().map(|(patch, _)| *patch);
+    let (first, last) = (patches().min().unwrap_or(0), patches().max().unwrap_or(0));
+    let (at, is_executable) = unused_bytes(&segments_around(first), (RELAY.len() + WORD) as u64)
+        .ok_or_else(|| io::Error::other("the addresses within 1 GiB are all in use"))?;
+
+    // Only the pages with entries take memory.
+    let table = vec![0u8; 2 * (last - first) as usize + WORD].leak();
+    for (patch, stub) in stubs {
+        table[2 * (patch - first) as usize..][..WORD].copy_from_slice(&stub.to_le_bytes());
+    }
+    let addend = (table.as_ptr() as u64).wrapping_sub(2 * (first + JUMP_LEN as u64));
+    if !is_executable {
+        code::make_executable(at, 1)?;
+    }
+    code::Text::open().write(at, &[&RELAY[..], &addend.to_le_bytes()].concat())?;
+    Ok(at)
+}
+
+/// The address of `len` bytes between the end of a read-only segment and the end of its page, and
+/// whether they are executable, as they are if possible.
+fn unused_bytes(segments: &[Elf64_Phdr], len: u64) -> Option<(u64, bool)> {
+    let unused = segments.iter().filter(|it| it.p_flags & PF_W == 0).filter_map(|segment| {
+        let end = segment.p_vaddr + segment.p_memsz;
+        let rest = end..end.next_multiple_of(PAGE);
+        let is_shared = segments.iter().any(|other| rest.contains(&other.p_vaddr));
+        (rest.end - end >= len && !is_shared).then_some((end, segment.p_flags & PF_X != 0))
+    });
+    unused.max_by_key(|(_, is_executable)| *is_executable)
+}
+
+/// The segments of the loaded file that holds `address`, with their addresses in this process.
+fn segments_around(address: u64) -> Vec<Elf64_Phdr> {
+    type Search = (u64, Vec<Elf64_Phdr>);
+
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid record with that many headers, and the pair below.
+        let (base, headers, (address, found)) = unsafe {
+            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+            ((*info).dlpi_addr, headers, &mut *data.cast::<Search>())
+        };
+        let segments = (headers.iter().filter(|it| it.p_type == PT_LOAD))
+            .map(|it| Elf64_Phdr { p_vaddr: base.wrapping_add(it.p_vaddr), ..*it });
+        let holds = segments.clone().any(|it| address.wrapping_sub(it.p_vaddr) < it.p_memsz);
+        if holds {
+            found.extend(segments);
+        }
+        holds.into()
+    }
+
+    let mut search: Search = (address, Vec::new());
+    // SAFETY: `visit` takes the pointer as this type, and does not keep it.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::PF_R;
+
+    use super::*;
+
+    fn segment(p_vaddr: u64, p_memsz: u64, flags: u32) -> Elf64_Phdr {
+        let (p_type, p_flags, p_filesz) = (PT_LOAD, PF_R | flags, p_memsz);
+        let (p_offset, p_paddr, p_align) = (p_vaddr, p_vaddr, PAGE);
+        Elf64_Phdr { p_type, p_flags, p_offset, p_vaddr, p_paddr, p_filesz, p_memsz, p_align }
+    }
+
+    #[test]
+    fn the_relay_follows_the_code_or_else_read_only_data() {
+        let library = |code_len| {
+            [segment(0, 0x800, 0), segment(0x1000, code_len, PF_X), segment(0x2000, 0x10, PF_W)]
+        };
+        assert_eq!(unused_bytes(&library(0xf00), 23), Some((0x1f00, true)));
+        assert_eq!(unused_bytes(&library(0xff0), 23), Some((0x800, false)));
+        assert_eq!(unused_bytes(&library(0x1000)[1..], 23), None);
+        assert_eq!(unused_bytes(&[segment(0, 0x100, PF_X), segment(0x110, 8, PF_W)], 23), None);
+    }
+}
