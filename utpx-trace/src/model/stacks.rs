@@ -15,7 +15,7 @@ use crate::text::{self, Raw};
 const MAX_FUNCTION_CHARS: usize = 120;
 
 /// Libraries that only pass a call on. The calling library is the first that is none of them.
-const GO_BETWEENS: [&[u8]; 2] = [b"libcudart", b"libutpx.so"];
+const GO_BETWEENS: [&[u8]; 3] = [b"libcudart", b"libutpx.so", b"libucm_cuda.so"];
 
 /// The symbols of a static CUDA runtime's own functions.
 const INTERNAL_PREFIXES: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];

@@ -113,7 +113,7 @@ fn missed(missed: Missed) -> impl Iterator<Item = String> {
         count from then, and memory leaves out earlier allocations";
     let flags = [
         (missed.late_attach, LATE),
-        (missed.unprobed_library, "all calls to a GPU library that could not be probed"),
+        (missed.unprobed_library, "calls to a GPU library or function that could not be probed"),
         (missed.reused_pid, "whose calls are whose; another process had this pid within moments"),
         (missed.returns, "failures, bytes and memory, because there were no return probes"),
     ];

@@ -145,10 +145,15 @@ impl<L: Listener> Session<L> {
         );
         let path = || text::plain(region.path.as_os_str().as_encoded_bytes());
         let probed = probed.with_context(|| format!("cannot probe {}", path()))?;
+        let checked = self.attacher.check(&probed, (pid, region), &mut self.reader);
         if !member.libraries.iter().any(|known| known.is(&probed)) {
             member.libraries.push(probed);
         }
         member.libraries_seen = Some(Instant::now());
+        if let Err(error) = checked {
+            member.facts_mut().unprobed_library = true;
+            self.note(error.to_string());
+        }
         Ok(())
     }
 
