@@ -5,7 +5,7 @@ use std::fmt::Arguments;
 use utpx_common::settings::Choice;
 pub use utpx_common::settings::LogLevel;
 
-use crate::{config, status, sys};
+use crate::{config, hook, status, sys};
 
 pub fn enabled(level: LogLevel) -> bool {
     level <= config::get().log
@@ -13,7 +13,9 @@ pub fn enabled(level: LogLevel) -> bool {
 
 /// Prints whatever the log level.
 pub fn print(message: Arguments<'_>) {
-    sys::write_stderr(format!("utpx[{}]: {message}\n", std::process::id()).as_bytes());
+    hook::shielded(|| {
+        sys::write_stderr(format!("utpx[{}]: {message}\n", std::process::id()).as_bytes());
+    });
 }
 
 pub fn write(level: LogLevel, message: Arguments<'_>) {

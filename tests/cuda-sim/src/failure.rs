@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::Error;
 
-/// The calls that are left, the failing one included. A thunk asks [`error_for`] unless this is 0.
+/// The calls that are left, the failing one included.
 pub static COUNTDOWN: AtomicU64 = AtomicU64::new(0);
 
 const OUT_OF_MEMORY: u32 = Error::OUT_OF_MEMORY.code();
@@ -21,7 +21,10 @@ const UNKNOWN: u32 = 999;
 /// `symbol` is a C string.
 pub unsafe extern "C" fn error_for(caller: *const c_void, symbol: *const c_char) -> u32 {
     let count = |left: u64| left.checked_sub(1);
-    if !is_in_agent(caller) || COUNTDOWN.fetch_update(Relaxed, Relaxed, count) != Ok(1) {
+    if COUNTDOWN.load(Relaxed) == 0
+        || !is_in_agent(caller)
+        || COUNTDOWN.fetch_update(Relaxed, Relaxed, count) != Ok(1)
+    {
         return 0;
     }
     // SAFETY: the caller's promise.

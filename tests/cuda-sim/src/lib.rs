@@ -20,6 +20,7 @@ mod lookup;
 mod memory;
 mod memset;
 mod module;
+mod observer;
 mod pointer;
 mod primary;
 mod process;

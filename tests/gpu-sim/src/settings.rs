@@ -2,10 +2,10 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Gives the value of an environment variable.
 pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -42,7 +42,9 @@ impl Settings {
 
     /// A random part of the lag, so that either of two queues may win a race.
     pub fn some_lag(&self) -> Duration {
-        self.lag * (1 + RandomState::new().hash_one(()) as u32 % 8) / 8
+        // Not from `getrandom`, which would make a launch a cancellation point.
+        let random = BuildHasherDefault::<DefaultHasher>::new().hash_one(Instant::now());
+        self.lag * (1 + random as u32 % 8) / 8
     }
 }
 

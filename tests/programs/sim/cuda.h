@@ -109,6 +109,9 @@ typedef struct {
     int flags;
 } CUmemAccessDesc;
 
+// Only in the simulator: runs `callback` as each call begins, with the call's first six words.
+void gpu_sim_observe_calls(void (*callback)(const char *symbol, const uint64_t *words));
+
 CUresult cuInit(unsigned flags);
 CUresult cuGetErrorName(CUresult, const char **name);
 CUresult cuGetProcAddress_v2(const char *name, void **, int version, uint64_t flags, int *missing);

@@ -33,7 +33,8 @@ const EVENT_FREEING: u32 = 2;
 const ACCESS_READ: u32 = 1;
 const ACCESS_READ_WRITE: u32 = 3;
 
-type Callback = unsafe extern "C" fn(event: u32, allocation: &Description, context: *mut c_void);
+type Callback =
+    unsafe extern "C-unwind" fn(event: u32, allocation: &Description, context: *mut c_void);
 
 /// A forked child must not come near the locks that it inherited.
 fn status(body: impl FnOnce() -> Result<(), Error>) -> c_int {
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn utpx_query(pointer: u64, out: *mut u8, out_size: usize)
 ///
 /// `out` must be null or writable, and any thread may call `callback` until the subscription ends.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn utpx_subscribe(
+pub unsafe extern "C-unwind" fn utpx_subscribe(
     callback: Option<Callback>,
     context: *mut c_void,
     out: *mut u64,
@@ -109,7 +110,7 @@ pub extern "C" fn utpx_unsubscribe(subscription: u64) -> c_int {
 ///
 /// `out` must be null or writable.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn utpx_hold(
+pub unsafe extern "C-unwind" fn utpx_hold(
     start: u64,
     size: u64,
     access: u32,

@@ -110,7 +110,9 @@ impl Dialect for Cuda {
     }
 
     fn current_context(&self) -> Context {
-        call!(out <- self.get_context(out)).unwrap_or_default()
+        let mut context = Context::default();
+        let code = code!(quick self.get_context(&mut context));
+        if code == SUCCESS { context } else { Context::default() }
     }
 
     fn context_of(&self, stream: Stream) -> Option<Context> {

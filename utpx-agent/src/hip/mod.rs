@@ -127,8 +127,8 @@ impl Dialect for Hip {
 
     fn current_context(&self) -> Context {
         let mut device = 0;
-        call!(self.get_device(&raw mut device))
-            .map_or(Context::default(), |()| device_context(device))
+        let code = code!(quick self.get_device(&raw mut device));
+        if code == SUCCESS { device_context(device) } else { Context::default() }
     }
 
     fn context_of(&self, stream: Stream) -> Option<Context> {

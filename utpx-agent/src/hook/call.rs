@@ -5,26 +5,19 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::errno::Errno;
-use utpx_common::api::{Arg, Guard, MAX_ARGS, Place, Symbol};
+use utpx_common::api::{Arg, Guard, MAX_ARGS, Op, Place, Symbol};
 
 use super::route::Route;
+use super::shield;
 use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::Pointer;
-use crate::log::{self, log};
+use crate::log::log;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
 static DORMANT: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// Whether this thread is running the agent's code, or the library's on the agent's behalf.
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
-}
 
 /// A call's arguments. Those past the function's last are garbage, and are passed on unused.
 pub type Words = [u64; MAX_ARGS];
@@ -32,6 +25,8 @@ pub type Words = [u64; MAX_ARGS];
 pub trait Handler: Sync {
     /// Returns the call's status code.
     fn handle(&'static self, call: &mut Call) -> u32;
+    /// Whether the guard has anything to do for this call. This runs unshielded, and takes no lock.
+    fn applies(&self, guard: &Guard, words: &Words) -> bool;
     /// Makes the guard's checks, and then the call, unless they fail it.
     fn guard(&'static self, guard: &Guard, words: &Words, proceed: &dyn Fn() -> u32) -> u32;
 }
@@ -44,7 +39,10 @@ pub struct Call {
 
 impl Call {
     pub(super) fn handle(route: &'static Route, symbol: &'static Symbol, words: &Words) -> u32 {
-        shielded(|| {
+        shield::shielded_hot(move || {
+            if !matches!(symbol.op, Op::Launch { .. }) {
+                shield::defer_cancellation();
+            }
             let code = route.handler.handle(&mut Call { route, symbol, words: *words });
             log!(Trace, "{}{:x?} = {code}", symbol.name, &words[..REGISTER_ARGS]);
             code
@@ -80,7 +78,7 @@ impl Call {
         Pointer::new(self.word_at(place)?)
     }
 
-    /// Calls the original function with the words as they are now.
+    /// Calls the original function with the words as they are now. See also [`shield::ABANDONED`].
     pub fn forward(&self) -> u32 {
         self.route.forward(&self.words)
     }
@@ -89,7 +87,8 @@ impl Call {
 /// `original` is one of those that `prepare` made.
 pub(super) fn invoke(original: u64, words: &Words) -> u32 {
     type W = u64;
-    type Original = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
+    type Original =
+        unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *words;
     // SAFETY: the address is a function's, and under the System V ABI a function ignores words
     // beyond its own. Its arguments are the program's, or a handler's stand-ins.
@@ -101,7 +100,7 @@ pub(super) fn invoke(original: u64, words: &Words) -> u32 {
 
 /// Whether this thread's calls go straight to their originals.
 pub(super) fn passes_through() -> bool {
-    is_dormant() || INSIDE.get() || is_disabled()
+    is_dormant() || shield::is_inside() || is_disabled()
 }
 
 /// Dormant hooks pass every call on, so it does no harm that only some of them are in.
@@ -122,35 +121,12 @@ pub fn is_disabled() -> bool {
     DISABLED.load(Ordering::Relaxed)
 }
 
-/// Runs the agent's code on a thread of the program's: errno is kept, hooked functions go straight
-/// to their originals, and a panic ends the process rather than unwinding into C.
-pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
-    let (errno, was_inside) = (Errno::last_raw(), INSIDE.replace(true));
-    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
-        log::stop(format_args!(
-            "the agent has hit a bug of its own; please report it, and run with UTPX_MODE=HOST \
-             or without the agent"
-        ))
-    });
-    INSIDE.set(was_inside);
-    Errno::set_raw(errno);
-    result
-}
-
-/// Runs the program's code from within the agent's, with the hooks at work again.
-pub fn unshielded<T>(body: impl FnOnce() -> T) -> T {
-    let was_inside = INSIDE.replace(false);
-    let result = body();
-    INSIDE.set(was_inside);
-    result
-}
-
 pub fn entry_address() -> u64 {
     entry as *const () as u64
 }
 
 word_shim!(fn entry: MAX_ARGS => dispatch);
 
-extern "C" fn dispatch(route: &'static Route, words: &Words, _caller: u64) -> u32 {
+extern "C-unwind" fn dispatch(route: &'static Route, words: &Words, _caller: u64) -> u32 {
     route.enter(words)
 }

@@ -10,7 +10,10 @@ mod library;
 mod mapped_file;
 mod relay;
 mod route;
+mod shield;
 mod shim;
+mod stack;
+mod switch;
 mod target;
 mod user;
 
@@ -20,15 +23,18 @@ use std::io;
 use utpx_common::api::{Guard, Symbol};
 use utpx_common::injection::Site;
 
-pub use self::call::{
-    Call, Handler, Words, disable, is_disabled, is_dormant, set_dormant, shielded, unshielded,
-};
+pub use self::call::{Call, Handler, Words, disable, is_disabled, is_dormant, set_dormant};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError, Way};
 use self::library::Function;
 pub use self::library::Library;
 pub use self::mapped_file::MappedFile;
 use self::route::Route;
+#[allow(unused_imports)]
+pub use self::shield::caller_stack;
+pub use self::shield::{
+    ABANDONED, contained, defer_cancellation, on_own_thread, shielded, unshielded,
+};
 pub use self::shim::REGISTER_ARGS;
 pub(crate) use self::shim::word_shim;
 use self::target::Target;

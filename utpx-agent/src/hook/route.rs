@@ -6,6 +6,7 @@
 use utpx_common::api::{Guard, Symbol};
 
 use super::call::{self, Call, Handler, Words};
+use super::shield::{self, ABANDONED};
 
 pub struct Route {
     pub symbol: Option<&'static Symbol>,
@@ -24,15 +25,27 @@ impl Route {
         match self.symbol {
             _ if call::passes_through() => call::invoke(self.original, words),
             Some(symbol) => Call::handle(self, symbol, words),
-            None => self.forward(words),
+            None => self.guard_only(words),
         }
     }
 
     pub fn forward(&self, words: &Words) -> u32 {
-        let proceed = || call::invoke(self.original, words);
+        let proceed = || shield::forwarded(|| call::invoke(self.original, words));
         match &self.guard {
             Some(guard) => self.handler.guard(guard, words, &proceed),
             None => proceed(),
+        }
+    }
+
+    /// Calls that the library or a callback makes meanwhile stay hooked.
+    fn guard_only(&self, words: &Words) -> u32 {
+        let invoke = || call::invoke(self.original, words);
+        match self.guard.as_ref().filter(|guard| self.handler.applies(guard, words)) {
+            Some(guard) => shield::shielded(|| {
+                self.handler
+                    .guard(guard, words, &|| shield::unshielded(invoke).unwrap_or(ABANDONED))
+            }),
+            None => invoke(),
         }
     }
 }

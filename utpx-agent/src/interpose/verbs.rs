@@ -27,8 +27,8 @@ macro_rules! exports {
         ///
         /// As for libibverbs' function.
         #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name($($arg: $type),+) -> $result {
-            type Function = unsafe extern "C" fn($($type),+) -> $result;
+        pub unsafe extern "C-unwind" fn $name($($arg: $type),+) -> $result {
+            type Function = unsafe extern "C-unwind" fn($($type),+) -> $result;
             static NEXT: Next = Next::new($symbol, Some($version));
             if !$demoted {
                 Errno::ENOMEM.set();

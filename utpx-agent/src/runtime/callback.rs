@@ -95,14 +95,14 @@ pub fn node(
     forward(call)
 }
 
-extern "C" fn run(callback: *mut Callback) {
-    type Function = extern "C" fn(u64);
+extern "C-unwind" fn run(callback: *mut Callback) {
+    type Function = extern "C-unwind" fn(u64);
     // SAFETY: the program gave this address as a function of that type.
     around(callback, |function, data| unsafe { mem::transmute::<u64, Function>(function)(data) });
 }
 
-extern "C" fn run_with_status(stream: u64, status: u32, callback: *mut Callback) {
-    type Function = extern "C" fn(u64, u32, u64);
+extern "C-unwind" fn run_with_status(stream: u64, status: u32, callback: *mut Callback) {
+    type Function = extern "C-unwind" fn(u64, u32, u64);
     // SAFETY: as in `run`.
     around(callback, |function, data| unsafe {
         mem::transmute::<u64, Function>(function)(stream, status, data)
@@ -110,26 +110,24 @@ extern "C" fn run_with_status(stream: u64, status: u32, callback: *mut Callback)
 }
 
 fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
-    // SAFETY: the library hands back the box that this module gave it.
-    let Callback { runtime, function, data, once } = unsafe { callback.read() };
-    let thread = sys::thread_id();
-    // What another function has borrowed may be older than the work that this one follows.
     hook::shielded(|| {
+        // SAFETY: the library hands back the box that this module gave it.
+        let Callback { runtime, function, data, once } = unsafe { callback.read() };
+        if once {
+            // SAFETY: the library has no further use for it.
+            drop(unsafe { Box::from_raw(callback) });
+        }
+        let thread = sys::thread_id();
+        // What another function has borrowed may be older than the work that this one follows.
         runtime.session().inspect(|session| recall_elsewhere(session));
         running().push(thread);
-    });
-    hook::unshielded(|| call(function, data));
-    hook::shielded(|| {
+        hook::unshielded(|| call(function, data));
         let mut running = running();
         let index = running.iter().position(|other| *other == thread);
         running.swap_remove(index.expect("it was pushed above"));
         drop(running);
         runtime.session().inspect(|session| recall_elsewhere(session));
     });
-    if once {
-        // SAFETY: it has run, and the library has no further use for it.
-        drop(unsafe { Box::from_raw(callback) });
-    }
 }
 
 /// The library takes no calls from the thread that runs a host function.
@@ -138,7 +136,7 @@ fn recall_elsewhere(session: &'static Session) {
         // Not a channel: a thread's first wait on one takes the loader's lock.
         let done = Arc::new(OnceLock::new());
         let theirs = done.clone();
-        let recall = move || _ = theirs.set(hook::shielded(|| session.mirror.recall()));
+        let recall = move || _ = theirs.set(hook::on_own_thread(|| session.mirror.recall()));
         if let Err(error) = sys::spawn(c"utpx-recall", recall) {
             log::stop(format_args!(
                 "cannot start a thread to upload what a host function wrote: {error}; raise \

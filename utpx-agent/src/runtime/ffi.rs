@@ -38,7 +38,7 @@ pub struct Function<F> {
 macro_rules! functions {
     (struct $table:ident { $($field:ident($($parameter:ty),*) = $($name:literal)|+;)+ }) => {
         struct $table {
-            $($field: $crate::runtime::ffi::Function<unsafe extern "C" fn($($parameter),*) -> Code>,)+
+            $($field: $crate::runtime::ffi::Function<unsafe extern "C-unwind" fn($($parameter),*) -> Code>,)+
         }
 
         impl $table {
@@ -49,7 +49,7 @@ macro_rules! functions {
                     let names = [$($name),+];
                     let name = names.into_iter().find(|name| originals.contains_key(name));
                     let entry = name.map(|name| {
-                        type Entry = unsafe extern "C" fn($($parameter),*) -> Code;
+                        type Entry = unsafe extern "C-unwind" fn($($parameter),*) -> Code;
                         // SAFETY: this is the address of the library's function of that name.
                         unsafe { std::mem::transmute::<u64, Entry>(originals[name]) }
                     });
@@ -60,9 +60,13 @@ macro_rules! functions {
     };
 }
 
-/// Calls a table's function, for its code.
+/// Calls a table's function, for its code. `quick` is for one that only reads the thread's state,
+/// at every launch.
 macro_rules! code {
     ($this:ident.$field:ident($($argument:expr),*)) => {
+        $crate::hook::contained(|| code!(quick $this.$field($($argument),*)))
+    };
+    (quick $this:ident.$field:ident($($argument:expr),*)) => {
         match $this.table.$field.entry {
             // SAFETY: the signature is the library's. Addresses and handles come from the library,
             // from the mirror, or from a call that the program is making with them.

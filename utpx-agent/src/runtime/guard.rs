@@ -8,37 +8,26 @@ use utpx_common::api::{Check, Guard, MAX_VALUE_LEN};
 use super::Runtime;
 use super::ffi::{Code, INVALID_VALUE};
 use crate::access::{self, Hold};
-use crate::hook::{self, Words};
+use crate::hook::Words;
 use crate::log::log_once;
 use crate::mirror::{Access, Reason};
 
 /// A length that takes in the rest of the allocation, past which no hold reaches.
 const REST: u64 = u64::MAX;
 
-/// Only the checks are shielded: calls that the library or a callback makes meanwhile stay hooked.
+pub fn applies(runtime: &Runtime, check: Check, words: &Words) -> bool {
+    check.arg().is_none_or(|arg| {
+        runtime.session().is_some_and(|it| it.in_arena(words[usize::from(arg)]).is_some())
+    })
+}
+
 pub fn run(runtime: &Runtime, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
-    let applies = |check: &&Check| match check.arg() {
-        Some(arg) => {
-            runtime.session().and_then(|it| it.in_arena(words[usize::from(arg)])).is_some()
-        }
-        None => true,
-    };
-    if !guard.checks.iter().any(|check| applies(&check)) {
-        return proceed();
-    }
-    let holds = hook::shielded(|| {
-        (guard.checks.iter().filter(applies))
-            .filter_map(|check| apply(runtime, guard.name, *check, words).transpose())
-            .collect::<Result<Vec<_>, _>>()
-            .inspect_err(|code| runtime.driver.dialect.note_failure(*code))
-    });
+    let holds = (guard.checks.iter().filter(|check| applies(runtime, **check, words)))
+        .filter_map(|check| apply(runtime, guard.name, *check, words).transpose())
+        .collect::<Result<Vec<_>, _>>();
     match holds {
-        Ok(holds) => {
-            let code = proceed();
-            hook::shielded(|| drop(holds));
-            code
-        }
-        Err(code) => code,
+        Ok(_holds) => proceed(),
+        Err(code) => runtime.fail_with(code),
     }
 }
 

@@ -10,7 +10,7 @@ use super::driver::{Driver, Kernel};
 use super::ffi::Code;
 use super::session::{Admitted, Session};
 use crate::addr::{HostAddr, Span};
-use crate::hook::{Pointer, Staged};
+use crate::hook::{self, Pointer, Staged};
 use crate::mirror::arguments::Pointers;
 use crate::mirror::{Interest, Reason};
 use crate::status::STATUS;
@@ -39,6 +39,7 @@ impl Layouts {
         if let Some(layout) = self.all.read().expect("a panic ends the process").get(&kernel.0) {
             return Ok(layout.clone());
         }
+        hook::defer_cancellation();
         let layout: Layout = driver.dialect.parameters(kernel)?.into();
         self.all.write().expect("a panic ends the process").insert(kernel.0, layout.clone());
         Ok(layout)

@@ -16,7 +16,7 @@ use super::{
     Runtime, alloc, callback, forward, free, graph, guard, own, query, result, teardown, uses, wait,
 };
 use crate::addr::HostAddr;
-use crate::hook::{Call, Handler, Words};
+use crate::hook::{ABANDONED, Call, Handler, Words};
 use crate::mirror::Reason;
 use crate::{config, events};
 
@@ -62,7 +62,11 @@ impl Handler for Runtime {
         if result.is_ok() {
             callback::recall_after_call(self);
         }
-        result.inspect_err(|code| self.driver.dialect.note_failure(*code)).err().unwrap_or(SUCCESS)
+        result.map_or_else(|code| self.fail_with(code), |()| SUCCESS)
+    }
+
+    fn applies(&self, guard: &Guard, words: &Words) -> bool {
+        guard.checks.iter().any(|check| guard::applies(self, *check, words))
     }
 
     fn guard(&'static self, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
@@ -71,6 +75,14 @@ impl Handler for Runtime {
 }
 
 impl Runtime {
+    /// Leaves the library as it would be after a call that returned `code`.
+    pub(super) fn fail_with(&self, code: Code) -> Code {
+        if code != ABANDONED {
+            self.driver.dialect.note_failure(code);
+        }
+        code
+    }
+
     #[inline(never)]
     fn announce_and_route(&'static self, call: &mut Call) -> Result<(), Code> {
         events::around(&self.driver, call, |call| self.route(call))

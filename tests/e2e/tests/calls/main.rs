@@ -1,0 +1,4 @@
+//! A hooked call behaves as the library's does.
+
+mod leaving;
+mod stacks;

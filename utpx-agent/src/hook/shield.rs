@@ -1,0 +1,320 @@
+//! Runs the agent's code on a thread of the program's, and other code from within that.
+//!
+//! The agent's code has a stack of its own, is never cancelled or unwound, and keeps errno. The
+//! library's function and the program's callbacks run as they would without it: on the caller's
+//! stack, where a cancellation, `pthread_exit`, `longjmp` or an exception may take the thread out
+//! of them. The agent's code then sees a call that failed, and finishes before the thread goes on.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+
+use nix::errno::Errno;
+
+use super::stack::{Spare, Stack};
+use super::switch::{self, Body, Frames};
+use crate::addr::HostAddr;
+use crate::log;
+
+/// The status of a library's call that did not return. No library has this code.
+pub const ABANDONED: u32 = u32::MAX;
+
+const CANCEL_DISABLE: c_int = 1;
+
+/// glibc's `struct _pthread_cleanup_buffer`, which serves `longjmp` as well as a thread's end.
+type Link = MaybeUninit<[usize; 4]>;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    fn _pthread_cleanup_push(
+        link: *mut Link,
+        routine: unsafe extern "C" fn(*const c_void),
+        argument: *const c_void,
+    );
+    fn _pthread_cleanup_pop(link: *mut Link, execute: c_int);
+}
+
+/// Whose code a thread is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Code {
+    Agent,
+    /// Its calls of its own exports pass the hooks by.
+    Library,
+    Program,
+}
+
+struct Thread {
+    /// The innermost, or null.
+    entry: Cell<*const Entry>,
+    spare: Spare,
+}
+
+thread_local! {
+    static THREAD: Thread = const { Thread { entry: Cell::new(ptr::null()), spare: Spare::new() } };
+}
+
+/// One entry into the agent. It lies at the top of the agent's stack, since the caller's may be
+/// managed memory.
+struct Entry {
+    frames: Frames,
+    /// `None` if the agent's code stays on the caller's.
+    stack: Option<Stack>,
+    outer: *const Entry,
+    errno: c_int,
+    running: Cell<Code>,
+    /// The program's cancellation state, while it is overruled.
+    cancel_state: Cell<Option<c_int>>,
+    link: Cell<*mut Link>,
+    /// The thread is on its way out, so no more code may run on the caller's stack.
+    is_abandoned: Cell<bool>,
+}
+
+/// A closure and its result. It has no destructor, so a frame that holds it needs no landing pad.
+struct Task<F, T> {
+    body: ManuallyDrop<F>,
+    result: MaybeUninit<T>,
+    entry: *const Entry,
+}
+
+/// Runs the agent's code: hooked functions go straight to their originals, and a panic ends the
+/// process.
+pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
+    shielded_hot(|| {
+        defer_cancellation();
+        body()
+    })
+}
+
+/// The same for a launch, where disabling cancellation would cost as much as all the rest. `body`
+/// must call `defer_cancellation` before it comes to a cancellation point.
+pub(super) fn shielded_hot<F: FnOnce() -> T, T>(body: F) -> T {
+    unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
+        // SAFETY: it is the task below, which is run once.
+        let task = unsafe { &mut *task.cast::<Task<F, T>>() };
+        // SAFETY: as above.
+        task.result.write(catch_panic(unsafe { ManuallyDrop::take(&mut task.body) }));
+    }
+    let mut task = Task::<F, T>::new(body, ptr::null());
+    // SAFETY: `run` takes this task and does not unwind. It has run when `enter` returns.
+    unsafe {
+        enter(run::<F, T>, (&raw mut task).cast());
+        task.result.assume_init()
+    }
+}
+
+/// Runs the body of a thread that the agent started, which needs no other stack.
+pub fn on_own_thread<T>(body: impl FnOnce() -> T) -> T {
+    thread().in_place(|| catch_panic(body))
+}
+
+/// Runs the program's code from within the agent's, with the hooks at work again. `None` if it did
+/// not return.
+pub fn unshielded<T>(body: impl FnOnce() -> T) -> Option<T> {
+    call_out(Code::Program, true, body)
+}
+
+/// Makes the program's call of a library's function.
+pub(super) fn forwarded(call: impl FnOnce() -> u32) -> u32 {
+    call_out(Code::Library, true, call).unwrap_or(ABANDONED)
+}
+
+/// Makes a call of the agent's own to a library. It is not cancelled, and has a large stack.
+pub fn contained(call: impl FnOnce() -> u32) -> u32 {
+    call_out(Code::Library, false, call).unwrap_or(ABANDONED)
+}
+
+/// Puts off the thread's cancellation until the agent's code is over.
+pub fn defer_cancellation() {
+    thread().entry().inspect(|entry| entry.defer_cancellation());
+}
+
+/// An address in the stack that the agent was entered from, on which the program's call will run.
+#[allow(dead_code)]
+pub fn caller_stack() -> HostAddr {
+    let entry = thread().entry().filter(|entry| entry.stack.is_some());
+    HostAddr(entry.map_or(&raw const entry as usize, |entry| entry.frames.caller_top()) as u64)
+}
+
+/// Whether this thread is running the agent's code, or the library's on the agent's behalf.
+pub(super) fn is_inside() -> bool {
+    thread().entry().is_some_and(|entry| entry.running.get() != Code::Program)
+}
+
+fn thread<'thread>() -> &'thread Thread {
+    // SAFETY: it has no destructor, and no reference to it leaves its thread.
+    unsafe { &*THREAD.with(ptr::from_ref) }
+}
+
+fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
+        log::stop(format_args!(
+            "the agent has hit a bug of its own; please report it, and run with UTPX_MODE=HOST \
+             or without the agent"
+        ))
+    })
+}
+
+/// # Safety
+///
+/// `body` must take `task`, and must not unwind.
+#[inline(never)]
+unsafe fn enter(body: Body, task: *mut c_void) {
+    let (thread, errno) = (thread(), Errno::last_raw());
+    // SAFETY: the caller's promise. A spare stack is free, and is given back only by `finish`.
+    unsafe {
+        if thread.entry().is_some_and(|entry| entry.running.get() == Code::Agent) {
+            body(task);
+            return Errno::set_raw(errno);
+        }
+        let Some(stack) = thread.spare.take().or_else(|| thread.map_stack()) else {
+            return thread.in_place(|| body(task));
+        };
+        let entry = ((stack.top() - size_of::<Entry>()) & !15) as *mut Entry;
+        entry.write(Entry::new(Some(stack), thread.entry.get(), errno));
+        thread.entry.set(entry);
+        switch::enter(&(*entry).frames, entry as usize, body, task);
+        thread.finish(&*entry);
+    }
+}
+
+fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option<T> {
+    unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
+        let mut link = Link::uninit();
+        // SAFETY: it is the task below, which is run once. The link is taken off before this frame
+        // goes: here, by `personality`, or by glibc.
+        unsafe {
+            let task = &mut *task.cast::<Task<F, T>>();
+            (*task.entry).link.set(&raw mut link);
+            _pthread_cleanup_push(&raw mut link, abandon, task.entry.cast());
+            task.result.write(ManuallyDrop::take(&mut task.body)());
+            _pthread_cleanup_pop(&raw mut link, 0);
+        }
+    }
+
+    let entry = thread().entry().filter(|entry| entry.running.get() == Code::Agent);
+    let Some(entry) = entry else { return Some(body()) };
+    let Some(stack) = entry.stack.filter(|_| !entry.is_abandoned.get()) else {
+        entry.defer_cancellation();
+        entry.running.set(code);
+        let result = body();
+        entry.running.set(Code::Agent);
+        return Some(result);
+    };
+    let was_deferred = as_caller && entry.allow_cancellation();
+    if !as_caller {
+        entry.defer_cancellation();
+    }
+    let top = if as_caller { entry.frames.caller_top() } else { stack.lower_top() };
+    let mut task = Task::<F, T>::new(body, entry);
+    entry.running.set(code);
+    // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `run` links
+    // `abandon` in.
+    let returned =
+        unsafe { switch::leave(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
+    entry.running.set(Code::Agent);
+    if was_deferred || !returned {
+        entry.defer_cancellation();
+    }
+    // SAFETY: `run` has stored it.
+    returned.then(|| unsafe { task.result.assume_init() })
+}
+
+/// Lets the agent's code finish, though the code that it called will not return.
+unsafe extern "C" fn abandon(entry: *const c_void) {
+    let entry = entry.cast::<Entry>();
+    // SAFETY: the thread is being taken out of that entry's `call_out`.
+    unsafe {
+        (*entry).is_abandoned.set(true);
+        switch::abandon(&(*entry).frames);
+        thread().finish(&*entry);
+    }
+}
+
+/// What an unwinder calls as it passes `switch::leave`. A forced unwinding is glibc's, which has
+/// gone by the link.
+pub(super) unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+    const CLEANUP_PHASE: c_int = 2;
+    const FORCED: c_int = 8;
+    const CONTINUE_UNWINDING: c_int = 8;
+    if actions & (CLEANUP_PHASE | FORCED) == CLEANUP_PHASE
+        && let Some(entry) = thread().entry()
+    {
+        // SAFETY: any inner entry has been unwound, and so have any inner links.
+        unsafe {
+            _pthread_cleanup_pop(entry.link.get(), 0);
+            abandon(ptr::from_ref(entry).cast());
+        }
+    }
+    CONTINUE_UNWINDING
+}
+
+impl<F, T> Task<F, T> {
+    fn new(body: F, entry: *const Entry) -> Self {
+        Task { body: ManuallyDrop::new(body), result: MaybeUninit::uninit(), entry }
+    }
+}
+
+impl Thread {
+    fn entry(&self) -> Option<&Entry> {
+        // SAFETY: `finish` takes an entry off before its memory is used again.
+        unsafe { self.entry.get().as_ref() }
+    }
+
+    /// In place, since a wrapper of `mmap` may enter the agent.
+    #[cold]
+    fn map_stack(&self) -> Option<Stack> {
+        self.in_place(|| self.spare.map())
+    }
+
+    #[cold]
+    fn in_place<T>(&self, body: impl FnOnce() -> T) -> T {
+        let entry = Entry::new(None, self.entry.get(), Errno::last_raw());
+        self.entry.set(&entry);
+        let result = body();
+        self.finish(&entry);
+        result
+    }
+
+    fn finish(&self, entry: &Entry) {
+        let (stack, errno) = (entry.stack, entry.errno);
+        self.entry.set(entry.outer);
+        entry.allow_cancellation();
+        stack.inspect(|stack| self.spare.give(*stack));
+        Errno::set_raw(errno);
+    }
+}
+
+impl Entry {
+    fn new(stack: Option<Stack>, outer: *const Entry, errno: c_int) -> Entry {
+        Entry {
+            frames: Frames::default(),
+            stack,
+            outer,
+            errno,
+            running: Cell::new(Code::Agent),
+            cancel_state: Cell::new(None),
+            link: Cell::new(ptr::null_mut()),
+            is_abandoned: Cell::new(false),
+        }
+    }
+
+    fn defer_cancellation(&self) {
+        if self.cancel_state.get().is_none() {
+            let mut state = 0;
+            // SAFETY: the call only stores the old state.
+            unsafe { pthread_setcancelstate(CANCEL_DISABLE, &mut state) };
+            self.cancel_state.set(Some(state));
+        }
+    }
+
+    /// Whether it had been deferred.
+    fn allow_cancellation(&self) -> bool {
+        // SAFETY: the state is the one that the thread had.
+        let restore = |state: &c_int| _ = unsafe { pthread_setcancelstate(*state, &mut 0) };
+        self.cancel_state.take().inspect(restore).is_some()
+    }
+}

@@ -1,0 +1,144 @@
+//! Moves between the caller's stack and the agent's, so that nothing unwinds the agent's frames.
+//!
+//! ```text
+//! caller's stack              agent's stack
+//!   the program
+//!   enter          ------->     the agent's code
+//!   other code     <-------     leave
+//! ```
+//!
+//! To an unwinder, the code that `leave` calls was called by `enter`. If it never returns, `abandon`
+//! makes `leave` return all the same, and the agent's code runs to its end before the unwinding goes
+//! on. That needs nothing of the unwinder's, so it works with any.
+
+#![allow(unsafe_code)]
+
+use std::arch::naked_asm;
+use std::cell::Cell;
+use std::ffi::c_void;
+
+pub type Body = unsafe extern "C-unwind" fn(*mut c_void);
+
+/// What `push_frame` puts below the frame pointer, rounded up to keep the stack aligned.
+const SAVED_LEN: usize = 48;
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Frames {
+    /// The frame pointer of `enter`, or of `abandon`: where the agent's code ends.
+    outer: Cell<usize>,
+    /// The stack pointer that `leave` left.
+    agent: Cell<usize>,
+}
+
+impl Frames {
+    /// Where the caller's stack is free.
+    pub fn caller_top(&self) -> usize {
+        self.outer.get() - SAVED_LEN
+    }
+}
+
+macro_rules! push_frame {
+    () => {
+        "push rbx; push r12; push r13; push r14; push r15"
+    };
+}
+
+macro_rules! pop_frame {
+    () => {
+        "pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp"
+    };
+}
+
+/// Describes the frame of `enter`, for as long as rbp points to it.
+macro_rules! describe_frame {
+    () => {
+        ".cfi_def_cfa rbp, 16; .cfi_offset rbp, -16; .cfi_offset rbx, -24; .cfi_offset r12, -32
+         .cfi_offset r13, -40; .cfi_offset r14, -48; .cfi_offset r15, -56"
+    };
+}
+
+macro_rules! end_function {
+    () => {
+        ".cfi_def_cfa rsp, 8; .cfi_restore rbp; .cfi_restore rbx; .cfi_restore r12
+         .cfi_restore r13; .cfi_restore r14; .cfi_restore r15
+         ret
+         .cfi_endproc"
+    };
+}
+
+/// Calls `body(data)` on the stack at `top`.
+///
+/// # Safety
+///
+/// The stack must be free, and `body` must not unwind.
+#[unsafe(naked)]
+pub unsafe extern "C-unwind" fn enter(frames: &Frames, top: usize, body: Body, data: *mut c_void) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        push_frame!(),
+        describe_frame!(),
+        "mov [rdi], rbp",
+        "mov rbx, rdi",
+        "mov rsp, rsi",
+        "mov rdi, rcx",
+        "call rdx",
+        "mov rbp, [rbx]",
+        "lea rsp, [rbp - 40]",
+        pop_frame!(),
+        end_function!(),
+    )
+}
+
+/// Calls `body(data)` on the stack at `top`, and returns whether it returned.
+///
+/// # Safety
+///
+/// The caller must be under the `enter` of `frames`, and the stack must be free. Whatever else
+/// than an exception takes the thread out of `body` must `abandon` it first.
+#[unsafe(naked)]
+pub unsafe extern "C" fn leave(frames: &Frames, top: usize, body: Body, data: *mut c_void) -> bool {
+    naked_asm!(
+        ".cfi_startproc",
+        // The encoding: a signed 32-bit distance.
+        ".cfi_personality 0x1b, {personality}",
+        "push rbp",
+        ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, [rdi]",
+        describe_frame!(),
+        push_frame!(),
+        "mov [rdi + 8], rsp",
+        "mov rbx, rdi",
+        "mov rsp, rsi",
+        "mov rdi, rcx",
+        "call rdx",
+        "mov rsp, [rbx + 8]",
+        "mov eax, 1",
+        pop_frame!(),
+        end_function!(),
+        personality = sym super::shield::personality,
+    )
+}
+
+/// Makes `leave` return false. This returns when the body of `enter` does, and `enter` never will.
+///
+/// # Safety
+///
+/// The caller must be under the `leave` of `frames`, whose body must then not return.
+#[unsafe(naked)]
+pub unsafe extern "C" fn abandon(frames: &Frames) {
+    naked_asm!(
+        "push rbp",
+        "mov rbp, rsp",
+        push_frame!(),
+        "mov [rdi], rbp",
+        "mov rsp, [rdi + 8]",
+        "xor eax, eax",
+        pop_frame!(),
+        "ret",
+    )
+}
