@@ -10,6 +10,7 @@ use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::state::State;
 use super::{Device, Error, HostPages};
+use crate::hook;
 
 pub type Shared<'a> = RwLockReadGuard<'a, ()>;
 pub type Exclusive<'a> = RwLockWriteGuard<'a, ()>;
@@ -78,6 +79,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
 
     /// std's lock makes new readers wait for a waiting writer, which gives faults priority.
     pub fn exclusive(&self) -> Exclusive<'_> {
+        hook::defer_cancellation();
         self.gate.write().expect(UNPOISONED)
     }
 
@@ -92,6 +94,7 @@ impl<D: Device, P: HostPages> Gate<D, P> {
 
     /// A change that does not wait for the program's work.
     pub fn write<T>(&self, change: impl FnOnce(&mut State<D, P>) -> T) -> T {
+        hook::defer_cancellation();
         let mut state = self.state.write().expect(UNPOISONED);
         state.drained = false;
         state.changes += 1;

@@ -84,8 +84,9 @@ impl Filler {
         self.started.call_once(|| {
             for index in 0..(sys::cpu_count() / 2).clamp(1, MAX_THREADS) {
                 let filler = self.clone();
-                let _ =
-                    sys::spawn(c"utpx-filler", move || hook::shielded(|| filler.run(index == 0)));
+                let _ = sys::spawn(c"utpx-filler", move || {
+                    hook::on_own_thread(|| filler.run(index == 0))
+                });
             }
         });
     }

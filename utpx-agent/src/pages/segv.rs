@@ -139,7 +139,7 @@ fn next(cache: &AtomicUsize, name: &'static CStr) -> usize {
     cache.load(Ordering::Relaxed)
 }
 
-extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: with SA_SIGINFO, the kernel passes these two records.
     let (from_cpu, addr, code, blocked) = unsafe {
         let context = &*context.cast::<libc::ucontext_t>();
@@ -181,7 +181,7 @@ extern "C" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
             }
             handler => {
                 libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
-                type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+                type Handler = extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
                 mem::transmute::<usize, Handler>(handler)(signal, info, context);
             }
         }

@@ -51,7 +51,7 @@ impl FaultSource {
             Servers { protection, serve, queue: Mutex::default(), progress: AtomicU64::new(0) };
         let servers: &Servers = Box::leak(Box::new(servers));
         for _ in 0..2 {
-            sys::spawn(c"utpx-faults", || hook::shielded(|| servers.run()))?;
+            sys::spawn(c"utpx-faults", || hook::on_own_thread(|| servers.run()))?;
         }
         sys::spawn(c"utpx-watchdog", || servers.warn_of_a_stall())?;
         protection.start(arena)

@@ -46,7 +46,7 @@ pub fn sift(arena: &Arc<Arena>, span: Span, unit: u64, interest: Interest) -> Ve
     };
     for _ in 1..shares.min(sys::cpu_count()).min(MAX_THREADS) {
         let (work, team) = (work.clone(), team.clone());
-        let _ = sys::spawn(c"utpx-search", move || hook::shielded(|| work(&team)));
+        let _ = sys::spawn(c"utpx-search", move || hook::on_own_thread(|| work(&team)));
     }
     work(&team);
     let found = team.found.lock().expect(UNPOISONED);

@@ -1,6 +1,7 @@
 //! What the mirror's errors mean for the program: a call that fails, or a stop with the reason.
 
 use super::ffi::{Code, INVALID_VALUE, SUCCESS};
+use crate::hook::ABANDONED;
 use crate::log::{self, log, log_once};
 use crate::mirror::{self, DeviceError, Failure};
 
@@ -9,7 +10,9 @@ pub fn code_for(error: mirror::Error) -> Code {
     match error {
         mirror::Error::Device(error) => {
             // The other kinds are the program's own, and it would get them without the agent.
-            if matches!(error.failure, Failure::OutOfMemory | Failure::Other) {
+            if matches!(error.failure, Failure::OutOfMemory | Failure::Other)
+                && error.code != ABANDONED
+            {
                 log_once!(Warn, "a call fails because the mirror's {error}; try UTPX_MODE=HOST");
             }
             debug_assert_ne!(error.code, SUCCESS);

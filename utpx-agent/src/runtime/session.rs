@@ -9,12 +9,12 @@ use utpx_common::settings::Addressing;
 
 use super::driver::Stream;
 use super::failure::{code_for, stop, untracked};
-use super::ffi::Code;
+use super::ffi::{Code, SUCCESS};
 use super::gpu::Gpu;
 use super::unmirrored::Home;
 use super::{Runtime, callback, query};
 use crate::addr::HostAddr;
-use crate::hook::Call;
+use crate::hook::{ABANDONED, Call};
 use crate::mirror::{self, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::{Pages, Serve};
 use crate::{lifecycle, log};
@@ -104,11 +104,12 @@ impl Session {
             self.keep_roots(work);
         }
         let admitted = self.mirror.admit(work).map_err(code_for)?;
-        super::result(queue(&admitted))?;
-        if at_home {
+        let code = queue(&admitted);
+        // A call that did not return may have queued its work.
+        if at_home && matches!(code, SUCCESS | ABANDONED) {
             self.gpu.queued(stream).or_else(untracked)?;
         }
-        Ok(())
+        super::result(code)
     }
 
     /// The same for a copy or a memset, in the stream that `stream` names or the default one.
