@@ -171,7 +171,7 @@ impl Daemon<'_> {
         for id in std::mem::take(&mut self.session.journal.listener.0) {
             if let Some((facts, _)) = self.session.journal.ledger.process(id) {
                 let (pid, has_agent) = (facts.pid, facts.has_agent);
-                self.steward.receive(id, pid, has_agent, self.session.reader());
+                self.steward.receive(id, pid, has_agent, &mut self.session);
             }
         }
         for process in self.session.journal.ledger.take_departed() {

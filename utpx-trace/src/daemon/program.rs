@@ -162,6 +162,7 @@ fn code<'a>(executable: &Path, arguments: &[&'a [u8]]) -> Code<'a> {
 /// The process may have changed its folder since it started, so the one in its first `PWD` is tried
 /// too. `None` unless exactly one file can be meant.
 fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
+    let pid = procfs::live_thread(pid);
     let file = |path: &Path| {
         let found =
             fs::metadata(procfs::path(pid, "root").join(path.strip_prefix("/").ok()?)).ok()?;

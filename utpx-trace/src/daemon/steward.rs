@@ -7,10 +7,11 @@ use super::doorman::Doorman;
 use super::judge::{Judge, Moment};
 use super::program::Candidate;
 use crate::discover::procfs::{self, Variables};
-use crate::files::{Located, Reader};
+use crate::files::Located;
 use crate::inject::Target;
 use crate::journal::{Entry, Ledger, Listener, ProcessId};
 use crate::output::ProcessReport;
+use crate::session::Session;
 use crate::text::Raw;
 use crate::verdict::{Judgement, Verdict};
 
@@ -47,9 +48,15 @@ impl Steward {
         Self { judge, doorman: None, cases: HashMap::new() }
     }
 
-    pub fn receive(&mut self, id: ProcessId, pid: u32, has_agent: bool, reader: &mut Reader) {
+    pub fn receive(
+        &mut self,
+        id: ProcessId,
+        pid: u32,
+        has_agent: bool,
+        session: &mut Session<Arrivals>,
+    ) {
         self.cases.remove(&id);
-        let Some(mut case) = Case::open(pid, reader) else { return };
+        let Some(mut case) = Case::open(pid, session) else { return };
         // A remembered program that was not held at its start, such as a copy, is injected now,
         // which is often still before it allocates.
         if let Some(judgement) = self.judge.recalled(&case.candidate).filter(|_| !has_agent)
@@ -131,8 +138,8 @@ impl Case {
     /// same program, and is not stopped.
     fn refresh(&mut self) -> bool {
         let pid = self.target.pid;
-        let is_same =
-            Located::at(&procfs::path(pid, "exe")).is_ok_and(|it| it.key.id == self.file.key.id);
+        let link = procfs::path(procfs::live_thread(pid), "exe");
+        let is_same = Located::at(&link).is_ok_and(|it| it.key.id == self.file.key.id);
         is_same
             && self.candidate.refresh().is_some()
             && !procfs::is_stopped(pid)
@@ -140,17 +147,17 @@ impl Case {
     }
 
     /// `None` if the process is gone.
-    fn open(pid: u32, reader: &mut Reader) -> Option<Self> {
-        let (target, link) = (Target::pin(pid)?, procfs::path(pid, "exe"));
+    fn open(pid: u32, session: &mut Session<Arrivals>) -> Option<Self> {
+        let (target, thread) = (Target::pin(pid)?, procfs::live_thread(pid));
+        let link = procfs::path(thread, "exe");
         let (file, arguments, variables) =
-            (Located::at(&link).ok()?, procfs::command(pid), Variables::of(pid)?);
+            (Located::at(&link).ok()?, procfs::command(thread), Variables::of(thread)?);
         let arguments: Vec<_> = arguments.iter().map(|word: &Raw| &word[..]).collect();
         let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
         // It may have become another program since the notice, and the verdict will not be that one's.
-        let regions = procfs::regions(pid).ok()?;
-        regions.iter().find(|region| region.is_gpu_code())?;
+        session.may_have_gpu_code(pid, &procfs::regions(pid).ok()?).then_some(())?;
         // Asked for last: the process may not outlive the question.
-        candidate.program.key.build_id = reader.build_id(&file)?;
+        candidate.program.key.build_id = session.reader().build_id(&file)?;
         Some(Self { target, candidate, file: Arc::new(file), settled: None })
     }
 }

@@ -1,4 +1,5 @@
-//! Holds a process inside `open` when the file is a GPU library, until the probes are in it.
+//! Holds a process inside `open` when the file may be a GPU library, until it is known to be none
+//! or the probes are in it.
 //!
 //! The hold is a fanotify permission event on the mounts of a namespace that only the traced
 //! command uses, so nothing else on the machine ever waits. The process gets no signal and cannot
@@ -10,8 +11,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
@@ -22,8 +24,10 @@ use nix::fcntl::AT_FDCWD;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags};
 
+use super::catalog::Files;
 use super::mounts::{self, Mount};
-use super::{Library, Role, procfs};
+use super::procfs;
+use crate::files::Located;
 
 /// The kernel opens each file for the tracer too, and fails the program's `open` if it cannot. So
 /// only filesystems that never refuse root are gated: not NFS, not FUSE.
@@ -33,10 +37,15 @@ const LOCAL_FILESYSTEMS: &[&str] = &[
 ];
 
 pub struct Gate {
-    held: Receiver<(Library, Hold)>,
+    held: Receiver<Held>,
+    /// Has a byte for each that is held. The gate keeps both ends, so that it never hangs up.
+    bell: (PipeReader, Arc<PipeWriter>),
     /// The thread owns the fanotify group, and ends when the pipe closes or anything fails.
     keeper: Option<(PipeWriter, JoinHandle<nix::Result<()>>)>,
 }
+
+/// A file with its path, and the `open` of it.
+pub type Held = (Located, PathBuf, Hold);
 
 /// An `open` that waits until this is dropped.
 pub struct Hold {
@@ -57,7 +66,7 @@ struct Answer {
 impl Gate {
     /// `pid` must be alone in its mount namespace. `reader` holds the pid of the process that
     /// reads files for the tracer.
-    pub fn install(pid: u32, reader: Arc<AtomicU32>) -> io::Result<Self> {
+    pub fn install(pid: u32, reader: Arc<AtomicU32>, files: Files) -> io::Result<Self> {
         let flags = InitFlags::FAN_CLASS_CONTENT
             | InitFlags::FAN_CLOEXEC
             | InitFlags::FAN_NONBLOCK
@@ -72,14 +81,22 @@ impl Gate {
         }
         let (hold, held) = mpsc::channel();
         let (stopped, stop) = io::pipe()?;
+        let bell = io::pipe().map(|(reader, writer)| (reader, Arc::new(writer)))?;
+        let hold = (hold, bell.1.clone());
         let keeper = thread::Builder::new()
-            .spawn(move || keep(Arc::new(group), &stopped, &hold, &reader))?;
-        Ok(Self { held, keeper: Some((stop, keeper)) })
+            .spawn(move || keep(Arc::new(group), &stopped, &hold, &reader, &files))?;
+        Ok(Self { held, bell, keeper: Some((stop, keeper)) })
     }
 
-    /// A GPU library that a process is waiting to open.
-    pub fn next_held(&self) -> Option<(Library, Hold)> {
-        self.held.try_recv().ok()
+    pub fn next_held(&self) -> Option<Held> {
+        self.held.try_recv().ok().inspect(|_| _ = (&self.bell.0).read_exact(&mut [0]))
+    }
+}
+
+/// It can be read while an `open` is held.
+impl AsFd for Gate {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.0.as_fd()
     }
 }
 
@@ -111,12 +128,13 @@ impl Drop for Answer {
     }
 }
 
-/// Lets every open through at once, but for another process's of a GPU library.
+/// Lets every open through at once, but for another process's of what may be a GPU library.
 fn keep(
     group: Arc<Fanotify>,
     stopped: &PipeReader,
-    held: &Sender<(Library, Hold)>,
+    (held, bell): &(Sender<Held>, Arc<PipeWriter>),
     reader: &AtomicU32,
+    files: &Files,
 ) -> nix::Result<()> {
     loop {
         let mut fds = [group.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -132,20 +150,25 @@ fn keep(
             let answer = |fd| Answer { group: Arc::downgrade(&group), fd };
             let hold = Hold { _answer: event.fd().map(|fd| answer(fd.as_raw_fd())), event };
             let is_ours = [std::process::id(), reader.load(Ordering::SeqCst)].contains(&hold.pid());
-            if !is_ours && let Some(library) = gpu_library(&hold.event) {
+            if !is_ours
+                && let Some((file, path)) = candidate(&hold.event, files)
+                && bell.as_ref().write_all(&[0]).is_ok()
+            {
                 // With nobody to receive it, the hold is dropped.
-                let _ = held.send((library, hold));
+                let _ = held.send((file, path, hold));
             }
         }
     }
 }
 
-fn gpu_library(event: &FanotifyEvent) -> Option<Library> {
-    let path = procfs::descriptor_path(event.fd()?);
-    match Role::of(&fs::read_link(&path).ok()?)? {
-        Role::Gpu(vendor) => Library::open(&path, vendor).ok(),
-        Role::Agent => None,
-    }
+/// The file, if it is an ELF program or library that is not known to be something else.
+fn candidate(event: &FanotifyEvent, files: &Files) -> Option<(Located, PathBuf)> {
+    let mut head = [0; 18];
+    nix::sys::uio::pread(event.fd()?, &mut head, 0).ok()?;
+    let [0x7f, b'E', b'L', b'F', .., 2 | 3, 0] = head else { return None };
+    let link = procfs::descriptor_path(event.fd()?);
+    let file = Located::at(&link).ok().filter(|file| !files.rules_out(file))?;
+    Some((file, fs::read_link(&link).ok()?))
 }
 
 /// The mount points whose topmost filesystem is local.

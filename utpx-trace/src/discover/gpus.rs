@@ -44,6 +44,7 @@ pub fn nvidia_cards() -> Vec<NvidiaCard> {
 
 /// In the process's order. Empty if that cannot be told, as before CUDA has started.
 pub fn of(pid: u32, vendor: Vendor, topology: Option<&Topology>) -> Vec<Gpu> {
+    let pid = procfs::live_thread(pid);
     let Some(variables) = Variables::of(pid) else { return Vec::new() };
     match vendor {
         Vendor::Cuda => {

@@ -1,6 +1,7 @@
 //! Finds GPU libraries, and the processes that load them.
 
 pub mod address_space;
+mod catalog;
 pub mod cgroup;
 mod environment;
 mod gate;
@@ -20,6 +21,7 @@ use std::{env, fs, io};
 
 use utpx_common::api::Vendor;
 
+pub use catalog::Catalog;
 pub use environment::Environment;
 pub use gate::{Gate, Hold};
 pub use gpus::Gpu;
@@ -30,7 +32,7 @@ use crate::files::Located;
 
 pub const AGENT_FILE_NAME: &str = "libutpx.so";
 
-/// What the tracer has to know about a file that a process maps.
+/// What a file's name says that it is. For a GPU library, [`Catalog`] has the last word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Gpu(Vendor),
@@ -48,7 +50,7 @@ impl Role {
     }
 }
 
-/// A file with the name of a GPU library.
+/// A GPU library's file.
 pub struct Library {
     pub file: Located,
     pub vendor: Vendor,

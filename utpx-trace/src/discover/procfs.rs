@@ -142,10 +142,6 @@ impl Region {
     pub fn role(&self) -> Option<Role> {
         Role::of(&self.path).filter(|_| self.executable)
     }
-
-    pub fn is_gpu_code(&self) -> bool {
-        matches!(self.role(), Some(Role::Gpu(_)))
-    }
 }
 
 /// In the order of their addresses.

@@ -2,20 +2,27 @@
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::procfs::descriptor_path;
 
 /// A descriptor that names a regular file, and cannot be read.
 pub fn locate(path: &Path) -> io::Result<(File, Metadata)> {
-    // `O_PATH` passes no gate, blocks on no pipe and wakes no device put in the file's place.
-    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let handle = handle(path)?;
     let metadata = handle.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
+    check_mode(metadata.mode())?;
     Ok((handle, metadata))
+}
+
+/// `O_PATH` passes no gate, blocks on no pipe and wakes no device put in the file's place.
+pub fn handle(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+pub fn check_mode(mode: u32) -> io::Result<()> {
+    let is_regular = mode & libc::S_IFMT == libc::S_IFREG;
+    if is_regular { Ok(()) } else { Err(io::Error::other("not a regular file")) }
 }
 
 pub fn open(path: &Path) -> io::Result<File> {

@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize};
 use utpx_common::api::{SYMBOLS, Vendor};
 use utpx_common::sites::{self, PROLOGUE_LEN, Probe};
 
-/// A vendor's own library has more code than this.
-const MAX_FORWARDER_CODE: u64 = 1 << 20;
-
 /// The places for a function's probes, as [`sites::Sites`] describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
@@ -61,7 +58,7 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
         })
     };
 
-    let may_forward = may_forward(&elf, vendor);
+    let may_forward = super::vendor::may_forward(&elf, vendor);
     let mut found: Vec<Site> = Vec::new();
     for (symbol, row) in SYMBOLS.iter().enumerate().filter(|(_, row)| row.vendor == vendor) {
         let Some(&address) = exports.get(row.name) else { continue };
@@ -83,18 +80,6 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
     }
     ensure!(!found.is_empty(), "it exports no function of {}", vendor.library());
     Ok(found)
-}
-
-/// Whether the library is small, and has a way to reach another's functions.
-fn may_forward(elf: &Elf, vendor: Vendor) -> bool {
-    let code = elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());
-    let imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0);
-    let leads_on = |name: &str| {
-        ["dlsym", "dlvsym"].contains(&name)
-            || SYMBOLS.iter().any(|row| row.vendor == vendor && row.name == name)
-    };
-    code.fold(0, |sum, it| it.p_filesz.saturating_add(sum)) < MAX_FORWARDER_CODE
-        && imports.filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name)).any(leads_on)
 }
 
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::statx;
 use crate::discover::{procfs, regular_file};
 
 pub struct Located {
@@ -25,9 +25,12 @@ pub struct FileKey {
 
 impl Located {
     pub fn at(path: &Path) -> io::Result<Self> {
-        let (handle, meta) = regular_file::locate(path)?;
-        let version = (meta.size(), meta.mtime(), meta.mtime_nsec());
-        Ok(Self { handle, key: FileKey { id: (meta.dev(), meta.ino()), version } })
+        let handle = regular_file::handle(path)?;
+        let it = statx::cached(handle.as_fd())?;
+        regular_file::check_mode(it.stx_mode.into())?;
+        let id = (libc::makedev(it.stx_dev_major, it.stx_dev_minor), it.stx_ino);
+        let version = (it.stx_size, it.stx_mtime.tv_sec, it.stx_mtime.tv_nsec.into());
+        Ok(Self { handle, key: FileKey { id, version } })
     }
 
     pub fn inode(&self) -> u64 {

@@ -12,7 +12,9 @@ mod located;
 mod mapped;
 mod names;
 mod privileges;
+mod statx;
 mod unwind_table;
+mod vendor;
 mod words;
 mod worker;
 
@@ -55,6 +57,8 @@ const MAX_FAILURES: usize = 4096;
 /// Offsets are from the start of the file.
 #[derive(Serialize, Deserialize)]
 enum Question {
+    /// With the one that its name suggests.
+    Vendor(Option<VendorName>),
     Sites(VendorName),
     Rule(u64),
     Names(u64),
@@ -97,6 +101,13 @@ impl Reader {
 
     pub fn rest(&mut self) {
         self.worker.take_if(|worker| worker.last_used.elapsed() > IDLE_LIMIT);
+    }
+
+    /// Whose GPU library the file is. `named` is the vendor that its name suggests.
+    pub fn vendor(&mut self, file: &Located, named: Option<Vendor>) -> Result<Option<Vendor>> {
+        let found: Option<VendorName> =
+            self.ask(&[file], &Question::Vendor(named.map(VendorName)))?;
+        Ok(found.map(|vendor| vendor.0))
     }
 
     /// One site for each function of the table that a GPU library exports.

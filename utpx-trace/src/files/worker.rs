@@ -13,8 +13,9 @@ use super::channel::Channel;
 use super::mapped::Mapped;
 use super::names::Names;
 use super::words::SymbolTable;
-use super::{FileKey, Question, build_id, exports, privileges, unwind_table};
+use super::{FileKey, Question, build_id, exports, privileges, unwind_table, vendor};
 use crate::discover::procfs::descriptor_path;
+use crate::journal::VendorName;
 use crate::text::Raw;
 
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -40,6 +41,11 @@ pub fn serve() -> Result<u8> {
         }
         match question {
             // These files are asked about once, and must not stay open.
+            Question::Vendor(named) => {
+                let named = named.map(|vendor| vendor.0);
+                let found = open(fds.first()).and_then(|it| vendor::of(it.mapped.bytes(), named));
+                answer(&channel, found.map(|found| found.map(VendorName)))
+            }
             Question::Sites(vendor) => {
                 let sites =
                     open(fds.first()).and_then(|it| exports::sites(it.mapped.bytes(), vendor.0));

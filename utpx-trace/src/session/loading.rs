@@ -1,7 +1,7 @@
 //! Which files are probed: the GPU libraries that the trace's processes map.
 
-use std::iter;
 use std::time::{Duration, Instant};
+use std::{iter, slice};
 
 use anyhow::{Context, Result};
 use utpx_common::api::Vendor;
@@ -16,12 +16,14 @@ use crate::text;
 
 /// How far up the family tree a process that is gone is traced, to tell its cgroup.
 const MAX_ANCESTORS: usize = 16;
+/// When a process ends, its other threads may outlast the first by this long.
+const STRAGGLING: Duration = Duration::from_millis(200);
 
 impl<L: Listener> Session<L> {
     /// Holds the family's root, and its descendants, in each `open` of a GPU library until it is
     /// probed. Where that cannot be done, a library that is probed late is reported as such.
     pub fn hold_loads(&mut self, root: u32) {
-        self.gate = Gate::install(root, self.reader.pid()).ok();
+        self.gate = Gate::install(root, self.reader.pid(), self.catalog.files()).ok();
     }
 
     /// Probes the installed libraries, so that no call to them is missed where nothing is held.
@@ -39,7 +41,7 @@ impl<L: Listener> Session<L> {
                 continue;
             }
             let regions = procfs::regions(pid).unwrap_or_default();
-            if regions.iter().any(Region::is_gpu_code) {
+            if self.may_have_gpu_code(pid, &regions) {
                 if !self.family.has(pid) {
                     // It may have ended before the notices began.
                     self.family.add(pid, procfs::name(pid), None, 0).may_have_ended = true;
@@ -65,6 +67,10 @@ impl<L: Listener> Session<L> {
         if let Err(error) = self.join(pid, regions) {
             self.note(format!("{error:#}"));
         }
+    }
+
+    pub fn may_have_gpu_code(&mut self, pid: u32, regions: &[Region]) -> bool {
+        self.catalog.may_have_gpu_code(pid, regions, &mut self.reader)
     }
 
     pub fn probed_libraries(&self) -> usize {
@@ -100,8 +106,29 @@ impl<L: Listener> Session<L> {
         }
     }
 
-    pub(super) fn take_held(&self) -> Vec<(Library, Hold)> {
-        iter::from_fn(|| self.gate.as_ref()?.next_held()).collect()
+    /// Perf events that are confined to a process end with its first thread.
+    pub(super) fn mind_first_thread(&mut self) {
+        if let Some(pid) = self.options.only_pid.filter(|_| !self.attacher.has_multi_links())
+            && !super::can_probe_alone(pid)
+            && self.leaderless_since.get_or_insert_with(Instant::now).elapsed() > STRAGGLING
+            && let Some(member) = self.family.get(pid).filter(|it| !it.facts().unprobed_library)
+        {
+            member.facts_mut().unprobed_library = true;
+            self.describe(pid);
+            self.note(format!(
+                "the first thread of pid {pid} has ended, and its probes with it; attach again"
+            ));
+        }
+    }
+
+    /// The GPU libraries that are being opened. Any other open goes on.
+    pub(super) fn take_held(&mut self) -> Vec<(Library, Hold)> {
+        let held: Vec<_> = iter::from_fn(|| self.gate.as_ref()?.next_held()).collect();
+        let libraries = held.into_iter().filter_map(|(file, path, hold)| {
+            let vendor = self.catalog.of_file(&file, &path, &mut self.reader)?;
+            Some((Library { file, vendor, path }, hold))
+        });
+        libraries.collect()
     }
 
     /// Each open goes on once its library is probed.
@@ -117,21 +144,23 @@ impl<L: Listener> Session<L> {
 
     /// A member could run the region's code from `time` on.
     pub(super) fn mapped(&mut self, pid: u32, region: &Region, time: u64) -> Result<()> {
-        let role = region.role();
-        let is_inside = region.is_gpu_code() && self.is_inside(pid);
         let Some(member) = self.family.get(pid) else { return Ok(()) };
         member.map(region);
-        if role == Some(Role::Agent) {
+        if region.role() == Some(Role::Agent) {
             member.facts_mut().has_agent = true;
         }
         if Block::is_named(&region.path) {
-            member.status_block = Block::open(pid).or(member.status_block.take());
+            member.status_block =
+                Block::open(procfs::live_thread(pid)).or(member.status_block.take());
         }
-        let Some(Role::Gpu(vendor)) = role else { return Ok(()) };
-        member.is_outside = !is_inside;
-        if !is_inside {
+        if !self.may_have_gpu_code(pid, slice::from_ref(region)) {
             return Ok(());
         }
+        let is_inside = self.is_inside(pid);
+        let Some(member) = self.family.get(pid) else { return Ok(()) };
+        member.is_outside = !is_inside;
+        let vendor = is_inside.then(|| self.catalog.of_region(pid, region, &mut self.reader));
+        let Some(vendor) = vendor.flatten() else { return Ok(()) };
         member.note_vendor(vendor);
         member.facts_mut().sampled |= !self.attacher.probes_launches();
         if member.libraries.is_empty() {
@@ -174,10 +203,11 @@ impl<L: Listener> Session<L> {
             self.family.pids_where(|it| !it.libraries.is_empty() && is_due(it.libraries_seen))
         {
             let regions = procfs::regions(pid).unwrap_or_default();
+            let has_gpu_code = self.may_have_gpu_code(pid, &regions);
             let Some(member) = self.family.get(pid) else { continue };
             member.libraries_seen = Some(Instant::now());
             // One that is ending shows no regions at all.
-            if !regions.is_empty() && !regions.iter().any(Region::is_gpu_code) {
+            if !regions.is_empty() && !has_gpu_code {
                 member.libraries.clear();
             }
         }

@@ -131,7 +131,9 @@ impl<L: Listener> Session<L> {
                 self.family.add(pid, Vec::new(), None, time.saturating_sub(self.began));
             }
             (Change::Mapped(region), Reach::Machine { .. })
-                if region.role().is_some() && !self.family.has(pid) =>
+                if !self.family.has(pid)
+                    && (region.role().is_some()
+                        || self.catalog.of_region(pid, region, &mut self.reader).is_some()) =>
             {
                 self.family.add(pid, procfs::name(pid), None, 0);
             }

@@ -13,7 +13,7 @@ mod posting;
 mod stacks;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
@@ -22,7 +22,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::discover::cgroup::Cgroup;
-use crate::discover::{Gate, Lifecycle, kfd, procfs};
+use crate::discover::{Catalog, Gate, Lifecycle, kfd, procfs};
 use crate::files::Reader;
 use crate::journal::{Beginning, Entry, Journal, Listener, Scope, TraceMissed};
 use crate::probe::{self, Attacher, Maps, Options, Probed, Returns};
@@ -62,6 +62,7 @@ pub struct Session<L> {
     maps: Maps,
     attacher: Attacher,
     reader: Reader,
+    catalog: Catalog,
     options: Options,
     reach: Reach,
     family: Family,
@@ -85,8 +86,15 @@ pub struct Session<L> {
     reached: (u64, TraceMissed),
     swept: Instant,
     lost_at_sweep: u64,
+    /// When the one traced process was first seen without its first thread.
+    leaderless_since: Option<Instant>,
     notes: Vec<String>,
     noted: HashSet<String>,
+}
+
+/// The kernel confines probes to a process by its first thread, which may have ended.
+pub fn can_probe_alone(pid: u32) -> bool {
+    procfs::live_thread(pid) == pid
 }
 
 impl<L: Listener> Session<L> {
@@ -99,7 +107,9 @@ impl<L: Listener> Session<L> {
                 (Some(*root), Scope::Command(command.clone()), options)
             }
             &Reach::One(pid) => {
-                (Some(pid), Scope::Process(pid), Options { only_pid: Some(pid), ..options })
+                let only_pid = Some(pid).filter(|&pid| can_probe_alone(pid));
+                let options = Options { only_pid, wanted_pid: Some(pid), ..options };
+                (Some(pid), Scope::Process(pid), options)
             }
             Reach::Machine { cgroup: None, .. } => (None, Scope::Machine, options),
             Reach::Machine { cgroup: Some(Cgroup { id, path }), .. } => {
@@ -111,7 +121,7 @@ impl<L: Listener> Session<L> {
         let (began, since_epoch) =
             (probe::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         // A running process has threads that no single event would follow.
-        let followed = root.filter(|_| options.only_pid.is_none());
+        let followed = root.filter(|_| options.wanted_pid.is_none());
         let lifecycle = Lifecycle::follow(followed).map_err(|error| {
             anyhow!("cannot follow processes with perf events: {error}; see `utpx-trace doctor`")
         })?;
@@ -138,6 +148,7 @@ impl<L: Listener> Session<L> {
             maps,
             attacher,
             reader: Reader::default(),
+            catalog: Catalog::default(),
             options,
             reach,
             family,
@@ -153,6 +164,7 @@ impl<L: Listener> Session<L> {
             reached: Default::default(),
             swept: Instant::now(),
             lost_at_sweep: 0,
+            leaderless_since: None,
             notes: Vec::new(),
             noted: HashSet::new(),
         })
@@ -170,6 +182,7 @@ impl<L: Listener> Session<L> {
         let is_dozing = self.is_quiet && doze > tick;
         let notices = self.lifecycle.fds().filter(|_| is_dozing);
         let wakes = [wake].into_iter().chain(self.attacher.writes()).chain(notices);
+        let wakes = wakes.chain(self.gate.as_ref().map(AsFd::as_fd));
         let mut wakes: Vec<_> = wakes.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let tick = if is_dozing { doze } else { tick };
         let tick = if self.is_behind { PollTimeout::ZERO } else { tick.try_into()? };
@@ -179,6 +192,7 @@ impl<L: Listener> Session<L> {
         }
         let held = self.take_held();
         self.mind_writes();
+        self.mind_first_thread();
         self.advance(probe::now())?;
         if !held.is_empty() {
             // Before they go on: an opener's pid, or its kernel handles, may just have changed meaning.

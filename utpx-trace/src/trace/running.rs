@@ -7,8 +7,10 @@ use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::tracer::{Files, Tracer};
 use super::{Deadline, TraceArgs, User};
+use crate::discover::Catalog;
 use crate::discover::cgroup::Cgroup;
 use crate::discover::procfs::{self, Region};
+use crate::files::Reader;
 use crate::session::Reach;
 use crate::text;
 
@@ -21,10 +23,6 @@ pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     if let Some(process) = procfs::process_of(pid).filter(|&process| process != pid) {
         bail!("{pid} is a thread of process {process}; use --pid {process}");
     }
-    ensure!(
-        procfs::live_thread(pid) == pid,
-        "the first thread of pid {pid} has ended, so the kernel cannot probe it alone; use --cgroup"
-    );
     let regions = regions_with_gpu_library(pid)?;
     let remedy = args.inject.then(|| Remedy::prepare(pid, args)).transpose()?;
     let files = Files::open(args, user)?;
@@ -79,7 +77,7 @@ fn regions_with_gpu_library(pid: u32) -> Result<Vec<Region>> {
     let regions =
         procfs::regions(pid).with_context(|| format!("cannot read the maps of pid {pid}"))?;
     ensure!(
-        regions.iter().any(|region| region.is_gpu_code()),
+        Catalog::default().may_have_gpu_code(pid, &regions, &mut Reader::default()),
         "pid {pid} ({}) has not loaded {}; give the pid of the process that uses the GPU, or \
          start it with `sudo utpx-trace -- CMD`",
         text::plain(&procfs::name(pid)),

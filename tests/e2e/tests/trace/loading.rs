@@ -86,10 +86,11 @@ fn a_library_that_cannot_be_probed_is_named_and_the_verdict_is_unknown() {
         return;
     }
     let bench = Bench::new();
-    let script = "echo 'int f(void) { return 0; }' | cc -shared -fPIC -xc - -o libcuda.so.3 && \
+    let script = "echo '.data; .globl cuLaunch; .type cuLaunch, @function; cuLaunch: ret' | \
+                  cc -shared -Wa,--noexecstack -xassembler - -o libcuda.so.3 && \
                   LD_PRELOAD=./libcuda.so.3 sleep 0.1";
     let outcome = bench.trace_script(script).finish();
-    assert!(outcome.assert_success().stderr.contains("libcuda.so.3: it exports no function"));
+    assert!(outcome.assert_success().stderr.contains("libcuda.so.3: cuLaunch lies outside"));
     let process = bench.process();
     assert_eq!(process["missed"]["unprobed_library"], true);
     assert_eq!(process["verdict"], "unknown");

@@ -10,6 +10,7 @@ mod hip;
 mod loading;
 mod machine;
 mod memory;
+mod names;
 mod pid;
 mod recording;
 mod returns;

@@ -3,6 +3,7 @@
 mod decisions;
 mod fleet;
 mod load;
+mod names;
 mod returns;
 
 use std::fs;
