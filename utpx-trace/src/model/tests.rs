@@ -276,3 +276,29 @@ fn the_calling_library_is_the_first_that_is_no_runtime_and_has_a_peak_of_its_own
     assert_eq!(rows.collect::<Vec<_>>(), expected);
     assert_eq!(totals.memory.device.peak_bytes, 7);
 }
+
+fn create(handle: u64, bytes: u64, time: u64) -> Call {
+    let action = Action::CreateMemory { memory: Memory::Device, device: None, handle, bytes };
+    call("cuMemCreate", time, action)
+}
+
+#[test]
+fn a_handle_that_is_reused_names_only_the_new_memory() {
+    let map = Action::MapMemory { address: 1000, bytes: 100, offset: 0, handle: 7 };
+    let calls = || {
+        // The first release is reported after another thread has got its handle.
+        let release = call("cuMemRelease", 3, Action::ReleaseMemory(7));
+        [create(7, 100, 1), call("cuMemMap", 2, map), create(7, 30, 4), release]
+    };
+    assert_eq!(totals(calls()).memory.device, usage(2, 2, 130, 130));
+    let ends = [other(5, Action::ResetDevice(None)), free(1000, 6)];
+    assert_eq!(totals(calls().into_iter().chain(ends)).memory.device, usage(2, 1, 30, 130));
+}
+
+#[test]
+fn without_results_a_free_ends_the_largest_request_for_managed_memory() {
+    let request = |bytes| call("cuMemAllocManaged", 0, Action::RequestManaged { bytes });
+    let calls = [request(10), request(500), request(u64::MAX), free(0, 1), free(77, 2)];
+    let totals = totals(calls.map(|call| Call { status: None, ..call }));
+    assert_eq!((totals.all_managed(), totals.memory), (usage(2, 1, 10, 510), Default::default()));
+}

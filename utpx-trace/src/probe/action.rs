@@ -192,3 +192,17 @@ fn shape(geometry: Geometry, Call { args, words, .. }: &Call, stream: u64) -> Sh
     };
     Shape { grid, block, shared_bytes: low(shared), stream }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_is_read_from_each_layout_of_the_properties() {
+        let of = |vendor, [a, b, c, d]: [u64; 4]| location(vendor, [a | b << 32, c | d << 32]);
+        assert_eq!(of(Vendor::Cuda, [1, 8, 1, 3]), (Memory::Device, Some(3)));
+        assert_eq!(of(Vendor::Hip, [0x4000_0000, 1, 1, 2]), (Memory::Device, Some(2)));
+        assert_eq!(of(Vendor::Hip, [1, 0, 2, 0]), (Memory::Pinned, None));
+        assert_eq!(of(Vendor::Hip, [0, 1, 2, 0]), (Memory::Device, Some(2)));
+    }
+}

@@ -152,6 +152,9 @@ impl<L: Listener> Session<L> {
         if Block::is_named(&region.path) {
             member.status_block =
                 Block::open(procfs::live_thread(pid)).or(member.status_block.take());
+            // Whatever its file is called.
+            let has_status = member.status_block.is_some();
+            member.facts_mut().has_agent |= has_status;
         }
         if !self.may_have_gpu_code(pid, slice::from_ref(region)) {
             return Ok(());

@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 
 use crate::bench::{Bench, STAND_IN};
 
-/// Has `./plugins`, and the stand-in driver as `engine.bin`.
+/// Has `./plugins`, and the stand-in driver as `engine.bin`. It lacks the simulator, whose perf
+/// events would take half a minute to come out.
 fn bench() -> Bench {
     let bench = Bench::with_stand_in();
     bench.install(&e2e::compile("trace/plugins.c"), "plugins");
     bench.install(&bench.path(STAND_IN), "engine.bin");
+    fs::remove_file(bench.path("libcuda.so.1")).unwrap();
     bench
 }
 
@@ -147,4 +149,20 @@ fn a_first_thread_that_ends_under_the_tracer_loses_no_call_in_silence() {
         assert_eq!(process["missed"]["unprobed_library"], has_perf_events);
         assert_eq!(calls(&process) == json!([1, 5]), !has_perf_events);
     }
+}
+
+#[test]
+fn an_agent_of_any_name_is_noticed() {
+    if e2e::needs_root() {
+        return;
+    }
+    let bench = Bench::new();
+    bench.install(&e2e::agent(), "libmirror.so");
+    let mut target =
+        bench.run(bench.path("workload")).env("LD_PRELOAD", "./libmirror.so").arg("serve").spawn();
+    target.wait_for("ready");
+    let tracer = attach(&bench, &target, &[]);
+    target.finish().assert_success();
+    tracer.finish().assert_success();
+    assert_eq!(bench.process()["agent"], true);
 }
