@@ -17,6 +17,7 @@ use crate::addr::PAGE;
 /// More than a stub and a copy of a prologue take, on average.
 const SLOT: usize = 80;
 const INT3: u8 = 0xcc;
+const WRITE_ATTEMPTS: usize = 100;
 
 /// Writable until sealed; unmapped if never sealed.
 pub struct CodePages {
@@ -141,11 +142,20 @@ impl Text {
         if self.0.as_ref().is_some_and(|memory| memory.write_all_at(bytes, at).is_ok()) {
             return Ok(());
         }
-        protect(at, bytes.len(), libc::PROT_READ | libc::PROT_EXEC | libc::PROT_WRITE)?;
-        // SAFETY: `at` is a patch site that `is_loaded` has checked, or bytes that the library does
-        // not use, and is writable now.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
-        make_executable(at, bytes.len())
+        // Before Linux 6.16 a uprobe is removed by replacing its page with a copy, which may have
+        // been made before the write. `mprotect` waits for that to end.
+        for _ in 0..WRITE_ATTEMPTS {
+            protect(at, bytes.len(), libc::PROT_READ | libc::PROT_EXEC | libc::PROT_WRITE)?;
+            // SAFETY: `at` is a patch site that `is_loaded` has checked, or bytes that the library
+            // does not use, and is writable now.
+            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
+            make_executable(at, bytes.len())?;
+            let mut loaded = vec![0; bytes.len()];
+            if read_own(at, &mut loaded) && loaded == bytes {
+                return Ok(());
+            }
+        }
+        Err(io::Error::other("something else keeps changing its code"))
     }
 }
 

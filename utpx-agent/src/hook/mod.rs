@@ -56,7 +56,7 @@ pub enum Error {
          in it)"
     )]
     Changed(&'static str),
-    #[error("cannot place code near it: {0}")]
+    #[error("cannot make room for its hooks: {0}")]
     Place(#[source] io::Error),
     #[error("cannot patch {0}: {1}")]
     Write(&'static str, #[source] io::Error),
