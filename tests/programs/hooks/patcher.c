@@ -3,11 +3,13 @@
 //   near, far  Hook the memory functions as UCX does, with a jump of 5 or 12 bytes.
 //   pinned     The same, with the long jump, in a function that has driver 535's prologue.
 //   replace    Write a jump over the start of cuLaunchKernel, whatever is there.
+//   distant    Map a file with the name of UCX's library, out of a short jump's reach.
 //   probe      Set uprobes on the first byte of the memory functions, as bpftrace does.
 //   work       Use the driver, and check that the hooks saw the program's calls and no others.
 
 #define _GNU_SOURCE
 
+#include <fcntl.h>
 #include <linux/perf_event.h>
 #include <stdint.h>
 #include <string.h>
@@ -94,6 +96,11 @@ static void hook(int index, int len) {
     write_jump(function, hooks[index], len);
 }
 
+static void replace(void) {
+    write_jump((void *)cuLaunchKernel, replacement, 5);
+    is_replaced = 1;
+}
+
 static void probe(const uint8_t *function) {
     struct perf_event_attr event = {.size = sizeof event};
     FILE *type = fopen("/sys/bus/event_source/devices/uprobe/type", "r");
@@ -108,6 +115,11 @@ static void probe(const uint8_t *function) {
     event.uprobe_path = (uintptr_t)path;
     event.probe_offset = address - from + offset;
     EXPECT(syscall(SYS_perf_event_open, &event, 0, -1, -1, 0) >= 0 && *function == 0xcc);
+}
+
+static void map_distant_library(void) {
+    int file = open("libucm_cuda.so.0", O_CREAT | O_RDONLY, 0700);
+    EXPECT(mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_32BIT, file, 0) != MAP_FAILED);
 }
 
 static void work_and_check(int round) {
@@ -130,7 +142,8 @@ int main(void) {
         }
         if (!strcmp(step, "near")) hook(PINNED, 5);
         if (!strcmp(step, "pinned")) hook(PINNED, 12);
-        if (!strcmp(step, "replace")) write_jump((void *)cuLaunchKernel, replacement, 5), is_replaced = 1;
+        if (!strcmp(step, "replace")) replace();
+        if (!strcmp(step, "distant")) map_distant_library();
         if (!strcmp(step, "work")) work_and_check(number);
         say("step", number);
     }

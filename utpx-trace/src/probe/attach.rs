@@ -238,6 +238,22 @@ impl Attacher {
         Ok(())
     }
 
+    /// What to tell the user, if the region is UCX's and the probes keep its hooks out.
+    pub fn ucx_warning(&self, pid: u32, region: &Region, reader: &mut Reader) -> Option<String> {
+        region.path.file_name()?.as_encoded_bytes().strip_prefix(b"libucm_cuda")?;
+        let is_hindered = self.attached.iter().any(|known| {
+            Loaded::find(pid, &known.library, reader).is_some_and(|loaded| {
+                known.linked.iter().any(|site| loaded.hinders_ucx(site, region.range.start))
+            })
+        });
+        is_hindered.then(|| {
+            format!(
+                "UCX cannot hook this driver in pid {pid} while it is probed; attach with --pid \
+                 once UCX has started, or run the job with UCX_MEM_CUDA_HOOK_MODE=reloc"
+            )
+        })
+    }
+
     /// A probed file with this inode number.
     pub fn find(&mut self, inode: u64) -> Option<Probed> {
         let known = self.attached.iter_mut().find(|known| known.library.file.inode() == inode)?;

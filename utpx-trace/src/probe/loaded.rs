@@ -58,6 +58,14 @@ impl Loaded {
         self.states(site.entry).any(|it| it == State::AsInFile)
     }
 
+    /// Whether UCX, with its hooks at `address`, will fail to patch the site's function. It needs
+    /// its long jump from there, and in drivers up to 535 the probe lies within that.
+    pub fn hinders_ucx(&self, site: &Site, address: u64) -> bool {
+        site.spare.is_some_and(|spare| spare.offset > site.entry.offset)
+            && self.regions.iter().any(|(range, _)| range.start.abs_diff(address) > 1 << 31)
+            && self.states(site.entry).any(|it| it == State::Probed)
+    }
+
     /// One for each mapping of the instruction that can be read.
     fn states(&self, instruction: Instruction) -> impl Iterator<Item = State> {
         self.regions.iter().filter_map(move |(range, offset)| {

@@ -144,6 +144,9 @@ impl<L: Listener> Session<L> {
 
     /// A member could run the region's code from `time` on.
     pub(super) fn mapped(&mut self, pid: u32, region: &Region, time: u64) -> Result<()> {
+        if let Some(warning) = self.attacher.ucx_warning(pid, region, &mut self.reader) {
+            self.note(warning);
+        }
         let Some(member) = self.family.get(pid) else { return Ok(()) };
         member.map(region);
         if region.role() == Some(Role::Agent) {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use e2e::{Leg, Program, needs_root, tracer};
+use nix::sys::signal::Signal;
 
 use crate::{Driver, Stepper, assert_counted, detach, process};
 
@@ -75,6 +76,26 @@ fn probes_come_and_go_after_ucx_hooks() {
             program.step(&["work"]);
         }
         program.finish();
+    }
+}
+
+#[test]
+fn a_warning_tells_when_an_old_drivers_probes_keep_ucx_out() {
+    if needs_root() {
+        return;
+    }
+    let driver = Driver::new();
+    for (before, is_warned) in [(&[][..], true), (&["pinned"], false)] {
+        let mut program = Stepper::start(driver.run(patcher()));
+        program.step(before);
+        let mut tracing = program.attach(&[]);
+        program.step(&["distant"]);
+        if is_warned {
+            tracing.wait_for("UCX cannot hook this driver");
+        }
+        tracing.signal(Signal::SIGINT);
+        let outcome = tracing.finish();
+        assert_eq!(outcome.stderr.contains("UCX_MEM_CUDA_HOOK_MODE"), is_warned, "{outcome}");
     }
 }
 
