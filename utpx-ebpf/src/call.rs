@@ -64,7 +64,7 @@ pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
             depth: registers.depth(),
             args,
         };
-        if is_kept && PENDING.insert(thread, &call, 0).is_err() {
+        if is_kept && PENDING.insert(thread, call, 0).is_err() {
             caller.lose_update();
             return None;
         }
