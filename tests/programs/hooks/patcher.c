@@ -3,8 +3,11 @@
 //   near, far  Hook the memory functions as UCX does, with a jump of 5 or 12 bytes.
 //   pinned     The same, with the long jump, in a function that has driver 535's prologue.
 //   replace    Write a jump over the start of cuLaunchKernel, whatever is there.
+//   unprotect  Make the memory functions writable, as they are while UCX patches them.
+//   protect    Undo that.
 //   distant    Map a file with the name of UCX's library, out of a short jump's reach.
 //   probe      Set uprobes on the first byte of the memory functions, as bpftrace does.
+//   await      Wait for utpx's probes in them.
 //   work       Use the driver, and check that the hooks saw the program's calls and no others.
 
 #define _GNU_SOURCE
@@ -72,6 +75,11 @@ static int move_instruction(const uint8_t *at) {
     return emit(at, 2), emit_distance(at + 10 + distance, 4), emit(at + 6, 4), 10;
 }
 
+static void protect(uint8_t *function, int may_write) {
+    uint8_t *page = (uint8_t *)((uintptr_t)function & -PAGE);
+    EXPECT(!mprotect(page, function + 12 - page, PROT_READ | PROT_EXEC | may_write));
+}
+
 static void write_jump(uint8_t *function, void *target, int len) {
     uint8_t jump[12] = {0x48, 0xb8, [10] = 0xff, 0xe0};
     memcpy(jump + 2, &target, 8);
@@ -81,10 +89,9 @@ static void write_jump(uint8_t *function, void *target, int len) {
         jump[0] = 0xe9;
         memcpy(jump + 1, &distance, 4);
     }
-    uint8_t *page = (uint8_t *)((uintptr_t)function & -PAGE);
-    EXPECT(!mprotect(page, function + len - page, PROT_READ | PROT_WRITE | PROT_EXEC));
+    protect(function, PROT_WRITE);
     memcpy(function, jump, len);
-    EXPECT(!mprotect(page, function + len - page, PROT_READ | PROT_EXEC));
+    protect(function, 0);
 }
 
 static void hook(int index, int len) {
@@ -117,6 +124,13 @@ static void probe(const uint8_t *function) {
     EXPECT(syscall(SYS_perf_event_open, &event, 0, -1, -1, 0) >= 0 && *function == 0xcc);
 }
 
+static int has_probes(void) {
+    const volatile uint8_t *managed = functions[MANAGED], *device = functions[DEVICE],
+                           *freeing = functions[FREE], *pinned = functions[PINNED];
+    return managed[20] == 0xcc && managed[37] == 0xcc && device[12] == 0xcc &&
+           freeing[20] == 0xcc && freeing[37] == 0xcc && pinned[10] == 0xcc;
+}
+
 static void map_distant_library(void) {
     int file = open("libucm_cuda.so.0", O_CREAT | O_RDONLY, 0700);
     EXPECT(mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_32BIT, file, 0) != MAP_FAILED);
@@ -139,11 +153,14 @@ int main(void) {
             if (!strcmp(step, "near")) hook(i, 5);
             if (!strcmp(step, "far")) hook(i, 12);
             if (!strcmp(step, "probe")) probe(functions[i]);
+            if (!strcmp(step, "unprotect")) protect(functions[i], PROT_WRITE);
+            if (!strcmp(step, "protect")) protect(functions[i], 0);
         }
         if (!strcmp(step, "near")) hook(PINNED, 5);
         if (!strcmp(step, "pinned")) hook(PINNED, 12);
         if (!strcmp(step, "replace")) replace();
         if (!strcmp(step, "distant")) map_distant_library();
+        while (!strcmp(step, "await") && !has_probes()) usleep(1000);
         if (!strcmp(step, "work")) work_and_check(number);
         say("step", number);
     }

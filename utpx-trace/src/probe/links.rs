@@ -98,6 +98,15 @@ impl Linker {
         Ok(links)
     }
 
+    /// Makes the kernel put these sites' probes into the mappings that lack them. They stay when the
+    /// new links, which record nothing, are closed.
+    pub fn set_again(&mut self, path: &Path, sites: &[Site]) -> Result<Vec<Link>> {
+        const NO_SYMBOL: u64 = u32::MAX as u64;
+        let instructions = sites.iter().flat_map(Site::instructions);
+        let probes: Vec<_> = instructions.map(|it| (it.offset, NO_SYMBOL)).collect();
+        self.link(path, &probes, Moment::Entry)
+    }
+
     pub fn is_sampled(&self, site: &Site) -> bool {
         self.options.samples && self.has(site, Spec::LAUNCH)
     }

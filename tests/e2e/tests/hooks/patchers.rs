@@ -80,6 +80,21 @@ fn probes_come_and_go_after_ucx_hooks() {
 }
 
 #[test]
+fn probes_that_came_while_ucx_was_patching_go_in_afterwards() {
+    if needs_root() {
+        return;
+    }
+    let driver = Driver::new();
+    let mut program = Stepper::start(driver.run(patcher()));
+    program.step(&["unprotect"]);
+    let mut tracing = program.attach(&[]);
+    tracing.wait_for("keeps that code writable");
+    program.step(&["far", "protect", "await", "work", "work"]);
+    assert_counted(&detach(tracing), 2);
+    program.finish();
+}
+
+#[test]
 fn a_warning_tells_when_an_old_drivers_probes_keep_ucx_out() {
     if needs_root() {
         return;

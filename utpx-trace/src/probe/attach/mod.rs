@@ -1,9 +1,9 @@
 //! Puts the probes into libraries, once for each file.
 
-use std::collections::BTreeSet;
+mod check;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
-use std::slice;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,9 +15,8 @@ use super::links::{Link, Linker, Programs};
 use super::loaded::Loaded;
 use super::{plan, successor};
 use crate::discover::Library;
-use crate::discover::procfs::{self, Region};
+use crate::discover::procfs;
 use crate::files::{Reader, Site};
-use crate::text;
 
 /// Any user can make files with a GPU library's name and exports.
 const MAX_LIBRARIES: usize = 256;
@@ -194,64 +193,6 @@ impl Attacher {
         }
         to.linked.extend(clear);
         Ok(())
-    }
-
-    /// Fails if a function in this region of the process has no working probe. A tool that patches
-    /// code changes its protection, and so the kernel tells of the region again afterwards.
-    pub fn check(
-        &mut self,
-        probed: &Probed,
-        (pid, region): (u32, &Region),
-        reader: &mut Reader,
-    ) -> Result<()> {
-        let Some(known) = self.attached.iter_mut().find(|it| it.probed.is(probed)) else {
-            return Ok(());
-        };
-        let is_due = |site: &Site| self.probes_launches || !self.linker.is_sampled(site);
-        let is_blind = |loaded: &Loaded, site: &Site| {
-            loaded.is_changed(site) || (is_due(site) && loaded.lacks_probe(site))
-        };
-        let mut blind = Vec::new();
-        // The region may have been unmapped since, so a finding needs a second look.
-        if Loaded::new(pid, slice::from_ref(region))
-            .is_some_and(|loaded| known.linked.iter().any(|site| is_blind(&loaded, site)))
-            && let Some(loaded) = Loaded::find(pid, &known.library, reader)
-        {
-            blind.extend(known.linked.iter().copied().filter(|site| is_blind(&loaded, site)));
-            // These would be probed anew with the next sample.
-            let is_unsafe =
-                |site: &mut Site| self.linker.is_sampled(site) && loaded.is_changed(site);
-            known.blocked.extend(known.linked.extract_if(.., is_unsafe).map(|site| (site, pid)));
-        }
-        let lost = blind.iter().map(|site| (site, pid));
-        let lost = lost.chain(known.blocked.iter().map(|(site, pid)| (site, *pid)));
-        let (names, pids): (BTreeSet<_>, BTreeSet<_>) =
-            lost.map(|(site, pid)| (SYMBOLS[site.symbol].name, pid.to_string())).unzip();
-        ensure!(
-            names.is_empty(),
-            "cannot probe {} in {}: another tool has changed that code in pid {}; turn off its \
-             hooks to see those calls",
-            Vec::from_iter(names).join(", "),
-            text::plain(region.path.as_os_str().as_encoded_bytes()),
-            Vec::from_iter(pids).join(", ")
-        );
-        Ok(())
-    }
-
-    /// What to tell the user, if the region is UCX's and the probes keep its hooks out.
-    pub fn ucx_warning(&self, pid: u32, region: &Region, reader: &mut Reader) -> Option<String> {
-        region.path.file_name()?.as_encoded_bytes().strip_prefix(b"libucm_cuda")?;
-        let is_hindered = self.attached.iter().any(|known| {
-            Loaded::find(pid, &known.library, reader).is_some_and(|loaded| {
-                known.linked.iter().any(|site| loaded.hinders_ucx(site, region.range.start))
-            })
-        });
-        is_hindered.then(|| {
-            format!(
-                "UCX cannot hook this driver in pid {pid} while it is probed; attach with --pid \
-                 once UCX has started, or run the job with UCX_MEM_CUDA_HOOK_MODE=reloc"
-            )
-        })
     }
 
     /// A probed file with this inode number.
