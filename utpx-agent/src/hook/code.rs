@@ -134,7 +134,7 @@ pub struct Text(Option<File>);
 impl Text {
     pub fn open() -> Text {
         // Preferred to `mprotect`, since the kernel sets no uprobe in a mapping while it is writable.
-        Text(OpenOptions::new().write(true).open("/proc/self/mem").ok())
+        Text(OpenOptions::new().write(true).open("/proc/thread-self/mem").ok())
     }
 
     /// No thread may be running these bytes.

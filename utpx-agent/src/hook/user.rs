@@ -87,8 +87,10 @@ impl Pointer {
         let iov_len = size_of_val(words);
         let to = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len };
         let from = libc::iovec { iov_base: self.0 as *mut _, iov_len };
+        // The process's id names its first thread, which may have ended.
+        let thread = nix::unistd::gettid().as_raw();
         // SAFETY: the kernel checks the source, and writes no more than `words` holds.
-        let read = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
+        let read = unsafe { libc::process_vm_readv(thread, &to, 1, &from, 1, 0) };
         read.max(0).cast_unsigned() / size_of::<u64>()
     }
 

@@ -79,6 +79,7 @@ impl Block {
 
     /// Needs `CAP_SYS_ADMIN` or `CAP_CHECKPOINT_RESTORE`.
     pub fn open(pid: u32) -> Option<Self> {
+        let pid = procfs::live_thread(pid);
         let regions = procfs::regions(pid).ok()?;
         let named = regions.iter().filter(|region| Self::is_named(&region.path));
         named.take(MAX_CANDIDATES).find_map(|region| {
