@@ -75,8 +75,13 @@ impl Auxiliary {
         self.0.get(&key).copied().unwrap_or(0)
     }
 
+    /// The kernel fills it in at the end of an `exec`.
+    pub fn is_blank(&self) -> bool {
+        self.0.keys().eq([&libc::AT_NULL])
+    }
+
     pub fn check(&self) -> Result<()> {
-        if self.0.is_empty() {
+        if self.0.is_empty() || self.is_blank() {
             return Err(refused!("it runs no program yet, or is a kernel thread; check the pid"));
         }
         if self.get(libc::AT_PHENT) != size_of::<libc::Elf64_Phdr>() as u64 {

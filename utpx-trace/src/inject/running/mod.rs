@@ -26,7 +26,8 @@ use self::stub::Mailbox;
 use super::agent::Agent;
 use super::error::{Error, Result, failed};
 use super::status::Block;
-use super::tracee::Tracee;
+use super::target::Auxiliary;
+use super::tracee::{Backoff, Tracee};
 use super::{Settings, Target, seccomp, target};
 use crate::discover::{Role, procfs};
 
@@ -49,7 +50,7 @@ pub fn into_running(target: &Target, settings: &Settings) -> Result<Outcome> {
     let (done, outcome) = mpsc::channel();
     // Tracees belong to a thread, and its end lets go of those that never stopped.
     let tracer = thread::Builder::new().name("utpx-inject".into()).spawn(move || {
-        let _ = done.send(inject(&target, &settings));
+        let _ = done.send(inject_across_execs(&target, &settings));
     });
     let tracer = tracer.map_err(|error| failed!("cannot start a thread: {error}; try again"))?;
     while start.elapsed() < LIMIT {
@@ -82,6 +83,22 @@ fn release_dead_threads(target: &Target) {
         if target::state(tid) == Some('Z') {
             let _ = waitid(Id::Pid(Pid::from_raw(tid.cast_signed())), flags);
         }
+    }
+}
+
+/// A process that is just starting may run another program by the end of an attempt.
+fn inject_across_execs(target: &Target, settings: &Settings) -> Result<Outcome> {
+    let (deadline, mut backoff) = (Instant::now() + STEP_LIMIT, Backoff::new());
+    let program = || Auxiliary::read(target.threads().ok()?[0]).ok();
+    loop {
+        let before = program();
+        let outcome = inject(target, settings);
+        let was_in_exec =
+            || program() != before || before.as_ref().is_some_and(Auxiliary::is_blank);
+        if outcome.is_ok() || Instant::now() > deadline || !was_in_exec() {
+            return outcome;
+        }
+        backoff.pause();
     }
 }
 

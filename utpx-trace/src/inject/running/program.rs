@@ -40,8 +40,8 @@ impl Program {
             auxiliary.check()?;
             let loader = glibc::loader(&memory, &auxiliary)?;
             let debug = loader.symbol(&memory, "_r_debug").unwrap_or(0);
-            // A program that is just starting has no libc yet.
             if is_settled(&memory, debug)
+                && has_libc_started(&memory, &images(&memory, &auxiliary, debug))
                 && let Some(program) = Self::examine(memory, auxiliary, &loader, debug)?
             {
                 return Ok(program);
@@ -59,8 +59,7 @@ impl Program {
         loader: &Image,
         debug: u64,
     ) -> Result<Option<Self>> {
-        let mut images = Vec::from_iter(Image::program(&memory, &auxiliary));
-        images.extend(glibc::libraries(&memory, debug));
+        let images = images(&memory, &auxiliary, debug);
         let glibc: Vec<_> =
             GLIBC.iter().map(|name| images.iter().find(|it| it.is_named(&memory, name))).collect();
         let Some(libc) = glibc[0] else { return Ok(None) };
@@ -98,6 +97,18 @@ impl Program {
     pub fn is_settled(&self) -> bool {
         is_settled(&self.memory, self.debug)
     }
+}
+
+fn images(memory: &Memory, auxiliary: &Auxiliary, debug: u64) -> Vec<Image> {
+    Image::program(memory, auxiliary).into_iter().chain(glibc::libraries(memory, debug)).collect()
+}
+
+/// Until libc's constructor has run, loading the agent would run it, with no arguments and no
+/// environment. It sets these two variables, of which the program may hold copies, and may clear one.
+fn has_libc_started(memory: &Memory, images: &[Image]) -> bool {
+    let value = |name| memory.word(images.iter().find_map(|it| it.symbol(memory, name))?);
+    let first_letter = || memory.bytes(value("__progname_full")?, 1);
+    value("__environ").is_some_and(|it| it != 0) || first_letter().is_some_and(|it| it != [0])
 }
 
 fn is_settled(memory: &Memory, debug: u64) -> bool {
