@@ -16,6 +16,7 @@ mod injected;
 mod interpose;
 mod libraries;
 mod lifecycle;
+mod loader;
 mod log;
 mod mirror;
 mod pages;

@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::settings::Fallback;
 
-use crate::hook::{self, Library};
-use crate::libraries::{self, Patching};
-use crate::{config, injected, interpose, pages, stats, status, sys};
+use crate::libraries::{self, Patching, listen};
+use crate::{config, hook, injected, interpose, loader, pages, stats, status, sys};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENGAGED: AtomicBool = AtomicBool::new(false);
@@ -36,6 +35,7 @@ fn start() {
             status::share();
             libraries::hook_new(Patching::ByInjector);
             interpose::rebind::new_objects();
+            listen_further();
         });
         STARTED.store(true, Ordering::Release);
         return;
@@ -44,12 +44,23 @@ fn start() {
     if injected::is_injected() {
         hook::shielded(status::share);
     }
-    if !cfg!(test) && !hears_of_loads() && !status::is_hooked() {
+    if !cfg!(test) && !hook::shielded(listen_further) && !status::is_hooked() {
         libraries::cannot_hook(format_args!(
             "the agent cannot see a GPU library being loaded: preload it, and build the program \
              without -pg"
         ));
     }
+}
+
+/// Listens to the loader itself, where `__gmon_start__` is not heard or no load may be missed.
+/// Returns whether loads are heard of one way or the other.
+fn listen_further() -> bool {
+    let hears = hears_of_loads();
+    if hears && config::get().fallback == Fallback::Native {
+        return true;
+    }
+    // Outside the global scope, the agent stands in front of none of libc's functions.
+    first_agent().is_some() && listen::to_every_load().is_ok() || hears
 }
 
 /// The C runtime's `_init` calls this profiling hook, if anything defines it, in each library that
@@ -95,7 +106,7 @@ fn first_definition(name: &CStr) -> Option<usize> {
 }
 
 pub fn is_own(address: usize) -> bool {
-    Library::same_object(address, report as *const () as usize)
+    loader::same_object(address, report as *const () as usize)
 }
 
 /// Called when the agent takes its first allocation, by which time the driver has started.

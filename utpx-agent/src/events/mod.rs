@@ -6,11 +6,11 @@ use std::ffi::c_int;
 
 use utpx_common::api::{Memory, Op, Vendor};
 
-use self::registry::Entry;
+use self::registry::{Entry, Owner};
 pub use self::registry::{Event, find, subscribe, unsubscribe};
 use crate::addr::{HostAddr, Span};
 use crate::hook::Call;
-use crate::runtime::driver::Driver;
+use crate::runtime::driver::{Context, Driver};
 use crate::runtime::ffi::Code;
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub fn around(
     if let Some((memory, span)) = result.ok().and_then(|()| made(call)) {
         let (vendor, device) = (call.symbol().vendor, driver.current_device().ok());
         let allocation = Allocation { id: registry::new_id(), span, memory, vendor, device };
-        let context = (!outlives_context(call)).then(|| driver.current_context());
+        let context = (!outlives_context(call)).then(|| owner(driver, driver.current_context()));
         registry::add(Entry { allocation, context });
     }
     result
@@ -47,7 +47,6 @@ pub fn around(
 
 /// The allocations that a call is about to free.
 fn doomed(driver: &Driver, call: &Call) -> Vec<Allocation> {
-    let vendor = call.symbol().vendor;
     let address = |arg| HostAddr(call.word(arg));
     match *call.symbol().op {
         // HIP frees an allocation by any pointer into it.
@@ -59,10 +58,14 @@ fn doomed(driver: &Driver, call: &Call) -> Vec<Allocation> {
         }
         Op::Teardown(teardown) => {
             let context = driver.dialect.ending(teardown, call.word(0));
-            context.map_or_else(Vec::new, |context| registry::of_context(vendor, context))
+            context.map_or_else(Vec::new, |context| registry::of_context(owner(driver, context)))
         }
         _ => Vec::new(),
     }
+}
+
+fn owner(driver: &Driver, context: Context) -> Owner {
+    Owner { driver: std::ptr::from_ref(driver).addr(), context }
 }
 
 /// The memory that a call has made, now that it has succeeded.

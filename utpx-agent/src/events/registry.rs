@@ -8,8 +8,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use utpx_common::api::Vendor;
-
 use super::Allocation;
 use crate::addr::{HostAddr, Span};
 use crate::runtime::driver::Context;
@@ -23,10 +21,17 @@ pub enum Event {
 
 type Listener = Arc<dyn Fn(Event, &Allocation) + Send + Sync>;
 
+/// Two copies of a library can give their contexts the same names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Owner {
+    pub driver: usize,
+    pub context: Context,
+}
+
 pub struct Entry {
     pub allocation: Allocation,
     /// The context whose end frees it.
-    pub context: Option<Context>,
+    pub context: Option<Owner>,
 }
 
 /// A listener's call that is under way.
@@ -68,10 +73,10 @@ pub fn starting_in(span: Span) -> Vec<Allocation> {
     lock().live.range(span.start..span.end).map(|(_, (entry, _))| entry.allocation).collect()
 }
 
-pub fn of_context(vendor: Vendor, context: Context) -> Vec<Allocation> {
+pub fn of_context(context: Owner) -> Vec<Allocation> {
     let registry = lock();
     let entries = registry.live.values().map(|(entry, _)| entry);
-    let owned = entries.filter(|it| it.allocation.vendor == vendor && it.context == Some(context));
+    let owned = entries.filter(|it| it.context == Some(context));
     owned.map(|entry| entry.allocation).collect()
 }
 

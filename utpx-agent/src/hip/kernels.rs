@@ -8,9 +8,10 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use utpx_codeobject::{ArgumentKind, code_objects, image_len};
@@ -18,6 +19,7 @@ use utpx_common::api::{Module, Op};
 
 use super::files;
 use crate::hook::{Call, MappedFile, Pointer};
+use crate::loader;
 use crate::runtime::driver::Kernel;
 use crate::runtime::ffi::{Code, SUCCESS};
 
@@ -47,7 +49,7 @@ pub struct Kernels(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     modules: HashMap<u64, Catalog>,
-    files: HashMap<PathBuf, Arc<Catalog>>,
+    files: HashMap<loader::Origin, Arc<Catalog>>,
     origins: HashMap<Kernel, Origin>,
 }
 
@@ -84,7 +86,8 @@ impl Kernels {
             Op::Load { out, module } => {
                 let catalog = match module {
                     Module::File(path) => {
-                        Catalog::of_file(Path::new(OsStr::from_bytes(call.pointer(path)?.string())))
+                        let path = Path::new(OsStr::from_bytes(call.pointer(path)?.string()));
+                        Catalog::of_file(path, MappedFile::open(path))
                     }
                     Module::Image(image) => Catalog::of_image(call.pointer(image)?),
                 };
@@ -129,8 +132,8 @@ impl Kernels {
             .ok_or("the kernel was loaded before the agent, or in a way that it does not know")?;
         let mut problem = None;
         // The handle is nearly always in the file that has the code, but the linker may copy it.
-        for path in files::loaded(kernel.0) {
-            let catalog = self.catalog_of(path);
+        for file in files::loaded(kernel.0) {
+            let catalog = self.catalog_of(file);
             if let Some(layout) = catalog.layouts.get(&name) {
                 return layout.clone();
             }
@@ -139,11 +142,11 @@ impl Kernels {
         Err(missing(&name, problem.as_ref()))
     }
 
-    fn catalog_of(&self, path: PathBuf) -> Arc<Catalog> {
-        let cached = self.lock().files.get(&path).cloned();
+    fn catalog_of(&self, file: loader::Origin) -> Arc<Catalog> {
+        let cached = self.lock().files.get(&file).cloned();
         cached.unwrap_or_else(|| {
-            let catalog = Arc::new(Catalog::of_file(&path));
-            self.lock().files.insert(path, catalog.clone());
+            let catalog = Arc::new(Catalog::of_file(&file.name, files::open(&file)));
+            self.lock().files.insert(file, catalog.clone());
             catalog
         })
     }
@@ -161,8 +164,8 @@ fn missing(name: &str, problem: Option<&String>) -> String {
 }
 
 impl Catalog {
-    fn of_file(path: &Path) -> Catalog {
-        match MappedFile::open(path) {
+    fn of_file(path: &Path, file: io::Result<MappedFile>) -> Catalog {
+        match file {
             Ok(file) => Catalog::of_bytes(&file),
             Err(error) => Catalog::unreadable(format!("{path:?}: {error}")),
         }

@@ -1,24 +1,22 @@
-//! The GPU libraries that are loaded, and their functions as their files have them.
-
-#![allow(unsafe_code)]
+//! A GPU library that is loaded, and its functions as its file has them.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::fmt;
 
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use utpx_common::api::Vendor;
 
 use super::{Error, MappedFile};
+use crate::loader::{self, Object, Origin};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
     pub vendor: Vendor,
-    pub path: PathBuf,
     pub base: u64,
+    /// Whether it is in another namespace than the program's, with a libc of its own.
+    pub is_isolated: bool,
+    origin: Origin,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,51 +32,24 @@ pub struct Contents {
 }
 
 impl Library {
-    pub fn loaded() -> Vec<Library> {
-        unsafe extern "C" fn visit(
-            info: *mut libc::dl_phdr_info,
-            _: usize,
-            found: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader passes a valid record with a C string, and the vector below.
-            let (base, name, found) = unsafe {
-                let found = &mut *found.cast::<Vec<Library>>();
-                ((*info).dlpi_addr, CStr::from_ptr((*info).dlpi_name), found)
-            };
-            let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-            let vendor = path.file_name().and_then(|name| Vendor::of_file_name(name.as_bytes()));
-            found.extend(vendor.map(|vendor| Library { vendor, path: path.to_owned(), base }));
-            0
-        }
-
-        let mut found = Vec::<Library>::new();
-        // SAFETY: `visit` takes the pointer as this type, and does not keep it.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-        found
+    pub fn new(vendor: Vendor, object: &Object<'_>, is_isolated: bool) -> Library {
+        Library { vendor, base: object.bias, is_isolated, origin: object.origin() }
     }
 
-    /// Whether two addresses lie in the same loaded file.
-    pub fn same_object(a: usize, b: usize) -> bool {
-        let base = |address| {
-            let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-            // SAFETY: `dladdr` takes any address, and all zeros is a valid record.
-            unsafe {
-                libc::dladdr(address as *const c_void, info.as_mut_ptr());
-                info.assume_init().dli_fbase
-            }
-        };
-        base(a) == base(b)
-    }
-
-    /// Keeps the library loaded for good. This takes the loader's lock.
+    /// Keeps the library loaded permanently. This may take the loader's lock.
     pub fn pin(&self) {
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        // SAFETY: the library is loaded already, so no initialiser runs.
-        drop(unsafe { libloading::os::unix::Library::open(Some(&self.path), flags) });
+        loader::keep_loaded(self.origin.start);
     }
 
     pub(super) fn contents(&self) -> Result<Contents, Error> {
-        Ok(Contents { file: MappedFile::open(&self.path).map_err(Error::Read)?, base: self.base })
+        let file = MappedFile::of_loaded(&self.origin).map_err(Error::Read)?;
+        Ok(Contents { file, base: self.base })
+    }
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.origin.name)
     }
 }
 

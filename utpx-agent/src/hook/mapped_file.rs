@@ -1,4 +1,7 @@
 //! A library's file, mapped and not read: it can be over a gigabyte, of which a few pages matter.
+//!
+//! The file has the bytes that a uprobe's `int3` hides in memory, and the sections that are not
+//! loaded. The kernel plants that `int3` in every mapping that is neither shared nor writable.
 
 #![allow(unsafe_code)]
 
@@ -9,25 +12,110 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{io, ptr, slice};
 
+use goblin::elf::section_header::SHT_NOBITS;
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr};
+
+use super::is_readable;
+use crate::addr::PAGE;
+use crate::loader::{Origin, maps};
+
+/// It leads to the program's file even when that is deleted.
+const OWN_PROGRAM: &str = "/proc/thread-self/exe";
+
 pub struct MappedFile {
     at: *mut c_void,
     len: usize,
 }
 
 impl MappedFile {
-    /// The mapping is shared, because the kernel plants a uprobe's `int3` in every private one.
     pub fn open(path: &Path) -> io::Result<MappedFile> {
         let file = File::open(path)?;
         let (fd, len) = (file.as_raw_fd(), file.metadata()?.len() as usize);
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let at =
             unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
-        if at == libc::MAP_FAILED {
-            Err(io::Error::last_os_error())
-        } else {
-            Ok(MappedFile { at, len })
-        }
+        Ok(MappedFile { at: checked(at)?, len })
     }
+
+    /// The file of an object that stays loaded meanwhile, wherever that file is now.
+    pub fn of_loaded(origin: &Origin) -> io::Result<MappedFile> {
+        let mapping = maps::at(origin.start);
+        let open = |path: &Path| {
+            let file = Some(MappedFile::open(path)?).filter(|file| file.is_loaded_at(origin.start));
+            file.ok_or_else(|| io::Error::other("another file has taken its place"))
+        };
+        let mut file = open(mapping.as_ref().map_or(&origin.name, |mapping| &mapping.path));
+        if origin.name.as_os_str().is_empty() {
+            file = file.or_else(|_| open(OWN_PROGRAM.as_ref()));
+        }
+        file.or_else(|error| match mapping {
+            Some(mapping) if !mapping.is_writable => {
+                MappedFile::duplicate(origin.start).map_err(|second| {
+                    io::Error::other(format!(
+                        "{error}, and its mapping cannot be duplicated: {second} (keep the file \
+                         in place, or use Linux 5.13 or later)"
+                    ))
+                })
+            }
+            _ => Err(error),
+        })
+    }
+
+    /// A path can lead elsewhere after a `chroot` or a mount, so the headers are compared.
+    fn is_loaded_at(&self, start: u64) -> bool {
+        let len = self.entries::<Elf64_Ehdr>(0, 1).next().map_or(0, |header| {
+            header.e_phoff + u64::from(header.e_phnum) * size_of::<Elf64_Phdr>() as u64
+        });
+        // SAFETY: the first page of a loaded object is mapped, and readable.
+        let loaded = unsafe { slice::from_raw_parts(start as *const u8, len.min(PAGE) as usize) };
+        len > 0 && self.starts_with(loaded)
+    }
+
+    /// Maps a file that no path leads to, with no privilege: a second mapping is made of its first
+    /// page, and is then grown as far as the headers say that the file goes.
+    fn duplicate(start: u64) -> io::Result<MappedFile> {
+        let (len, flags) = (PAGE as usize, libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP);
+        // SAFETY: the old mapping stays. Its page is read-only and the file's, so it comes back.
+        let at = unsafe { libc::mremap(start as _, len, len, flags, ptr::null_mut::<c_void>()) };
+        let mut file = MappedFile { at: checked(at)?, len };
+        // SAFETY: the mapping is ours, and is never written to.
+        if unsafe { libc::mprotect(at, len, libc::PROT_READ | libc::PROT_WRITE) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let header = file.entries::<Elf64_Ehdr>(0, 1).next().expect("a page holds it");
+        let (segments, sections) = (header.e_phnum.into(), header.e_shnum.into());
+        file.grow(header.e_phoff + segments * size_of::<Elf64_Phdr>() as u64)?;
+        file.grow(header.e_shoff + sections * size_of::<Elf64_Shdr>() as u64)?;
+        let segments = file.entries::<Elf64_Phdr>(header.e_phoff, segments);
+        let sections = file.entries::<Elf64_Shdr>(header.e_shoff, sections);
+        let sections = sections.filter(|it| it.sh_type != SHT_NOBITS);
+        let ends = sections.map(|it| it.sh_offset.saturating_add(it.sh_size));
+        let end = ends.chain(segments.map(|it| it.p_offset + it.p_filesz)).fold(0, u64::max);
+        file.grow(end)?;
+        Ok(file)
+    }
+
+    fn grow(&mut self, len: u64) -> io::Result<()> {
+        if len as usize > self.len {
+            // SAFETY: the mapping is ours, and nothing borrows it.
+            let at = unsafe { libc::mremap(self.at, self.len, len as usize, libc::MREMAP_MAYMOVE) };
+            (self.at, self.len) = (checked(at)?, len as usize);
+        }
+        let last_page = self.at as u64 + (self.len as u64 - 1) / PAGE * PAGE;
+        if is_readable(last_page) { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// A table of ELF headers, as far as it lies in the file.
+    fn entries<T: Copy>(&self, offset: u64, count: u64) -> impl Iterator<Item = T> {
+        let table = self.get(offset as usize..).unwrap_or_default();
+        // SAFETY: each piece is as long as a header, which is made of integers.
+        let read = |bytes: &[u8]| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() };
+        table.chunks_exact(size_of::<T>()).take(count as usize).map(read)
+    }
+}
+
+fn checked(at: *mut c_void) -> io::Result<*mut c_void> {
+    if at == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(at) }
 }
 
 impl Deref for MappedFile {

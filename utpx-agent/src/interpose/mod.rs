@@ -8,7 +8,6 @@
 mod io;
 mod mpi;
 mod next;
-mod object;
 pub mod rebind;
 mod verbs;
 

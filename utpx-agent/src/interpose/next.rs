@@ -4,16 +4,16 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
-use crate::hook::{self, Library};
-use crate::{injected, lifecycle, log};
+use crate::loader::{self, Dependencies, Object};
+use crate::{hook, injected, lifecycle, log};
 
 /// How many objects the program started with.
-static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loaded_objects().len());
+static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loader::with_objects(|all| all.len()));
 
 #[ctor::ctor(unsafe)]
 fn count_objects() {
@@ -48,7 +48,7 @@ impl Next {
     pub fn called_from(&self, caller: u64) -> u64 {
         self.remembered(caller).unwrap_or_else(|| {
             hook::shielded(|| {
-                let anywhere = || loaded_objects().iter().find_map(|path| self.in_scope_of(path));
+                let anywhere = || self.first_among(|all| (0..all.len()).collect());
                 self.search(caller, anywhere).unwrap_or_else(|| {
                     log::stop(format_args!(
                         "the program calls {:?}, which no library of its own defines; load that \
@@ -82,7 +82,7 @@ impl Next {
         }
         // What became global after the caller was bound does not count: Open MPI makes itself so.
         let earlier = global.filter(|_| global_place < place_in_load_order(caller));
-        let own = || self.in_scope_of(&object_at(caller)?);
+        let own = || self.in_scope_of(caller);
         let found = keep_loaded(earlier.or_else(own).or(global).or_else(otherwise)?);
         self.local.write().unwrap_or_else(PoisonError::into_inner).insert(caller, found);
         Some(found)
@@ -94,13 +94,21 @@ impl Next {
         before.flatten().or_else(|| self.look_up(libc::RTLD_NEXT))
     }
 
-    /// Looks in a loaded object and in what it depends on.
-    fn in_scope_of(&self, path: &CStr) -> Option<u64> {
-        let handle = reopen(path)?;
-        let found = self.look_up(handle);
-        // SAFETY: this gives up only the reference that `reopen` took.
-        unsafe { libc::dlclose(handle) };
-        found
+    /// Looks in the object at `caller` and in what it depends on.
+    fn in_scope_of(&self, caller: u64) -> Option<u64> {
+        self.first_among(|all| {
+            let place = all.iter().position(|object| object.contains(caller));
+            place.map_or_else(Vec::new, |place| Dependencies::new(all).scope(place))
+        })
+    }
+
+    /// Looks in the objects at the places in the loader's list that `choose` gives.
+    fn first_among(&self, choose: impl FnOnce(&[Object<'_>]) -> Vec<usize>) -> Option<u64> {
+        let found: Vec<u64> = loader::with_objects(|all| {
+            let symbols = choose(all).into_iter().filter_map(|place| all[place].symbols());
+            symbols.filter_map(|it| it.function(self.name.to_bytes(), self.version)).collect()
+        });
+        found.into_iter().find(|found| !leads_back(*found as usize))
     }
 
     fn look_up(&self, scope: *mut c_void) -> Option<u64> {
@@ -114,12 +122,14 @@ impl Next {
             libc::dlerror();
             found as usize
         };
-        // The first agent passes its calls on to a second, so they must not go back.
-        let is_first =
-            || lifecycle::first_agent().is_some_and(|it| Library::same_object(found, it));
-        (found != 0 && !lifecycle::is_own(found) && !is_first() && !is_stand_in(found))
-            .then_some(found as u64)
+        (found != 0 && !leads_back(found)).then_some(found as u64)
     }
+}
+
+fn leads_back(function: usize) -> bool {
+    // The first agent passes its calls on to a second, so they must not go back.
+    let is_first = || lifecycle::first_agent().is_some_and(|it| loader::same_object(function, it));
+    lifecycle::is_own(function) || is_first() || is_stand_in(function)
 }
 
 /// A program with a fixed address that takes a function's address exports its own jump to the
@@ -137,38 +147,10 @@ fn is_stand_in(address: usize) -> bool {
 
 /// A function that is remembered must never be unloaded.
 fn keep_loaded(function: u64) -> u64 {
-    object_at(function).and_then(|path| reopen(&path));
+    loader::keep_loaded(function);
     function
 }
 
-fn reopen(path: &CStr) -> Option<*mut c_void> {
-    // SAFETY: with `RTLD_NOLOAD`, nothing is loaded and no code runs.
-    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-    (!handle.is_null()).then_some(handle)
-}
-
-fn object_at(address: u64) -> Option<CString> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: the call only compares the address, and on success fills `info`, with a path.
-    unsafe {
-        (libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(info.assume_init().dli_fname).to_owned())
-    }
-}
-
 fn place_in_load_order(address: u64) -> Option<usize> {
-    let path = object_at(address)?;
-    loaded_objects().iter().position(|other| *other == path)
-}
-
-fn loaded_objects() -> Vec<CString> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-        // SAFETY: the loader describes an object, with its path, and `all` is the vector below.
-        unsafe { (*all.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).to_owned()) };
-        0
-    }
-    let mut all = Vec::<CString>::new();
-    // SAFETY: `add` takes its last argument as this type.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
-    all
+    loader::with_objects(|all| all.iter().position(|object| object.contains(address)))
 }

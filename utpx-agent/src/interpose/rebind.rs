@@ -1,12 +1,12 @@
 //! Puts an agent that came late in front of the functions that it exports, as preloading would
 //! have: each object's slot for such a function gets the agent's address.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
 
 use super::hidden_definition;
-use super::object::{self, Object};
+use crate::loader::{self, Object};
 use crate::log::log_once;
 
 /// Libraries are loaded above this, and the slots of one that is not relocated yet hold less.
@@ -22,23 +22,23 @@ static EXPORTS: OnceLock<HashMap<&CStr, Export>> = OnceLock::new();
 
 /// The caller has the loader's lock.
 pub fn new_objects() {
-    static DONE: Mutex<BTreeSet<(u64, u64)>> = Mutex::new(BTreeSet::new());
+    /// The count of unloads, and how much of the loader's list has been done since the last.
+    static DONE: Mutex<(u64, usize)> = Mutex::new((0, 0));
     let exports = EXPORTS.get_or_init(exports);
     // Only a fork can leave this locked.
     let Ok(mut done) = DONE.try_lock() else { return };
-    let before = std::mem::take(&mut *done);
-    object::for_each(|object| {
-        done.insert(object.identity());
-        if !before.contains(&object.identity()) {
-            rebind(object, exports, true);
-        }
+    loader::with_objects(|all| {
+        let now = (loader::counts().unloads, all.len());
+        let (unloads, count) = std::mem::replace(&mut *done, now);
+        let new = all.iter().skip(if unloads == now.0 { count } else { 0 });
+        new.for_each(|object| rebind(object, exports, true));
     });
 }
 
 /// A thread that was binding a function lazily at that moment has undone the change to its slot.
 pub fn lazy_slots() {
     if let Some(exports) = EXPORTS.get() {
-        object::for_each(|object| rebind(object, exports, false));
+        loader::with_objects(|all| all.iter().for_each(|object| rebind(object, exports, false)));
     }
 }
 
@@ -48,9 +48,9 @@ fn is_agent(object: &Object<'_>) -> bool {
 
 fn exports() -> HashMap<&'static CStr, Export> {
     let mut found = Vec::<(CString, u64)>::new();
-    object::for_each(|object| {
-        if is_agent(object) {
-            found.extend(object.exports().map(|(name, address)| (name.to_owned(), address)));
+    loader::with_objects(|all| {
+        for symbols in all.iter().filter(|object| is_agent(object)).filter_map(Object::symbols) {
+            found.extend(symbols.functions().map(|(name, address)| (name.to_owned(), address)));
         }
     });
     let starts = |name: &CStr, any: &[&str]| {

@@ -16,6 +16,9 @@ pub enum Reason {
     /// The program calls the function of this name.
     Unsupported(&'static str),
     OtherContext,
+    /// Another copy of the GPU library may be given the memory.
+    OtherCopy,
+    OtherNamespace,
     Thrashing,
     /// GPU work came while other code was using it on the host.
     Held,
@@ -45,6 +48,16 @@ impl fmt::Display for Reason {
                 f,
                 "the program uses more than one device or context (give each process one device, \
                  or run it without the agent)"
+            ),
+            Reason::OtherCopy => write!(
+                f,
+                "the program uses two copies of the GPU library (UTPX_LOG=info names them; have it \
+                 load only one)"
+            ),
+            Reason::OtherNamespace => write!(
+                f,
+                "the GPU library was loaded by dlmopen, where the agent cannot wrap the C library \
+                 (load it with dlopen)"
             ),
             Reason::Thrashing => write!(
                 f,

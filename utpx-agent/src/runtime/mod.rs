@@ -3,6 +3,7 @@
 mod advise;
 mod alloc;
 pub mod callback;
+pub mod copies;
 mod copy;
 pub mod dialect;
 pub mod driver;
@@ -60,6 +61,7 @@ pub struct Runtime {
     builds_graphs: AtomicBool,
     /// `None` unless the library was in use before the agent came.
     earlier: Option<Earlier>,
+    place: copies::Place,
 }
 
 /// `symbols` are the functions that the dialect calls.
@@ -71,20 +73,25 @@ pub fn prepare(
     let mirrors = config::get().mode == Mode::Mirror;
     let was_in_use = injected::is_late() && hook::is_dormant();
     let guards = if mirrors { library.vendor.guards().collect() } else { Vec::new() };
+    // The libc of its namespace has none of the agent's wrappers in front of it.
+    let isolation = library.is_isolated.then_some(Reason::OtherNamespace);
     hook::prepare(library, is_hooked, &guards, &[Driver::SYMBOLS, symbols], |originals| {
         let runtime = Runtime {
             library: library.clone(),
             driver: Driver::new(originals, dialect(originals))?,
             session: OnceLock::new(),
-            refusal: OnceLock::new(),
+            refusal: isolation.map_or_else(OnceLock::new, OnceLock::from),
             unmirrored: Unmirrored::new(),
             layouts: Layouts::default(),
             captures: AtomicBool::new(was_in_use),
             builds_graphs: AtomicBool::new(false),
             earlier: was_in_use.then(Earlier::default),
+            place: copies::Place::default(),
         };
         status::note_addressing(runtime.addressing());
-        Ok(Box::leak(Box::new(runtime)))
+        let runtime: &Runtime = Box::leak(Box::new(runtime));
+        copies::add(runtime);
+        Ok(runtime)
     })
 }
 

@@ -52,6 +52,9 @@ pub fn is_hooked(symbol: &Symbol) -> bool {
 
 impl Handler for Runtime {
     fn handle(&'static self, call: &mut Call) -> Code {
+        if let Some(code) = super::copies::intercept(self, call) {
+            return code;
+        }
         let result = match *call.symbol().op {
             // The hot call, which makes and frees nothing, takes the shortest way.
             Op::Launch { kernel, stream, params, extra, .. } => {

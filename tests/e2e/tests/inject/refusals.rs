@@ -126,10 +126,8 @@ fn a_library_that_cannot_be_hooked_never_ends_the_process() {
     if needs_root() {
         return;
     }
-    let folder = tempfile::tempdir().unwrap();
-    let stub = folder.path().join("libcuda.so.1");
-    fs::copy(crate::library("inject/writer.c"), &stub).unwrap();
-    let target = ready(Run::new(state_program()).arg("read").env("LD_PRELOAD", stub));
+    let driver = crate::library("libraries/unknown_driver.c");
+    let target = ready(Run::new(state_program()).arg("read").env("LD_PRELOAD", driver));
     let outcome = try_inject(target.pid(), &["--fallback", "fail"]);
     assert!(outcome.stderr.contains("failed: the agent cannot start: cannot hook"), "{outcome}");
     assert_eq!(status_of(target.pid())["active"], false);

@@ -1,0 +1,47 @@
+//! The agent never runs a library's constructor before its turn, nor on a thread of its own.
+
+use e2e::{Program, Run, needs_root};
+
+use crate::{assert_mirrored, build, front, injected, steps};
+
+#[test]
+fn injection_leaves_the_driver_s_constructor_to_the_program() {
+    if needs_root() {
+        return;
+    }
+    // The one that is preloaded last is constructed first.
+    let pause = build(Program::new("inject/pause.c").library());
+    let run = steps("open ./front use").beside(&front(&["-DLARGE"])).beside(&pause);
+    let run = run.env("LD_PRELOAD", "./front ./pause").env("REAL_DRIVER", "libcuda.so.1");
+    assert_mirrored(&injected(run), 1);
+}
+
+#[test]
+fn injection_waits_for_libc_s_constructor() {
+    if needs_root() {
+        return;
+    }
+    let outcome = injected(Run::new(e2e::compile("libraries/early.c")));
+    assert_eq!(outcome.assert_success().stdout, "ready\nright\n");
+}
+
+#[test]
+fn injection_follows_a_program_that_replaces_itself() {
+    if needs_root() {
+        return;
+    }
+    for _ in 0..3 {
+        let outcome = injected(Run::new(e2e::compile("libraries/early.c")).args(["again", "200"]));
+        assert_eq!(outcome.assert_success().stdout, "ready\nright\n");
+    }
+}
+
+#[test]
+fn a_wrapped_call_from_a_constructor_runs_no_other_constructor() {
+    let library = || Program::new("libraries/constructors.c").library();
+    let [mpi, caller] = [library(), library().flag("-DCALLER")].map(build);
+    let preload = std::env::join_paths([e2e::agent(), mpi, caller]).unwrap();
+    let run = Run::new(e2e::compile("libraries/early.c")).args(["more", "0"]);
+    let outcome = run.env("LD_PRELOAD", preload).finish();
+    assert_eq!(outcome.assert_success().stdout, "called\nconstructed\nright\n");
+}

@@ -1,0 +1,77 @@
+//! Tells a GPU library by what it exports, whatever its file is called.
+//!
+//! Stubs, forwarders and tools export the same names. They allocate nothing themselves, and the
+//! library that they lead to is looked at in its turn.
+
+use goblin::elf::dynamic::{DT_NEEDED, DT_SONAME};
+use utpx_common::api::Vendor;
+
+use crate::hook::Library;
+use crate::loader::Object;
+
+struct Api {
+    vendor: Vendor,
+    prefix: &'static str,
+    managed_allocator: &'static str,
+    /// What a whole library has besides.
+    basics: [&'static str; 4],
+}
+
+/// Those with managed memory.
+const APIS: [Api; 2] = [
+    Api {
+        vendor: Vendor::Cuda,
+        prefix: "cu",
+        managed_allocator: "cuMemAllocManaged",
+        basics: ["cuCtxGetDevice", "cuMemHostAlloc", "cuPointerGetAttribute", "cuLaunchKernel"],
+    },
+    Api {
+        vendor: Vendor::Hip,
+        prefix: "hip",
+        managed_allocator: "hipMallocManaged",
+        basics: ["hipGetDevice", "hipHostMalloc", "hipPointerGetAttribute", "hipLaunchKernel"],
+    },
+];
+
+/// The libraries that lead to no GPU library, by the starts of their names.
+const LANGUAGE_RUNTIMES: [&str; 8] =
+    ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "ld-linux"];
+/// A forwarder's code: some for each function, and some for opening the library. One that does
+/// the work has several times as much.
+const THIN_PER_FUNCTION: u64 = 384;
+const THIN_BESIDES: u64 = 16 << 10;
+/// Every vendor's library has more code than this.
+const LARGE: u64 = 2 << 20;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Candidate {
+    pub library: Library,
+    /// Whether it is taken for a tool in front of the real library, should it not take hooks.
+    pub may_be_tool: bool,
+}
+
+/// For any other object this costs a lookup in its hash table for each vendor.
+pub fn identify(object: &Object<'_>, is_isolated: bool) -> Option<Candidate> {
+    let symbols = object.symbols()?;
+    let defines = |name: &str| symbols.function(name.as_bytes(), None).is_some();
+    let api = APIS.iter().find(|api| defines(api.managed_allocator))?;
+
+    let starts = |name: &std::ffi::CStr, start: &str| name.to_bytes().starts_with(start.as_bytes());
+    let all = symbols.functions().count() as u64;
+    let own = symbols.functions().filter(|(name, _)| starts(name, api.prefix)).count() as u64;
+    let is_thin = object.code_len() < THIN_BESIDES + own * THIN_PER_FUNCTION;
+    let is_stub = is_thin && symbols.imports().all(|name| name == c"__stack_chk_fail");
+    let can_forward = symbols.imports().any(|name| [c"dlsym", c"dlvsym"].contains(&name))
+        || object.names(DT_NEEDED).any(|it| !LANGUAGE_RUNTIMES.iter().any(|x| starts(it, x)));
+    if is_stub || can_forward && (is_thin || !api.basics.into_iter().all(defines)) {
+        return None;
+    }
+
+    let stem = api.vendor.library().trim_end_matches(".so");
+    let is_named = object.names(DT_SONAME).any(|name| starts(name, stem));
+    let is_dedicated = object.code_len() >= LARGE && 4 * own >= all;
+    Some(Candidate {
+        library: Library::new(api.vendor, object, is_isolated),
+        may_be_tool: can_forward && !is_named && !is_dedicated,
+    })
+}

@@ -1,0 +1,68 @@
+//! Hears of the loads that `__gmon_start__` does not: those of a library with no `_init`, those in
+//! a program built with `-pg`, and those in another namespace, which has no agent to bind it to.
+
+#![allow(unsafe_code)]
+
+use std::arch::naked_asm;
+use std::io;
+use std::sync::{Once, OnceLock};
+
+use super::{Patching, cannot_hook, hook_new};
+use crate::loader::breakpoint;
+use crate::{hook, interpose, lifecycle, sys};
+
+/// This changes the loader's code, so it is kept for the processes that need it.
+pub fn to_every_load() -> Result<(), &'static io::Error> {
+    static DIVERTED: OnceLock<io::Result<()>> = OnceLock::new();
+    extern "C" fn changed() {
+        hook::shielded(|| hook_new(Patching::Now));
+    }
+    DIVERTED.get_or_init(|| breakpoint::divert(changed)).as_ref().copied()
+}
+
+/// It ends in a jump, since the loader searches the paths of the object that it returns to.
+///
+/// # Safety
+/// As for libc's.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlmopen() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rdi, rsi, rdx",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {before}",
+        ".irp register, rdx, rsi, rdi",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp rax",
+        ".cfi_endproc",
+        before = sym before_dlmopen,
+    )
+}
+
+/// Returns the address of libc's.
+extern "C" fn before_dlmopen(namespace: libc::Lmid_t) -> usize {
+    hook::shielded(|| {
+        if namespace != libc::LM_ID_BASE && lifecycle::first_agent().is_some_and(lifecycle::is_own)
+        {
+            before_namespace();
+        }
+        interpose::hidden_definition(c"dlmopen")
+    })
+}
+
+fn before_namespace() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        if let Err(error) = to_every_load() {
+            cannot_hook(format_args!("the agent cannot see what dlmopen loads: {error}"));
+        }
+        // That namespace's threads may enter the hooks, and this libc takes no locks until it has
+        // started a thread itself.
+        let _ = sys::spawn(c"utpx-idle", || {});
+    });
+}

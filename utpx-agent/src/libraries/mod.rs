@@ -1,0 +1,177 @@
+//! The GPU libraries that are loaded, and whether each is hooked.
+
+mod identify;
+pub mod listen;
+mod lock;
+
+use std::fmt::Arguments;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use utpx_common::api::Vendor;
+use utpx_common::injection::Site;
+use utpx_common::settings::{Choice, Fallback};
+
+use self::identify::{Candidate, identify};
+use self::lock::Lock;
+use crate::hook::{self, Hooks, Library};
+use crate::log::{self, LogLevel, log};
+use crate::runtime::copies;
+use crate::{config, cuda, hip, injected, loader, status, sys};
+
+static KNOWN: Lock<Known> = Lock::new(Known { libraries: Vec::new(), unloads: 0, examined: 0 });
+/// How many loads there had been when the libraries were last looked at.
+static LOADS: AtomicU64 = AtomicU64::new(0);
+/// The hooks of the libraries that were there before an injection, or why there are none.
+static EARLIER: OnceLock<Result<Earlier, String>> = OnceLock::new();
+static SAW_ANY: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patching {
+    /// The library's code has not run yet.
+    Now,
+    /// Other threads may be in it, so they have to be stopped first.
+    ByInjector,
+}
+
+#[derive(Default)]
+pub struct Earlier {
+    pub hooks: Vec<&'static Hooks>,
+    pub sites: Vec<Site>,
+}
+
+struct Known {
+    /// Each with its hooks, unless they could not be put in.
+    libraries: Vec<(Candidate, Option<&'static Hooks>)>,
+    unloads: u64,
+    /// How much of the loader's list has been looked at, since the last unload.
+    examined: usize,
+}
+
+pub fn saw_any() -> bool {
+    SAW_ANY.load(Ordering::Relaxed)
+}
+
+/// `None` unless the agent came late.
+pub fn earlier() -> Option<&'static Result<Earlier, String>> {
+    EARLIER.get()
+}
+
+/// Called as libraries are loaded, once for each, so it looks only at those that are new.
+pub fn hook_new(patching: Patching) {
+    let loads = loader::counts().loads;
+    if patching == Patching::Now && LOADS.load(Ordering::Acquire) == loads {
+        return;
+    }
+    // First, since whoever has the loader's lock may be waiting for the one below.
+    let isolated = loader::in_other_namespaces(|object| Some(identify(object, true)));
+    if !isolated.is_empty() {
+        let _ = listen::to_every_load();
+    }
+    KNOWN.with(|known| {
+        let new = known.refresh(isolated.into_iter().flatten().collect());
+        known.hook(new, patching);
+        LOADS.store(loads, Ordering::Release);
+    });
+}
+
+impl Known {
+    /// Forgets the libraries that have gone, and returns those that have come.
+    fn refresh(&mut self, isolated: Vec<Candidate>) -> Vec<Candidate> {
+        let mut loaded = isolated;
+        let has_lost_any = loader::with_objects(|all| {
+            let unloads = loader::counts().unloads;
+            let has_lost_any = std::mem::replace(&mut self.unloads, unloads) != unloads;
+            let examined = std::mem::replace(&mut self.examined, all.len());
+            let new = all.iter().skip(if has_lost_any { 0 } else { examined });
+            loaded.extend(new.filter_map(|object| identify(object, false)));
+            has_lost_any
+        });
+        if has_lost_any {
+            // A library that was unloaded can come back at the same address, without its patches.
+            self.libraries.retain(|(library, hooks)| {
+                loaded.contains(library)
+                    && hooks.is_none_or(|it| it.is_in_place() || is_earlier(it))
+            });
+        }
+        loaded.retain(|library| self.libraries.iter().all(|(other, _)| other != library));
+        loaded
+    }
+
+    fn hook(&mut self, new: Vec<Candidate>, patching: Patching) {
+        let (mut earlier, mut problem) = (Earlier::default(), None);
+        for candidate in new {
+            SAW_ANY.store(true, Ordering::Relaxed);
+            status::share();
+            let library = &candidate.library;
+            let hooks = hook_one(library, patching, &mut earlier);
+            match &hooks {
+                Ok(hooks) => log!(Info, "hooked {} functions of {library}", hooks.len()),
+                Err(error) if candidate.may_be_tool => {
+                    log!(Info, "{library} is taken to pass calls on, and is not hooked: {error}");
+                }
+                Err(error) if patching == Patching::Now => {
+                    cannot_hook(format_args!("cannot hook {library}: {error}"));
+                }
+                Err(error) => problem = Some(format!("cannot hook {library}: {error}")),
+            }
+            self.libraries.push((candidate, hooks.ok()));
+            self.unhooked().for_each(|library| copies::give_way_to_unhooked(library.vendor));
+        }
+        if patching == Patching::ByInjector {
+            EARLIER.get_or_init(|| problem.map_or(Ok(earlier), Err));
+        }
+        let has_hooks = self.libraries.iter().any(|(_, hooks)| hooks.is_some());
+        status::note_hooked(has_hooks && self.unhooked().next().is_none());
+    }
+
+    /// Those whose own managed memory the program can reach.
+    fn unhooked(&self) -> impl Iterator<Item = &Library> {
+        let unhooked =
+            self.libraries.iter().filter(|(it, hooks)| hooks.is_none() && !it.may_be_tool);
+        unhooked.map(|(candidate, _)| &candidate.library)
+    }
+}
+
+fn hook_one(
+    library: &Library,
+    patching: Patching,
+    earlier: &mut Earlier,
+) -> Result<&'static Hooks, hook::Error> {
+    let prepare = if library.vendor == Vendor::Hip { hip::prepare } else { cuda::prepare };
+    let hooks: &Hooks = Box::leak(Box::new(prepare(library)?));
+    match patching {
+        Patching::Now => hooks.apply()?,
+        Patching::ByInjector => {
+            library.pin();
+            earlier.sites.extend(hooks.sites()?);
+            earlier.hooks.push(hooks);
+        }
+    }
+    Ok(hooks)
+}
+
+/// Such a library stays loaded, and may not be patched yet.
+fn is_earlier(hooks: &Hooks) -> bool {
+    let mut all = earlier().into_iter().flatten().flat_map(|earlier| &earlier.hooks);
+    all.any(|other| std::ptr::eq(*other, hooks))
+}
+
+pub fn cannot_hook(cause: Arguments<'_>) {
+    let fallback = config::get().fallback;
+    // Whoever started a program that was injected into never asked for the agent.
+    if fallback == Fallback::Native || injected::is_injected() {
+        log!(Warn, "{cause}; the program runs without the agent");
+    } else {
+        let setting = format_args!("{}={}", Fallback::VARIABLE, fallback.name());
+        status::note_stop();
+        log::write(
+            LogLevel::Error,
+            format_args!(
+                "{cause}; {setting} rules out running without the agent (unset it to run with the \
+                 library's own managed memory)"
+            ),
+        );
+        sys::exit_now(1);
+    }
+}

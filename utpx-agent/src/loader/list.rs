@@ -1,0 +1,123 @@
+//! The loader's lists of objects: the program's, and those of the namespaces that `dlmopen` makes.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use super::{Object, maps};
+
+const RTLD_DL_LINKMAP: c_int = 2;
+
+/// Each changes whenever an object is loaded, or unloaded, in any namespace. While `unloads` stays,
+/// the lists only grow at their ends.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub loads: u64,
+    pub unloads: u64,
+}
+
+/// The start of a `link_map`, which is also the object's handle.
+#[repr(C)]
+pub(super) struct Link {
+    bias: u64,
+    pub name: *const c_char,
+}
+
+/// Goes on until `visit` returns false.
+fn iterate(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
+    type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
+    unsafe extern "C" fn one(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `visit` is the closure below.
+        c_int::from(!unsafe { (*visit.cast::<Visit<'_>>())(&*info) })
+    }
+    let mut visit: Visit<'_> = &mut visit;
+    // SAFETY: `one` takes the pointer as this type, and does not keep it.
+    unsafe { libc::dl_iterate_phdr(Some(one), (&raw mut visit).cast()) };
+}
+
+/// No object of any namespace comes or goes during `body`, which must not open or look up any.
+fn frozen<T>(body: impl FnOnce(Counts) -> T) -> T {
+    let (mut body, mut result) = (Some(body), None);
+    iterate(|info| {
+        let counts = Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs };
+        result = body.take().map(|body| body(counts));
+        false
+    });
+    result.expect("the program itself is always listed")
+}
+
+pub fn counts() -> Counts {
+    frozen(|counts| counts)
+}
+
+/// Shows the program's namespace, in the order of loading. No object comes or goes meanwhile, and
+/// `body` must not call `dlopen`, `dlsym` or `dladdr`.
+pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
+    frozen(|_| {
+        let mut all = Vec::new();
+        iterate(|info| {
+            // SAFETY: the loader describes a mapped object, which stays while the list is frozen.
+            all.push(unsafe {
+                let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+                Object::new(info.dlpi_addr, CStr::from_ptr(info.dlpi_name), headers)
+            });
+            true
+        });
+        body(&all)
+    })
+}
+
+/// What `examine` makes of the objects of the other namespaces, under the rules of [`with_objects`].
+/// If there are any, this takes the loader's lock.
+pub fn in_other_namespaces<T>(examine: impl Fn(&Object<'_>) -> Option<T>) -> Vec<T> {
+    loop {
+        let (before, own) = with_objects(|all| {
+            let now = counts();
+            let are_all = now.loads.wrapping_sub(now.unloads) == all.len() as u64;
+            (now, (!are_all).then(|| all.iter().map(Object::start).collect::<Vec<_>>()))
+        });
+        let Some(own) = own else { return Vec::new() };
+        // No call lists them, but `dladdr` knows them all.
+        let starts = maps::file_starts().into_iter().filter(|start| !own.contains(start));
+        let found: Vec<_> = starts.filter_map(|at| locate(at).filter(|it| it.0 == at)).collect();
+        let examined = frozen(|now| {
+            // SAFETY: nothing has been unloaded since they were found.
+            let object = |(start, link): &(u64, *mut Link)| unsafe { object_at(*start, &**link) };
+            (now.unloads == before.unloads)
+                .then(|| found.iter().filter_map(|it| examine(&object(it))).collect())
+        });
+        if let Some(examined) = examined {
+            return examined;
+        }
+    }
+}
+
+/// # Safety
+///
+/// `link` must be that of a loaded object whose file starts at `start`.
+unsafe fn object_at(start: u64, link: &Link) -> Object<'_> {
+    // SAFETY: linkers put the program headers in the first segment, behind the file's header.
+    unsafe {
+        let file = &*(start as *const libc::Elf64_Ehdr);
+        let headers = slice::from_raw_parts((start + file.e_phoff) as _, file.e_phnum.into());
+        Object::new(link.bias, CStr::from_ptr(link.name), headers)
+    }
+}
+
+/// The start and the record of the object at `address`, in any namespace.
+pub(super) fn locate(address: u64) -> Option<(u64, *mut Link)> {
+    let (mut info, mut link) = (MaybeUninit::<libc::Dl_info>::uninit(), ptr::null_mut::<Link>());
+    // SAFETY: the call only compares the address, and on success fills both.
+    unsafe {
+        let out = (&raw mut link).cast();
+        (libc::dladdr1(address as _, info.as_mut_ptr(), out, RTLD_DL_LINKMAP) != 0)
+            .then(|| (info.assume_init().dli_fbase as u64, link))
+    }
+}
+
+/// Whether two addresses lie in the same loaded file.
+pub fn same_object(a: usize, b: usize) -> bool {
+    with_objects(|all| all.iter().any(|it| it.contains(a as u64) && it.contains(b as u64)))
+}

@@ -1,0 +1,16 @@
+//! What the dynamic loader has loaded, read from memory.
+//!
+//! A library's name says nothing certain of it, and may no longer lead to its file. Nor is `dlopen`
+//! a way to ask about one: even with `RTLD_NOLOAD`, it runs the constructors that have not run yet.
+
+pub mod breakpoint;
+mod dependencies;
+mod list;
+pub mod maps;
+mod object;
+mod slot;
+mod symbols;
+
+pub use self::dependencies::{Dependencies, keep_loaded};
+pub use self::list::{counts, in_other_namespaces, same_object, with_objects};
+pub use self::object::{Object, Origin};

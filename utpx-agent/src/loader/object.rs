@@ -1,0 +1,93 @@
+//! One loaded object: its segments and its dynamic section.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsStr};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::slice;
+
+use goblin::elf::dynamic::{DT_NULL, DT_STRTAB};
+use goblin::elf64::dynamic::Dyn;
+use libc::Elf64_Phdr;
+
+use crate::addr::PAGE;
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    /// What the loader adds to the file's addresses.
+    pub bias: u64,
+    /// The path that it was opened by. The program's is empty.
+    pub name: &'a CStr,
+    headers: &'a [Elf64_Phdr],
+}
+
+/// Tells an object from the others that are loaded with it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// Where the start of its file is mapped.
+    pub start: u64,
+    pub name: PathBuf,
+}
+
+impl<'a> Object<'a> {
+    /// # Safety
+    ///
+    /// The arguments must describe an object that stays loaded for `'a`.
+    pub(super) unsafe fn new(bias: u64, name: &'a CStr, headers: &'a [Elf64_Phdr]) -> Self {
+        Object { bias, name, headers }
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin { start: self.start(), name: OsStr::from_bytes(self.name.to_bytes()).into() }
+    }
+
+    pub fn start(&self) -> u64 {
+        self.segments(libc::PT_LOAD).next().map_or(self.bias, |first| first.start / PAGE * PAGE)
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.segments(libc::PT_LOAD).any(|segment| segment.contains(&address))
+    }
+
+    pub fn code_len(&self) -> u64 {
+        let is_code = |it: &&Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
+        self.headers.iter().filter(is_code).map(|header| header.p_filesz).sum()
+    }
+
+    /// The strings that the dynamic section has under this tag.
+    pub fn names(&self, tag: u64) -> impl Iterator<Item = &'a CStr> {
+        let strings = self.table(DT_STRTAB);
+        // SAFETY: such an entry holds the offset of a C string in that table.
+        self.values(tag).filter_map(move |at| Some(unsafe { CStr::from_ptr((strings? + at) as _) }))
+    }
+
+    pub(super) fn segments(&self, kind: u32) -> impl Iterator<Item = Range<u64>> + use<'a> {
+        let bias = self.bias;
+        self.headers.iter().filter(move |it| it.p_type == kind).map(move |header| {
+            let start = bias.wrapping_add(header.p_vaddr);
+            start..start + header.p_memsz
+        })
+    }
+
+    pub(super) fn value(&self, tag: u64) -> Option<u64> {
+        self.values(tag).next()
+    }
+
+    /// The loader makes some of these addresses absolute, where it can write to them.
+    pub(super) fn table(&self, tag: u64) -> Option<u64> {
+        let value = self.value(tag)?;
+        [value, value.wrapping_add(self.bias)].into_iter().find(|at| self.contains(*at))
+    }
+
+    fn values(&self, tag: u64) -> impl Iterator<Item = u64> + use<'a> {
+        let entries = self.segments(libc::PT_DYNAMIC).flat_map(|section| {
+            let len = (section.end - section.start) as usize / size_of::<Dyn>();
+            // SAFETY: the program headers say that the section lies there.
+            unsafe { slice::from_raw_parts::<'a>(section.start as *const Dyn, len) }
+        });
+        let entries = entries.take_while(|entry| entry.d_tag != DT_NULL);
+        entries.filter(move |entry| entry.d_tag == tag).map(|entry| entry.d_val)
+    }
+}

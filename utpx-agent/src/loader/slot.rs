@@ -1,0 +1,66 @@
+//! The words in which an object keeps the addresses of the functions that it calls.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
+use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
+use goblin::elf64::reloc::{Rela, r_sym, r_type};
+
+use super::Object;
+use crate::addr::PAGE;
+
+pub struct Slot<'a> {
+    pub name: &'a CStr,
+    /// Whether the object has a function of that name itself.
+    pub is_defined: bool,
+    /// Whether the loader write-protects it once the object is relocated.
+    pub is_protected: bool,
+    word: &'a AtomicU64,
+}
+
+impl<'a> Object<'a> {
+    pub fn slots(&self) -> impl Iterator<Item = Slot<'a>> {
+        let (symbols, relative) = (self.symbols(), self.value(DT_RELACOUNT).unwrap_or(0) as usize);
+        let others = self.relocations(DT_RELA, DT_RELASZ).iter().skip(relative);
+        let all = others.chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
+        let protected = self.segments(libc::PT_GNU_RELRO).next().unwrap_or_default();
+        let protected = protected.start / PAGE * PAGE..protected.end / PAGE * PAGE;
+        all.filter(|it| matches!(r_type(it.r_info), R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
+            .filter_map(move |relocation| {
+                let (name, symbol) = symbols.as_ref()?.get(r_sym(relocation.r_info));
+                let at = self.bias.wrapping_add(relocation.r_offset);
+                // SAFETY: such a relocation names an aligned word of the object's.
+                let word = unsafe { AtomicU64::from_ptr(at as *mut u64) };
+                let (is_defined, is_protected) = (symbol.st_shndx != 0, protected.contains(&at));
+                Some(Slot { name, is_defined, is_protected, word })
+            })
+    }
+
+    fn relocations(&self, table: u64, size: u64) -> &'a [Rela] {
+        let Some((at, size)) = self.table(table).zip(self.value(size)) else { return &[] };
+        // SAFETY: the dynamic section says that the table lies there.
+        unsafe { slice::from_raw_parts(at as *const Rela, size as usize / size_of::<Rela>()) }
+    }
+}
+
+impl Slot<'_> {
+    pub fn get(&self) -> u64 {
+        self.word.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether it worked. For a protected slot, the caller has the loader's lock.
+    pub fn set(&self, function: u64) -> bool {
+        let page = (self.word.as_ptr() as u64 / PAGE * PAGE) as *mut c_void;
+        // SAFETY: the page stays readable, and ends up as the loader left it.
+        let protect = |access| unsafe { libc::mprotect(page, PAGE as usize, access) } == 0;
+        if self.is_protected && !protect(libc::PROT_READ | libc::PROT_WRITE) {
+            return false;
+        }
+        self.word.store(function, Ordering::Release);
+        !self.is_protected || protect(libc::PROT_READ)
+    }
+}

@@ -1,0 +1,138 @@
+//! Several hooked libraries of one vendor in a process.
+//!
+//! A copy of the library, such as a wheel brings, has its own streams and its own record of memory.
+//! Its kernels can be given another copy's managed memory, so that is demoted before they run. A
+//! tool that wraps the whole library looks the same until it is called, and is then left to pass
+//! its calls on.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::{iter, ptr};
+
+use utpx_common::api::{Op, Query, Vendor};
+
+use super::ffi::Code;
+use super::{Runtime, query};
+use crate::addr::HostAddr;
+use crate::hook::{self, Call};
+use crate::log::log;
+use crate::mirror::{Reason, SmallAllocations};
+
+static FIRST: OnceLock<&Runtime> = OnceLock::new();
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static PROBE: Cell<Probe> = const { Cell::new(Probe::None) };
+}
+
+/// A query that is made of one library, to see whether it arrives in another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    None,
+    Sent,
+    Arrived,
+}
+
+/// One runtime's place among all.
+#[derive(Default)]
+pub struct Place {
+    next: OnceLock<&'static Runtime>,
+    /// How many runtimes there were when it was last probed.
+    probed_at: AtomicUsize,
+    forwards: AtomicBool,
+}
+
+/// Libraries are hooked one at a time.
+pub fn add(runtime: &'static Runtime) {
+    all().last().map_or(&FIRST, |last| &last.place.next).get_or_init(|| runtime);
+    COUNT.fetch_add(1, Ordering::Release);
+}
+
+fn all() -> impl Iterator<Item = &'static Runtime> {
+    iter::successors(FIRST.get().copied(), |runtime| runtime.place.next.get().copied())
+}
+
+fn others(runtime: &Runtime) -> impl Iterator<Item = &'static Runtime> {
+    all().filter(|it| it.library.vendor == runtime.library.vendor && !ptr::eq(*it, runtime))
+}
+
+/// The work of a copy that has no hooks cannot be seen coming.
+pub fn give_way_to_unhooked(vendor: Vendor) {
+    for runtime in all().filter(|it| it.library.vendor == vendor && !hook::is_disabled()) {
+        // A failure has been logged, and shows in the program's next call.
+        let _ = runtime.stand_down(|| Reason::OtherCopy);
+    }
+}
+
+/// Comes first in every hooked call. Returns the call's code if that has been settled here.
+#[inline]
+pub fn intercept(runtime: &Runtime, call: &Call) -> Option<Code> {
+    let count = COUNT.load(Ordering::Acquire);
+    if count < 2 { None } else { intercept_among(count, runtime, call) }
+}
+
+#[inline(never)]
+fn intercept_among(count: usize, runtime: &Runtime, call: &Call) -> Option<Code> {
+    let op = call.symbol().op;
+    others(runtime).next()?;
+    if PROBE.get() != Probe::None {
+        if *op == Op::Query(Query::Attribute) {
+            PROBE.set(Probe::Arrived);
+        }
+        return Some(call.forward());
+    }
+    // This one is made at exit, even of a library that has never started.
+    if *op != Op::Unregister && runtime.place.probed_at.load(Ordering::Acquire) < count {
+        probe(runtime);
+        runtime.place.probed_at.store(count, Ordering::Release);
+    }
+    if runtime.place.forwards.load(Ordering::Relaxed) {
+        return Some(hook::unshielded(|| call.forward()).unwrap_or(hook::ABANDONED));
+    }
+    let mut exposed = others(runtime).filter(|it| it.active().is_some() && may_reach(call, it));
+    let code = exposed.try_for_each(|other| other.stand_down(|| Reason::OtherCopy)).err()?;
+    Some(runtime.fail_with(code))
+}
+
+fn probe(runtime: &Runtime) {
+    // It must go on serving the memory that it has.
+    if runtime.session().is_some() || !runtime.unmirrored.bounds().is_empty() {
+        return;
+    }
+    let driver = &runtime.driver;
+    PROBE.set(Probe::Sent);
+    let ask = || Ok(hook::unshielded(|| driver.managed_span(HostAddr(0))));
+    let _ = driver.within(driver.current_context(), ask);
+    if PROBE.replace(Probe::None) == Probe::Arrived
+        && !runtime.place.forwards.swap(true, Ordering::Relaxed)
+    {
+        log!(Info, "{} passes its calls on, and is left to do so", runtime.library);
+    }
+}
+
+/// Whether a call may use the managed memory of another copy, now or by the work that it describes.
+fn may_reach(call: &Call, other: &Runtime) -> bool {
+    match *call.symbol().op {
+        Op::Map { pointer, .. } | Op::Prefetch { pointer, .. } | Op::Advise { pointer, .. } => {
+            query::locate(other, call.word(pointer)).is_some()
+        }
+        Op::Alloc { .. }
+        | Op::AllocPitched { .. }
+        | Op::AllocVolume { .. }
+        | Op::AllocOpaque { .. }
+        | Op::Free { .. }
+        | Op::Unmap { .. }
+        | Op::Load { .. }
+        | Op::KernelByName { .. }
+        | Op::KernelByHandle { .. }
+        | Op::Unload
+        | Op::Unregister
+        | Op::Wait
+        | Op::Poll
+        | Op::StreamDestroy
+        | Op::Teardown(_)
+        | Op::Query(_) => false,
+        _ => true,
+    }
+}
