@@ -60,8 +60,10 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
         Op::Free { pointer, .. } => each(&[pointer], Pointer),
         Op::Unmap { pointer, size } => vec![(Some(pointer), Pointer), (size, Size)],
         Op::Map { pointer, size, .. }
-        | Op::Prefetch { pointer, size }
-        | Op::Advise { pointer, size } => [each(&[pointer], Pointer), each(&[size], Size)].concat(),
+        | Op::Prefetch { pointer, size, .. }
+        | Op::Advise { pointer, size, .. } => {
+            [each(&[pointer], Pointer), each(&[size], Size)].concat()
+        }
         Op::Copy { direction, dst, src, size, stream } => {
             [copy(direction, dst, src, stream), each(&[size], Size)].concat()
         }

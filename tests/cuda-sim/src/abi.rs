@@ -17,6 +17,10 @@ use crate::error::{Error, Result, Status, require};
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    pub fn unwanted() -> Self {
+        Self(std::ptr::null_mut())
+    }
+
     pub fn check(&self) -> Status {
         require(!self.0.is_null())
     }

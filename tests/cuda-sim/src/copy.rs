@@ -30,7 +30,7 @@ pub enum Residence {
 }
 
 impl End {
-    fn any(start: Pointer) -> Self {
+    pub fn any(start: Pointer) -> Self {
         Self { start, pitch: 0, slice_pitch: 0, on_gpu: false }
     }
 

@@ -22,17 +22,29 @@ pub struct Location {
 
 impl Location {
     const DEVICE: u32 = 1;
-    const LAST_HOST_KIND: u32 = 4;
+    const HOST: u32 = 2;
+    const NODE: u32 = 3;
+    const NEAREST_NODE: u32 = 4;
 
     pub fn device(self) -> Result<usize> {
         require(self.kind == Self::DEVICE)?;
         index(self.id)
     }
 
-    /// Accepts a device or the host.
+    /// A device's number, or -1 for the host.
+    pub fn of_processor(id: i32) -> Self {
+        Self { kind: if id == -1 { Self::HOST } else { Self::DEVICE }, id }
+    }
+
+    pub fn is_processor(self) -> bool {
+        matches!(self.kind, Self::DEVICE | Self::HOST)
+    }
+
+    /// Accepts a device or the host, which has one NUMA node.
     pub fn check(self) -> Status {
         match self.kind {
-            2..=Self::LAST_HOST_KIND => Ok(()),
+            Self::HOST | Self::NEAREST_NODE => Ok(()),
+            Self::NODE => require(self.id == 0),
             _ => self.device().map(drop),
         }
     }

@@ -4,8 +4,8 @@
 
 use crate::thunk::thunk;
 use crate::{
-    capture, context, copy, device, error, event, graph, hint, launch, lookup, memory, memset,
-    module, pointer, primary, process, shaped, stream, vmm,
+    batch, capture, context, copy, device, error, event, graph, hint, launch, lookup, memory,
+    memset, module, pointer, primary, process, shaped, stream, vmm,
 };
 
 /// `a | b` exports a function twice: for the legacy default stream, and for the per-thread one.
@@ -99,6 +99,8 @@ exports! {
     cuMemAdvise => hint::advise;
     cuMemAdvise_v2 => hint::advise_v2;
     cuStreamAttachMemAsync | cuStreamAttachMemAsync_ptsz => hint::attach;
+    cuMemPrefetchBatchAsync | cuMemPrefetchBatchAsync_ptsz => hint::prefetch_batch;
+    cuMemDiscardBatchAsync | cuMemDiscardBatchAsync_ptsz => hint::discard_batch;
 
     cuMemcpy | cuMemcpy_ptds => copy::unified;
     cuMemcpyAsync | cuMemcpyAsync_ptsz => copy::unified_async;
@@ -113,6 +115,10 @@ exports! {
     cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz => shaped::plane_async;
     cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds => shaped::volume;
     cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz => shaped::volume_async;
+    cuMemcpyBatchAsync | cuMemcpyBatchAsync_ptsz => batch::linear;
+    cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz => batch::linear_v2;
+    cuMemcpyWithAttributesAsync | cuMemcpyWithAttributesAsync_ptsz => batch::single;
+    cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz => batch::volumes;
 
     cuMemsetD8_v2 | cuMemsetD8_v2_ptds => memset::d8;
     cuMemsetD16_v2 | cuMemsetD16_v2_ptds => memset::d16;

@@ -4,6 +4,7 @@
 //! which call only each other, so a probe or a hook sees exactly the calls made from outside.
 
 mod abi;
+mod batch;
 mod capture;
 mod context;
 mod copy;

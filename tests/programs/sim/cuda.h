@@ -109,6 +109,24 @@ typedef struct {
     int flags;
 } CUmemAccessDesc;
 
+typedef struct {
+    int srcAccessOrder;
+    CUmemLocation srcLocHint, dstLocHint;
+    unsigned flags;
+} CUmemcpyAttributes;
+
+typedef struct {
+    struct {
+        int type;
+        CUdeviceptr ptr;
+        size_t rowLength, layerHeight;
+        CUmemLocation locHint;
+    } src, dst;
+    size_t extent[3];
+    int srcAccessOrder;
+    unsigned flags;
+} CUDA_MEMCPY3D_BATCH_OP;
+
 // Only in the simulator: runs `callback` as each call begins, with the call's first six words.
 void gpu_sim_observe_calls(void (*callback)(const char *symbol, const uint64_t *words));
 
@@ -162,6 +180,11 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *, void **va
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr);
 CUresult cuMemPrefetchAsync_v2(CUdeviceptr, size_t, CUmemLocation, unsigned flags, CUstream);
 CUresult cuMemAdvise_v2(CUdeviceptr, size_t, int advice, CUmemLocation);
+CUresult cuMemPrefetchAsync(CUdeviceptr, size_t, CUdevice, CUstream);
+CUresult cuMemAdvise(CUdeviceptr, size_t, int advice, CUdevice);
+CUresult cuMemPrefetchBatchAsync(CUdeviceptr *, size_t *sizes, size_t count, CUmemLocation *,
+                                 size_t *firsts, size_t groups, uint64_t flags, CUstream);
+CUresult cuMemDiscardBatchAsync(CUdeviceptr *, size_t *sizes, size_t count, uint64_t, CUstream);
 CUresult cuStreamAttachMemAsync(CUstream, CUdeviceptr, size_t, unsigned flags);
 
 CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t);
@@ -177,6 +200,15 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *);
 CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *, CUstream);
 CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *);
 CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *, CUstream);
+CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+                            CUmemcpyAttributes *, size_t *firsts, size_t groups, size_t *failed,
+                            CUstream);
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+                               CUmemcpyAttributes *, size_t *firsts, size_t groups, CUstream);
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr dst, CUdeviceptr src, size_t, CUmemcpyAttributes *,
+                                     CUstream);
+CUresult cuMemcpy3DBatchAsync(size_t count, CUDA_MEMCPY3D_BATCH_OP *, size_t *failed,
+                              uint64_t flags, CUstream);
 CUresult cuMemsetD8_v2(CUdeviceptr, unsigned char value, size_t count);
 CUresult cuMemsetD16_v2(CUdeviceptr, unsigned short value, size_t count);
 CUresult cuMemsetD32_v2(CUdeviceptr, unsigned value, size_t count);

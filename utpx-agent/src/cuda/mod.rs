@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use utpx_common::api::Teardown;
 
-use crate::addr::DeviceAddr;
+use crate::addr::{DeviceAddr, HostAddr};
 use crate::hook::{self, Call, Hooks, Library, Pointer};
 use crate::mirror::GRANULE;
 use crate::runtime;
@@ -39,6 +39,8 @@ functions! {
     struct Table {
         get_context(&mut Context) = "cuCtxGetCurrent";
         stream_context(Stream, &mut Context) = "cuStreamGetCtx";
+        is_capturing(Stream, &mut u32) = "cuStreamIsCapturing";
+        device_count(&mut c_int) = "cuDeviceGetCount";
         push_context(Context) = "cuCtxPushCurrent_v2";
         pop_context(&mut Context) = "cuCtxPopCurrent_v2";
         primary_state(c_int, &mut u32, &mut c_int) = "cuDevicePrimaryCtxGetState";
@@ -106,6 +108,9 @@ impl Dialect for Cuda {
             frees_from_inside: false,
             capture_spoils_events: false,
             small_copies_may_block: false,
+            checks_queried_ranges: true,
+            advice: &[1, 2, 3, 4, 5, 6],
+            judges_hints: false,
         }
     }
 
@@ -117,6 +122,14 @@ impl Dialect for Cuda {
 
     fn context_of(&self, stream: Stream) -> Option<Context> {
         call!(out <- self.stream_context(stream, out)).ok()
+    }
+
+    fn check_stream(&self, stream: Stream) -> Result<()> {
+        call!(self.is_capturing(stream, &mut 0))
+    }
+
+    fn device_count(&self) -> Result<c_int> {
+        call!(out <- self.device_count(out))
     }
 
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {
@@ -188,6 +201,10 @@ impl Dialect for Cuda {
         true
     }
 
+    fn checks_advised_ranges(&self) -> bool {
+        true
+    }
+
     fn can_unregister(&self) -> bool {
         true
     }
@@ -219,6 +236,10 @@ impl Dialect for Cuda {
 
     fn watch_modules(&self, call: &Call) -> Code {
         call.forward()
+    }
+
+    fn stand_in(&self, _: &Driver) -> Option<std::result::Result<HostAddr, Code>> {
+        None
     }
 
     fn describe(

@@ -39,6 +39,8 @@ functions! {
         get_device(*mut c_int) = "hipGetDevice";
         set_device(c_int) = "hipSetDevice";
         stream_device(Stream) = "hipGetStreamDeviceId";
+        is_capturing(Stream, &mut u32) = "hipStreamIsCapturing";
+        device_count(&mut c_int) = "hipGetDeviceCount";
         peek_error() = "hipPeekAtLastError";
         take_error() = "hipGetLastError";
         allocate(&mut u64, u64) = "hipMalloc";
@@ -90,12 +92,16 @@ impl Hip {
         }
     }
 
-    /// What the runtime stores for an attribute of pinned memory, over a word of `filler`.
-    fn ask(&self, driver: &Driver, attribute: u32, filler: u64) -> std::result::Result<u64, Code> {
+    fn pinned_page(&self, driver: &Driver) -> std::result::Result<HostAddr, Code> {
         let mut stand_in = self.stand_in.lock().expect("a panic ends the process");
         let allocate = || driver.allocate_pinned(PAGE).map_err(|error| error.code);
         let page = stand_in.map_or_else(allocate, Ok)?;
-        *stand_in = Some(page);
+        Ok(*stand_in.insert(page))
+    }
+
+    /// What the runtime stores for an attribute of pinned memory, over a word of `filler`.
+    fn ask(&self, driver: &Driver, attribute: u32, filler: u64) -> std::result::Result<u64, Code> {
+        let page = self.pinned_page(driver)?;
         // Two words, since one attribute is a pair.
         let mut answer = Staged::from_words(vec![filler; 2]);
         match code!(self.attribute(answer.address(), attribute, page.0)) {
@@ -122,6 +128,9 @@ impl Dialect for Hip {
             frees_from_inside: true,
             capture_spoils_events: true,
             small_copies_may_block: true,
+            checks_queried_ranges: false,
+            advice: &[1, 2, 3, 4, 5, 6, 100, 101],
+            judges_hints: true,
         }
     }
 
@@ -135,6 +144,14 @@ impl Dialect for Hip {
         // This one returns the device, and no status.
         self.table.stream_device.entry?;
         c_int::try_from(code!(self.stream_device(stream))).ok().map(device_context)
+    }
+
+    fn check_stream(&self, stream: Stream) -> Result<()> {
+        call!(self.is_capturing(stream, &mut 0))
+    }
+
+    fn device_count(&self) -> Result<c_int> {
+        call!(out <- self.device_count(out))
     }
 
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {
@@ -198,6 +215,10 @@ impl Dialect for Hip {
         self.is_rocm_6()
     }
 
+    fn checks_advised_ranges(&self) -> bool {
+        self.is_rocm_6()
+    }
+
     /// ROCm 5.2 aborts on unregistering memory that kept its address on the GPU.
     fn can_unregister(&self) -> bool {
         self.is_rocm_6()
@@ -225,6 +246,10 @@ impl Dialect for Hip {
 
     fn watch_modules(&self, call: &Call) -> Code {
         self.kernels.watch(call)
+    }
+
+    fn stand_in(&self, driver: &Driver) -> Option<std::result::Result<HostAddr, Code>> {
+        Some(self.pinned_page(driver))
     }
 
     fn describe(

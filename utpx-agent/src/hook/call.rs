@@ -13,7 +13,7 @@ use utpx_common::api::{Arg, Guard, MAX_ARGS, Op, Place, Symbol};
 use super::route::Route;
 use super::shield;
 use super::shim::{REGISTER_ARGS, word_shim};
-use super::user::Pointer;
+use super::user::{Pointer, Staged};
 use crate::log::log;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
@@ -61,9 +61,16 @@ impl Call {
         self.words[usize::from(arg)] = word;
     }
 
-    /// An argument that the function's contract makes a pointer to host memory, unless it is null.
     pub fn pointer(&self, arg: Arg) -> Option<Pointer> {
-        Pointer::new(self.word(arg))
+        Pointer::in_call(&self.words, arg)
+    }
+
+    /// A copy of the `count` words that an argument points to. `None` if they are the library's to
+    /// refuse: the pointer is null, or they are too many.
+    pub fn array(&self, arg: Arg, count: u64) -> Option<Staged> {
+        const MAX_COUNT: u64 = 1 << 24;
+        let pointer = self.pointer(arg).filter(|_| count <= MAX_COUNT)?;
+        Some(pointer.stage(count as usize * size_of::<u64>()))
     }
 
     /// `None` if the word would be in a structure whose pointer is null.

@@ -8,7 +8,9 @@ use std::ffi::CStr;
 use std::{ptr, slice};
 
 use nix::errno::Errno;
+use utpx_common::api::Arg;
 
+use super::call::Words;
 use crate::addr::{HostAddr, PAGE};
 
 /// A pointer that the program passed to a hooked function, directly or inside what it passed.
@@ -28,6 +30,11 @@ impl Plain for u64 {}
 impl Pointer {
     pub(super) fn new(address: u64) -> Option<Pointer> {
         (address != 0).then_some(Pointer(address))
+    }
+
+    /// An argument that the function's contract makes a pointer to host memory, unless it is null.
+    pub fn in_call(words: &Words, arg: Arg) -> Option<Pointer> {
+        Pointer::new(words[usize::from(arg)])
     }
 
     pub fn address(self) -> HostAddr {

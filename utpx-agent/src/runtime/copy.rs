@@ -18,9 +18,6 @@ const HOST: u32 = 1;
 const ARRAY: u32 = 3;
 const UNIFIED: u32 = 4;
 
-/// More copies than this in a batch are the driver's to refuse.
-const MAX_BATCH: u64 = 1 << 24;
-
 /// How much of a copy's source is searched for pointers. A table of them is small, and searching is
 /// slower than copying.
 const MAX_SEARCHED: u64 = 4 << 20;
@@ -182,10 +179,7 @@ pub fn batch(
     count: Arg,
     stream: Arg,
 ) -> Result<(), Code> {
-    let count = call.word(count);
-    let stage = |arg| {
-        call.pointer(arg).filter(|_| count <= MAX_BATCH).map(|it| it.stage(count as usize * 8))
-    };
+    let stage = |arg| call.array(arg, call.word(count));
     let [Some(mut dsts), Some(mut srcs), Some(mut sizes)] = arrays.map(stage) else {
         return forward(call);
     };
@@ -201,15 +195,15 @@ pub fn batch(
         operands
             .extend(ranges.filter_map(|(word, len)| operand(session, *word, Some(*len), access)));
     }
+    for (arg, array) in arrays.into_iter().zip([&mut dsts, &mut srcs, &mut sizes]) {
+        call.set_word(arg, array.address());
+    }
     if operands.is_empty() {
         return forward(call);
     }
-    session.transfer(Work::Transfer(&operands), call, Some(stream), |call, admitted| {
+    session.transfer(Work::Transfer(&operands), call, Some(stream), |_, admitted| {
         for word in dsts.words_mut().iter_mut().chain(srcs.words_mut()) {
             *word = admitted.translate(*word);
-        }
-        for (arg, array) in arrays.into_iter().zip([&mut dsts, &mut srcs, &mut sizes]) {
-            call.set_word(arg, array.address());
         }
     })
 }
@@ -244,14 +238,14 @@ pub fn shaped(
     }
     let ends = [(&shape.src, Access::Read), (&shape.dst, Access::Write)];
     let (operands, indices): (Vec<_>, Vec<_>) = ends.into_iter().filter_map(mirrored).unzip();
+    call.set_word(params, staged.address());
     if operands.is_empty() {
         return forward(call);
     }
-    session.transfer(Work::Transfer(&operands), call, stream, |call, admitted| {
+    session.transfer(Work::Transfer(&operands), call, stream, |_, admitted| {
         for index in indices {
             staged.words_mut()[index] = admitted.translate(staged.words()[index]);
         }
-        call.set_word(params, staged.address());
     })
 }
 

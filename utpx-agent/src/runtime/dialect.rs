@@ -8,7 +8,7 @@ use utpx_common::api::Teardown;
 use super::driver::{Context, Driver, Kernel, Stream};
 use super::ffi::{Code, Result};
 use super::unmirrored::Managed;
-use crate::addr::DeviceAddr;
+use crate::addr::{DeviceAddr, HostAddr};
 use crate::hook::{Call, Pointer};
 
 /// What becomes of another thread's copy, and of its wait for it, while a host function is running.
@@ -37,6 +37,12 @@ pub struct Constants {
     pub capture_spoils_events: bool,
     /// Whether queuing a small copy may wait for the stream, and then copy on the spot.
     pub small_copies_may_block: bool,
+    /// Whether a question about a range fails if that runs on past its allocation.
+    pub checks_queried_ranges: bool,
+    /// The kinds of advice that every version takes.
+    pub advice: &'static [u32],
+    /// Whether there is a `stand_in`.
+    pub judges_hints: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +60,9 @@ pub trait Dialect: Sync {
     fn current_context(&self) -> Context;
     /// The context of a valid stream that is not a default one, if the library says.
     fn context_of(&self, stream: Stream) -> Option<Context>;
+    /// Fails as any call does that is given a stream which does not exist.
+    fn check_stream(&self, stream: Stream) -> Result<()>;
+    fn device_count(&self) -> Result<c_int>;
     /// Runs `body` in `context`, leaving no trace in the thread's state.
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()>;
     /// The context that a call would end.
@@ -74,6 +83,8 @@ pub trait Dialect: Sync {
     fn copies_during_host_functions(&self) -> Copies;
     /// Whether a memset of device memory is right when it ends before the next multiple of 8 bytes.
     fn fills_short_ranges(&self) -> bool;
+    /// Whether advice fails for a range that runs on past its allocation.
+    fn checks_advised_ranges(&self) -> bool;
     /// Whether registered host memory can be unregistered again.
     fn can_unregister(&self) -> bool;
 
@@ -88,6 +99,8 @@ pub trait Dialect: Sync {
     /// Makes a call that loads, names or unloads kernels, and learns from it.
     fn watch_modules(&self, call: &Call) -> Code;
 
+    /// A pinned page that the library treats as it does managed memory, if it has such a thing.
+    fn stand_in(&self, driver: &Driver) -> Option<std::result::Result<HostAddr, Code>>;
     /// Stores through `out` what the library would say of `pointer` if it were its own managed
     /// memory.
     fn describe(

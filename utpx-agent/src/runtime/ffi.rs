@@ -8,6 +8,8 @@ pub type Code = u32;
 pub const SUCCESS: Code = 0;
 pub const INVALID_VALUE: Code = 1;
 pub const OUT_OF_MEMORY: Code = 2;
+pub const INVALID_DEVICE: Code = 101;
+pub const INVALID_CONTEXT: Code = 201;
 pub const NOT_SUPPORTED: Code = 801;
 
 pub type Result<T> = std::result::Result<T, DeviceError>;

@@ -8,27 +8,44 @@ use utpx_common::api::{Check, Guard, MAX_VALUE_LEN};
 use super::Runtime;
 use super::ffi::{Code, INVALID_VALUE};
 use crate::access::{self, Hold};
-use crate::hook::Words;
+use crate::addr::HostAddr;
+use crate::hook::{Pointer, Words};
 use crate::log::log_once;
 use crate::mirror::{Access, Reason};
 
 /// A length that takes in the rest of the allocation, past which no hold reaches.
 const REST: u64 = u64::MAX;
+/// More than there are options or attributes.
+const MAX_EACH: u32 = 256;
 
 pub fn applies(runtime: &Runtime, check: Check, words: &Words) -> bool {
-    check.arg().is_none_or(|arg| {
-        runtime.session().is_some_and(|it| it.in_arena(words[usize::from(arg)]).is_some())
-    })
+    check == Check::Demote || mirrored(runtime, check, words).next().is_some()
 }
 
 pub fn run(runtime: &Runtime, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
-    let holds = (guard.checks.iter().filter(|check| applies(runtime, **check, words)))
-        .filter_map(|check| apply(runtime, guard.name, *check, words).transpose())
-        .collect::<Result<Vec<_>, _>>();
-    match holds {
-        Ok(_holds) => proceed(),
+    let mut holds = Vec::new();
+    let apply = |check: &Check| apply(runtime, guard.name, *check, words, &mut holds);
+    match guard.checks.iter().try_for_each(apply) {
+        Ok(()) => proceed(),
         Err(code) => runtime.fail_with(code),
     }
+}
+
+/// The addresses that a check is about, as far as they are in the arena.
+fn mirrored(runtime: &Runtime, check: Check, words: &Words) -> impl Iterator<Item = HostAddr> {
+    let session = runtime.session();
+    let pointer = session.and(check.arg()).and_then(|arg| Pointer::in_call(words, arg));
+    let count = match check {
+        Check::Each(_, count) => (words[usize::from(count)] as u32).min(MAX_EACH),
+        _ => 1,
+    };
+    (0..count as usize).filter_map(move |index| {
+        session?.in_arena(match check {
+            Check::Inner(_, offset) => pointer?.offset(offset.into()).read(),
+            Check::Each(..) => pointer?.element(index).read(),
+            _ => pointer?.address().0,
+        })
+    })
 }
 
 fn apply(
@@ -36,12 +53,14 @@ fn apply(
     function: &'static str,
     check: Check,
     words: &Words,
-) -> Result<Option<Hold>, Code> {
-    let (arg, len, access) = match check {
-        Check::In(arg) => (arg, MAX_VALUE_LEN, Access::Read),
-        Check::Out(arg) => (arg, MAX_VALUE_LEN, Access::Write),
-        Check::InArray(arg) => (arg, REST, Access::Read),
-        Check::OutArray(arg) => (arg, REST, Access::Write),
+    holds: &mut Vec<Hold>,
+) -> Result<(), Code> {
+    let (len, access) = match check {
+        Check::In(_) => (MAX_VALUE_LEN, Access::Read),
+        Check::Out(_) => (MAX_VALUE_LEN, Access::Write),
+        Check::InArray(_) | Check::Inner(..) => (REST, Access::Read),
+        Check::OutArray(_) | Check::Each(..) => (REST, Access::Write),
+        Check::Refuse(_) if !applies(runtime, check, words) => return Ok(()),
         Check::Refuse(_) => {
             log_once!(
                 Warn,
@@ -50,9 +69,10 @@ fn apply(
             );
             return Err(INVALID_VALUE);
         }
-        Check::Demote => {
-            return runtime.stand_down(|| Reason::Unsupported(function)).map(|()| None);
-        }
+        Check::Demote => return runtime.stand_down(|| Reason::Unsupported(function)),
     };
-    access::hold(words[usize::from(arg)], Some(len), access).map(Some)
+    for start in mirrored(runtime, check, words) {
+        holds.push(access::hold(start.0, Some(len), access)?);
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use utpx_common::api::{Arg, Place};
 use utpx_common::settings::Mode;
 
-use super::driver::Kernel;
+use super::driver::{Kernel, Stream};
 use super::ffi::Code;
 use super::kernel::{Arguments, Invocation};
 use super::session::Session;
@@ -41,10 +41,25 @@ impl Launch {
         }
         let Some(session) = runtime.active() else { return forward(call) };
 
-        let _config = match self.stream {
+        let config = match self.stream {
             Place::Field { arg, .. } => stage_config(session, call, arg),
             Place::Arg(_) => None,
         };
+        let result = self.submit(session, call, invocation, stream);
+        if let Some((_, Some(attributes))) = &config {
+            attributes.store_outputs();
+        }
+        result
+    }
+
+    #[inline]
+    fn submit(
+        &self,
+        session: &Session,
+        call: &mut Call,
+        invocation: Invocation,
+        stream: Stream,
+    ) -> Result<(), Code> {
         if invocation.is_plain(session) {
             return session.submit(Work::Kernel(&[]), stream, |_| call.forward());
         }
@@ -60,17 +75,41 @@ impl Launch {
     }
 }
 
+/// A copy of a launch's attributes.
+struct Attributes {
+    original: Pointer,
+    copy: Staged,
+}
+
+impl Attributes {
+    /// A captured launch that asks for its node is given it there.
+    fn store_outputs(&self) {
+        const UPDATABLE_NODE: u32 = 13;
+        const NODE: usize = 2;
+        for (index, words) in self.copy.words().chunks(ATTRIBUTE_LEN / 8).enumerate() {
+            if words[0] as u32 == UPDATABLE_NODE {
+                self.original.offset(index * ATTRIBUTE_LEN).element(NODE).write(words[NODE]);
+            }
+        }
+    }
+}
+
 /// Replaces a launch's configuration, if it or its attributes lie in memory that the launch closes.
-fn stage_config(session: &Session, call: &mut Call, arg: Arg) -> Option<(Staged, Option<Staged>)> {
+fn stage_config(
+    session: &Session,
+    call: &mut Call,
+    arg: Arg,
+) -> Option<(Staged, Option<Attributes>)> {
     let closes = |pointer: &Pointer| session.in_arena(pointer.address().0).is_some();
     let pointer = call.pointer(arg)?;
     let count = pointer.offset(ATTRIBUTE_COUNT).read::<u32>() as usize;
     let attributes = pointer.offset(ATTRIBUTES).follow().filter(closes);
-    let mut attributes = attributes.map(|attributes| attributes.stage(count * ATTRIBUTE_LEN));
+    let mut attributes = attributes
+        .map(|original| Attributes { original, copy: original.stage(count * ATTRIBUTE_LEN) });
     let mut config =
         (closes(&pointer) || attributes.is_some()).then(|| pointer.stage(CONFIG_LEN))?;
     if let Some(attributes) = &mut attributes {
-        config.words_mut()[ATTRIBUTES / 8] = attributes.address();
+        config.words_mut()[ATTRIBUTES / 8] = attributes.copy.address();
     }
     call.set_word(arg, config.address());
     Some((config, attributes))

@@ -1,4 +1,4 @@
-//! Questions and hints about the agent's allocations. The library would call them device or host
+//! Questions about the agent's allocations. The library would call them device or host
 //! memory; the answers here are those for managed memory.
 
 use utpx_common::api::{Arg, Query};
@@ -25,25 +25,8 @@ pub fn locate(runtime: &Runtime, word: u64) -> Option<Managed> {
 }
 
 /// One that the library does not know for managed memory.
-fn find(runtime: &Runtime, word: u64) -> Option<Managed> {
+pub fn find(runtime: &Runtime, word: u64) -> Option<Managed> {
     locate(runtime, word).filter(|found| found.home != Home::Native)
-}
-
-/// Accepted and ignored: the mirror moves data when it is needed.
-pub fn hint(runtime: &Runtime, call: &Call, pointer: Arg, size: Arg) -> Result<(), Code> {
-    let span = Span::at(HostAddr(call.word(pointer)), call.word(size));
-    match find(runtime, span.start.0) {
-        Some(found) => found.span.covers(span).then_some(()).ok_or(INVALID_VALUE),
-        None => forward(call),
-    }
-}
-
-pub fn hint_batch(runtime: &Runtime, call: &Call, pointers: Arg, count: Arg) -> Result<(), Code> {
-    let ours = |array: Pointer| {
-        (0..call.word(count) as usize)
-            .any(|index| find(runtime, array.element(index).read()).is_some())
-    };
-    if call.pointer(pointers).is_some_and(ours) { Ok(()) } else { forward(call) }
 }
 
 /// Managed memory cannot be registered as host memory.
@@ -72,6 +55,11 @@ pub fn answer(runtime: &Runtime, call: &Call, query: Query) -> Result<(), Code> 
         ))
     };
     let attribute = |out, attribute| describe(out, Question::Attribute(attribute));
+    let check_range = |len| {
+        let span = Span::at(HostAddr(subject), call.word(len));
+        let fits = found.span.covers(span) || !driver.constants().checks_queried_ranges;
+        (fits && !span.is_empty()).then_some(()).ok_or(INVALID_VALUE)
+    };
     match query {
         // (data, attribute, pointer)
         Query::Attribute => attribute(call.pointer(0), call.word(1) as u32),
@@ -98,10 +86,13 @@ pub fn answer(runtime: &Runtime, call: &Call, query: Query) -> Result<(), Code> 
         }
         // (data, size, attribute, pointer, length)
         Query::RangeAttribute => {
+            check_range(4)?;
             range_attribute(call.pointer(0), call.word(1), call.word(2) as u32)
         }
         // (data, sizes, attributes, count, pointer, length)
+        Query::RangeAttributes if call.word(3) == 0 => Err(INVALID_VALUE),
         Query::RangeAttributes => (0..call.word(3) as usize).try_for_each(|index| {
+            check_range(5)?;
             let (out, size) =
                 (pointer(0)?.element(index).follow(), pointer(1)?.element(index).read());
             range_attribute(out, size, pointer(2)?.offset(4 * index).read())

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use utpx_common::api::{Guard, Memory, Op, Symbol, When};
+use utpx_common::api::{Guard, Memory, Op, Symbol, Target, When};
 use utpx_common::settings::Mode;
 
 use super::copy::{self, Copy, Extent};
@@ -13,7 +13,8 @@ use super::launch::{self, Launch};
 use super::rows::Rows;
 use super::session::Session;
 use super::{
-    Runtime, alloc, callback, forward, free, graph, guard, own, query, result, teardown, uses, wait,
+    Runtime, alloc, callback, forward, free, graph, guard, hint, own, query, result, staging,
+    teardown, uses, wait,
 };
 use crate::addr::HostAddr;
 use crate::hook::{ABANDONED, Call, Handler, Words};
@@ -88,7 +89,10 @@ impl Runtime {
 
     #[inline(never)]
     fn announce_and_route(&'static self, call: &mut Call) -> Result<(), Code> {
-        events::around(&self.driver, call, |call| self.route(call))
+        events::around(&self.driver, call, |call| match self.active() {
+            Some(session) => staging::around(session, call, |call| self.route(call)),
+            None => self.route(call),
+        })
     }
 
     fn route(&'static self, call: &mut Call) -> Result<(), Code> {
@@ -106,10 +110,10 @@ impl Runtime {
             Op::Map { memory: Memory::Pinned, pointer, .. } => {
                 query::refuse_if_managed(self, call, pointer)
             }
-            Op::Prefetch { pointer, size } | Op::Advise { pointer, size } => {
-                query::hint(self, call, pointer, size)
-            }
-            Op::HintBatch { pointers, count, .. } => query::hint_batch(self, call, pointers, count),
+            Op::Prefetch { pointer, to, .. } => hint::prefetch(self, call, pointer, to),
+            Op::Advise { pointer, to: Target::Stream, .. } => hint::attach(self, call, pointer),
+            Op::Advise { pointer, to, .. } => hint::advise(self, call, pointer, to),
+            Op::HintBatch { prefetch } => hint::batch(self, call, prefetch),
             Op::Query(query) => query::answer(self, call, query),
             Op::Teardown(teardown) => teardown::run(self, call, teardown),
             Op::Load { .. } | Op::KernelByName { .. } | Op::KernelByHandle { .. } => {

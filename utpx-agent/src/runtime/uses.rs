@@ -30,8 +30,14 @@ pub fn run(
     let mut operands: Vec<_> =
         operands.iter().filter_map(|operand| read(session, call, *operand)).collect();
     let mut addresses = Vec::new();
-    for words in &operands {
-        let all = match words {
+    for words in &mut operands {
+        // Even if it names no mirror, it may lie in a closed block.
+        if let Words::Copied(arg, staged) = words
+            && session.in_arena(call.word(*arg)).is_some()
+        {
+            call.set_word(*arg, staged.address());
+        }
+        let all = match &*words {
             Words::Pointer(arg) => &[call.word(*arg)],
             Words::Copied(_, staged) | Words::Nested(staged) => staged.words(),
         };

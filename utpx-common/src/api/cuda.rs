@@ -6,11 +6,12 @@ use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Unified};
 use super::Memory::{Device, Managed, Pinned};
 use super::Op::*;
 use super::Operand::{Pointer, Struct};
+use super::Staging::{In, Index};
 use super::When::{InStream, Later};
 use super::rows::*;
 use super::{
     Arg, Awaited, Function, Geometry, KernelNode, Kind, Node, Observation as Seen, Op, Operand,
-    Place, Query as Ask, Shape, ShapeEnd, Teardown as End,
+    Place, Query as Ask, Shape, ShapeEnd, Target, Teardown as End,
 };
 
 /// `CUDA_MEMCPY2D`.
@@ -39,6 +40,9 @@ const KERNEL_NODE: &KernelNode = &KernelNode { size: 72, kernel: &[0, 56], param
 const KERNEL: Node = Node::Kernel(KERNEL_NODE);
 const TAGGED: Node = Node::Tagged { kernel: KERNEL_NODE, operations: Some(12) };
 
+/// `CUmemcpyAttributes`.
+const ATTRIBUTES_LEN: u16 = 24;
+
 const fn volume(arg: Arg) -> Operand {
     Struct { arg, size: VOLUME.size }
 }
@@ -65,7 +69,8 @@ pub(super) const FUNCTIONS: &[Function] = table! {
 
     "cuMemcpy" + "_ptds" => copy(Unified, None);
     "cuMemcpyAsync" + "_ptsz" => copy(Unified, Some(3));
-    "cuMemcpyWithAttributesAsync" + "_ptsz" => copy(Unified, Some(4));
+    "cuMemcpyWithAttributesAsync" + "_ptsz"
+        => copy(Unified, Some(4)), staging [In { arg: 3, count: None, size: ATTRIBUTES_LEN }];
     "cuMemcpyHtoD_v2" + "_ptds" => copy(HostToDevice, None);
     "cuMemcpyHtoDAsync_v2" + "_ptsz" => copy(HostToDevice, Some(3));
     "cuMemcpyDtoH_v2" + "_ptds" => copy(DeviceToHost, None);
@@ -88,13 +93,15 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => CopyShaped { shape: VOLUME, params: 0, stream: None };
     "cuMemcpy3DAsync_v2" + "_ptsz", "cuMemcpy3DPeerAsync" + "_ptsz"
         => CopyShaped { shape: VOLUME, params: 0, stream: Some(1) };
-    "cuMemcpyBatchAsync" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 };
-    "cuMemcpyBatchAsync_v2" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 };
-    "cuMemcpy3DBatchAsync" + "_ptsz" => uses!(array(1, 0, 112); InStream(4));
+    "cuMemcpyBatchAsync" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 },
+        staging [values(4, 6, ATTRIBUTES_LEN), values(5, 6, 8), Index(7)];
+    "cuMemcpyBatchAsync_v2" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 },
+        staging [values(4, 6, ATTRIBUTES_LEN), values(5, 6, 8)];
+    "cuMemcpy3DBatchAsync" + "_ptsz" => uses!(array(1, 0, 112); InStream(4)), staging [Index(2)];
     "cuMemcpy3DBatchAsync_v2" + "_ptsz" => uses!(array(1, 0, 112); InStream(3));
     "cuMemcpy3DWithAttributesAsync" + "_ptsz"
         => uses!(Struct { arg: 0, size: 112 }; InStream(2));
-    "cuMemBatchDecompressAsync" + "_ptsz" => uses!(array(0, 1, 64); InStream(4));
+    "cuMemBatchDecompressAsync" + "_ptsz" => uses!(array(0, 1, 64); InStream(4)), staging [Index(3)];
 
     "cuMemsetD8_v2" + "_ptds" => memset(1, None);
     "cuMemsetD16_v2" + "_ptds" => memset(2, None);
@@ -166,13 +173,16 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuStreamSynchronize" + "_ptsz" => Wait, for Awaited::Stream(0);
     "cuEventSynchronize" => Wait, for Awaited::Event;
     "cuStreamQuery" + "_ptsz", "cuEventQuery" => Poll;
-    "cuMemPrefetchAsync" + "_ptsz", "cuMemPrefetchAsync_v2" + "_ptsz"
-        => Prefetch { pointer: 0, size: 1 };
-    "cuMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };
-    "cuStreamAttachMemAsync" + "_ptsz" => Advise { pointer: 1, size: 2 };
+    "cuMemPrefetchAsync" + "_ptsz" => Prefetch { pointer: 0, size: 1, to: Target::Device };
+    "cuMemPrefetchAsync_v2" + "_ptsz" => Prefetch { pointer: 0, size: 1, to: Target::Location };
+    "cuMemAdvise" => Advise { pointer: 0, size: 1, to: Target::Device };
+    "cuMemAdvise_v2" => Advise { pointer: 0, size: 1, to: Target::Location };
+    "cuStreamAttachMemAsync" + "_ptsz" => Advise { pointer: 1, size: 2, to: Target::Stream };
     "cuMemPrefetchBatchAsync" + "_ptsz", "cuMemDiscardAndPrefetchBatchAsync" + "_ptsz"
-        => HintBatch { pointers: 0, count: 2, prefetch: true };
-    "cuMemDiscardBatchAsync" + "_ptsz" => HintBatch { pointers: 0, count: 2, prefetch: false };
+        => HintBatch { prefetch: true },
+        staging [values(0, 2, 8), values(1, 2, 8), values(3, 5, 8), values(4, 5, 8)];
+    "cuMemDiscardBatchAsync" + "_ptsz"
+        => HintBatch { prefetch: false }, staging [values(0, 2, 8), values(1, 2, 8)];
 
     "cuModuleGetFunction", "cuLibraryGetKernel" => KernelByName { out: 0, module: 1, name: 2 };
     "cuKernelGetFunction" => KernelByHandle { out: 0, kernel: 1 };

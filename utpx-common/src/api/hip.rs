@@ -9,7 +9,7 @@ use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
     Arg, Awaited, Function, Geometry, KernelNode, Kind as Sort, Module, Node, Observation as Seen,
-    Op, Operand, Place, Query as Ask, Teardown as End,
+    Op, Operand, Place, Query as Ask, Target, Teardown as End,
 };
 
 /// `hipKernelNodeParams`.
@@ -181,9 +181,11 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipStreamSynchronize" + "_spt" => Wait, for Awaited::Stream(0);
     "hipEventSynchronize" => Wait, for Awaited::Event;
     "hipStreamQuery" + "_spt", "hipEventQuery" => Poll;
-    "hipMemPrefetchAsync" + "_v2" => Prefetch { pointer: 0, size: 1 };
-    "hipMemAdvise" + "_v2" => Advise { pointer: 0, size: 1 };
-    "hipStreamAttachMemAsync" => Advise { pointer: 1, size: 2 };
+    "hipMemPrefetchAsync" => Prefetch { pointer: 0, size: 1, to: Target::Device };
+    "hipMemPrefetchAsync_v2" => Prefetch { pointer: 0, size: 1, to: Target::Location };
+    "hipMemAdvise" => Advise { pointer: 0, size: 1, to: Target::Device };
+    "hipMemAdvise_v2" => Advise { pointer: 0, size: 1, to: Target::Location };
+    "hipStreamAttachMemAsync" => Advise { pointer: 1, size: 2, to: Target::Stream };
 
     "hipModuleLoad" => Load { out: 0, module: Module::File(1) };
     "hipModuleLoadData", "hipModuleLoadDataEx" => Load { out: 0, module: Module::Image(1) };

@@ -82,6 +82,7 @@ pub struct Function {
     pub op: Op,
     /// Set exactly for an [`Op::Wait`].
     pub awaited: Option<Awaited>,
+    pub staging: &'static [Staging],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +91,7 @@ pub struct Symbol {
     pub name: &'static str,
     pub op: &'static Op,
     pub awaited: Option<Awaited>,
+    pub staging: &'static [Staging],
 }
 
 impl Symbol {
@@ -108,17 +110,19 @@ pub const SYMBOL_COUNT: usize = flatten::<0>().1;
 
 /// The first `N` rows, and how many there are in all.
 const fn flatten<const N: usize>() -> ([Symbol; N], usize) {
-    let mut rows = [Symbol { vendor: Vendor::Cuda, name: "", op: &Op::Poll, awaited: None }; N];
+    let mut rows =
+        [Symbol { vendor: Vendor::Cuda, name: "", op: &Op::Poll, awaited: None, staging: &[] }; N];
     let (mut count, mut v) = (0, 0);
     while v < Vendor::ALL.len() {
         let vendor = Vendor::ALL[v];
         let mut f = 0;
         while f < vendor.functions().len() {
-            let Function { symbols, op, awaited } = &vendor.functions()[f];
+            let Function { symbols, op, awaited, staging } = &vendor.functions()[f];
             let mut s = 0;
             while s < symbols.len() {
                 if count < N {
-                    rows[count] = Symbol { vendor, name: symbols[s], op, awaited: *awaited };
+                    rows[count] =
+                        Symbol { vendor, name: symbols[s], op, awaited: *awaited, staging };
                 }
                 count += 1;
                 s += 1;

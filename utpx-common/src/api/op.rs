@@ -81,6 +81,16 @@ pub enum Query {
     RangeAttributes,
 }
 
+/// How a hint says where memory will be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// By a device's number, or -1 for the host.
+    Device,
+    /// By a `CUmemLocation` or a `hipMemLocation`.
+    Location,
+    Stream,
+}
+
 /// The work that an [`Op::Wait`] waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
@@ -247,16 +257,16 @@ pub enum Op {
     Prefetch {
         pointer: Arg,
         size: Arg,
+        to: Target,
     },
     /// Says how managed memory will be used.
     Advise {
         pointer: Arg,
         size: Arg,
+        to: Target,
     },
-    /// Prefetches or discards the `count` managed ranges that start at the array `pointers`.
+    /// Prefetches or discards managed ranges. Words 0 to 2 are their starts, sizes and number.
     HintBatch {
-        pointers: Arg,
-        count: Arg,
         prefetch: bool,
     },
     /// Loads a module, and stores its handle through `out`.

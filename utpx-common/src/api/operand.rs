@@ -78,6 +78,15 @@ impl Operand {
     }
 }
 
+/// Host memory that the library uses during a call with GPU work, besides what its `Op` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staging {
+    /// It reads `count` values of `size` bytes, or one.
+    In { arg: Arg, count: Option<Arg>, size: u16 },
+    /// It may store the index of the operation that failed.
+    Index(Arg),
+}
+
 /// Byte offsets in the structure that describes a graph's kernel node.
 #[derive(Debug, PartialEq, Eq)]
 pub struct KernelNode {

@@ -1,7 +1,7 @@
 //! Shorthands for the table's rows. The two vendors' functions often have the same parameters.
 
 use super::Direction::DeviceToDevice;
-use super::{Arg, Direction, Geometry, Op, Operand, Place, Rows};
+use super::{Arg, Direction, Geometry, Op, Operand, Place, Rows, Staging};
 
 /// `"name" + "suffix"` stands for the symbol both without and with the suffix.
 macro_rules! symbols {
@@ -10,15 +10,19 @@ macro_rules! symbols {
     };
 }
 
-/// A wait's row ends with `, for` and what it waits for.
+/// A wait's row ends with `, for` and what it waits for. Any row may end with `, staging` and its
+/// [`Staging`]s.
 macro_rules! table {
+    (@staging) => { &[] };
+    (@staging $staging:expr) => { &$staging };
     (@awaited) => { None };
     (@awaited $awaited:expr) => { Some($awaited) };
-    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr $(, for $awaited:expr)?;)+) => {
+    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr $(, for $awaited:expr)? $(, staging $staging:expr)?;)+) => {
         &[$(Function {
             symbols: symbols!($($name $(+ $suffix)?),+),
             op: $op,
             awaited: table!(@awaited $($awaited)?),
+            staging: table!(@staging $($staging)?),
         }),+]
     };
 }
@@ -40,6 +44,10 @@ pub(super) use {guards, symbols, table, uses};
 
 pub const fn array(array: Arg, count: Arg, stride: u16) -> Operand {
     Operand::Array { array: Place::Arg(array), count: Place::Arg(count), stride }
+}
+
+pub const fn values(arg: Arg, count: Arg, size: u16) -> Staging {
+    Staging::In { arg, count: Some(count), size }
 }
 
 /// `(dst, src, size, ...)`

@@ -1,4 +1,6 @@
 //! A hooked call behaves as the library's does.
 
+mod hints;
+mod host_pointers;
 mod leaving;
 mod stacks;

@@ -72,7 +72,7 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuSurfObjectCreate" => Out(0), In(1);
     "cuDeviceGetByPCIBusId", "cuLogsDumpToFile", "cuModuleLoad", "cuModuleLoadData",
     "cuModuleLoadFatBinary" => Out(0), InArray(1);
-    "cuCtxCreate_v4", "cuCtxGetStreamPriorityRange", "cuDeviceComputeCapability",
+    "cuCtxGetStreamPriorityRange", "cuDeviceComputeCapability",
     "cuGLMapBufferObject", "cuGLMapBufferObjectAsync", "cuGLMapBufferObjectAsync_v2" + "_ptsz",
     "cuGLMapBufferObject_v2" + "_ptds", "cuGraphicsResourceGetMappedPointer" + "_v2",
     "cuMemAllocPitch", "cuMemGetAddressRange" + "_v2", "cuMemGetDefaultMemPool",
@@ -83,19 +83,15 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuDeviceGetHostAtomicCapabilities", "cuDeviceGetP2PAtomicCapabilities"
         => OutArray(0), InArray(1);
     "cuDeviceGetLuid" => OutArray(0), Out(1);
-    "cuMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2);
     "cuEGLStreamConsumerAcquireFrame", "cuEGLStreamProducerReturnFrame" => Out(0), Out(1), Out(2);
     "cuLogsDumpToMemory" => Out(0), OutArray(1), Out(2);
     "cuTexObjectCreate" => Out(0), In(1), In(2), In(3);
     "cuDevSmResourceSplitByCount" => OutArray(0), Out(1), InArray(2), OutArray(3);
-    "cuLibraryLoadData", "cuLibraryLoadFromFile"
-        => Out(0), InArray(1), InArray(2), OutArray(3), InArray(5), OutArray(6);
     "cuLibraryGetGlobal", "cuLibraryGetManaged", "cuModuleGetGlobal" + "_v2"
         => Out(0), Out(1), InArray(3);
-    "cuModuleLoadDataEx" => Out(0), InArray(1), InArray(3), OutArray(4);
     "cuGetProcAddress_v2" => InArray(0), Out(1), Out(4);
-    "cuExternalMemoryGetMappedBuffer", "cuExternalMemoryGetMappedMipmappedArray", "cuMemCreate",
-    "cuOccupancyMaxActiveClusters", "cuOccupancyMaxPotentialClusterSize" => Out(0), In(2);
+    "cuExternalMemoryGetMappedBuffer", "cuExternalMemoryGetMappedMipmappedArray", "cuMemCreate"
+        => Out(0), In(2);
     "cuGraphAddChildGraphNode", "cuGraphAddEmptyNode", "cuGraphAddEventRecordNode",
     "cuGraphAddEventWaitNode", "cuLibraryGetKernel", "cuLibraryGetUnifiedFunction",
     "cuModuleGetFunction", "cuModuleGetSurfRef", "cuModuleGetTexRef" => Out(0), InArray(2);
@@ -104,15 +100,13 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuGraphInstantiate" + "_v2" => Out(0), Out(2), OutArray(3);
     "cuGraphAddNode_v2" => Out(0), InArray(2), InArray(3), Out(5);
     "cuDevSmResourceSplit" => OutArray(0), InArray(2), OutArray(3), OutArray(5);
-    "cuGraphAddBatchMemOpNode", "cuGraphAddExternalSemaphoresSignalNode",
-    "cuGraphAddExternalSemaphoresWaitNode", "cuGraphAddHostNode", "cuGraphAddKernelNode" + "_v2",
+    "cuGraphAddHostNode", "cuGraphAddKernelNode" + "_v2",
     "cuGraphAddMemcpyNode", "cuGraphAddMemsetNode" => Out(0), InArray(2), In(4);
-    "cuGraphAddMemAllocNode", "cuGraphAddNode" => Out(0), InArray(2), Out(4);
+    "cuGraphAddNode" => Out(0), InArray(2), Out(4);
     "cuTensorMapEncodeTiled" => Out(0), In(4), In(5), In(6), In(7);
     "cuTensorMapEncodeIm2col" => Out(0), In(4), In(5), In(6), In(7), In(10);
     "cuTensorMapEncodeIm2colWide" => Out(0), In(4), In(5), In(10);
-    "cuGraphBatchMemOpNodeSetParams", "cuGraphExternalSemaphoresSignalNodeSetParams",
-    "cuGraphExternalSemaphoresWaitNodeSetParams", "cuGraphHostNodeSetParams",
+    "cuGraphHostNodeSetParams",
     "cuGraphKernelNodeSetParams" + "_v2", "cuGraphMemcpyNodeSetParams",
     "cuGraphMemsetNodeSetParams", "cuTexRefSetAddress2D" + "_v2", "cuTexRefSetAddress2D_v3"
         => In(1);
@@ -136,7 +130,7 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuStreamGetDevice" + "_ptsz", "cuStreamGetFlags" + "_ptsz", "cuStreamGetGreenCtx",
     "cuStreamGetId" + "_ptsz", "cuStreamGetPriority" + "_ptsz", "cuStreamIsCapturing" + "_ptsz",
     "cuTexRefSetBorderColor" => Out(1);
-    "cuGraphAddDependencies", "cuGraphRemoveDependencies", "cuPointerGetAttributes",
+    "cuGraphAddDependencies", "cuGraphRemoveDependencies",
     "cuStreamUpdateCaptureDependencies_v2" + "_ptsz" => InArray(1), InArray(2);
     "cuCoredumpSetAttribute", "cuCoredumpSetAttributeGlobal" => InArray(1), Out(2);
     "cuDevicePrimaryCtxGetState", "cuLinkComplete", "cuStreamGetCaptureInfo" + "_ptsz",
@@ -146,15 +140,12 @@ pub(super) const GUARDS: &[Row] = guards! {
         => OutArray(1), Out(2);
     "cuGraphAddDependencies_v2", "cuGraphRemoveDependencies_v2"
         => InArray(1), InArray(2), InArray(3);
-    "cuLinkCreate" + "_v2" => InArray(1), OutArray(2), Out(3);
     "cuGraphGetEdges", "cuGraphNodeGetDependencies_v2", "cuGraphNodeGetDependentNodes_v2"
         => OutArray(1), OutArray(2), Out(3);
     "cuGraphGetEdges_v2" => OutArray(1), OutArray(2), OutArray(3), Out(4);
     "cuStreamGetCaptureInfo_v2" + "_ptsz" => Out(1), Out(2), Out(3), Out(4), Out(5);
     "cuStreamGetCaptureInfo_v3" + "_ptsz" => Out(1), Out(2), Out(3), Out(4), Out(5), Out(6);
-    "cuDeviceSetGraphMemAttribute", "cuGraphExecBatchMemOpNodeSetParams",
-    "cuGraphExecExternalSemaphoresSignalNodeSetParams",
-    "cuGraphExecExternalSemaphoresWaitNodeSetParams", "cuGraphExecHostNodeSetParams",
+    "cuDeviceSetGraphMemAttribute", "cuGraphExecHostNodeSetParams",
     "cuGraphExecKernelNodeSetParams" + "_v2", "cuGraphExecMemcpyNodeSetParams",
     "cuGraphExecMemsetNodeSetParams", "cuGraphKernelNodeSetAttribute", "cuMemPoolSetAttribute",
     "cuStreamSetAttribute" + "_ptsz" => In(2);
@@ -165,7 +156,28 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuMemPoolGetAttribute", "cuStreamGetAttribute" + "_ptsz" => Out(2);
     "cuStreamBeginCaptureToGraph" + "_ptsz" => InArray(2), InArray(3);
     "cuFuncGetParamInfo", "cuGraphExecUpdate", "cuKernelGetParamInfo" => Out(2), Out(3);
-    "cuLinkAddFile" + "_v2" => InArray(2), InArray(4), OutArray(5);
-    "cuLinkAddData" + "_v2" => InArray(2), InArray(4), InArray(6), OutArray(7);
     "cuDeviceRegisterAsyncNotification" => Out(3);
+
+    // These have pointers inside what they are given.
+    "cuPointerGetAttributes" => InArray(1), InArray(2), Each(2, 0);
+    "cuMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2), Each(0, 3);
+    "cuModuleLoadDataEx" => Out(0), InArray(1), InArray(3), OutArray(4), Each(4, 2);
+    "cuLibraryLoadData", "cuLibraryLoadFromFile"
+        => Out(0), InArray(1), InArray(2), OutArray(3), Each(3, 4), InArray(5), OutArray(6);
+    "cuLinkAddFile" + "_v2" => InArray(2), InArray(4), OutArray(5), Each(5, 3);
+    "cuLinkAddData" + "_v2" => InArray(2), InArray(4), InArray(6), OutArray(7), Each(7, 5);
+    "cuLinkCreate" + "_v2" => InArray(1), OutArray(2), Each(2, 0), Out(3);
+    "cuCtxCreate_v4" => Out(0), Out(1), Inner(1, 0);
+    "cuOccupancyMaxActiveClusters", "cuOccupancyMaxPotentialClusterSize"
+        => Out(0), In(2), Inner(2, 40);
+    "cuGraphAddMemAllocNode" => Out(0), InArray(2), Out(4), Inner(4, 88);
+    "cuGraphAddBatchMemOpNode" => Out(0), InArray(2), In(4), Inner(4, 16);
+    "cuGraphBatchMemOpNodeSetParams" => In(1), Inner(1, 16);
+    "cuGraphExecBatchMemOpNodeSetParams" => In(2), Inner(2, 16);
+    "cuGraphAddExternalSemaphoresSignalNode", "cuGraphAddExternalSemaphoresWaitNode"
+        => Out(0), InArray(2), In(4), Inner(4, 0), Inner(4, 8);
+    "cuGraphExternalSemaphoresSignalNodeSetParams", "cuGraphExternalSemaphoresWaitNodeSetParams"
+        => In(1), Inner(1, 0), Inner(1, 8);
+    "cuGraphExecExternalSemaphoresSignalNodeSetParams",
+    "cuGraphExecExternalSemaphoresWaitNodeSetParams" => In(2), Inner(2, 0), Inner(2, 8);
 };

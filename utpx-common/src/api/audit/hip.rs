@@ -63,7 +63,6 @@ pub(super) const GUARDS: &[Row] = guards! {
     "hipModuleOccupancyMaxPotentialBlockSizeWithFlags", "hipOccupancyMaxPotentialBlockSize",
     "hipTexRefGetFormat", "hipTexRefGetMipmapLevelClamp" => Out(0), Out(1);
     "hipGLGetDevices" => Out(0), OutArray(1);
-    "hipMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2);
     "hipArrayGetInfo" => Out(0), Out(1), Out(2);
     "hipCreateTextureObject", "hipTexObjectCreate" => Out(0), In(1), In(2), In(3);
     "hipModuleGetGlobal" => Out(0), Out(1), InArray(3);
@@ -94,7 +93,7 @@ pub(super) const GUARDS: &[Row] = guards! {
     "hipMemPtrGetInfo", "hipStreamEndCapture" + "_spt", "hipStreamGetDevice",
     "hipStreamGetFlags" + "_spt", "hipStreamGetPriority" + "_spt", "hipStreamIsCapturing" + "_spt",
     "hipTexRefSetBorderColor", "hipTexRefSetMipmappedArray" => Out(1);
-    "hipDrvPointerGetAttributes", "hipGraphAddDependencies", "hipGraphRemoveDependencies"
+    "hipGraphAddDependencies", "hipGraphRemoveDependencies"
         => InArray(1), InArray(2);
     "hipDevicePrimaryCtxGetState", "hipStreamGetCaptureInfo" + "_spt" => Out(1), Out(2);
     "hipGraphGetNodes", "hipGraphGetRootNodes", "hipGraphNodeGetDependencies",
@@ -111,4 +110,8 @@ pub(super) const GUARDS: &[Row] = guards! {
     "hipExtStreamGetCUMask" => OutArray(2);
     "hipStreamBeginCaptureToGraph" => InArray(2), InArray(3);
     "hipExtGetLinkTypeAndHopCount", "hipGraphExecUpdate" => Out(2), Out(3);
+
+    // These have pointers inside what they are given.
+    "hipDrvPointerGetAttributes" => InArray(1), InArray(2), Each(2, 0);
+    "hipMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2), Each(0, 3);
 };

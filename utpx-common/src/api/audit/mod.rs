@@ -31,6 +31,10 @@ pub enum Check {
     InArray(Arg),
     /// It writes one, and may read it too.
     OutArray(Arg),
+    /// It reads an array whose pointer lies at this offset in the argument's structure.
+    Inner(Arg, u16),
+    /// It may write through each word of an array, whose length the second argument gives.
+    Each(Arg, Arg),
     /// An address that must not be managed memory's. The library would take a mirror for device
     /// or pinned memory, and share, remap or free it.
     Refuse(Arg),
@@ -47,6 +51,7 @@ impl Check {
         use Check::*;
         match self {
             In(arg) | Out(arg) | InArray(arg) | OutArray(arg) | Refuse(arg) => Some(arg),
+            Inner(arg, _) | Each(arg, _) => Some(arg),
             Demote => None,
         }
     }
