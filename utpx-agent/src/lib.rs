@@ -21,6 +21,7 @@ mod log;
 mod mirror;
 mod pages;
 mod runtime;
+mod sanitizers;
 mod stats;
 mod status;
 mod sys;

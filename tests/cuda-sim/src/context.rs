@@ -97,7 +97,14 @@ fn with_stack<T>(action: impl FnOnce(&mut Vec<Handle>) -> T) -> T {
         static STACK: RefCell<ManuallyDrop<Vec<Handle>>> =
             const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     }
-    STACK.with_borrow_mut(|stack| action(stack))
+    STACK.with_borrow_mut(|stack| {
+        let result = action(stack);
+        // So a thread that ends with no context leaks nothing.
+        if stack.is_empty() {
+            stack.shrink_to_fit();
+        }
+        result
+    })
 }
 
 fn top() -> Option<Handle> {

@@ -4,17 +4,16 @@
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <twin.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "../expect.h"
+#include "increment.h"
 
-enum { COUNT = 300000, BYTES = COUNT * sizeof(int), PAINT = 0x5a };
+enum { PAINT = 0x5a };
 
 static void *driver, *mpi;
 static CUcontext context;
@@ -24,17 +23,6 @@ static int *array, *other;
 
 #define CALL(name, ...) EXPECT(!((__typeof__(name) *)dlsym(driver, #name))(__VA_ARGS__))
 #define ADDRESS(pointer) ((CUdeviceptr)(pointer))
-
-static void increment(struct twin_run *run) {
-    int *start;
-    memcpy(&start, run->args, sizeof start);
-    int *values = twin_reach(run, start, BYTES);
-    for (int i = 0; i < COUNT; i++) values[i]++;
-}
-
-static const struct twin_param pointer = {0, sizeof(void *)};
-static const struct twin_kernel twin = {"increment", increment, 1, &pointer};
-static const struct twin_image image = {TWIN_MAGIC, 1, &twin};
 
 static void load(void) { EXPECT((driver = dlopen("libcuda.so.1", RTLD_NOW))); }
 

@@ -14,6 +14,7 @@ use utpx_common::injection::JUMP_LEN;
 
 use super::code;
 use crate::addr::PAGE;
+use crate::sanitizers;
 
 /// `pop r11; add r11, r11; add r11, [rip + 3]; jmp [r11]`, to be followed by the word that it adds.
 /// Doubling puts the entries of the closest patches more than a word apart.
@@ -30,7 +31,7 @@ pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("the addresses within 1 GiB are all in use"))?;
 
     // Only the pages with entries take memory.
-    let table = vec![0u8; 2 * (last - first) as usize + WORD].leak();
+    let table = sanitizers::keep(vec![0u8; 2 * (last - first) as usize + WORD].into_boxed_slice());
     for (patch, stub) in stubs {
         table[2 * (patch - first) as usize..][..WORD].copy_from_slice(&stub.to_le_bytes());
     }

@@ -3,10 +3,13 @@
 //! The guard comes last so that it sees the words as the library will: what the handler has copied
 //! to private memory needs no hold.
 
+use std::ptr;
+
 use utpx_common::api::{Guard, Symbol};
 
 use super::call::{self, Call, Handler, Words};
 use super::shield::{self, ABANDONED};
+use crate::sanitizers;
 
 pub struct Route {
     pub symbol: Option<&'static Symbol>,
@@ -18,7 +21,7 @@ pub struct Route {
 impl Route {
     /// The word that a stub must pass to `call::entry`.
     pub fn leak(self) -> u64 {
-        Box::into_raw(Box::new(self)) as u64
+        ptr::from_mut(sanitizers::keep(Box::new(self))) as u64
     }
 
     pub fn enter(&'static self, words: &Words) -> u32 {

@@ -19,6 +19,7 @@ use super::stack::{Spare, Stack};
 use super::switch::{self, Body, Frames};
 use crate::addr::HostAddr;
 use crate::log;
+use crate::sanitizers::ignore_races;
 
 /// The status of a library's call that did not return. No library has this code.
 pub const ABANDONED: u32 = u32::MAX;
@@ -176,6 +177,7 @@ unsafe fn enter(body: Body, task: *mut c_void) {
         let entry = ((stack.top() - size_of::<Entry>()) & !15) as *mut Entry;
         entry.write(Entry::new(Some(stack), thread.entry.get(), errno));
         thread.entry.set(entry);
+        ignore_races(true);
         switch::enter(&(*entry).frames, entry as usize, body, task);
         thread.finish(&*entry);
     }
@@ -204,11 +206,13 @@ fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option
         entry.running.set(Code::Agent);
         return Some(result);
     };
-    let was_deferred = as_caller && entry.allow_cancellation();
-    if !as_caller {
+    let (top, was_deferred) = if as_caller {
+        ignore_races(false);
+        (entry.frames.caller_top(), entry.allow_cancellation())
+    } else {
         entry.defer_cancellation();
-    }
-    let top = if as_caller { entry.frames.caller_top() } else { stack.lower_top() };
+        (stack.lower_top(), true)
+    };
     let mut task = Task::<F, T>::new(body, entry);
     entry.running.set(code);
     // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `run` links
@@ -216,6 +220,9 @@ fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option
     let returned =
         unsafe { switch::leave(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
     entry.running.set(Code::Agent);
+    if as_caller {
+        ignore_races(true);
+    }
     if was_deferred || !returned {
         entry.defer_cancellation();
     }
@@ -274,6 +281,7 @@ impl Thread {
     fn in_place<T>(&self, body: impl FnOnce() -> T) -> T {
         let entry = Entry::new(None, self.entry.get(), Errno::last_raw());
         self.entry.set(&entry);
+        ignore_races(true);
         let result = body();
         self.finish(&entry);
         result
@@ -281,6 +289,7 @@ impl Thread {
 
     fn finish(&self, entry: &Entry) {
         let (stack, errno) = (entry.stack, entry.errno);
+        ignore_races(false);
         self.entry.set(entry.outer);
         entry.allow_cancellation();
         stack.inspect(|stack| self.spare.give(*stack));

@@ -13,13 +13,13 @@ use utpx_common::api::Arg;
 
 use super::dialect::Copies;
 use super::failure::stop;
-use super::ffi::Code;
+use super::ffi::{Code, SUCCESS};
 use super::session::Session;
-use super::{Runtime, forward};
+use super::{Runtime, forward, result};
 use crate::addr::{HostAddr, PAGE, Span};
-use crate::hook::{self, Call, Pointer};
+use crate::hook::{self, ABANDONED, Call, Pointer};
 use crate::mirror::{Device, Work};
-use crate::{log, sys};
+use crate::{log, sanitizers, sys};
 
 /// The threads that are inside a host function now.
 static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
@@ -30,6 +30,12 @@ struct Callback {
     data: u64,
     /// One in a graph can run any number of times, and is never freed.
     once: bool,
+}
+
+impl Callback {
+    fn into_raw(self) -> *mut Callback {
+        if self.once { Box::into_raw(Box::new(self)) } else { sanitizers::keep(Box::new(self)) }
+    }
 }
 
 pub fn is_running_on(thread: u32) -> bool {
@@ -64,12 +70,25 @@ pub fn queue(runtime: &'static Runtime, call: &mut Call, with_status: bool) -> R
     let once = !(runtime.captures.load(Ordering::SeqCst) && runtime.driver.is_capturing(stream));
     let wrapper = if with_status { run_with_status as *const () } else { run as *const () };
     call.set_word(1, wrapper as u64);
-    call.set_word(2, Box::into_raw(Box::new(Callback { runtime, function, data, once })) as u64);
-    match runtime.active() {
+    let callback = Callback { runtime, function, data, once }.into_raw();
+    call.set_word(2, callback as u64);
+    // Once the library has it, it may run and be freed at any time.
+    let mut is_taken = false;
+    let mut queue = || {
+        let code = call.forward();
+        is_taken = matches!(code, SUCCESS | ABANDONED);
+        code
+    };
+    let queued = match runtime.active() {
         // Like a kernel, it must find no page open that later work would take for up to date.
-        Some(session) => session.submit(Work::Kernel(&[]), stream, |_| call.forward()),
-        None => forward(call),
+        Some(session) => session.submit(Work::Kernel(&[]), stream, |_| queue()),
+        None => result(queue()),
+    };
+    if once && !is_taken {
+        // SAFETY: it is the box from above, which nothing else has.
+        drop(unsafe { Box::from_raw(callback) });
     }
+    queued
 }
 
 /// Wraps a graph's host node, whose function and data lie `at` bytes into a structure of `len`
@@ -89,7 +108,7 @@ pub fn node(
         && *function != 0
     {
         let callback = Callback { runtime, function: *function, data: *data, once: false };
-        (*function, *data) = (run as *const () as u64, Box::into_raw(Box::new(callback)) as u64);
+        (*function, *data) = (run as *const () as u64, callback.into_raw() as u64);
     }
     call.set_word(params, staged.address());
     forward(call)

@@ -12,6 +12,7 @@ use super::{forward, result};
 use crate::addr::{HostAddr, Span};
 use crate::hook::{Call, Pointer};
 use crate::mirror::{Access, Operand, Work};
+use crate::sanitizers;
 
 /// Values of `CUmemorytype`.
 const HOST: u32 = 1;
@@ -146,7 +147,7 @@ fn fill_by_copy(
     })?;
     // A graph reads the bytes at each launch.
     if driver.is_capturing(queue) {
-        bytes.leak();
+        sanitizers::keep(Box::new(bytes));
         return Ok(());
     }
     driver.wait_for_stream(queue).map_err(|error| error.code)

@@ -13,6 +13,7 @@ use crate::addr::{HostAddr, Span};
 use crate::hook::{self, Pointer, Staged};
 use crate::mirror::arguments::Pointers;
 use crate::mirror::{Interest, Reason};
+use crate::sanitizers;
 use crate::status::STATUS;
 
 /// The keys of a launch's `extra` list.
@@ -107,7 +108,8 @@ impl Invocation {
         let pointers = session.rewrites().then(|| runtime.interest(session));
         self.stage(runtime, Needs { closing: session.mirror.arena(), pointers }).or_else(|why| {
             if session.rewrites() {
-                runtime.stand_down(|| Reason::UnknownLayout(why.leak()))?;
+                runtime
+                    .stand_down(|| Reason::UnknownLayout(sanitizers::keep(why.into_boxed_str())))?;
             }
             Ok(None)
         })

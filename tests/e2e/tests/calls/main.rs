@@ -3,4 +3,5 @@
 mod hints;
 mod host_pointers;
 mod leaving;
+mod sanitizers;
 mod stacks;

@@ -20,6 +20,7 @@ pub enum Owner {
     Epoch(u64, i32),
     File(u64),
     SendBuffer,
+    Nobody,
 }
 
 /// A moment. Once MPI has freed a handle, another thread can be given the same one, so a call ends
@@ -94,7 +95,7 @@ pub fn end(owners: RangeInclusive<Owner>, before: Mark) {
 
 /// Nothing will say when an active request that was freed is done, so its holds stay for good.
 pub fn abandon(owner: Owner, before: Mark) {
-    remove(owner..=owner, before).into_iter().for_each(|entry| mem::forget(entry.holds));
+    rename(owner, Owner::Nobody, before);
 }
 
 fn insert(owner: Owner, entry: Entry) {

@@ -1,0 +1,71 @@
+// A program for sanitizers. It uses what the agent keeps records of, and then makes the mistake that
+// its argument names: "leak", "overflow", "race" or none.
+
+#include <cuda.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "../expect.h"
+#include "increment.h"
+
+#ifdef OWN_OPTIONS
+const char *__asan_default_options(void) { return "exitcode=42"; }
+#endif
+
+static CUcontext context;
+static CUfunction kernel;
+static const char *mistake;
+static volatile int contested;
+
+static int *zeros(void) {
+    CUdeviceptr array;
+    EXPECT(!cuMemAllocManaged(&array, BYTES, CU_MEM_ATTACH_GLOBAL));
+    return memset((void *)array, 0, BYTES);
+}
+
+static void launch(int *array, CUstream stream) {
+    EXPECT(!cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&array}, NULL));
+}
+
+static void nothing(void *unused) { (void)unused; }
+
+static void *work(void *unused) {
+    EXPECT(!cuCtxSetCurrent(context));
+    int *array = zeros();
+    for (int round = 1; round <= 3; round++) {
+        launch(array, NULL);
+        EXPECT(!cuCtxSynchronize() && array[0] == round && array[COUNT - 1] == round);
+    }
+    // The agent sees this pointer, which must not hide its leak.
+    char *volatile bytes = calloc(1234, 1);
+    EXPECT(!cuMemcpyHtoD_v2((CUdeviceptr)array, bytes, 1234));
+    if (!strcmp(mistake, "overflow")) bytes[1234] = 1;
+    if (strcmp(mistake, "leak")) free(bytes);
+    EXPECT(!cuMemFree_v2((CUdeviceptr)array) && !cuCtxSetCurrent(NULL));
+    if (!strcmp(mistake, "race")) contested++;
+    return unused;
+}
+
+static void use_a_graph(void) {
+    CUstream stream;
+    CUgraph graph;
+    int *array = zeros();
+    EXPECT(!cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    EXPECT(!cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    launch(array, stream);
+    EXPECT(!cuLaunchHostFunc(stream, nothing, NULL) && !cuStreamEndCapture(stream, &graph));
+    EXPECT(!cuGraphDestroy(graph) && !cuStreamDestroy_v2(stream));
+    EXPECT(cuLaunchHostFunc(stream, nothing, NULL) == CUDA_ERROR_INVALID_HANDLE);
+}
+
+int main(int argc, char **argv) {
+    CUmodule module;
+    pthread_t threads[2];
+    mistake = argc > 1 ? argv[1] : "";
+    EXPECT(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
+    EXPECT(!cuModuleLoadData(&module, &image) && !cuModuleGetFunction(&kernel, module, "increment"));
+    for (int t = 0; t < 2; t++) EXPECT(!pthread_create(&threads[t], NULL, work, NULL));
+    if (!strcmp(mistake, "race")) contested++;
+    for (int t = 0; t < 2; t++) EXPECT(!pthread_join(threads[t], NULL));
+    use_a_graph();
+}

@@ -1,0 +1,114 @@
+//! What lets a program that is built with a sanitizer run under the agent.
+
+#![allow(unsafe_code)]
+
+use std::arch::{asm, global_asm};
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{mem, ptr};
+
+/// The address of a symbol that may not be defined, or 0.
+macro_rules! weak {
+    ($name:literal) => {{
+        let address: usize;
+        // SAFETY: this only reads the agent's table of addresses.
+        unsafe {
+            asm!(
+                concat!(".weak ", $name),
+                concat!("mov {}, [rip + ", $name, "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            )
+        };
+        address
+    }};
+}
+
+/// Leaks a value that only machine code or a library refers to, where a leak checker can see it.
+pub fn keep<T: ?Sized>(value: Box<T>) -> &'static mut T {
+    static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let value = Box::leak(value);
+    KEPT.lock().expect("a panic ends the process").push(ptr::from_mut(value).addr());
+    value
+}
+
+/// Turns ThreadSanitizer's checks of this thread off, or on again. It sees the agent's calls of libc
+/// and not its locks, and would take them for races.
+#[inline]
+pub fn ignore_races(ignore: bool) {
+    let (begin, end) = (weak!("AnnotateIgnoreWritesBegin"), weak!("AnnotateIgnoreWritesEnd"));
+    if begin != 0 && end != 0 {
+        type Annotation = unsafe extern "C" fn(file: *const c_char, line: c_int);
+        let function = if ignore { begin } else { end };
+        // SAFETY: that is the type of both.
+        unsafe { mem::transmute::<usize, Annotation>(function)(c"".as_ptr(), 0) };
+    }
+}
+
+// AddressSanitizer's shared runtime exits unless the first library in the loader's list has its name,
+// lest another's `malloc` hide its own. The agent defines none, so it takes such a name until its
+// constructors run. The option that skips the check would displace the program's own options.
+//
+// The check comes before every constructor, and only the resolvers of indirect functions run earlier.
+global_asm!(
+    ".pushsection .text",
+    ".type utpx_restore_name, @gnu_indirect_function",
+    "utpx_restore_name: jmp {resolver}",
+    ".section .init_array.00000, \"aw\"",
+    ".balign 8",
+    ".quad utpx_restore_name",
+    ".popsection",
+    resolver = sym borrow_name,
+);
+
+const BORROWED_NAME: &CStr = c"libutpx.so, ahead of libasan.so";
+
+static OWN_NAME: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
+
+/// The public part of `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    base: usize,
+    name: *mut c_char,
+    dynamic: *const u8,
+    next: *mut LinkMap,
+}
+
+/// The start of `struct r_debug`.
+#[repr(C)]
+struct Loader {
+    version: c_int,
+    first: *mut LinkMap,
+}
+
+/// libc has not started yet, so this calls nothing.
+extern "C" fn borrow_name() -> extern "C" fn() {
+    if weak!("__asan_init") != 0 {
+        OWN_NAME.store(rename(BORROWED_NAME.as_ptr().cast_mut()), Ordering::Relaxed);
+    }
+    restore_name
+}
+
+extern "C" fn restore_name() {
+    let name = OWN_NAME.load(Ordering::Relaxed);
+    if !name.is_null() {
+        rename(name);
+    }
+}
+
+/// Returns the agent's old name in the loader's list, or null if it is not there.
+fn rename(name: *mut c_char) -> *mut c_char {
+    unsafe extern "C" {
+        static _r_debug: Loader;
+        static _DYNAMIC: u8;
+    }
+    // SAFETY: the loader is running this, so its list is whole and stays as it is.
+    unsafe {
+        let mut object = _r_debug.first;
+        while !object.is_null() && (*object).dynamic != &raw const _DYNAMIC {
+            object = (*object).next;
+        }
+        object.as_mut().map_or(ptr::null_mut(), |own| mem::replace(&mut own.name, name))
+    }
+}
