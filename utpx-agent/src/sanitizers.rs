@@ -26,6 +26,7 @@ macro_rules! weak {
 }
 
 /// Leaks a value that only machine code or a library refers to, where a leak checker can see it.
+/// One that is linked statically may export nothing for `ignore` to call.
 pub fn keep<T: ?Sized>(value: Box<T>) -> &'static mut T {
     static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
     let value = Box::leak(value);
@@ -33,15 +34,26 @@ pub fn keep<T: ?Sized>(value: Box<T>) -> &'static mut T {
     value
 }
 
-/// Turns ThreadSanitizer's checks of this thread off, or on again. It sees the agent's calls of libc
-/// and not its locks, and would take them for races.
+/// Has sanitizers ignore what this thread does, or heed it again. They see the agent's calls of libc,
+/// but neither its locks nor the pointers on its stack.
 #[inline]
-pub fn ignore_races(ignore: bool) {
-    let (begin, end) = (weak!("AnnotateIgnoreWritesBegin"), weak!("AnnotateIgnoreWritesEnd"));
-    if begin != 0 && end != 0 {
-        type Annotation = unsafe extern "C" fn(file: *const c_char, line: c_int);
-        let function = if ignore { begin } else { end };
-        // SAFETY: that is the type of both.
+pub fn ignore(begin: bool) {
+    if weak!("__lsan_disable") | weak!("AnnotateIgnoreWritesBegin") != 0 {
+        tell(begin);
+    }
+}
+
+#[cold]
+fn tell(begin: bool) {
+    // LeakSanitizer's take no arguments.
+    type Annotation = unsafe extern "C" fn(file: *const c_char, line: c_int);
+    let functions = if begin {
+        [weak!("__lsan_disable"), weak!("AnnotateIgnoreWritesBegin")]
+    } else {
+        [weak!("__lsan_enable"), weak!("AnnotateIgnoreWritesEnd")]
+    };
+    for function in functions.into_iter().filter(|function| *function != 0) {
+        // SAFETY: each can be called as that type.
         unsafe { mem::transmute::<usize, Annotation>(function)(c"".as_ptr(), 0) };
     }
 }

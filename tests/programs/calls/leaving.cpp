@@ -170,6 +170,27 @@ CASE(own_fault_handler) {
                    [&] { expect_usable(array); });
 }
 
+// The agent reads the argument, and faults.
+CASE(jump_out_of_the_agent) {
+    int *array = device_counted();
+    signal(SIGSEGV, [](int) { longjmp(target, 1); });
+    void *page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    auto kernel = reinterpret_cast<const void *>(count_up);
+    if (!setjmp(target))
+        gpu::launch_with(gpu::Form::Plain, nullptr, kernel, static_cast<void **>(page));
+    expect_usable(array);
+}
+
+// The stand-in for MPI calls the driver, as one that knows of GPUs does.
+CASE(mpi_receive) {
+    using Receive = int(void *, int, int, int, int, int, void *);
+    EXPECT(dlopen(getenv("MPI_LIBRARY"), RTLD_NOW | RTLD_GLOBAL));
+    auto receive = reinterpret_cast<Receive *>(dlsym(RTLD_DEFAULT, "MPI_Recv"));
+    int *array = device_counted();
+    leave_each_way("cuCtxSynchronize", [&] { receive(array, 100, 4, 0, 0, 0, nullptr); },
+                   [&] { expect_usable(array); }, {Way::Throw, Way::Exit, Way::Cancel});
+}
+
 // No call here is a cancellation point without the agent.
 CASE(pending_cancellation) {
     bool got_through = false;

@@ -1,9 +1,11 @@
 // A program for sanitizers. It uses what the agent keeps records of, and then makes the mistake that
-// its argument names: "leak", "overflow", "race" or none.
+// its argument names: "leak", "overflow", "race" or none. With "busy", it exits during a call.
 
 #include <cuda.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../expect.h"
 #include "increment.h"
@@ -58,6 +60,21 @@ static void use_a_graph(void) {
     EXPECT(cuLaunchHostFunc(stream, nothing, NULL) == CUDA_ERROR_INVALID_HANDLE);
 }
 
+static sem_t inside;
+
+static void stay_in_copy(const char *symbol, const uint64_t *words) {
+    (void)words;
+    if (!strcmp(symbol, "cuMemcpyDtoD_v2"))
+        for (sem_post(&inside);;) pause();
+}
+
+// What the agent has allocated for this call is still in use at exit.
+static void *copy_for_ever(void *array) {
+    EXPECT(!cuCtxSetCurrent(context));
+    cuMemcpyDtoD_v2((CUdeviceptr)array, (CUdeviceptr)array + 64, 64);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     CUmodule module;
     pthread_t threads[2];
@@ -67,5 +84,8 @@ int main(int argc, char **argv) {
     for (int t = 0; t < 2; t++) EXPECT(!pthread_create(&threads[t], NULL, work, NULL));
     if (!strcmp(mistake, "race")) contested++;
     for (int t = 0; t < 2; t++) EXPECT(!pthread_join(threads[t], NULL));
-    use_a_graph();
+    if (strcmp(mistake, "busy")) return use_a_graph(), 0;
+    sem_init(&inside, 0, 0);
+    gpu_sim_observe_calls(stay_in_copy);
+    EXPECT(!pthread_create(threads, NULL, copy_for_ever, zeros()) && !sem_wait(&inside));
 }

@@ -18,8 +18,7 @@ use nix::errno::Errno;
 use super::stack::{Spare, Stack};
 use super::switch::{self, Body, Frames};
 use crate::addr::HostAddr;
-use crate::log;
-use crate::sanitizers::ignore_races;
+use crate::{log, sanitizers};
 
 /// The status of a library's call that did not return. No library has this code.
 pub const ABANDONED: u32 = u32::MAX;
@@ -69,7 +68,8 @@ struct Entry {
     running: Cell<Code>,
     /// The program's cancellation state, while it is overruled.
     cancel_state: Cell<Option<c_int>>,
-    link: Cell<*mut Link>,
+    /// On the caller's stack, where glibc compares its address with those of frames.
+    link: *mut Link,
     /// The thread is on its way out, so no more code may run on the caller's stack.
     is_abandoned: Cell<bool>,
 }
@@ -78,7 +78,6 @@ struct Entry {
 struct Task<F, T> {
     body: ManuallyDrop<F>,
     result: MaybeUninit<T>,
-    entry: *const Entry,
 }
 
 /// Runs the agent's code: hooked functions go straight to their originals, and a panic ends the
@@ -99,7 +98,7 @@ pub(super) fn shielded_hot<F: FnOnce() -> T, T>(body: F) -> T {
         // SAFETY: as above.
         task.result.write(catch_panic(unsafe { ManuallyDrop::take(&mut task.body) }));
     }
-    let mut task = Task::<F, T>::new(body, ptr::null());
+    let mut task = Task::<F, T>::new(body);
     // SAFETY: `run` takes this task and does not unwind. It has run when `enter` returns.
     unsafe {
         enter(run::<F, T>, (&raw mut task).cast());
@@ -166,6 +165,7 @@ fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
 unsafe fn enter(body: Body, task: *mut c_void) {
     let (thread, errno) = (thread(), Errno::last_raw());
     // SAFETY: the caller's promise. A spare stack is free, and is given back only by `finish`.
+    // The link is taken off before this frame goes: here, by `personality`, or by glibc.
     unsafe {
         if thread.entry().is_some_and(|entry| entry.running.get() == Code::Agent) {
             body(task);
@@ -175,25 +175,26 @@ unsafe fn enter(body: Body, task: *mut c_void) {
             return thread.in_place(|| body(task));
         };
         let entry = ((stack.top() - size_of::<Entry>()) & !15) as *mut Entry;
-        entry.write(Entry::new(Some(stack), thread.entry.get(), errno));
+        let mut link = Link::uninit();
+        entry.write(Entry {
+            link: &raw mut link,
+            ..Entry::new(Some(stack), thread.entry.get(), errno)
+        });
+        _pthread_cleanup_push((*entry).link, abandon, entry.cast());
         thread.entry.set(entry);
-        ignore_races(true);
+        sanitizers::ignore(true);
         switch::enter(&(*entry).frames, entry as usize, body, task);
+        _pthread_cleanup_pop((*entry).link, 0);
         thread.finish(&*entry);
     }
 }
 
 fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option<T> {
     unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
-        let mut link = Link::uninit();
-        // SAFETY: it is the task below, which is run once. The link is taken off before this frame
-        // goes: here, by `personality`, or by glibc.
+        // SAFETY: it is the task below, which is run once.
         unsafe {
             let task = &mut *task.cast::<Task<F, T>>();
-            (*task.entry).link.set(&raw mut link);
-            _pthread_cleanup_push(&raw mut link, abandon, task.entry.cast());
             task.result.write(ManuallyDrop::take(&mut task.body)());
-            _pthread_cleanup_pop(&raw mut link, 0);
         }
     }
 
@@ -207,21 +208,21 @@ fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option
         return Some(result);
     };
     let (top, was_deferred) = if as_caller {
-        ignore_races(false);
+        sanitizers::ignore(false);
         (entry.frames.caller_top(), entry.allow_cancellation())
     } else {
         entry.defer_cancellation();
         (stack.lower_top(), true)
     };
-    let mut task = Task::<F, T>::new(body, entry);
+    let mut task = Task::<F, T>::new(body);
     entry.running.set(code);
-    // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `run` links
-    // `abandon` in.
+    // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `abandon` is
+    // linked in.
     let returned =
         unsafe { switch::leave(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
     entry.running.set(Code::Agent);
     if as_caller {
-        ignore_races(true);
+        sanitizers::ignore(true);
     }
     if was_deferred || !returned {
         entry.defer_cancellation();
@@ -233,16 +234,23 @@ fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option
 /// Lets the agent's code finish, though the code that it called will not return.
 unsafe extern "C" fn abandon(entry: *const c_void) {
     let entry = entry.cast::<Entry>();
-    // SAFETY: the thread is being taken out of that entry's `call_out`.
+    // SAFETY: the thread is being taken out of that entry, which is in `call_out` unless the agent's
+    // code is running.
     unsafe {
+        if (*entry).running.get() == Code::Agent {
+            log::stop(format_args!(
+                "a signal handler has jumped out of the agent's code, which may hold locks: block \
+                 that signal during GPU calls, or run without the agent"
+            ));
+        }
         (*entry).is_abandoned.set(true);
         switch::abandon(&(*entry).frames);
         thread().finish(&*entry);
     }
 }
 
-/// What an unwinder calls as it passes `switch::leave`. A forced unwinding is glibc's, which has
-/// gone by the link.
+/// What an unwinder calls as it passes `switch::leave`. A forced unwinding is glibc's, which
+/// goes by the link.
 pub(super) unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const FORCED: c_int = 8;
@@ -252,7 +260,7 @@ pub(super) unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> 
     {
         // SAFETY: any inner entry has been unwound, and so have any inner links.
         unsafe {
-            _pthread_cleanup_pop(entry.link.get(), 0);
+            _pthread_cleanup_pop(entry.link, 0);
             abandon(ptr::from_ref(entry).cast());
         }
     }
@@ -260,8 +268,8 @@ pub(super) unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> 
 }
 
 impl<F, T> Task<F, T> {
-    fn new(body: F, entry: *const Entry) -> Self {
-        Task { body: ManuallyDrop::new(body), result: MaybeUninit::uninit(), entry }
+    fn new(body: F) -> Self {
+        Task { body: ManuallyDrop::new(body), result: MaybeUninit::uninit() }
     }
 }
 
@@ -281,7 +289,7 @@ impl Thread {
     fn in_place<T>(&self, body: impl FnOnce() -> T) -> T {
         let entry = Entry::new(None, self.entry.get(), Errno::last_raw());
         self.entry.set(&entry);
-        ignore_races(true);
+        sanitizers::ignore(true);
         let result = body();
         self.finish(&entry);
         result
@@ -289,7 +297,7 @@ impl Thread {
 
     fn finish(&self, entry: &Entry) {
         let (stack, errno) = (entry.stack, entry.errno);
-        ignore_races(false);
+        sanitizers::ignore(false);
         self.entry.set(entry.outer);
         entry.allow_cancellation();
         stack.inspect(|stack| self.spare.give(*stack));
@@ -306,7 +314,7 @@ impl Entry {
             errno,
             running: Cell::new(Code::Agent),
             cancel_state: Cell::new(None),
-            link: Cell::new(ptr::null_mut()),
+            link: ptr::null_mut(),
             is_abandoned: Cell::new(false),
         }
     }

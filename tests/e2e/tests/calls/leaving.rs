@@ -1,11 +1,16 @@
 //! Cancellation, `pthread_exit`, `longjmp` and exceptions, in and around hooked calls.
 
-use e2e::{Leg, Outcome, Program, Run};
+use std::path::PathBuf;
+
+use e2e::{Hip, Leg, Outcome, Program, Run, on_both_stacks};
+
+fn program() -> PathBuf {
+    let program = Program::on_shim("calls/leaving.cpp").source("cases/main.cpp");
+    program.flag("-fnon-call-exceptions").build().unwrap()
+}
 
 fn run(case: &str, leg: Leg, settings: &[(&str, &str)]) -> Outcome {
-    let program = Program::on_shim("calls/leaving.cpp").source("cases/main.cpp");
-    let program = program.flag("-fnon-call-exceptions").build().unwrap();
-    let run = Run::new(program).arg(case).leg(leg);
+    let run = Run::new(program()).arg(case).leg(leg);
     let outcome = run.with(|command| _ = command.envs(settings.iter().copied())).finish();
     outcome.assert_success();
     outcome
@@ -62,6 +67,30 @@ fn the_program_s_fault_handler_need_not_return() {
     run("own_fault_handler", Leg::NoAgent, &[]);
     run("own_fault_handler", Leg::Same, &[("UTPX_FAULTS", "mprotect")]);
 }
+
+#[test]
+fn a_receive_that_does_not_return_drops_its_holds() {
+    let mpi = Program::new("calls/receive.c").library().build().unwrap();
+    let outcome = run("mpi_receive", Leg::Same, &[("MPI_LIBRARY", mpi.to_str().unwrap())]);
+    assert_eq!((&*outcome.stderr, outcome.agent.get("demoted")), ("", 0), "{outcome}");
+}
+
+/// Its later calls would otherwise pass the hooks by.
+#[test]
+fn a_jump_out_of_the_agent_s_own_code_stops_the_program() {
+    let outcome = Run::new(program()).arg("jump_out_of_the_agent").leg(Leg::Same).finish();
+    assert!(outcome.was_stopped() && outcome.stderr.contains("jumped out"), "{outcome}");
+}
+
+fn an_exception_from_the_runtime_reaches_the_program(hip: &Hip) {
+    let program = hip.compile("calls/throwing.hip");
+    hip.run(&program).leg(Leg::NoAgent).finish().assert_success();
+    let outcome = hip.run(&program).leg(Leg::Rewrite).finish();
+    assert_eq!(outcome.assert_success().agent.get("demoted"), 0, "{outcome}");
+    assert_ne!(outcome.agent.get("mirrored"), 0, "{outcome}");
+}
+
+on_both_stacks! { an_exception_from_the_runtime_reaches_the_program }
 
 #[test]
 fn the_agent_adds_no_cancellation_point() {

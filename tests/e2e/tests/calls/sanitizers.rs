@@ -35,6 +35,12 @@ fn only_the_program_s_leaks_are_reported_with_each_runtime() {
 }
 
 #[test]
+fn a_call_that_is_under_way_at_exit_leaks_nothing() {
+    let program = build(&["-fsanitize=address"]);
+    assert_clean(&quick(Run::new(program)).arg("busy").leg(Leg::Same).finish());
+}
+
+#[test]
 fn the_program_s_own_options_hold_under_run() {
     let program = build(&["-fsanitize=address", "-DOWN_OPTIONS"]);
     let run = || quick(Run::new(e2e::tracer())).args(["run", "--"]).arg(&program);

@@ -1,0 +1,5 @@
+// A stand-in for an MPI that waits for the GPU in a receive.
+
+#include <cuda.h>
+
+int MPI_Recv(void) { return cuCtxSynchronize(); }
