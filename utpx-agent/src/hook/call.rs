@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use utpx_common::api::{Arg, Guard, MAX_ARGS, Op, Place, Symbol};
 
 use super::route::Route;
-use super::shield;
+use super::shield::{self, Thread};
 use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::{Pointer, Staged};
 use crate::log::log;
@@ -32,18 +32,24 @@ pub trait Handler: Sync {
 }
 
 pub struct Call {
+    thread: &'static Thread,
     route: &'static Route,
     symbol: &'static Symbol,
     words: Words,
 }
 
 impl Call {
-    pub(super) fn handle(route: &'static Route, symbol: &'static Symbol, words: &Words) -> u32 {
-        shield::shielded_hot(move || {
+    pub(super) fn handle(
+        thread: &'static Thread,
+        route: &'static Route,
+        symbol: &'static Symbol,
+        words: &Words,
+    ) -> u32 {
+        shield::shielded_hot(thread, move || {
             if !matches!(symbol.op, Op::Launch { .. }) {
                 shield::defer_cancellation();
             }
-            let code = route.handler.handle(&mut Call { route, symbol, words: *words });
+            let code = route.handler.handle(&mut Call { thread, route, symbol, words: *words });
             log!(Trace, "{}{:x?} = {code}", symbol.name, &words[..REGISTER_ARGS]);
             code
         })
@@ -87,7 +93,7 @@ impl Call {
 
     /// Calls the original function with the words as they are now. See also [`shield::ABANDONED`].
     pub fn forward(&self) -> u32 {
-        self.route.forward(&self.words)
+        self.route.forward(self.thread, &self.words)
     }
 }
 
@@ -106,8 +112,8 @@ pub(super) fn invoke(original: u64, words: &Words) -> u32 {
 }
 
 /// Whether this thread's calls go straight to their originals.
-pub(super) fn passes_through() -> bool {
-    is_dormant() || shield::is_inside() || is_disabled()
+pub(super) fn passes_through(thread: &Thread) -> bool {
+    is_dormant() || thread.is_inside() || is_disabled()
 }
 
 /// Dormant hooks pass every call on, so it does no harm that only some of them are in.

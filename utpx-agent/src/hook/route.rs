@@ -8,7 +8,7 @@ use std::ptr;
 use utpx_common::api::{Guard, Symbol};
 
 use super::call::{self, Call, Handler, Words};
-use super::shield::{self, ABANDONED};
+use super::shield::{self, ABANDONED, Thread};
 use crate::sanitizers;
 
 pub struct Route {
@@ -25,15 +25,16 @@ impl Route {
     }
 
     pub fn enter(&'static self, words: &Words) -> u32 {
+        let thread = shield::thread();
         match self.symbol {
-            _ if call::passes_through() => call::invoke(self.original, words),
-            Some(symbol) => Call::handle(self, symbol, words),
+            _ if call::passes_through(thread) => call::invoke(self.original, words),
+            Some(symbol) => Call::handle(thread, self, symbol, words),
             None => self.guard_only(words),
         }
     }
 
-    pub fn forward(&self, words: &Words) -> u32 {
-        let proceed = || shield::forwarded(|| call::invoke(self.original, words));
+    pub(super) fn forward(&self, thread: &Thread, words: &Words) -> u32 {
+        let proceed = || shield::forwarded(thread, || call::invoke(self.original, words));
         match &self.guard {
             Some(guard) => self.handler.guard(guard, words, &proceed),
             None => proceed(),

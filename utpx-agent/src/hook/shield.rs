@@ -13,8 +13,6 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
-use nix::errno::Errno;
-
 use super::stack::{Spare, Stack};
 use super::switch::{self, Body, Frames};
 use crate::addr::HostAddr;
@@ -47,14 +45,19 @@ enum Code {
     Program,
 }
 
-struct Thread {
+/// Finding it takes a call into the loader, so a launch passes it on.
+pub(super) struct Thread {
     /// The innermost, or null.
     entry: Cell<*const Entry>,
     spare: Spare,
+    /// Null until it is first needed.
+    errno: Cell<*mut c_int>,
 }
 
 thread_local! {
-    static THREAD: Thread = const { Thread { entry: Cell::new(ptr::null()), spare: Spare::new() } };
+    static THREAD: Thread = const {
+        Thread { entry: Cell::new(ptr::null()), spare: Spare::new(), errno: Cell::new(ptr::null_mut()) }
+    };
 }
 
 /// One entry into the agent. It lies at the top of the agent's stack, since the caller's may be
@@ -83,7 +86,7 @@ struct Task<F, T> {
 /// Runs the agent's code: hooked functions go straight to their originals, and a panic ends the
 /// process.
 pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
-    shielded_hot(|| {
+    shielded_hot(thread(), || {
         defer_cancellation();
         body()
     })
@@ -91,7 +94,7 @@ pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
 
 /// The same for a launch, where disabling cancellation would cost as much as all the rest. `body`
 /// must call `defer_cancellation` before it comes to a cancellation point.
-pub(super) fn shielded_hot<F: FnOnce() -> T, T>(body: F) -> T {
+pub(super) fn shielded_hot<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
     unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
         // SAFETY: it is the task below, which is run once.
         let task = unsafe { &mut *task.cast::<Task<F, T>>() };
@@ -101,7 +104,7 @@ pub(super) fn shielded_hot<F: FnOnce() -> T, T>(body: F) -> T {
     let mut task = Task::<F, T>::new(body);
     // SAFETY: `run` takes this task and does not unwind. It has run when `enter` returns.
     unsafe {
-        enter(run::<F, T>, (&raw mut task).cast());
+        enter(thread, run::<F, T>, (&raw mut task).cast());
         task.result.assume_init()
     }
 }
@@ -114,17 +117,17 @@ pub fn on_own_thread<T>(body: impl FnOnce() -> T) -> T {
 /// Runs the program's code from within the agent's, with the hooks at work again. `None` if it did
 /// not return.
 pub fn unshielded<T>(body: impl FnOnce() -> T) -> Option<T> {
-    call_out(Code::Program, true, body)
+    call_out(thread(), Code::Program, true, body)
 }
 
 /// Makes the program's call of a library's function.
-pub(super) fn forwarded(call: impl FnOnce() -> u32) -> u32 {
-    call_out(Code::Library, true, call).unwrap_or(ABANDONED)
+pub(super) fn forwarded(thread: &Thread, call: impl FnOnce() -> u32) -> u32 {
+    call_out(thread, Code::Library, true, call).unwrap_or(ABANDONED)
 }
 
 /// Makes a call of the agent's own to a library. It is not cancelled, and has a large stack.
 pub fn contained(call: impl FnOnce() -> u32) -> u32 {
-    call_out(Code::Library, false, call).unwrap_or(ABANDONED)
+    call_out(thread(), Code::Library, false, call).unwrap_or(ABANDONED)
 }
 
 /// Puts off the thread's cancellation until the agent's code is over.
@@ -139,12 +142,7 @@ pub fn caller_stack() -> HostAddr {
     HostAddr(entry.map_or(&raw const entry as usize, |entry| entry.frames.caller_top()) as u64)
 }
 
-/// Whether this thread is running the agent's code, or the library's on the agent's behalf.
-pub(super) fn is_inside() -> bool {
-    thread().entry().is_some_and(|entry| entry.running.get() != Code::Program)
-}
-
-fn thread<'thread>() -> &'thread Thread {
+pub(super) fn thread() -> &'static Thread {
     // SAFETY: it has no destructor, and no reference to it leaves its thread.
     unsafe { &*THREAD.with(ptr::from_ref) }
 }
@@ -162,14 +160,14 @@ fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
 ///
 /// `body` must take `task`, and must not unwind.
 #[inline(never)]
-unsafe fn enter(body: Body, task: *mut c_void) {
-    let (thread, errno) = (thread(), Errno::last_raw());
+unsafe fn enter(thread: &Thread, body: Body, task: *mut c_void) {
+    let errno = thread.errno().get();
     // SAFETY: the caller's promise. A spare stack is free, and is given back only by `finish`.
     // The link is taken off before this frame goes: here, by `personality`, or by glibc.
     unsafe {
         if thread.entry().is_some_and(|entry| entry.running.get() == Code::Agent) {
             body(task);
-            return Errno::set_raw(errno);
+            return thread.errno().set(errno);
         }
         let Some(stack) = thread.spare.take().or_else(|| thread.map_stack()) else {
             return thread.in_place(|| body(task));
@@ -189,7 +187,12 @@ unsafe fn enter(body: Body, task: *mut c_void) {
     }
 }
 
-fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option<T> {
+fn call_out<F: FnOnce() -> T, T>(
+    thread: &Thread,
+    code: Code,
+    as_caller: bool,
+    body: F,
+) -> Option<T> {
     unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
         // SAFETY: it is the task below, which is run once.
         unsafe {
@@ -198,7 +201,7 @@ fn call_out<F: FnOnce() -> T, T>(code: Code, as_caller: bool, body: F) -> Option
         }
     }
 
-    let entry = thread().entry().filter(|entry| entry.running.get() == Code::Agent);
+    let entry = thread.entry().filter(|entry| entry.running.get() == Code::Agent);
     let Some(entry) = entry else { return Some(body()) };
     let Some(stack) = entry.stack.filter(|_| !entry.is_abandoned.get()) else {
         entry.defer_cancellation();
@@ -274,6 +277,21 @@ impl<F, T> Task<F, T> {
 }
 
 impl Thread {
+    /// Whether it is running the agent's code, or the library's on the agent's behalf.
+    pub fn is_inside(&self) -> bool {
+        self.entry().is_some_and(|entry| entry.running.get() != Code::Program)
+    }
+
+    fn errno(&self) -> &Cell<c_int> {
+        // SAFETY: a thread's errno stays where it is, and is the thread's alone.
+        unsafe {
+            if self.errno.get().is_null() {
+                self.errno.set(libc::__errno_location());
+            }
+            &*self.errno.get().cast()
+        }
+    }
+
     fn entry(&self) -> Option<&Entry> {
         // SAFETY: `finish` takes an entry off before its memory is used again.
         unsafe { self.entry.get().as_ref() }
@@ -287,7 +305,7 @@ impl Thread {
 
     #[cold]
     fn in_place<T>(&self, body: impl FnOnce() -> T) -> T {
-        let entry = Entry::new(None, self.entry.get(), Errno::last_raw());
+        let entry = Entry::new(None, self.entry.get(), self.errno().get());
         self.entry.set(&entry);
         sanitizers::ignore(true);
         let result = body();
@@ -301,7 +319,7 @@ impl Thread {
         self.entry.set(entry.outer);
         entry.allow_cancellation();
         stack.inspect(|stack| self.spare.give(*stack));
-        Errno::set_raw(errno);
+        self.errno().set(errno);
     }
 }
 
