@@ -1,4 +1,4 @@
-//! Injections at random moments into a program whose eight threads are busy.
+//! Injections at random moments into a program that is starting, or whose eight threads are busy.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
@@ -40,4 +40,23 @@ fn a_busy_hip_program_gets_the_agent_and_stays_right(hip: &Hip) {
     inject_repeatedly(rounds(1), &["rewrite"], || hip.run(&program).env("E2E_NO_AGENT", "1"));
 }
 
-on_both_stacks!(a_busy_hip_program_gets_the_agent_and_stays_right);
+fn a_starting_hip_program_gets_the_agent_and_ends_well(hip: &Hip) {
+    if needs_root() {
+        return;
+    }
+    let program = hip_program(hip);
+    for round in 0..rounds(1) {
+        let target = hip.run(&program).env("E2E_NO_AGENT", "1");
+        let mut target = target.arg("earlier_and_new_arrays_work_together").spawn();
+        sleep(Duration::from_micros(RandomState::new().hash_one(round) % 20_000));
+        inject(&target, &[]);
+        target.wait_for("ready");
+        let outcome = conclude(target);
+        assert!(outcome.agent.get("mirrored") >= 1, "round {round}: {outcome}");
+    }
+}
+
+on_both_stacks!(
+    a_busy_hip_program_gets_the_agent_and_stays_right,
+    a_starting_hip_program_gets_the_agent_and_ends_well,
+);

@@ -61,11 +61,16 @@ fn ready(run: Run) -> Running {
     running
 }
 
+fn injector(target: &Running) -> Run {
+    let injector = Run::new(e2e::tracer()).args(["inject", "--fallback", "host", "--pid"]);
+    injector
+        .arg(target.pid().to_string())
+        .env("UTPX_STATS_FILE", "/proc/thread-self/cwd/agent.jsonl")
+}
+
 #[track_caller]
 fn inject(target: &Running) {
-    let injector = Run::new(e2e::tracer()).args(["inject", "--fallback", "host", "--pid"]);
-    let injector = injector.env("UTPX_STATS_FILE", "/proc/thread-self/cwd/agent.jsonl");
-    let outcome = injector.arg(target.pid().to_string()).finish();
+    let outcome = injector(target).finish();
     assert!(outcome.assert_success().stdout.starts_with("injected"), "{outcome}");
 }
 

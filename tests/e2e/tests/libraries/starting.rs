@@ -1,8 +1,8 @@
 //! The agent never runs a library's constructor before its turn, nor on a thread of its own.
 
-use e2e::{Program, Run, needs_root};
+use e2e::{Program, Run, holds_in_time, needs_root};
 
-use crate::{assert_mirrored, build, front, injected, steps};
+use crate::{assert_mirrored, build, front, injected, injector, ready, steps};
 
 #[test]
 fn injection_leaves_the_driver_s_constructor_to_the_program() {
@@ -14,6 +14,23 @@ fn injection_leaves_the_driver_s_constructor_to_the_program() {
     let run = steps("open ./front use").beside(&front(&["-DLARGE"])).beside(&pause);
     let run = run.env("LD_PRELOAD", "./front ./pause").env("REAL_DRIVER", "libcuda.so.1");
     assert_mirrored(&injected(run), 1);
+}
+
+#[test]
+fn injection_waits_for_a_dlopen_that_is_under_way() {
+    if needs_root() {
+        return;
+    }
+    // Once the pause is over, the agent and the driver are loaded in either order.
+    let (front, pause) = (front(&["-DJUMPS"]), build(Program::new("inject/pause.c").library()));
+    let run = steps("open ./pause open ./front wait use").beside(&front).beside(&pause);
+    let mut target = ready(run.env("REAL_DRIVER", "libcuda.so.1"));
+    let injector = injector(&target).spawn();
+    let threads = format!("/proc/{}/task", target.pid());
+    assert!(holds_in_time(|| std::fs::read_dir(&threads).unwrap().count() == 2));
+    target.send_line("");
+    injector.finish().assert_success();
+    assert_mirrored(&target.finish(), 1);
 }
 
 #[test]
