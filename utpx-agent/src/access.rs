@@ -1,25 +1,39 @@
 //! Managed memory as seen by code that is not a GPU call: libc, MPI and users of `utpx.h`.
 //!
-//! Call these inside `hook::shielded`, but for `is_mirrored` and `fails_system_calls`, which take
-//! no lock.
+//! Call these inside `hook::shielded`, but for those up to `unused_addresses`, which take no lock, and
+//! `demote_or_warn`.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::addr::{HostAddr, Span};
-pub use crate::mirror::Access;
-use crate::mirror::{HoldId, Reason};
+use crate::log::log_once;
+pub use crate::mirror::{Access, Reason};
+use crate::mirror::{Finished, HoldId};
 use crate::runtime::failure::code_for;
-use crate::runtime::ffi::Code;
+use crate::runtime::ffi::{Code, NOT_SUPPORTED};
 use crate::runtime::session::Session;
 use crate::runtime::unmirrored::Managed;
 use crate::runtime::{Runtime, callback, query};
-use crate::{hook, sys};
+use crate::{hook, pages, sys};
 
 /// The GPU libraries that have been asked for managed memory.
 static RUNTIMES: [OnceLock<&Runtime>; 4] = [const { OnceLock::new() }; 4];
 
+/// No address outside these two bounds is `may_be_closed`. Assembly code reads them.
+pub static CLOSED_BOUNDS: [AtomicU64; 2] = [AtomicU64::new(u64::MAX), AtomicU64::new(0)];
+
 pub fn register(runtime: &'static Runtime) {
     RUNTIMES.iter().any(|slot| std::ptr::eq(*slot.get_or_init(|| runtime), runtime));
+}
+
+/// Comes before the session's first allocation.
+pub fn note_session(session: &Session) {
+    if !session.serves_system_calls {
+        let Span { start, end } = session.mirror.arena();
+        CLOSED_BOUNDS[0].fetch_min(start.0, Ordering::SeqCst);
+        CLOSED_BOUNDS[1].fetch_max(end.0, Ordering::SeqCst);
+    }
 }
 
 fn runtimes() -> impl Iterator<Item = &'static Runtime> {
@@ -27,8 +41,16 @@ fn runtimes() -> impl Iterator<Item = &'static Runtime> {
     RUNTIMES.iter().map_while(|slot| slot.get().copied()).filter(|_| !hook::is_disabled())
 }
 
-fn session_of(address: u64) -> Option<&'static Session> {
-    runtimes().filter_map(Runtime::session).find(|session| session.in_arena(address).is_some())
+pub fn sessions() -> impl Iterator<Item = &'static Session> {
+    runtimes().filter_map(Runtime::session)
+}
+
+pub fn session_of(address: u64) -> Option<&'static Session> {
+    sessions().find(|session| session.in_arena(address).is_some())
+}
+
+pub fn has_mirrors() -> bool {
+    sessions().next().is_some()
 }
 
 /// Whether the address lies where mirrored memory does.
@@ -38,7 +60,17 @@ pub fn is_mirrored(address: u64) -> bool {
 
 /// Whether a system call on a closed page fails with `EFAULT`.
 pub fn fails_system_calls() -> bool {
-    runtimes().filter_map(Runtime::session).any(|session| !session.serves_system_calls)
+    sessions().any(|session| !session.serves_system_calls)
+}
+
+/// Whether a system call could fail so at this address.
+pub fn may_be_closed(address: u64) -> bool {
+    session_of(address).is_some_and(|session| !session.serves_system_calls)
+}
+
+/// The bytes of address space that the arenas take whatever the program allocates.
+pub fn unused_addresses() -> u64 {
+    sessions().map(|session| session.unused_addresses).sum()
 }
 
 /// There, `hold` opens the range but cannot keep it so: other threads' GPU calls close it again.
@@ -58,8 +90,23 @@ pub fn hold(address: u64, len: Option<u64>, access: Access) -> Result<Hold, Code
         callback::borrow(session, HostAddr(address), len);
         return Ok(Hold(None));
     }
+    sessions().for_each(Session::demote_caller_stack);
     let id = session.mirror.hold(HostAddr(address), len, access).map_err(code_for)?;
     Ok(Hold(id.map(|id| (session, id))))
+}
+
+impl Hold {
+    /// Whether it holds anything.
+    pub fn is_needed(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Leaves it to the mirror to end the hold.
+    pub fn release_when(mut self, is_finished: Finished) {
+        if let Some((session, id)) = self.0.take() {
+            session.mirror.release_when(id, is_finished);
+        }
+    }
 }
 
 impl Drop for Hold {
@@ -70,11 +117,50 @@ impl Drop for Hold {
     }
 }
 
-/// A network card reaches registered pages whenever it likes, so they stay on the host for good.
-pub fn demote_for_rdma(address: u64, len: u64) -> Result<(), Code> {
+/// For memory that the kernel or a device reaches whenever it likes.
+pub fn demote(address: u64, len: u64, reason: Reason) -> Result<(), Code> {
+    let Some(session) = session_of(address) else { return Ok(()) };
+    sessions().for_each(Session::demote_caller_stack);
     let span = Span::at(HostAddr(address), len);
-    session_of(address)
-        .map_or(Ok(()), |session| session.mirror.demote(span, Reason::Rdma).map_err(code_for))
+    match session.mirror.find(span.start) {
+        Some(found) if found.demoted && found.span.covers(span) => Ok(()),
+        // It would wait for itself.
+        _ if in_host_function() => Err(NOT_SUPPORTED),
+        _ => session.mirror.demote(span, reason).map_err(code_for),
+    }
+}
+
+/// The same for a call that goes ahead in any case.
+pub fn demote_or_warn(address: u64, len: u64, reason: Reason) {
+    if is_mirrored(address) && hook::is_program() {
+        hook::shielded(|| warn_unless_demoted(address, len, reason));
+    }
+}
+
+fn warn_unless_demoted(address: u64, len: u64, reason: Reason) {
+    if let Err(code) = demote(address, len, reason) {
+        log_once!(
+            Warn,
+            "managed memory at {address:#x} cannot be demoted (GPU error {code}, or a host function \
+             is calling) and may go wrong, since {reason}; use UTPX_MODE=HOST"
+        );
+    }
+}
+
+/// A request for I/O names this address. One that holds it with `utpx_hold` guards it by itself.
+pub fn demote_for_io(address: u64) {
+    if session_of(address).is_some_and(|session| !session.mirror.is_held(HostAddr(address))) {
+        warn_unless_demoted(address, 1, Reason::Io);
+    }
+}
+
+/// The process may have got a queue for I/O whose requests the agent does not see.
+pub fn demote_for_hidden_queue() {
+    for arena in sessions().map(|session| session.mirror.arena()) {
+        if pages::queues::any_is_hidden() {
+            warn_unless_demoted(arena.start.0, arena.len(), Reason::UnseenIo);
+        }
+    }
 }
 
 /// The managed allocation that `address` points into.

@@ -10,6 +10,7 @@ mod capi;
 mod config;
 mod cuda;
 mod events;
+mod fork;
 mod hip;
 mod hook;
 mod injected;

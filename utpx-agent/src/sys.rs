@@ -12,6 +12,9 @@ use std::sync::atomic::AtomicU32;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
+/// Not `ulimit -s`, which jobs raise to gigabytes, all of which `ulimit -v` would count.
+const STACK_LEN: usize = 8 << 20;
+
 pub fn write_stderr(mut bytes: &[u8]) {
     while !bytes.is_empty() {
         match nix::unistd::write(io::stderr(), bytes) {
@@ -55,6 +58,11 @@ pub fn in_forked_child(handler: unsafe extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
+pub fn around_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: as in `at_exit`.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
 /// Starts a detached thread that takes none of the program's signals.
 ///
 /// `std::thread` will not do: its threads take the loader's lock as they start, and a program
@@ -73,7 +81,18 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     let mut thread = MaybeUninit::uninit();
     // SAFETY: `start::<F>` takes the box as this type, and `thread` is read only once it is set.
     let error = unsafe {
-        match libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start::<F>, argument.cast()) {
+        let mut attributes = MaybeUninit::uninit();
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_LEN);
+        let mut create =
+            |with| libc::pthread_create(thread.as_mut_ptr(), with, start::<F>, argument.cast());
+        // The program's thread-local variables go on each stack, and may need a longer one.
+        let created = match create(attributes.as_ptr()) {
+            libc::EINVAL => create(ptr::null()),
+            created => created,
+        };
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        match created {
             0 => libc::pthread_detach(thread.assume_init()),
             error => {
                 drop(Box::from_raw(argument));
@@ -121,6 +140,28 @@ pub fn cpu_count() -> usize {
 
 pub fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw().cast_unsigned()
+}
+
+/// Reads this process's memory, where it may not be mapped.
+pub fn read_own(address: u64, bytes: &mut [u8]) -> nix::Result<()> {
+    let to = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let from = libc::iovec { iov_base: address as *mut c_void, iov_len: bytes.len() };
+    // SAFETY: the kernel checks the source, and writes no more than `bytes` holds.
+    let read = unsafe { libc::process_vm_readv(thread_id().cast_signed(), &to, 1, &from, 1, 0) };
+    (Errno::result(read)?.cast_unsigned() == bytes.len()).then_some(()).ok_or(Errno::EFAULT)
+}
+
+/// Makes private memory with these contents at `address`, if all of it is free.
+pub fn map_copy(address: u64, words: &[u64]) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    let (len, access) = (size_of_val(words), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: with these flags the call never replaces a mapping, and it makes room for the words.
+    unsafe {
+        let at = libc::mmap(address as *mut c_void, len, access, flags, -1, 0);
+        if at != libc::MAP_FAILED {
+            ptr::copy_nonoverlapping(words.as_ptr(), at.cast(), words.len());
+        }
+    }
 }
 
 /// Takes a range of addresses out of use, if all of it is free.

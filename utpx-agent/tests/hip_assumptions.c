@@ -27,6 +27,7 @@ IS(hipStreamCaptureModeRelaxed, 2);
 IS(hipStreamCaptureStatusNone, 0);
 IS(hipMemAdviseSetPreferredLocation, 3);
 IS(hipMemAdviseSetAccessedBy, 5);
+IS(hipDeviceAttributeHostNativeAtomicSupported, 15);
 IS(hipDeviceAttributeIntegrated, 16);
 IS(hipInvalidDeviceId, -2);
 IS((size_t)hipStreamPerThread, 2);

@@ -12,8 +12,8 @@ use self::allocation::Description;
 use crate::access::{self, Access, Hold};
 use crate::addr::HostAddr;
 use crate::events::{self, Allocation, Event};
-use crate::hook;
 use crate::status::STATUS;
+use crate::{hook, pages};
 
 const API_VERSION: u32 = 1;
 
@@ -125,6 +125,7 @@ pub unsafe extern "C-unwind" fn utpx_hold(
             ACCESS_READ_WRITE => Access::Write,
             _ => return Err(Error::Invalid),
         };
+        pages::queues::trust_program();
         if size == 0 || !access::is_mirrored(start) {
             return Ok(());
         }

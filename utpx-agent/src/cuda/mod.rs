@@ -102,6 +102,7 @@ impl Dialect for Cuda {
             default_stream: Stream(1),
             extra_end: 0,
             integrated_attribute: 18,
+            host_atomics_attribute: 86,
             reserves_addresses: true,
             may_show_device_memory: false,
             answers_empty_allocations: false,
@@ -160,8 +161,8 @@ impl Dialect for Cuda {
             || self.primary_is_active(word as c_int).is_ok_and(|active| !active)
     }
 
-    fn reserve(&self, len: u64) -> Result<DeviceAddr> {
-        call!(out <- self.reserve(out, len, GRANULE, 0, 0)).map(DeviceAddr)
+    fn reserve(&self, hint: DeviceAddr, len: u64) -> Result<DeviceAddr> {
+        call!(out <- self.reserve(out, len, GRANULE, hint.0, 0)).map(DeviceAddr)
     }
 
     fn unreserve(&self, at: DeviceAddr, len: u64) {

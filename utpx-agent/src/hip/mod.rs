@@ -30,6 +30,9 @@ use crate::{runtime, sys};
 
 /// `hipMemcpyDefault`: the pointers decide.
 const BY_ADDRESS: u32 = 4;
+/// The runtime keeps a freed block of up to this size mapped, and hands it out again. A kernel with
+/// a stale pointer to one would use other data instead of faulting.
+const MAX_CACHED: u64 = 2 << 20;
 /// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
 
@@ -122,6 +125,7 @@ impl Dialect for Hip {
             default_stream: Stream(0),
             extra_end: 3,
             integrated_attribute: 16,
+            host_atomics_attribute: 15,
             reserves_addresses: false,
             may_show_device_memory: true,
             answers_empty_allocations: true,
@@ -181,14 +185,14 @@ impl Dialect for Hip {
         true
     }
 
-    fn reserve(&self, _: u64) -> Result<DeviceAddr> {
+    fn reserve(&self, _: DeviceAddr, _: u64) -> Result<DeviceAddr> {
         check("reserving device addresses", NOT_SUPPORTED).map(|()| DeviceAddr(0))
     }
 
     fn unreserve(&self, _: DeviceAddr, _: u64) {}
 
     fn allocate(&self, _: DeviceAddr, len: u64, _: c_int) -> Result<DeviceAddr> {
-        call!(out <- self.allocate(out, len)).map(DeviceAddr)
+        call!(out <- self.allocate(out, len.max(MAX_CACHED + PAGE))).map(DeviceAddr)
     }
 
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {

@@ -116,6 +116,11 @@ pub(super) fn passes_through(thread: &Thread) -> bool {
     is_dormant() || thread.is_inside() || is_disabled()
 }
 
+/// Whether a call comes from the program, and not from the agent or from a GPU call that it makes.
+pub fn is_program() -> bool {
+    !passes_through(shield::thread())
+}
+
 /// Dormant hooks pass every call on, so it does no harm that only some of them are in.
 pub fn set_dormant(dormant: bool) {
     DORMANT.store(dormant, Ordering::SeqCst);

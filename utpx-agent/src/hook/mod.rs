@@ -23,17 +23,17 @@ use std::io;
 use utpx_common::api::{Guard, Symbol};
 use utpx_common::injection::Site;
 
-pub use self::call::{Call, Handler, Words, disable, is_disabled, is_dormant, set_dormant};
+pub use self::call::{
+    Call, Handler, Words, disable, is_disabled, is_dormant, is_program, set_dormant,
+};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError, Way};
 use self::library::Function;
 pub use self::library::Library;
 pub use self::mapped_file::MappedFile;
 use self::route::Route;
-#[allow(unused_imports)]
-pub use self::shield::caller_stack;
 pub use self::shield::{
-    ABANDONED, contained, defer_cancellation, on_own_thread, shielded, unshielded,
+    ABANDONED, caller_stack, contained, defer_cancellation, on_own_thread, shielded, unshielded,
 };
 pub use self::shim::REGISTER_ARGS;
 pub(crate) use self::shim::word_shim;

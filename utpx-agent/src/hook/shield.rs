@@ -136,7 +136,6 @@ pub fn defer_cancellation() {
 }
 
 /// An address in the stack that the agent was entered from, on which the program's call will run.
-#[allow(dead_code)]
 pub fn caller_stack() -> HostAddr {
     let entry = thread().entry().filter(|entry| entry.stack.is_some());
     HostAddr(entry.map_or(&raw const entry as usize, |entry| entry.frames.caller_top()) as u64)

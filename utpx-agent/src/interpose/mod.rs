@@ -5,10 +5,12 @@
 //! `rebind` sends the calls here. Each ends in the definition that the caller would have reached
 //! without the agent.
 
+mod cleanup;
 mod io;
 mod mpi;
 mod next;
 pub mod rebind;
+pub mod system;
 mod verbs;
 
 pub use self::next::hidden_definition;

@@ -59,7 +59,7 @@ fn exports() -> HashMap<&'static CStr, Export> {
     found.retain(|(name, _)| !starts(name, &["utpx_", "__gmon_start__"]));
     let export = |(name, own): (CString, u64)| {
         let name: &CStr = Box::leak(name.into_boxed_c_str());
-        let is_libc = !starts(name, &["MPI_", "PMPI_", "ibv_"]);
+        let is_libc = !starts(name, &["MPI_", "PMPI_", "ibv_", "io_uring_"]);
         (name, Export { own, next: is_libc.then(|| hidden_definition(name) as u64) })
     };
     found.into_iter().map(export).collect()

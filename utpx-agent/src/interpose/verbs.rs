@@ -70,6 +70,6 @@ fn demote(start: u64, len: u64) -> bool {
                  it for RDMA fails; use UTPX_MODE=HOST"
             );
         };
-        access::demote_for_rdma(start, len).inspect_err(refuse).is_ok()
+        access::demote(start, len, access::Reason::Rdma).inspect_err(refuse).is_ok()
     })
 }

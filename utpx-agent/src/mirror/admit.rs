@@ -57,9 +57,23 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.peek = None;
         self.ahead.clear();
         self.recall()?;
+        self.drop_finished_holds();
+        self.demote_for_unseen_io(work)?;
         self.put_on_device(work)?;
         self.limit_runs()?;
         self.demote_reached(self.walk_from(work))
+    }
+
+    /// Pinning a page for input makes it Host, so only work that uploads or exposes has to ask.
+    fn demote_for_unseen_io(&mut self, work: Work<'_>) -> Result<(), Error> {
+        let exposes = match work {
+            Work::Kernel(pointers) => self.unexposed_for(pointers).next().is_some(),
+            Work::Transfer(_) => !self.unexposed.is_empty(),
+        };
+        if (exposes || !self.dirty.is_empty()) && self.pages.may_be_pinned_unseen() {
+            self.demote_within(self.pages.arena(), Reason::UnseenIo)?;
+        }
+        Ok(())
     }
 
     fn run_count(&self) -> usize {
@@ -153,6 +167,9 @@ impl<D: Device, P: HostPages> State<D, P> {
                 Backing::Device(pages) => pages,
                 // Even watching it would close a held page that has not been touched yet.
                 _ if self.is_held(segment.span) => return self.demote(segment, Reason::Held),
+                _ if !self.can_watch(segment.span) => {
+                    return self.demote(segment, Reason::Scattered);
+                }
                 _ => {
                     let Some(pages) = self.device_pages(segment)? else {
                         return self.demote(segment, Reason::DeviceFull);
@@ -163,6 +180,7 @@ impl<D: Device, P: HostPages> State<D, P> {
                         self.pages.max_runs().saturating_sub(self.run_count()),
                     )?;
                     self.set_backing(segment, Backing::Device(pages));
+                    self.watch_holes_beside(segment.span)?;
                     watched.push(segment);
                     pages
                 }

@@ -8,6 +8,9 @@ use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
 /// Device pages come in multiples of this, at addresses that are multiples of it.
 pub const GRANULE: u64 = 2 << 20;
+/// An arena that grows with use does so in multiples of this. NVIDIA's driver reserves addresses in
+/// such units, and gives what is left of one to the program.
+pub const EXTENT: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -41,6 +44,11 @@ pub trait Device: Clone {
     /// the span's length.
     fn keeps_low_bits(&self) -> bool;
 
+    /// Whether atomics on host memory are atomic for the host too.
+    fn has_host_atomics(&self) -> bool;
+
+    /// Sets device addresses aside for a new part of an arena that grows.
+    fn reserve(&self, span: Span) -> Result<(), DeviceError>;
     /// Makes zeroed device pages to stand for `span`.
     fn allocate(&self, span: Span) -> Result<DeviceAddr, DeviceError>;
     fn release(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError>;
@@ -102,9 +110,17 @@ pub trait HostPages {
     /// How many separate runs of open pages there may be.
     fn max_runs(&self) -> usize;
 
+    /// How many separate ranges may be retracted between those that are in use.
+    fn max_holes(&self) -> usize;
+    /// How much of the arena may be mapped, if it grows with use. It then starts with one extent.
+    fn address_budget(&self) -> Option<u64>;
+
+    /// Maps more of an arena that grows.
+    fn extend(&self, span: Span) -> Result<(), PagesError>;
     /// Makes `span` usable. Until it is touched it takes no memory, and it reads as zeros.
     fn provide(&self, span: Span) -> Result<(), PagesError>;
-    /// Undoes `provide`, so that a use after free crashes as it would without the agent.
+    /// Undoes `provide` and `watch` and discards the pages, so that a use after free crashes as it
+    /// would without the agent.
     fn retract(&self, span: Span) -> Result<(), PagesError>;
     /// The host may be about to fill `span`, which is not watched. Until `settle`, pages may appear
     /// there a little before they are touched.
@@ -115,6 +131,8 @@ pub trait HostPages {
     fn discard(&self, span: Span) -> Result<(), PagesError>;
     /// Creates the pages that are missing, without opening them.
     fn populate(&self, span: Span) -> Result<(), PagesError>;
+    /// Writes zeros through the alias.
+    fn zero(&self, span: Span);
     /// The runs of pages that are not missing.
     fn present(&self, span: Span) -> Result<Vec<Span>, PagesError>;
 
@@ -139,6 +157,23 @@ pub trait HostPages {
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError>;
     /// Lets the threads held in `span` try again.
     fn wake(&self, span: Span) -> Result<(), PagesError>;
+
+    /// From now on the program allows itself only `allowed` in `span`, which is `open` for that much.
+    fn permit(
+        &self,
+        span: Span,
+        allowed: Option<Access>,
+        open: Option<Access>,
+    ) -> Result<(), PagesError>;
+    /// Whether it allows itself less than writing anywhere in `span`.
+    fn is_restricted(&self, span: Span) -> bool;
+    /// Runs `body` with an unwatched span writable, whatever the program allows.
+    fn while_writable<T>(&self, span: Span, body: impl FnOnce() -> T) -> Result<T, PagesError>;
+
+    /// Whether I/O of which the mirror was not told may be using open pages.
+    fn may_be_pinned_unseen(&self) -> bool;
+    /// Whether a thread that is still held faulted on an atomic update, if that can be told.
+    fn is_atomic(&self, fault: Fault) -> Option<bool>;
 }
 
 /// The managed allocations that have no mirror, mostly for being too small. They stay on the host,

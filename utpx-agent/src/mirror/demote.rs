@@ -1,8 +1,9 @@
-//! Demotion: a segment becomes pinned host memory at its own address, slow for kernels but always
-//! right. Its protection never changes again.
+//! Demotion: a segment becomes pinned host memory at its own address, which is slow for kernels and
+//! never closes. It is right for all but atomics from both sides at once; see `atomics`.
 
 use std::fmt;
 
+use super::atomics::LOST_ATOMICS;
 use super::state::{Backing, Place, Segment, State};
 use super::{Device, Error, HostPages};
 use crate::addr::{HostAddr, Span};
@@ -23,6 +24,15 @@ pub enum Reason {
     /// GPU work came while other code was using it on the host.
     Held,
     Rdma,
+    /// The kernel may use it at any time, for a request whose end the agent does not see.
+    Io,
+    /// The same, and the agent does not see the requests either.
+    UnseenIo,
+    Stack,
+    /// The program has changed its mapping in a way that a mirror cannot follow.
+    Remapped,
+    /// Watching it would take too many mappings.
+    Scattered,
     /// Under `rewrite`: the GPU gets the address where it cannot be translated.
     AddressInMemory,
     /// Under `rewrite`: a kernel's pointers cannot be found, for this reason.
@@ -66,12 +76,34 @@ impl fmt::Display for Reason {
             ),
             Reason::Held => write!(
                 f,
-                "GPU work was queued while MPI, a library or another thread's call was using it \
-                 (communicate from allocations of their own, or finish before the launch)"
+                "GPU work was queued while MPI, I/O, a library or another thread's call was using \
+                 it (give those allocations of their own, or finish before the launch)"
             ),
             Reason::Rdma => {
                 write!(f, "it is registered for RDMA (communicate from allocations of their own)")
             }
+            Reason::Io => write!(
+                f,
+                "it is a buffer for io_uring, asynchronous I/O or stdio (give that allocations of \
+                 its own)"
+            ),
+            Reason::UnseenIo => write!(
+                f,
+                "the program has an io_uring or AIO queue whose requests the agent cannot see (use \
+                 liburing or libaio as a shared library, without SQPOLL or buffer rings, or guard \
+                 the buffers with `utpx_hold`)"
+            ),
+            Reason::Stack => write!(f, "it is used as a stack (allocate stacks with `malloc`)"),
+            Reason::Remapped => write!(
+                f,
+                "the program has mapped a file over it, made it executable or given it a \
+                 protection key or guard pages (do that to memory that is not managed)"
+            ),
+            Reason::Scattered => write!(
+                f,
+                "the allocations that kernels use are too scattered for `vm.max_map_count` (make \
+                 fewer and larger ones)"
+            ),
             Reason::AddressInMemory => write!(
                 f,
                 "its address lies in memory that a kernel can read, where it cannot be rewritten \
@@ -92,10 +124,7 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     pub fn demote_within(&mut self, span: Span, reason: Reason) -> Result<(), Error> {
-        let first = self.segment_at(span.start).map_or(span.start, |segment| segment.span.start);
-        let segments: Vec<Segment> =
-            self.segments.range(first..span.end).map(|(_, segment)| *segment).collect();
-        segments.into_iter().try_for_each(|segment| self.demote(segment, reason))
+        self.segments_in(span).into_iter().try_for_each(|segment| self.demote(segment, reason))
     }
 
     pub fn make_room(&mut self, needed: u64) -> Result<bool, Error> {
@@ -118,6 +147,13 @@ impl<D: Device, P: HostPages> State<D, P> {
         if segment.backing == Backing::Host {
             return Ok(());
         }
+        self.unmirror(segment)?;
+        self.map_host(segment, reason)
+    }
+
+    /// Makes a segment that is not demoted plain host memory, which is how it stays if `map_host`
+    /// fails.
+    pub fn unmirror(&mut self, segment: Segment) -> Result<(), Error> {
         if segment.backing != Backing::None {
             self.wait_for_program()?;
         }
@@ -133,14 +169,19 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.download(&closed)?;
             self.device.retire(pages.base, pages.len)?;
             self.pages.unwatch(segment.span)?;
-            // Plain host memory for now, which is how it stays if the next step fails.
             self.forget(segment.span);
             self.set_backing(segment, Backing::None);
             members.iter().for_each(|member| self.set_place(*member, Place::Unexposed));
         }
-        self.pages.settle(segment.span)?;
-        self.device.map_host(segment.body)?;
+        Ok(self.pages.settle(segment.span)?)
+    }
+
+    /// Demotes a segment that is plain host memory.
+    pub fn map_host(&mut self, segment: Segment, reason: Reason) -> Result<(), Error> {
+        let members: Vec<_> = self.members(segment).collect();
+        self.register(segment)?;
         self.set_backing(segment, Backing::Host);
+        self.drop_holds(segment.span);
         self.free_in_slabs.withdraw(segment.span);
         members.iter().for_each(|member| self.set_place(*member, Place::Demoted));
         self.unsearched.extend(members.iter().map(|member| member.span.start));
@@ -152,9 +193,19 @@ impl<D: Device, P: HostPages> State<D, P> {
             log!(
                 Warn,
                 "{bytes} of managed memory now stays on the host, where kernels reach it slowly, \
-                 and more may follow: {reason}"
+                 and more may follow: {reason}{}",
+                if self.device.has_host_atomics() {
+                    String::new()
+                } else {
+                    format!("; {LOST_ATOMICS}")
+                }
             );
         }
         Ok(())
+    }
+
+    /// The GPU's driver pins pages only where they are writable.
+    pub fn register(&self, segment: Segment) -> Result<(), Error> {
+        Ok(self.pages.while_writable(segment.body, || self.device.map_host(segment.body))??)
     }
 }

@@ -29,8 +29,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             None if segment.is_some_and(|segment| segment.is_watched()) => {
                 self.reopen(page, Access::Write)?
             }
-            // Freed or demoted since the fault was reported.
-            None => self.pages.wake(page)?,
+            // A use after free, or freed or demoted since the fault was reported.
+            None => self.retract_hole_at(page).and_then(|()| Ok(self.pages.wake(page)?))?,
         }
         self.last_fault = Some((fault.thread, Instant::now()));
         Ok(segment.is_some())

@@ -67,7 +67,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             Err(error @ (Error::Busy | Error::Pages(_))) => return Err(error),
             waited => waited,
         };
-        self.holds.retain(|_, held| !allocation.pages().covers(*held));
+        self.drop_holds(allocation.pages());
         self.kept_open.remove(allocation.room());
         self.allocations.remove(&start);
         self.unexposed.remove(&start);
@@ -82,6 +82,9 @@ impl<D: Device, P: HostPages> State<D, P> {
         } else if segment.backing != Backing::Host {
             if segment.is_watched() {
                 self.pages.close(allocation.room())?;
+            }
+            if self.pages.is_restricted(allocation.room()) {
+                self.permit_pages(allocation.room(), Some(Access::Write))?;
             }
             self.pages.discard(allocation.room())?;
             if let Place::Mirrored(device) = allocation.place {
@@ -112,6 +115,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.set_backing(segment, Backing::None);
         self.segments.remove(&segment.span.start);
         self.free_in_slabs.withdraw(segment.span);
+        self.remapped.remove(segment.span);
         let unpinned = self.unpin(segment.span);
         let released = match segment.backing {
             Backing::None => Ok(()),
@@ -123,12 +127,9 @@ impl<D: Device, P: HostPages> State<D, P> {
             Backing::Host => self.device.unmap_host(segment.span.start),
         };
         self.pages.settle(segment.span)?;
-        self.pages.discard(segment.span)?;
+        self.make_hole(segment.span)?;
         match unpinned.and(released) {
-            Ok(()) => {
-                self.pages.retract(segment.span)?;
-                self.vacancies.give(segment.span);
-            }
+            Ok(()) => self.vacancies.give(segment.span),
             // The GPU may still map the old pages there, so the addresses are never used again.
             Err(error) => log!(Debug, "retired {:?}: {error}", segment.span),
         }

@@ -21,19 +21,24 @@ mod admit;
 mod admitted;
 mod ahead;
 pub mod arguments;
+mod atomics;
 mod backend;
 mod churn;
 mod demote;
+mod extents;
 mod fault;
 mod free_list;
 mod gate;
 mod habit;
 mod heap;
 mod hold;
+mod holes;
 mod interest;
 mod loan;
+mod mappings;
 mod placement;
 mod reach;
+mod snapshot;
 mod spans;
 mod state;
 #[cfg(test)]
@@ -49,12 +54,13 @@ use utpx_common::status::Status;
 
 pub use self::admit::{Operand, Work};
 pub use self::admitted::Admitted;
+pub use self::atomics::LOST_ATOMICS;
 pub use self::backend::*;
 use self::churn::Delay;
 pub use self::demote::Reason;
 use self::gate::Gate;
 pub use self::habit::{MAX_PEEK, Ticket};
-pub use self::hold::HoldId;
+pub use self::hold::{Finished, HoldId};
 pub use self::interest::Interest;
 pub use self::placement::KEPT_BITS;
 pub use self::reach::MAX_SEARCHED_AGAIN;
@@ -189,13 +195,15 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         let exclusive = self.gate.exclusive();
         let closed_by_another = self.gate.read().last_closer != fault.thread;
         let stalled = closed_by_another && self.gate.device().is_busy();
+        let may_demote =
+            closed_by_another && self.gate.write(|state| state.may_demote_for(fault, stalled));
         let ours = self.gate.change(&exclusive, |state| state.serve(fault, false))?;
         let delay = Delay { start, end: Instant::now(), stalled, kernels: self.gate.kernels() };
         let suffers = |state: &mut State<D, P>| {
             (stalled && state.thrashes(fault.addr, start, delay.end))
                 || state.churns(fault.addr, delay)
         };
-        if closed_by_another && self.gate.write(suffers) {
+        if may_demote && self.gate.write(suffers) {
             self.gate.change(&exclusive, |state| state.demote_at(fault.addr, Reason::Thrashing))?;
         }
         Ok(ours)
@@ -269,6 +277,16 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
 
     pub fn release(&self, hold: HoldId) {
         self.gate.write(|state| state.holds.remove(&hold));
+    }
+
+    /// Whether a hold that only its owner can end has this address.
+    pub fn is_held(&self, addr: HostAddr) -> bool {
+        self.gate.read().holds.values().any(|held| held.is_explicit_at(addr))
+    }
+
+    /// Releases the hold once `is_finished` says so.
+    pub fn release_when(&self, hold: HoldId, is_finished: Finished) {
+        self.gate.write(|state| state.release_when(hold, is_finished));
     }
 
     /// The GPU is about to be given memory that holds these words, untranslated.

@@ -51,6 +51,11 @@ impl Vacancies {
         if self.must_match(span) { self.matched.give(span) } else { self.anywhere.give(span) }
     }
 
+    pub fn withdraw(&mut self, span: Span) {
+        self.matched.withdraw(span);
+        self.anywhere.withdraw(span);
+    }
+
     fn must_match(&self, span: Span) -> bool {
         self.matched_region.is_some_and(|region| region.covers(span))
     }
@@ -75,7 +80,14 @@ impl<D: Device, P: HostPages> State<D, P> {
             None => None,
         };
         let Some((span, backing)) = placed else { return Ok(None) };
-        self.pages.provide(span)?;
+        if !self.map_extent_for(span) {
+            self.vacancies.give(span);
+            if let Backing::Reserved(pages) = backing {
+                self.device.release(pages.base, pages.len)?;
+            }
+            return Ok(None);
+        }
+        self.fill_hole(span)?;
         let segment = Segment { span, body: Span::at(span.start, body), backing };
         self.segments.insert(span.start, segment);
         Ok(Some(segment))

@@ -36,6 +36,16 @@ impl SpanSet {
         self.within(span).next().is_some()
     }
 
+    pub fn covers(&self, span: Span) -> bool {
+        self.run_at(span.start).is_some_and(|run| run.covers(span))
+    }
+
+    /// `span` and the runs that touch it.
+    pub fn joined_with(&self, span: Span) -> Span {
+        let start = self.run_at(HostAddr(span.start.0 - 1)).map_or(span.start, |run| run.start);
+        Span { start, end: self.run_at(span.end).map_or(span.end, |run| run.end) }
+    }
+
     /// The longest span within `bounds` that holds `addr`, which is not in the set, and nothing
     /// that is.
     pub fn gap_at(&self, addr: HostAddr, bounds: Span) -> Span {

@@ -10,7 +10,8 @@ use super::churn::Churn;
 use super::demote::Reason;
 use super::free_list::FreeList;
 use super::habit::{Habit, Peek};
-use super::hold::HoldId;
+use super::hold::{Held, HoldId};
+use super::holes::Holes;
 use super::loan::Loan;
 use super::placement::Vacancies;
 use super::spans::SpanSet;
@@ -38,7 +39,12 @@ pub struct State<D, P> {
     /// The start and length of the device pages of each segment that is `Backing::Device`.
     pub device_ranges: BTreeMap<DeviceAddr, u64>,
     pub vacancies: Vacancies,
+    pub holes: Holes,
+    /// The parts of the arena that are mapped.
+    pub extents: SpanSet,
     pub free_in_slabs: FreeList,
+    /// Where the program has put mappings of its own, in demoted segments.
+    pub remapped: SpanSet,
 
     /// The Host and Shared pages of mirrored allocations. An unused page lies between any two
     /// allocations, so a run never spans two.
@@ -49,7 +55,7 @@ pub struct State<D, P> {
     pub whole: SpanSet,
     /// The unexposed allocations in watched segments, each with the page after it.
     pub kept_open: SpanSet,
-    pub holds: BTreeMap<HoldId, Span>,
+    pub holds: BTreeMap<HoldId, Held>,
     pub loans: Vec<Loan>,
     /// The pages of `loans`.
     pub lent: SpanSet,
@@ -74,6 +80,8 @@ pub struct State<D, P> {
     /// By segment.
     pub stalls: BTreeMap<HostAddr, Stalls>,
     pub churn: BTreeMap<HostAddr, Churn>,
+    /// The segments that the host updates with atomics while the GPU is busy.
+    pub atomics: BTreeSet<HostAddr>,
     /// Whether all admitted work is known to be over.
     pub drained: bool,
     pub reasons_given: BTreeSet<Reason>,
@@ -159,7 +167,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         addressing: Addressing,
         status: &'static Status,
     ) -> Self {
-        State {
+        let mut state = State {
             vacancies: Vacancies::new(pages.arena(), device.keeps_low_bits()),
             device,
             pages,
@@ -172,7 +180,10 @@ impl<D: Device, P: HostPages> State<D, P> {
             unsearched: BTreeSet::new(),
             segments: BTreeMap::new(),
             device_ranges: BTreeMap::new(),
+            holes: Holes::default(),
+            extents: SpanSet::default(),
             free_in_slabs: FreeList::default(),
+            remapped: SpanSet::default(),
             open: SpanSet::default(),
             dirty: SpanSet::default(),
             whole: SpanSet::default(),
@@ -191,9 +202,12 @@ impl<D: Device, P: HostPages> State<D, P> {
             last_closer: 0,
             stalls: BTreeMap::new(),
             churn: BTreeMap::new(),
+            atomics: BTreeSet::new(),
             drained: false,
             reasons_given: BTreeSet::new(),
-        }
+        };
+        state.note_first_extent();
+        state
     }
 
     /// The allocation whose pages hold `addr`, or end at it.
@@ -213,12 +227,25 @@ impl<D: Device, P: HostPages> State<D, P> {
         segment.span.contains(addr).then_some(*segment)
     }
 
+    pub fn segments_in(&self, span: Span) -> Vec<Segment> {
+        let first = self.segment_at(span.start).map_or(span.start, |segment| segment.span.start);
+        self.segments.range(first..span.end).map(|(_, segment)| *segment).collect()
+    }
+
     pub fn segment_of(&self, allocation: &Allocation) -> Segment {
         self.segment_at(allocation.span.start).expect("an allocation lies in a segment")
     }
 
     pub fn members(&self, segment: Segment) -> impl Iterator<Item = Allocation> {
         self.allocations.range(segment.span.start..segment.span.end).map(|(_, member)| *member)
+    }
+
+    /// The allocations that have pages in `span`, each with those pages.
+    pub fn allocations_in(&self, span: Span) -> Vec<(Allocation, Span)> {
+        let first = self.allocation_at(span.start).map_or(span.start, |it| it.span.start);
+        let parts =
+            self.allocations.range(first..span.end).map(|(_, it)| (*it, it.pages().clip(span)));
+        parts.filter(|(_, part)| !part.is_empty()).collect()
     }
 
     pub fn device_address(&self, addr: HostAddr) -> Option<DeviceAddr> {
@@ -247,6 +274,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.kept_open.remove(segment.span);
             self.stalls.remove(&segment.span.start);
             self.churn.remove(&segment.span.start);
+            self.atomics.remove(&segment.span.start);
+            self.holes.note_unwatched(segment.span);
         }
         if let Backing::Device(pages) = backing {
             self.device_ranges.insert(pages.at, segment.body.len());

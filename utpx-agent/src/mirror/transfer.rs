@@ -69,7 +69,7 @@ impl<D: Device, P: HostPages> State<D, P> {
     }
 
     /// `span` in pieces that each lie within one pinned range (true) or within none.
-    fn split_at_pins(&self, span: Span) -> Vec<(Span, bool)> {
+    pub fn split_at_pins(&self, span: Span) -> Vec<(Span, bool)> {
         let first = self.pins.range(..=span.start).next_back().map_or(HostAddr(0), |(at, _)| *at);
         let mut pieces = Vec::new();
         let mut next = span.start;
@@ -88,7 +88,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         let allocation = self.allocation_at(span.start).filter(|found| found.span.covers(span))?;
         let on_host = match allocation.place {
             Place::Unexposed => true,
-            Place::Mirrored(_) => self.open.run_at(span.start).is_some_and(|run| run.covers(span)),
+            Place::Mirrored(_) => self.open.covers(span),
             // The GPU knows those pages by their own address already.
             Place::Demoted => false,
         };

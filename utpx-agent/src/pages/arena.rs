@@ -8,6 +8,7 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
+use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
@@ -16,25 +17,21 @@ use nix::sys::stat::fstat;
 use nix::unistd::{Whence, ftruncate, lseek};
 
 use super::failed;
+use super::mapping::{self, Placement};
+use super::permissions::Permissions;
 use crate::addr::{AliasAddr, HostAddr, PAGE, Span};
 use crate::mirror::{Access, GRANULE, PagesError};
 
 /// Since Linux 6.1.
 const MADV_COLLAPSE: c_int = 25;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Placement {
-    /// Over a range that the GPU's driver has reserved for the agent.
-    Reserved(HostAddr),
-    /// At this address, if nothing is there.
-    Vacant(HostAddr),
-}
-
 pub struct Arena {
     file: OwnedFd,
     inode: (u64, u64),
     span: Span,
     alias: AliasAddr,
+    placement: Placement,
+    permissions: Mutex<Permissions>,
     /// Whether the kernel has `MADV_POPULATE_READ` and `_WRITE`, as it does since Linux 5.14.
     can_populate: bool,
 }
@@ -54,32 +51,25 @@ impl Arena {
         let file = out_of_the_way(file);
         ftruncate(&file, len.cast_signed()).map_err(failed("ftruncate"))?;
         let stat = fstat(&file).map_err(failed("fstat"))?;
-
-        let alias = map_aligned(&file, len)?;
-        let view = match placement {
-            Placement::Reserved(at) => map(&file, at.0, len, libc::MAP_FIXED),
-            Placement::Vacant(at) => map(&file, at.0, len, libc::MAP_FIXED_NOREPLACE),
-        };
-        // SAFETY: the alias was mapped just above, and nothing else knows of it.
-        let view = view.inspect_err(|_| _ = unsafe { libc::munmap(alias as _, len as usize) })?;
-        let arena = Arena {
+        let alias = placement.map_first(&file, len)?;
+        Ok(Arena {
             file,
             inode: (stat.st_dev, stat.st_ino),
-            span: Span::at(HostAddr(view), len),
-            alias: AliasAddr(alias),
+            span: Span::at(placement.start, len),
+            alias,
+            placement,
+            permissions: Mutex::default(),
             // SAFETY: the range is empty, so the kernel checks only that it knows the advice.
-            can_populate: unsafe { libc::madvise(alias as _, 0, libc::MADV_POPULATE_READ) } == 0,
-        };
-        for at in [view, alias] {
-            for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-                arena.advise(at, len, advice).map_err(failed("madvise"))?;
-            }
-        }
-        Ok(arena)
+            can_populate: unsafe { libc::madvise(alias.0 as _, 0, libc::MADV_POPULATE_READ) } == 0,
+        })
     }
 
     pub fn span(&self) -> Span {
         self.span
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.placement
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -95,26 +85,62 @@ impl Arena {
         self.alias + self.offset(span)
     }
 
+    /// Maps a part of the arena that is not mapped yet.
+    pub fn extend(&self, span: Span) -> Result<(), PagesError> {
+        self.placement.map_part(self.file()?, span, self.alias_of(span))
+    }
+
     /// In both the view and the alias.
-    pub fn set_accessible(&self, span: Span, accessible: bool) -> Result<(), PagesError> {
-        let access = accessible.then_some(Access::Write);
-        self.protect(self.alias.0, span, access).and_then(|()| self.protect_view(span, access))
+    pub fn make_accessible(&self, span: Span) -> Result<(), PagesError> {
+        protect(self.alias_of(span).0, span.len(), Some(Access::Write))?;
+        self.protect_view(span, Some(Access::Write))
     }
 
+    /// Puts `span` back as it started: inaccessible, with no pages, and with nothing left of what
+    /// the program or a driver did to its mappings.
+    pub fn reset(&self, span: Span) -> Result<(), PagesError> {
+        self.permissions().set(span, Some(Access::Write));
+        self.map_afresh(span.start.0, span)?;
+        self.map_afresh(self.alias_of(span).0, span)?;
+        self.punch(span)
+    }
+
+    /// Frees the pages of an accessible range.
+    pub fn discard(&self, span: Span) -> Result<(), PagesError> {
+        let alias = self.alias_of(span).0;
+        self.map_afresh(alias, span)?;
+        self.punch(span)?;
+        protect(alias, span.len(), Some(Access::Write))
+    }
+
+    /// AMD's kernel driver keeps a registered range until its addresses are unmapped, and stops the
+    /// GPU's queues at any other change to it, permanently if the range is then inaccessible. The
+    /// runtime also registers ranges unasked, so this comes before every hole.
+    fn map_afresh(&self, at: u64, span: Span) -> Result<(), PagesError> {
+        // SAFETY: the range lies in one of the arena's own mappings, and gets the same pages.
+        unsafe { mapping::replace(self.file()?, at, self.offset(span), span.len()) }
+    }
+
+    fn punch(&self, span: Span) -> Result<(), PagesError> {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let (offset, len) = (self.offset(span).cast_signed(), span.len().cast_signed());
+        fallocate(self.file()?, mode, offset, len).map_err(failed("fallocate"))
+    }
+
+    /// What the program has allowed itself with `mprotect`.
+    pub fn permissions(&self) -> MutexGuard<'_, Permissions> {
+        self.permissions.lock().expect("a panic ends the process")
+    }
+
+    /// Allows `access`, as far as the program does.
     pub fn protect_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
-        self.protect(self.span.start.0, span, access)
+        let pieces = self.permissions().limit(span, access);
+        pieces.into_iter().try_for_each(|(piece, access)| self.force_view(piece, access))
     }
 
-    fn protect(&self, base: u64, span: Span, access: Option<Access>) -> Result<(), PagesError> {
-        let protection = match access {
-            None => libc::PROT_NONE,
-            Some(Access::Read) => libc::PROT_READ,
-            Some(Access::Write) => libc::PROT_READ | libc::PROT_WRITE,
-        };
-        let at = (base + self.offset(span)) as *mut c_void;
-        // SAFETY: the range lies in one of the arena's own mappings.
-        let result = unsafe { libc::mprotect(at, span.len() as usize, protection) };
-        Errno::result(result).map(drop).map_err(failed("mprotect"))
+    /// Allows `access`, whatever the program does.
+    pub fn force_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
+        protect(self.span.start.0 + self.offset(span), span.len(), access)
     }
 
     /// The range must be accessible. The program may be writing there, and then gets what it
@@ -125,10 +151,10 @@ impl Arena {
         unsafe { ptr::copy_nonoverlapping(from.0 as *const u64, words.as_mut_ptr(), words.len()) };
     }
 
-    pub fn discard(&self, span: Span) -> Result<(), PagesError> {
-        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let (offset, len) = (self.offset(span).cast_signed(), span.len().cast_signed());
-        fallocate(self.file()?, mode, offset, len).map_err(failed("fallocate"))
+    /// The range must be accessible.
+    pub fn zero(&self, span: Span) {
+        // SAFETY: as in `read`.
+        unsafe { ptr::write_bytes(self.alias_of(span).0 as *mut u8, 0, span.len() as usize) };
     }
 
     /// The range must be accessible.
@@ -191,8 +217,15 @@ impl Arena {
             // Only userfaultfd tells an unmapped page from a mapped one, and it needs Linux 5.14.
             return Ok(());
         }
-        self.advise(self.span.start.0 + self.offset(span), span.len(), libc::MADV_POPULATE_READ)
+        let pieces = self.permissions().limit(span, Some(Access::Read));
+        pieces.into_iter().filter(|(_, access)| access.is_some()).try_for_each(|(piece, _)| {
+            self.advise(
+                self.span.start.0 + self.offset(piece),
+                piece.len(),
+                libc::MADV_POPULATE_READ,
+            )
             .map_err(failed("madvise(MADV_POPULATE_READ)"))
+        })
     }
 
     /// Takes the pages out of the program's view; the file keeps them.
@@ -231,15 +264,21 @@ impl Arena {
 /// Only an arena that failed a start-up check is dropped.
 impl Drop for Arena {
     fn drop(&mut self) {
-        // The GPU may still know the addresses, so they stay taken.
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-        let len = self.span.len() as usize;
-        // SAFETY: both ranges are the arena's, and no allocation was made in it.
-        unsafe {
-            libc::mmap(self.span.start.0 as *mut c_void, len, libc::PROT_NONE, flags, -1, 0);
-            libc::munmap(self.alias.0 as *mut c_void, len);
-        }
+        // SAFETY: no allocation was made in it.
+        unsafe { self.placement.unmap_first(self.alias, self.span.len()) };
     }
+}
+
+/// `at` is in the view or the alias.
+fn protect(at: u64, len: u64, access: Option<Access>) -> Result<(), PagesError> {
+    let protection = match access {
+        None => libc::PROT_NONE,
+        Some(Access::Read) => libc::PROT_READ,
+        Some(Access::Write) => libc::PROT_READ | libc::PROT_WRITE,
+    };
+    // SAFETY: the range lies in one of the arena's own mappings.
+    let result = unsafe { libc::mprotect(at as *mut c_void, len as usize, protection) };
+    Errno::result(result).map(drop).map_err(failed("mprotect"))
 }
 
 /// Reading a hole of a shared memory file makes a page there. `at` is in an accessible alias.
@@ -248,27 +287,6 @@ fn touch(at: u64, len: u64) {
         // SAFETY: the alias is readable there, and the value is not used.
         unsafe { (page as *const u8).read_volatile() };
     }
-}
-
-fn map(file: &OwnedFd, at: u64, len: u64, flags: c_int) -> Result<u64, PagesError> {
-    let (at, flags) = (at as *mut c_void, libc::MAP_SHARED | flags);
-    // SAFETY: a mapping is replaced only where the range is the agent's already.
-    let mapped =
-        unsafe { libc::mmap(at, len as usize, libc::PROT_NONE, flags, file.as_raw_fd(), 0) };
-    if mapped == libc::MAP_FAILED { Err(failed("mmap")(Errno::last())) } else { Ok(mapped as u64) }
-}
-
-/// Anywhere that huge pages can be mapped. The kernel aligns a mapping only where they are its default.
-fn map_aligned(file: &OwnedFd, len: u64) -> Result<u64, PagesError> {
-    let room = map(file, 0, len + GRANULE, 0)?;
-    let at = room.next_multiple_of(GRANULE);
-    let mapped = map(file, at, len, libc::MAP_FIXED);
-    let kept = if mapped.is_ok() { len } else { 0 };
-    for (start, end) in [(room, at), (at + kept, room + len + GRANULE)] {
-        // SAFETY: the range is what is left of `room`, of which nothing else knows.
-        unsafe { libc::munmap(start as *mut c_void, (end - start) as usize) };
-    }
-    mapped
 }
 
 /// Moves a descriptor away from the low numbers, which programs overwrite with `dup2`.

@@ -4,33 +4,41 @@
 mod arena;
 mod filler;
 mod front;
+mod instruction;
+mod mapping;
+mod permissions;
 mod protection;
+pub mod queues;
 pub mod segv;
 mod server;
 mod sift;
 mod signal;
 mod uffd;
 
-use std::io;
 use std::sync::Arc;
+use std::{fs, io};
 
 use nix::errno::Errno;
 use utpx_common::settings::Faults;
 
-pub use self::arena::{Arena, Placement};
+pub use self::arena::Arena;
 use self::filler::Filler;
+pub use self::mapping::Placement;
 use self::protection::Protection;
 pub use self::server::{FaultSource, Serve};
 use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::log::log;
-use crate::mirror::{Access, GRANULE, HostPages, Interest, PagesError};
+use crate::mirror::{Access, Fault, GRANULE, HostPages, Interest, PagesError};
+
+const DEFAULT_MAX_MAP_COUNT: usize = 65530;
 
 pub struct Pages {
     arena: Arc<Arena>,
     filler: Arc<Filler>,
     protection: &'static dyn Protection,
+    max_holes: usize,
     /// The back end in use: never `Auto`.
     pub faults: Faults,
 }
@@ -38,7 +46,10 @@ pub struct Pages {
 impl Pages {
     pub fn new(arena: Arena, faults: Faults) -> Result<Pages, PagesError> {
         let scratch = scratch(&arena);
-        arena.set_accessible(scratch, true)?;
+        arena.make_accessible(scratch)?;
+        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+        let limit = limit.and_then(|text| text.trim().parse().ok());
+        let max_mappings = limit.unwrap_or(usize::MAX).min(DEFAULT_MAX_MAP_COUNT);
         let uffd = match (faults != Faults::Mprotect)
             .then(|| Userfaultfd::new(&arena, scratch.start.page()))
         {
@@ -50,10 +61,12 @@ impl Pages {
         };
         let (protection, faults): (&'static dyn Protection, _) = match uffd {
             Some(uffd) => (Box::leak(Box::new(uffd)), Faults::Userfaultfd),
-            None => (Box::leak(Box::new(Signals::new())), Faults::Mprotect),
+            None => (Box::leak(Box::new(Signals::new(max_mappings))), Faults::Mprotect),
         };
         let arena = Arc::new(arena);
-        Ok(Pages { filler: Filler::new(arena.clone()), arena, protection, faults })
+        // A hole costs two mappings in the view, and two in the alias.
+        let max_holes = max_mappings / 64;
+        Ok(Pages { filler: Filler::new(arena.clone()), arena, protection, max_holes, faults })
     }
 
     /// A granule outside the arena, for start-up checks.
@@ -66,7 +79,7 @@ impl Pages {
     }
 
     pub fn fault_source(&self) -> FaultSource {
-        FaultSource { protection: self.protection, arena: self.arena() }
+        FaultSource { protection: self.protection, arena: self.arena.clone() }
     }
 }
 
@@ -91,12 +104,61 @@ impl HostPages for Pages {
         self.protection.max_runs()
     }
 
+    fn max_holes(&self) -> usize {
+        self.max_holes
+    }
+
+    fn address_budget(&self) -> Option<u64> {
+        self.arena.placement().budget
+    }
+
+    fn extend(&self, span: Span) -> Result<(), PagesError> {
+        self.arena.extend(span)
+    }
+
     fn provide(&self, span: Span) -> Result<(), PagesError> {
-        self.arena.set_accessible(span, true)
+        self.arena.make_accessible(span)
     }
 
     fn retract(&self, span: Span) -> Result<(), PagesError> {
-        self.arena.set_accessible(span, false)
+        self.arena.reset(span)
+    }
+
+    fn permit(
+        &self,
+        span: Span,
+        allowed: Option<Access>,
+        open: Option<Access>,
+    ) -> Result<(), PagesError> {
+        self.arena.permissions().set(span, allowed);
+        // userfaultfd closes pages in the page tables, and leaves the mapping to the program.
+        let mapping = if self.faults == Faults::Mprotect { open } else { Some(Access::Write) };
+        self.arena.protect_view(span, mapping)
+    }
+
+    fn is_restricted(&self, span: Span) -> bool {
+        self.arena.permissions().restrict(span)
+    }
+
+    fn while_writable<T>(&self, span: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
+        if !self.is_restricted(span) {
+            return Ok(body());
+        }
+        self.arena.force_view(span, Some(Access::Write))?;
+        let result = body();
+        self.arena.protect_view(span, Some(Access::Write)).map(|()| result)
+    }
+
+    fn may_be_pinned_unseen(&self) -> bool {
+        queues::any_is_hidden()
+    }
+
+    fn is_atomic(&self, fault: Fault) -> Option<bool> {
+        instruction::is_atomic(self.protection.instruction(fault)?)
+    }
+
+    fn zero(&self, span: Span) {
+        self.arena.zero(span);
     }
 
     fn read(&self, start: HostAddr, words: &mut [u64]) {

@@ -23,6 +23,8 @@ pub trait Protection: Send + Sync {
     fn start(&'static self, arena: Span) -> std::io::Result<()>;
     /// Blocks until a thread faults. Two threads call this.
     fn next_fault(&self) -> Result<Fault, PagesError>;
+    /// The address of the instruction that made a fault that is not answered yet.
+    fn instruction(&self, fault: Fault) -> Option<u64>;
     /// The fault has been dealt with. If it was not `ours`, the access is the program's mistake.
     fn answer(&self, fault: Fault, ours: bool);
 }

@@ -19,16 +19,19 @@ use nix::errno::Errno;
 
 use super::signal::Signals;
 use crate::addr::{HostAddr, Span};
-use crate::hook;
 use crate::interpose::hidden_definition;
 use crate::mirror::Access;
+use crate::{hook, sys};
 
 /// Bits of the processor's page-fault code.
 const WRITE: i64 = 1 << 1;
 const FETCH: i64 = 1 << 4;
+const PROTECTION_KEY: i64 = 1 << 5;
 
 /// One for each GPU library.
 static ARENAS: [OnceLock<(Span, &Signals)>; 4] = [const { OnceLock::new() }; 4];
+/// In a forked child, the parent's arenas.
+static LOST: OnceLock<Vec<Span>> = OnceLock::new();
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// The program's action.
@@ -54,6 +57,17 @@ pub fn route(arena: Span, signals: &'static Signals) -> io::Result<()> {
     if !ARENAS.iter().any(|slot| slot.set((arena, signals)).is_ok()) {
         return Err(io::Error::other("too many GPU libraries"));
     }
+    install()
+}
+
+/// In a forked child: explains a fault in these arenas, before it takes its course.
+pub fn explain_faults_in(arenas: Vec<Span>) {
+    LOST.get_or_init(|| arenas);
+    // Without the handler the child dies all the same.
+    let _ = install();
+}
+
+fn install() -> io::Result<()> {
     if !INSTALLED.load(Ordering::Acquire) {
         let mut theirs = action(SIG_DFL, 0, 0);
         // With every signal blocked, no other handler faults while a slot is taken.
@@ -141,21 +155,29 @@ fn next(cache: &AtomicUsize, name: &'static CStr) -> usize {
 
 extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: with SA_SIGINFO, the kernel passes these two records.
-    let (from_cpu, addr, code, blocked) = unsafe {
+    let (from_cpu, addr, code, pc, blocked) = unsafe {
         let context = &*context.cast::<libc::ucontext_t>();
         let code = context.uc_mcontext.gregs[libc::REG_ERR as usize];
+        let pc = context.uc_mcontext.gregs[libc::REG_RIP as usize].cast_unsigned();
         let blocked = (&raw const context.uc_sigmask).cast::<u64>().read();
-        ((*info).si_code > 0, HostAddr((*info).si_addr() as u64), code, blocked)
+        ((*info).si_code > 0, HostAddr((*info).si_addr() as u64), code, pc, blocked)
     };
     let errno = Errno::last_raw();
     let mut arenas = ARENAS.iter().filter_map(OnceLock::get);
     // A forked child has neither the arena nor the threads that serve it.
     let served = from_cpu
-        && code & FETCH == 0
+        && code & (FETCH | PROTECTION_KEY) == 0
         && !hook::is_disabled()
         && arenas.find(|(arena, _)| arena.contains(addr)).is_some_and(|(_, signals)| {
-            signals.report(addr, if code & WRITE == 0 { Access::Read } else { Access::Write })
+            signals.report(addr, if code & WRITE == 0 { Access::Read } else { Access::Write }, pc)
         });
+    if from_cpu && LOST.get().is_some_and(|lost| lost.iter().any(|arena| arena.contains(addr))) {
+        sys::write_stderr(
+            b"utpx: error: a forked child has touched managed memory that it did not inherit, \
+              since there was too much of it or the GPU was using it: copy the data to ordinary \
+              memory before the fork, or run without the agent\n",
+        );
+    }
     Errno::set_raw(errno);
     if served {
         return;

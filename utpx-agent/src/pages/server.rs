@@ -7,12 +7,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::Duration;
 
+use super::arena::Arena;
 use super::protection::Protection;
-use crate::addr::Span;
 use crate::log::log;
 use crate::mirror::{Fault, PagesError};
 use crate::{hook, sys};
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct FaultSource {
     pub(super) protection: &'static dyn Protection,
-    pub(super) arena: Span,
+    pub(super) arena: Arc<Arena>,
 }
 
 pub trait Serve: Sync {
@@ -37,6 +37,7 @@ pub trait Serve: Sync {
 
 struct Servers {
     protection: &'static dyn Protection,
+    arena: Arc<Arena>,
     serve: &'static dyn Serve,
     /// The ordinary faults that wait their turn; `None` while no server is busy with any.
     queue: Mutex<Option<VecDeque<Fault>>>,
@@ -47,14 +48,14 @@ struct Servers {
 impl FaultSource {
     pub fn start(self, serve: &'static dyn Serve) -> io::Result<()> {
         let FaultSource { protection, arena } = self;
-        let servers =
-            Servers { protection, serve, queue: Mutex::default(), progress: AtomicU64::new(0) };
+        let (queue, progress) = Default::default();
+        let servers = Servers { protection, arena, serve, queue, progress };
         let servers: &Servers = Box::leak(Box::new(servers));
         for _ in 0..2 {
             sys::spawn(c"utpx-faults", || hook::on_own_thread(|| servers.run()))?;
         }
         sys::spawn(c"utpx-watchdog", || servers.warn_of_a_stall())?;
-        protection.start(arena)
+        protection.start(servers.arena.span())
     }
 }
 
@@ -62,6 +63,12 @@ impl Servers {
     fn run(&self) {
         loop {
             let fault = self.protection.next_fault().unwrap_or_else(|error| self.serve.fail(error));
+            if self.arena.permissions().forbid(fault) {
+                let woken = self.protection.wake(fault.addr.page());
+                woken.unwrap_or_else(|error| self.serve.fail(error));
+                self.protection.answer(fault, false);
+                continue;
+            }
             if self.serve.is_urgent(fault) {
                 self.protection.answer(fault, self.serve.serve(fault, true));
                 continue;

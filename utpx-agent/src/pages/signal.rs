@@ -5,8 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::{fs, io};
 
 use super::arena::Arena;
 use super::protection::Protection;
@@ -14,8 +14,6 @@ use super::segv;
 use crate::addr::{HostAddr, Span};
 use crate::mirror::{Access, Fault, PagesError};
 use crate::sys;
-
-const DEFAULT_MAX_MAP_COUNT: usize = 65530;
 
 /// A slot's life, in order.
 const FREE: u32 = 0;
@@ -31,6 +29,7 @@ struct Slot {
     thread: AtomicU32,
     address: AtomicU64,
     write: AtomicBool,
+    instruction: AtomicU64,
 }
 
 pub struct Signals {
@@ -42,12 +41,9 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn new() -> Signals {
-        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
-        let limit =
-            limit.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_MAX_MAP_COUNT);
+    pub fn new(max_mappings: usize) -> Signals {
         // A run can cost two mappings, and the program keeps three quarters of the limit.
-        let max_runs = limit.min(DEFAULT_MAX_MAP_COUNT) / 8;
+        let max_runs = max_mappings / 8;
         Signals {
             slots: std::array::from_fn(|_| Slot::default()),
             posted: AtomicU32::new(0),
@@ -56,7 +52,7 @@ impl Signals {
     }
 
     /// Returns whether the access can be tried again. This runs in the signal handler.
-    pub fn report(&self, addr: HostAddr, access: Access) -> bool {
+    pub fn report(&self, addr: HostAddr, access: Access, instruction: u64) -> bool {
         let slot = loop {
             match self.slots.iter().find(|slot| slot.advance(FREE, CLAIMED)) {
                 Some(slot) => break slot,
@@ -66,6 +62,7 @@ impl Signals {
         slot.thread.store(sys::thread_id(), Ordering::Relaxed);
         slot.address.store(addr.0, Ordering::Relaxed);
         slot.write.store(access == Access::Write, Ordering::Relaxed);
+        slot.instruction.store(instruction, Ordering::Relaxed);
         slot.state.store(POSTED, Ordering::Release);
         self.posted.fetch_add(1, Ordering::Release);
         sys::wake_one(&self.posted);
@@ -78,6 +75,14 @@ impl Signals {
                 state => sys::sleep_while(&slot.state, state),
             }
         }
+    }
+
+    fn slot_of(&self, fault: Fault) -> &Slot {
+        let waiting = self.slots.iter().find(|slot| {
+            slot.state.load(Ordering::Acquire) == TAKEN
+                && slot.thread.load(Ordering::Relaxed) == fault.thread
+        });
+        waiting.expect("a thread sleeps until its fault is answered")
     }
 }
 
@@ -158,12 +163,12 @@ impl Protection for Signals {
         }
     }
 
+    fn instruction(&self, fault: Fault) -> Option<u64> {
+        Some(self.slot_of(fault).instruction.load(Ordering::Relaxed))
+    }
+
     fn answer(&self, fault: Fault, ours: bool) {
-        let waiting = self.slots.iter().find(|slot| {
-            slot.state.load(Ordering::Acquire) == TAKEN
-                && slot.thread.load(Ordering::Relaxed) == fault.thread
-        });
-        let slot = waiting.expect("a thread sleeps until its fault is answered");
+        let slot = self.slot_of(fault);
         slot.state.store(if ours { SERVED } else { FOREIGN }, Ordering::Release);
         sys::wake_one(&slot.state);
     }

@@ -12,8 +12,8 @@ use linux_raw_sys::ioctl::*;
 use nix::errno::Errno;
 
 use super::arena::{Arena, out_of_the_way};
-use super::failed;
 use super::protection::Protection;
+use super::{failed, instruction};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::mirror::{Access, Fault, PagesError};
 use crate::sys;
@@ -66,6 +66,36 @@ impl Userfaultfd {
         Ok(uffd)
     }
 
+    /// Maps the file's pages into the view. A page that is mapped already stays as it is.
+    fn map(&self, mut span: Span, access: Access) -> Result<(), PagesError> {
+        let mode = if access == Access::Read { UFFDIO_CONTINUE_MODE_WP } else { 0 };
+        while !span.is_empty() {
+            let mut request = uffdio_continue { range: range(span), mode, mapped: 0 };
+            let done = match self.ioctl(UFFDIO_CONTINUE, &mut request) {
+                Ok(()) => span.len(),
+                Err(Errno::EAGAIN) => request.mapped.max(0).cast_unsigned(),
+                Err(Errno::EEXIST) => PAGE,
+                Err(Errno::ENOENT) if span.len() > PAGE => {
+                    return halves(span).try_for_each(|half| self.map(half, access));
+                }
+                Err(errno) => return Err(failed("UFFDIO_CONTINUE")(errno)),
+            };
+            span.start = span.start + done;
+        }
+        Ok(())
+    }
+
+    fn write_protect(&self, span: Span, access: Access) -> Result<(), PagesError> {
+        let mode = if access == Access::Read { UFFDIO_WRITEPROTECT_MODE_WP } else { 0 };
+        let mut request = uffdio_writeprotect { range: range(span), mode };
+        match self.ioctl(UFFDIO_WRITEPROTECT, &mut request) {
+            Err(Errno::ENOENT) if span.len() > PAGE => {
+                halves(span).try_for_each(|half| self.write_protect(half, access))
+            }
+            result => result.map_err(failed("UFFDIO_WRITEPROTECT")),
+        }
+    }
+
     fn ioctl<T>(&self, request: u32, argument: &mut T) -> nix::Result<()> {
         // A request's number encodes the size of its argument.
         assert_eq!((request >> _IOC_SIZESHIFT & _IOC_SIZEMASK) as usize, size_of::<T>());
@@ -109,20 +139,8 @@ impl Protection for Userfaultfd {
         self.ioctl(UFFDIO_WAKE, &mut range(span)).map_err(failed("UFFDIO_WAKE"))
     }
 
-    /// Maps the file's pages into the view. A page that is mapped already stays as it is.
-    fn open(&self, _: &Arena, mut span: Span, access: Access) -> Result<(), PagesError> {
-        let mode = if access == Access::Read { UFFDIO_CONTINUE_MODE_WP } else { 0 };
-        while !span.is_empty() {
-            let mut request = uffdio_continue { range: range(span), mode, mapped: 0 };
-            let done = match self.ioctl(UFFDIO_CONTINUE, &mut request) {
-                Ok(()) => span.len(),
-                Err(Errno::EAGAIN) => request.mapped.max(0).cast_unsigned(),
-                Err(Errno::EEXIST) => PAGE,
-                Err(errno) => return Err(failed("UFFDIO_CONTINUE")(errno)),
-            };
-            span.start = span.start + done;
-        }
-        Ok(())
+    fn open(&self, _: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
+        self.map(span, access)
     }
 
     /// `UFFDIO_CONTINUE` maps only small pages, and an ordinary fault maps a huge one. All of `span`
@@ -140,9 +158,7 @@ impl Protection for Userfaultfd {
         if access == Access::Write && !self.can_protect {
             return self.wake(span);
         }
-        let mode = if access == Access::Read { UFFDIO_WRITEPROTECT_MODE_WP } else { 0 };
-        let mut request = uffdio_writeprotect { range: range(span), mode };
-        self.ioctl(UFFDIO_WRITEPROTECT, &mut request).map_err(failed("UFFDIO_WRITEPROTECT"))
+        self.write_protect(span, access)
     }
 
     fn next_fault(&self) -> Result<Fault, PagesError> {
@@ -178,8 +194,17 @@ impl Protection for Userfaultfd {
         })
     }
 
+    fn instruction(&self, fault: Fault) -> Option<u64> {
+        instruction::of_sleeping(fault.thread)
+    }
+
     /// Serving has woken the thread, and a bad access never comes here.
     fn answer(&self, _: Fault, _: bool) {}
+}
+
+/// A request must lie within one mapping, and the program splits mappings with calls like `mbind`.
+fn halves(span: Span) -> impl Iterator<Item = Span> {
+    span.pieces((span.len() / 2).next_multiple_of(PAGE))
 }
 
 fn range(span: Span) -> uffdio_range {

@@ -16,7 +16,7 @@ use super::{Runtime, advise, forward, start};
 use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use crate::hook::{self, Call, Pointer};
 use crate::log::{log, log_once};
-use crate::mirror::{DeviceError, Reason};
+use crate::mirror::{DeviceError, LOST_ATOMICS, Reason};
 use crate::stats::size;
 use crate::status::STATUS;
 use crate::{access, config, interpose, lifecycle};
@@ -118,6 +118,17 @@ impl Request {
         let start = self.runtime.driver.allocate_pinned(self.len).map_err(|error| error.code)?;
         self.result.write(self.record(start, Home::Pinned).start.0);
         STATUS.host.add(1);
+        let driver = &self.runtime.driver;
+        if driver
+            .within(self.context, || Ok(driver.has_host_atomics(self.device)))
+            .is_ok_and(|it| !it)
+        {
+            log_once!(
+                Warn,
+                "a managed allocation of {} is host memory: {LOST_ATOMICS}",
+                size(self.len)
+            );
+        }
         Ok(())
     }
 
@@ -160,6 +171,7 @@ impl Request {
             }
             // Outside the `OnceLock`: a thread that holds the loader's lock may be waiting on that.
             runtime.library.pin();
+            interpose::system::prepare();
             interpose::rebind::lazy_slots();
         }
         let session = runtime.session.get_or_init(|| {

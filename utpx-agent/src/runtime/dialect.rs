@@ -25,6 +25,8 @@ pub struct Constants {
     pub extra_end: u64,
     /// The device attribute that is set for a GPU that shares the host's memory.
     pub integrated_attribute: u32,
+    /// The one that is set where atomics on host memory are atomic for the host too.
+    pub host_atomics_attribute: u32,
     /// Whether `reserve` works. It is what `same` addressing needs.
     pub reserves_addresses: bool,
     /// Whether the host may be able to use device memory directly.
@@ -70,8 +72,9 @@ pub trait Dialect: Sync {
     /// Whether that call, having succeeded, did end it.
     fn has_ended(&self, teardown: Teardown, word: u64) -> bool;
 
-    /// Device addresses with no pages behind them, which the host does not use either.
-    fn reserve(&self, len: u64) -> Result<DeviceAddr>;
+    /// Device addresses with no pages behind them, which the host does not use either. The library
+    /// may start them at `hint`, unless that is 0.
+    fn reserve(&self, hint: DeviceAddr, len: u64) -> Result<DeviceAddr>;
     fn unreserve(&self, at: DeviceAddr, len: u64);
     /// Device pages at `reserved` addresses, or wherever the library likes if it has no `reserve`.
     fn allocate(&self, reserved: DeviceAddr, len: u64, device: c_int) -> Result<DeviceAddr>;

@@ -103,6 +103,26 @@ impl Driver {
         call!(out <- self.get_attribute(out, attribute, device)).is_ok_and(|value| value != 0)
     }
 
+    /// Whether its atomics on host memory are atomic for the host too. A runtime that does not say
+    /// keeps its own managed memory in such memory, so the agent's is no worse.
+    pub fn has_host_atomics(&self, device: c_int) -> bool {
+        let attribute = self.constants().host_atomics_attribute;
+        !matches!(call!(out <- self.get_attribute(out, attribute, device)), Ok(0))
+    }
+
+    /// Sets exactly these device addresses aside, if the library is one that reserves any.
+    pub fn reserve_at(&self, at: DeviceAddr, len: u64) -> Result<()> {
+        if !self.constants().reserves_addresses {
+            return Ok(());
+        }
+        let reserved = self.dialect.reserve(at, len)?;
+        if reserved != at {
+            self.dialect.unreserve(reserved, len);
+            return check("reserving device addresses of the agent's choice", NOT_SUPPORTED);
+        }
+        Ok(())
+    }
+
     /// Runs `body` in `context`, and exempt from the bans that a graph capture puts on this thread.
     pub fn within<T>(&self, context: Context, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let (mut body, mut result) = (Some(body), None);

@@ -39,6 +39,9 @@ pub fn stop(error: &mirror::Error) -> ! {
         mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
             " (the program has closed a descriptor of the agent's)"
         }
+        mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::ENOMEM) => {
+            " (the process may be out of memory, or of mappings: see `vm.max_map_count`)"
+        }
         _ => "",
     };
     log::stop(format_args!(

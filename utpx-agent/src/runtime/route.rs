@@ -56,6 +56,7 @@ impl Handler for Runtime {
         if let Some(code) = super::copies::intercept(self, call) {
             return code;
         }
+        self.session().inspect(|session| session.demote_caller_stack());
         let result = match *call.symbol().op {
             // The hot call, which makes and frees nothing, takes the shortest way.
             Op::Launch { kernel, stream, params, extra, .. } => {

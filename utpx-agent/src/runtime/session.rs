@@ -14,10 +14,10 @@ use super::gpu::Gpu;
 use super::unmirrored::Home;
 use super::{Runtime, callback, query};
 use crate::addr::HostAddr;
-use crate::hook::{ABANDONED, Call};
+use crate::hook::{self, ABANDONED, Call};
 use crate::mirror::{self, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::{Pages, Serve};
-use crate::{lifecycle, log};
+use crate::{lifecycle, log, sys};
 
 pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, Pages>;
 
@@ -26,6 +26,8 @@ pub struct Session {
     pub gpu: &'static Gpu,
     pub mirror: Mirror<&'static Gpu, Pages>,
     pub serves_system_calls: bool,
+    /// The bytes of address space that it takes whatever the program allocates.
+    pub unused_addresses: u64,
     /// Everything is demoted and nothing more will be mirrored, so calls need no attention.
     retired: AtomicBool,
     /// Whether that drew a warning.
@@ -39,12 +41,14 @@ impl Session {
         gpu: &'static Gpu,
         mirror: Mirror<&'static Gpu, Pages>,
         serves_system_calls: bool,
+        unused_addresses: u64,
     ) -> Self {
         Session {
             runtime,
             gpu,
             mirror,
             serves_system_calls,
+            unused_addresses,
             retired: AtomicBool::new(false),
             explained: AtomicBool::new(false),
             graph_roots: Mutex::default(),
@@ -65,6 +69,17 @@ impl Session {
             }
         }
         self.mirror.free(start).map_err(code_for)
+    }
+
+    /// A coroutine library may have put the calling thread's stack in a mirror, unseen by any
+    /// wrapper. Closing it would make the thread fault while it has the gate.
+    #[inline]
+    pub fn demote_caller_stack(&self) {
+        if let Some(found) = self.mirror.find(hook::caller_stack()).filter(|found| !found.demoted)
+            && !callback::is_running_on(sys::thread_id())
+        {
+            self.mirror.demote(found.span, Reason::Stack).unwrap_or_else(|error| stop(&error));
+        }
     }
 
     pub fn rewrites(&self) -> bool {

@@ -5,29 +5,33 @@
 
 use std::io;
 
+use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::settings::{Addressing, Choice};
 
 use super::driver::Context;
 use super::gpu::Gpu;
 use super::session::Session;
 use super::{Runtime, scratch};
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::config;
+use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use crate::log::log;
-use crate::mirror::{Device, DeviceError, GRANULE, HostPages, KEPT_BITS, Mirror, PagesError};
+use crate::mirror::{Device, DeviceError, EXTENT, HostPages, KEPT_BITS, Mirror, PagesError};
 use crate::pages::{Arena, Pages, Placement};
 use crate::stats::size;
 use crate::status::{self, STATUS};
+use crate::{access, config, fork};
 
-/// Addresses only: a limit on the address space or on file sizes makes it shorter. Where the
-/// device picks its own addresses, the mirror spreads out more.
+/// Addresses only: a limit on file sizes makes it shorter. Where the device picks its own addresses,
+/// the mirror spreads out more.
 const RESERVED_ARENA_LEN: u64 = 1 << 40;
 const SPARSE_ARENA_LEN: u64 = 1 << 42;
-const MIN_ARENA_LEN: u64 = 16 * GRANULE;
+/// Under a lower limit on the address space the arena grows with use, and what the mirror takes
+/// beyond the program's own allocations stays within this part of the limit.
+const AMPLE_ADDRESS_SPACE: u64 = 1 << 46;
+const SHARE_OF_ADDRESS_SPACE: u64 = 4;
 
 /// Under `rewrite`, an argument that looks like one of these addresses is translated. No round
 /// number, and no pair of small integers or floats, does. The later ones are for when the first is
-/// taken.
+/// taken. An arena that grows lies there too, since nothing else comes near.
 const REWRITE_BASES: [u64; 3] = [0x6b1d_9e00_0000, 0x5d37_9e00_0000, 0x4e6b_9e00_0000];
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +42,8 @@ pub enum Error {
     Pages(#[from] PagesError),
     #[error("the limit on file sizes is too low (raise `ulimit -f`)")]
     FileSizeLimit,
+    #[error("the addresses that the mirror needs under a limit are taken (lift `ulimit -v`)")]
+    NoRoomToGrow,
     #[error("the driver does not keep the host's and the device's pages apart")]
     NotSeparate,
     #[error("rewriting needs a driver for CUDA 12.4 or later (update the driver)")]
@@ -78,14 +84,27 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
 
     let (faults, back_end, serves_system_calls) =
         (pages.fault_source(), pages.faults, pages.serves_system_calls());
+    let unused = unused_addresses(runtime, addressing, &pages);
     let gpu: &Gpu = Box::leak(Box::new(gpu));
     let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, STATUS);
     let session: &Session =
-        Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls)));
+        Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls, unused)));
     faults.start(session)?;
+    access::note_session(session);
+    fork::prepare();
     status::note_back_end(back_end);
     status::note_addressing(addressing);
     Ok(session)
+}
+
+/// What `place` has taken of the address space, whatever the program allocates.
+fn unused_addresses(runtime: &Runtime, addressing: Addressing, pages: &Pages) -> u64 {
+    let len = pages.arena().len();
+    match addressing {
+        _ if pages.address_budget().is_some() => 0,
+        Addressing::Rewrite if runtime.driver.constants().reserves_addresses => 3 * len + KEPT_BITS,
+        _ => 2 * len,
+    }
 }
 
 fn set_up(
@@ -99,7 +118,7 @@ fn set_up(
     let reserves = runtime.driver.constants().reserves_addresses;
     let longest = if reserves { RESERVED_ARENA_LEN } else { SPARSE_ARENA_LEN };
     let mut placed = Err(Error::FileSizeLimit);
-    let lengths = (0..).map(|halvings| longest >> halvings).take_while(|len| *len >= MIN_ARENA_LEN);
+    let lengths = (0..).map(|halvings| longest >> halvings).take_while(|len| *len >= EXTENT);
     for len in lengths.filter(|len| *len <= Arena::max_len()) {
         placed = place(runtime, addressing, len);
         if placed.is_ok() {
@@ -117,8 +136,14 @@ fn set_up(
 /// The arena, and the distance from its addresses to the device's.
 fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, u64), Error> {
     let dialect = &runtime.driver.dialect;
+    if let Ok((limit @ ..AMPLE_ADDRESS_SPACE, _)) = getrlimit(Resource::RLIMIT_AS) {
+        return place_growing(runtime, addressing, len, limit / SHARE_OF_ADDRESS_SPACE);
+    }
+    let whole = |start, is_reserved| {
+        Arena::new(Placement { start: HostAddr(start), is_reserved, budget: None }, len)
+    };
     let apart = || {
-        let at = |base| Arena::new(Placement::Vacant(HostAddr(base)), len);
+        let at = |base| whole(base, false);
         let [first, others @ ..] = REWRITE_BASES;
         others.into_iter().fold(at(first), |arena, base| arena.or_else(|_| at(base)))
     };
@@ -127,15 +152,35 @@ fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, 
     }
     // With 4 GiB to spare, the distance can be a multiple of that, which keeps the low bits.
     let reserved_len = if addressing == Addressing::Same { len } else { len + KEPT_BITS };
-    let reserved = dialect.reserve(reserved_len)?;
+    let reserved = dialect.reserve(DeviceAddr(0), reserved_len)?;
     let arena = match addressing {
-        Addressing::Same => Arena::new(Placement::Reserved(HostAddr(reserved.0)), len),
+        Addressing::Same => whole(reserved.0, true),
         Addressing::Rewrite => apart(),
     };
     let arena = arena.inspect_err(|_| dialect.unreserve(reserved, reserved_len))?;
     let start = arena.span().start.0;
     let device = reserved + start.wrapping_sub(reserved.0) % KEPT_BITS;
     Ok((arena, device.0.wrapping_sub(start)))
+}
+
+/// The view, the alias and the device's addresses follow each other. The alias, and the device's
+/// addresses where they are not the view's, take `share` bytes at most.
+fn place_growing(
+    runtime: &Runtime,
+    addressing: Addressing,
+    len: u64,
+    share: u64,
+) -> Result<(Arena, u64), Error> {
+    let is_reserved = addressing == Addressing::Same;
+    let is_apart = !is_reserved && runtime.driver.constants().reserves_addresses;
+    let distance = if is_apart { (2 * len).next_multiple_of(KEPT_BITS) } else { 0 };
+    let has_room =
+        |start: &HostAddr| Placement::has_room_to_grow(*start, (2 * len).max(distance + len));
+    let start =
+        REWRITE_BASES.map(HostAddr).into_iter().find(has_room).ok_or(Error::NoRoomToGrow)?;
+    runtime.driver.reserve_at(DeviceAddr(start.0 + distance), EXTENT)?;
+    let budget = Some(if is_reserved { share } else { share / 2 });
+    Ok((Arena::new(Placement { start, is_reserved, budget }, len)?, distance))
 }
 
 /// Tries each step of a mirror's life on the scratch granule.

@@ -4,7 +4,7 @@ use std::{ptr, slice};
 
 use libc::iovec;
 
-use super::may_be_closed;
+use super::{Direction, may_be_closed};
 
 /// The most that Linux moves in one call.
 const MAX_TRANSFER: usize = 0x7fff_f000;
@@ -36,6 +36,10 @@ impl<'call> Buffers<'call> {
 
     pub fn may_be_closed(self) -> bool {
         may_be_closed(self.0.as_ptr()) || self.0.iter().any(|part| may_be_closed(part.iov_base))
+    }
+
+    pub fn need_copy(self, direction: Direction) -> bool {
+        may_be_closed(self.0.as_ptr()) || self.0.iter().any(|it| direction.needs_copy(it.iov_base))
     }
 
     /// As much of them as one call can move.

@@ -45,7 +45,7 @@ macro_rules! exports {
             unsafe {
                 let next = mem::transmute::<*mut c_void, Function>($name::NEXT.get());
                 let serve = |$next: Function| $body;
-                let served = if access::fails_system_calls() { serve(next) } else { None };
+                let served = if access::has_mirrors() { serve(next) } else { None };
                 served.unwrap_or_else(|| next($($arg),+))
             }
         }
@@ -164,32 +164,32 @@ exports! {
     };
 
     fn fread(data: Data, size: usize, count: usize, stream: *mut FILE) -> usize = |next| {
-        let items = closed_items(data, size, count)?;
+        let items = items_to_copy(In, data, size, count)?;
         let call = |to, len| next(to, 1, len, stream);
         Some(stdio::locked(stream, || stdio::transfer(In, data, items, call)))
     };
     fn fwrite(data: Data, size: usize, count: usize, stream: *mut FILE) -> usize = |next| {
-        let items = closed_items(data, size, count)?;
+        let items = items_to_copy(Out, data, size, count)?;
         let call = |from, len| next(from, 1, len, stream);
         Some(stdio::locked(stream, || stdio::transfer(Out, data, items, call)))
     };
     fn fread_unlocked(data: Data, size: usize, count: usize, stream: *mut FILE) -> usize = |next| {
-        let items = closed_items(data, size, count)?;
+        let items = items_to_copy(In, data, size, count)?;
         Some(stdio::transfer(In, data, items, |to, len| next(to, 1, len, stream)))
     };
     fn fwrite_unlocked(data: Data, size: usize, count: usize, stream: *mut FILE) -> usize = |next| {
-        let items = closed_items(data, size, count)?;
+        let items = items_to_copy(Out, data, size, count)?;
         Some(stdio::transfer(Out, data, items, |from, len| next(from, 1, len, stream)))
     };
 
     // What `_FORTIFY_SOURCE` calls. A length beyond `room` is passed on, for libc to abort.
     fn __read_chk(fd: c_int, data: Data, len: usize, room: usize) -> isize = |_| {
-        (may_be_closed(data) && len <= room).then(|| read(fd, data, len))
+        (In.needs_copy(data) && len <= room).then(|| read(fd, data, len))
     };
     fn __pread_chk | __pread64_chk(
         fd: c_int, data: Data, len: usize, at: off_t, room: usize
     ) -> isize = |_| {
-        (may_be_closed(data) && len <= room).then(|| pread(fd, data, len, at))
+        (In.needs_copy(data) && len <= room).then(|| pread(fd, data, len, at))
     };
     fn __recv_chk(fd: c_int, data: Data, len: usize, room: usize, flags: c_int) -> isize = |_| {
         (may_be_closed(data) && len <= room).then(|| recv(fd, data, len, flags))
@@ -204,13 +204,13 @@ exports! {
     fn __fread_chk(
         data: Data, room: usize, size: usize, count: usize, stream: *mut FILE
     ) -> usize = |_| {
-        closed_items(data, size, count)?;
+        items_to_copy(In, data, size, count)?;
         (size * count <= room).then(|| fread(data, size, count, stream))
     };
     fn __fread_unlocked_chk(
         data: Data, room: usize, size: usize, count: usize, stream: *mut FILE
     ) -> usize = |_| {
-        closed_items(data, size, count)?;
+        items_to_copy(In, data, size, count)?;
         (size * count <= room).then(|| fread_unlocked(data, size, count, stream))
     };
 }
@@ -228,8 +228,13 @@ fn advance(at: off_t, done: i64) -> off_t {
     if at == -1 { at } else { at + done }
 }
 
-fn closed_items(data: Data, size: usize, count: usize) -> Option<(usize, usize)> {
-    (may_be_closed(data) && size.checked_mul(count).is_some()).then_some((size, count))
+fn items_to_copy(
+    direction: Direction,
+    data: Data,
+    size: usize,
+    count: usize,
+) -> Option<(usize, usize)> {
+    (direction.needs_copy(data) && size.checked_mul(count).is_some()).then_some((size, count))
 }
 
 /// # Safety
@@ -256,7 +261,7 @@ unsafe fn vectored(
 ) -> Option<isize> {
     // SAFETY: the caller's promise.
     let buffers = unsafe { Buffers::new(parts, count.try_into().ok()?) }?;
-    buffers.may_be_closed().then(|| transfer.run(buffers, call))
+    buffers.need_copy(transfer.direction).then(|| transfer.run(buffers, call))
 }
 
 /// The definition of a function that follows the agent's.

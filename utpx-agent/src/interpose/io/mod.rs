@@ -4,6 +4,9 @@
 //! and the copy in user mode takes the faults. Opening the pages first would not do: another
 //! thread's launch can close them while the call blocks.
 //!
+//! A file is always read so. `O_DIRECT`, FUSE and parallel file systems pin the pages and fill them
+//! later, with no fault, and by then a launch may have uploaded them.
+//!
 //! Nothing here locks or calls `malloc`, so the calls stay async-signal-safe. No frame has a
 //! destructor, so a cancellation or a `longjmp` may pass through any of them.
 
@@ -12,15 +15,17 @@
 mod buffers;
 mod exports;
 mod message;
+mod raw;
 mod scratch;
 mod stdio;
 mod transfer;
 
+pub use self::raw::system_call;
 use crate::access;
 
 /// Whether a system call could fail on what lies at `pointer`.
 fn may_be_closed<T>(pointer: *const T) -> bool {
-    access::is_mirrored(pointer as u64) && access::fails_system_calls()
+    access::may_be_closed(pointer as u64)
 }
 
 /// Which way the data goes, as the program sees it.
@@ -28,4 +33,15 @@ fn may_be_closed<T>(pointer: *const T) -> bool {
 enum Direction {
     In,
     Out,
+}
+
+impl Direction {
+    /// Whether a file's data must go this way through private memory, to or from `pointer`.
+    fn needs_copy<T>(self, pointer: *const T) -> bool {
+        if self == Direction::In {
+            access::is_mirrored(pointer as u64)
+        } else {
+            may_be_closed(pointer)
+        }
+    }
 }

@@ -7,6 +7,7 @@ use libc::FILE;
 
 use super::Direction;
 use super::scratch::{self, PIECE};
+use crate::interpose::cleanup::finally;
 use crate::log;
 
 /// Moves `count` items of `size` bytes. `call` is the real function, for items of one byte.
@@ -62,5 +63,5 @@ pub unsafe fn locked<T>(stream: *mut FILE, body: impl FnOnce() -> T) -> T {
     // SAFETY: the caller's promise.
     unsafe { flockfile(stream) };
     // SAFETY: this thread has the lock.
-    scratch::finally(|| unsafe { funlockfile(stream) }, body)
+    finally(|| unsafe { funlockfile(stream) }, body)
 }

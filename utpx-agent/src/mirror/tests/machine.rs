@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
 use crate::mirror::{
-    Access, Device, DeviceError, Failure, GRANULE, HostPages, Interest, PagesError, SpanSet,
+    Access, Device, DeviceError, Failure, Fault, GRANULE, HostPages, Interest, PagesError, SpanSet,
 };
 
 pub const ARENA: Span = Span { start: HostAddr(1 << 40), end: HostAddr(2 << 40) };
@@ -39,6 +39,15 @@ pub struct Parts {
     pub mapped_host: BTreeMap<u64, u64>,
     pub program: Vec<Job>,
     own: Vec<Job>,
+    pub max_holes: Option<usize>,
+    pub address_budget: Option<u64>,
+    /// What has been reserved for an arena that grows, beyond its first extent.
+    pub extents: Vec<Span>,
+    pub accessible: SpanSet,
+    pub lacks_host_atomics: bool,
+    /// What each fault's instruction is found to be.
+    pub is_atomic: Option<bool>,
+    pub has_hidden_queue: bool,
     /// The name of the next device call that fails, and how.
     pub fail: Option<(&'static str, Failure)>,
 }
@@ -121,6 +130,14 @@ impl Device for Machine {
 
     fn may_keep_addresses(&self) -> bool {
         false
+    }
+
+    fn has_host_atomics(&self) -> bool {
+        !self.0.borrow().lacks_host_atomics
+    }
+
+    fn reserve(&self, span: Span) -> Result<(), DeviceError> {
+        self.call("reserve", |parts| parts.extents.push(span))
     }
 
     fn retire(&self, at: DeviceAddr, len: u64) -> Result<(), DeviceError> {
@@ -252,7 +269,21 @@ impl HostPages for Machine {
         self.0.borrow().can_protect
     }
 
+    fn max_holes(&self) -> usize {
+        self.0.borrow().max_holes.unwrap_or(1024)
+    }
+
+    fn address_budget(&self) -> Option<u64> {
+        self.0.borrow().address_budget
+    }
+
+    fn extend(&self, span: Span) -> Result<(), PagesError> {
+        assert_eq!(self.0.borrow().extents.last(), Some(&span));
+        Ok(())
+    }
+
     fn provide(&self, span: Span) -> Result<(), PagesError> {
+        self.0.borrow_mut().accessible.insert(span);
         self.each(span, |parts, page| assert!(!parts.file.contains_key(&page)))
     }
 
@@ -261,7 +292,42 @@ impl HostPages for Machine {
     }
 
     fn retract(&self, span: Span) -> Result<(), PagesError> {
-        self.provide(span)
+        self.0.borrow_mut().accessible.remove(span);
+        self.discard(span)?;
+        self.each(span, |parts, page| _ = parts.watched.remove(&page))
+    }
+
+    fn zero(&self, span: Span) {
+        pages_of(span).for_each(|page| _ = self.0.borrow_mut().file.insert(page, 0));
+    }
+
+    /// The program is not held to it, but the mirror must know what is open.
+    fn permit(
+        &self,
+        span: Span,
+        _: Option<Access>,
+        open: Option<Access>,
+    ) -> Result<(), PagesError> {
+        self.each(span, |parts, page| {
+            let actual = parts.view.get(&page).filter(|_| parts.watched.contains(&page));
+            assert!(open != Some(Access::Read) || actual != Some(&Access::Write));
+        })
+    }
+
+    fn is_restricted(&self, _: Span) -> bool {
+        false
+    }
+
+    fn while_writable<T>(&self, _: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
+        Ok(body())
+    }
+
+    fn may_be_pinned_unseen(&self) -> bool {
+        self.0.borrow().has_hidden_queue
+    }
+
+    fn is_atomic(&self, _: Fault) -> Option<bool> {
+        self.0.borrow().is_atomic
     }
 
     fn read(&self, start: HostAddr, words: &mut [u64]) {

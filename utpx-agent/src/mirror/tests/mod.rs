@@ -1,6 +1,7 @@
 //! The mirror on a fake machine: random programs against a plain array, and what each step costs.
 
 mod foresight;
+mod limits;
 mod machine;
 mod pointers;
 mod program;
@@ -46,6 +47,7 @@ fn random_program(seed: u64, addresses: Addresses) {
     program.machine.0.borrow_mut().can_protect = seed % 4 != 1;
     program.machine.0.borrow_mut().device_limit = seed.is_multiple_of(3).then_some(2048);
     program.machine.0.borrow_mut().max_runs = (seed % 5 == 2).then_some(6);
+    program.machine.0.borrow_mut().max_holes = (seed % 4 == 3).then_some(1);
     let mut random = Random(seed);
     let mut expected = BTreeMap::<HostAddr, u64>::new();
     let mut live = Vec::new();
@@ -98,6 +100,12 @@ fn random_program(seed: u64, addresses: Addresses) {
                 .view
                 .retain(|page, _| !span.contains(HostAddr(*page))),
             94 if seed.is_multiple_of(2) => program.mirror.reveal(vec![span.start]).unwrap(),
+            95 => {
+                program.synchronize();
+                program.mirror.clear(span).unwrap();
+                expected.extend(starts(span).map(|page| (page, 0)));
+            }
+            96 => program.mirror.permit(span, Some(Access::Write)).unwrap(),
             // A loop that forms a habit, and now and then has work slip in during its wait.
             100.. => {
                 let page = span.start.page();

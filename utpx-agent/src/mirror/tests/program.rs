@@ -46,8 +46,11 @@ pub struct Program {
 
 impl Program {
     pub fn new(addresses: Addresses) -> Program {
+        Program::on(Machine::default(), addresses)
+    }
+
+    pub fn on(machine: Machine, addresses: Addresses) -> Program {
         let same = addresses == Addresses::Same;
-        let machine = Machine::default();
         machine.0.borrow_mut().can_protect = true;
         machine.0.borrow_mut().distance = if same { 0 } else { 1 << 44 };
         machine.0.borrow_mut().next_device_address =

@@ -8,7 +8,7 @@ use super::program::Program;
 use crate::addr::{PAGE, Span};
 use crate::mirror::churn::Delay;
 use crate::mirror::state::BLOCK;
-use crate::mirror::{Access, GRANULE};
+use crate::mirror::{Access, Fault, GRANULE};
 
 fn is_writable(program: &Program, span: Span) -> bool {
     let mut parts = program.machine.0.borrow_mut();
@@ -63,6 +63,49 @@ fn only_a_thread_that_mostly_waits_is_thrashing() {
     assert!(!thrashes(1000, 5000));
     // Less than one pass over the array would cost across the link.
     assert!(!thrashes(50, 10));
+}
+
+#[test]
+fn without_host_atomics_only_plain_accesses_count_towards_a_demotion() {
+    // What the instructions of successive faults are.
+    let counted = |lacks_host_atomics: bool, instructions: &[Option<bool>]| -> Vec<bool> {
+        let program = Program::new(Same);
+        let a = program.allocate(LARGE);
+        program.add(a, 1).unwrap();
+        program.machine.0.borrow_mut().lacks_host_atomics = lacks_host_atomics;
+        let fault = Fault { addr: a.start, access: Access::Write, thread: 0 };
+        let counts = |is_atomic: &Option<bool>| {
+            program.machine.0.borrow_mut().is_atomic = *is_atomic;
+            program.mirror.gate.write(|state| state.may_demote_for(fault, true))
+        };
+        instructions.iter().map(counts).collect()
+    };
+    let instructions = [Some(false), None, Some(false), Some(true), Some(false)];
+    assert_eq!(counted(true, &instructions), [true, false, true, false, false]);
+    assert_eq!(counted(false, &instructions), [true; 5]);
+}
+
+#[test]
+fn a_hold_that_no_call_ends_lasts_until_its_request_is_finished() {
+    for is_finished in [false, true] {
+        let program = Program::new(Same);
+        let a = program.allocate(LARGE);
+        let hold = program.mirror.hold(a.start, None, Access::Write).unwrap().unwrap();
+        program.mirror.release_when(hold, Box::new(move || is_finished));
+        program.add(a, 1).unwrap();
+        assert_eq!(program.mirror.find(a.start).unwrap().demoted, !is_finished);
+    }
+}
+
+#[test]
+fn a_hidden_queue_demotes_everything_before_written_pages_go_up() {
+    let program = Program::new(Same);
+    let [a, b] = [LARGE; 2].map(|pages| program.allocate(pages));
+    program.add(a, 1).unwrap();
+    program.machine.0.borrow_mut().has_hidden_queue = true;
+    program.fill(b.start.page(), 5);
+    program.add(a, 1).unwrap();
+    assert!(is_writable(&program, b) && program.status.demoted.get() == 2);
 }
 
 #[test]

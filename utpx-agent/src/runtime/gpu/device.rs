@@ -12,6 +12,14 @@ impl Device for &Gpu {
         self.driver.constants().reserves_addresses
     }
 
+    fn has_host_atomics(&self) -> bool {
+        self.lock().is_none_or(|home| home.has_host_atomics)
+    }
+
+    fn reserve(&self, span: Span) -> Result<()> {
+        self.driver.reserve_at(DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len())
+    }
+
     fn allocate(&self, span: Span) -> Result<DeviceAddr> {
         let (mut at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
         let driver = self.driver;

@@ -44,6 +44,7 @@ struct Home {
     context: Context,
     device: c_int,
     total_memory: u64,
+    has_host_atomics: bool,
     /// For the mirror's own copies.
     stream: Stream,
     /// The pinned buffer for `peek`, once there has been one.
@@ -80,7 +81,8 @@ impl Gpu {
         let new = driver.within(context, || {
             let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
             let stream = driver.create_stream()?;
-            Ok(Home { context, device, total_memory, stream, peeked: None })
+            let has_host_atomics = driver.has_host_atomics(device);
+            Ok(Home { context, device, total_memory, has_host_atomics, stream, peeked: None })
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);

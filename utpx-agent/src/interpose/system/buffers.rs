@@ -1,0 +1,144 @@
+//! Memory that the kernel uses during a call, or from then on.
+//!
+//! Where a system call on a closed page fails, its buffers are held open for as long as it takes,
+//! and GPU work that comes meanwhile demotes them. A stack is demoted at once: the kernel delivers
+//! signals there, and the agent itself would fault on it while it has pages closed.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::mem::{ManuallyDrop, offset_of};
+
+use nix::errno::Errno;
+
+use super::entry::Call;
+use super::memory;
+use crate::access::{self, Access, Hold, Reason};
+use crate::addr::PAGE;
+use crate::hook;
+use crate::interpose::cleanup::finally;
+
+/// Room for any of libc's locks, and for a `timespec`.
+const VALUE_LEN: u64 = 64;
+
+/// By the positions of its arguments.
+#[derive(Clone, Copy)]
+pub enum Buffer {
+    Value(usize),
+    Path(usize),
+    /// An array, its count, and the size of an item.
+    Items(usize, usize, u64),
+    /// An array of `iovec`, and its count.
+    Vector(usize, usize),
+}
+
+impl Buffer {
+    /// The start and length of each range.
+    fn ranges(self, args: [u64; 6]) -> impl Iterator<Item = (u64, u64)> {
+        let (start, len) = match self {
+            Buffer::Value(arg) => (args[arg], VALUE_LEN),
+            Buffer::Path(arg) => (args[arg], libc::PATH_MAX as u64),
+            Buffer::Items(arg, count, 1) => (args[arg], args[count]),
+            Buffer::Items(arg, count, size) => (args[arg], u64::from(args[count] as u32) * size),
+            Buffer::Vector(arg, count) => (args[arg], args[count].saturating_mul(16)),
+        };
+        let parts = if let Buffer::Vector(_, count) = self { args[count] } else { 0 };
+        std::iter::once((start, len)).chain(memory::vector(start, parts))
+    }
+}
+
+/// Makes the call with these buffers held, if it could fail on any of them.
+pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
+    if !access::fails_system_calls() {
+        return None;
+    }
+    let ranges = || {
+        let all = buffers.iter().flat_map(|buffer| buffer.ranges(call.args));
+        all.filter(|(start, len)| *len > 0 && access::may_be_closed(*start))
+    };
+    (ranges().next().is_some() && hook::is_program()).then(|| holding(ranges, || call.forward()))
+}
+
+/// For a call of which only its failure shows that it uses any of these words as a pointer.
+pub fn retried(call: &Call, words: &[u64]) -> Option<u64> {
+    let pointers = || words.iter().enumerate().filter(|(_, word)| access::may_be_closed(**word));
+    pointers().next().filter(|_| hook::is_program())?;
+    let errno = Errno::last_raw();
+    let result = call.forward();
+    if result as i32 != -1 || Errno::last() != Errno::EFAULT {
+        return Some(result);
+    }
+    Errno::set_raw(errno);
+    // A length tends to follow its pointer.
+    let len =
+        |index: usize| words.get(index + 1).filter(|len| **len < 1 << 32).map_or(0, |len| *len);
+    let ranges = || pointers().map(|(index, word)| (*word, len(index).max(4 * PAGE)));
+    Some(holding(ranges, || call.forward()))
+}
+
+/// A range that cannot be held is left to the call, which then fails.
+pub fn hold_all(ranges: impl Iterator<Item = (u64, u64)>, access: Access) -> Vec<Hold> {
+    ranges.filter_map(|(start, len)| access::hold(start, Some(len), access).ok()).collect()
+}
+
+pub fn holding<R: Iterator<Item = (u64, u64)>>(
+    ranges: impl FnOnce() -> R,
+    body: impl FnOnce() -> u64,
+) -> u64 {
+    let holds = ManuallyDrop::new(Cell::new(hook::shielded(|| hold_all(ranges(), Access::Write))));
+    finally(|| hook::shielded(|| drop(holds.take())), body)
+}
+
+pub fn lock_mutex(call: &Call) -> Option<u64> {
+    lock(call, libc::pthread_mutex_trylock)
+}
+
+pub fn lock_for_reading(call: &Call) -> Option<u64> {
+    lock(call, libc::pthread_rwlock_tryrdlock)
+}
+
+pub fn lock_for_writing(call: &Call) -> Option<u64> {
+    lock(call, libc::pthread_rwlock_trywrlock)
+}
+
+/// A lock that is free takes no system call.
+fn lock<T>(call: &Call, attempt: unsafe extern "C" fn(*mut T) -> c_int) -> Option<u64> {
+    // SAFETY: the program is locking this lock.
+    match unsafe { attempt(call.args[0] as *mut T) } {
+        taken @ (0 | libc::EOWNERDEAD) => Some(taken as u64),
+        _ => opened(call, &[Buffer::Value(0)]),
+    }
+}
+
+pub fn make_context(call: &Call) -> Option<u64> {
+    demote_stack(call.args[0].wrapping_add(offset_of!(libc::ucontext_t, uc_stack) as u64))
+}
+
+pub fn set_signal_stack(call: &Call) -> Option<u64> {
+    demote_stack(call.args[0])
+}
+
+/// `description` is the address of a `stack_t`.
+fn demote_stack(description: u64) -> Option<u64> {
+    if access::has_mirrors()
+        && let Some([start, flags, len]) = memory::read::<[u64; 3]>(description)
+        && flags as c_int != libc::SS_DISABLE
+    {
+        access::demote_or_warn(start, len, Reason::Stack);
+    }
+    None
+}
+
+pub fn set_thread_stack(call: &Call) -> Option<u64> {
+    access::demote_or_warn(call.args[1], call.args[2], Reason::Stack);
+    None
+}
+
+/// stdio reads and writes its buffer by calls of its own.
+pub fn set_stream_buffer(call: &Call) -> Option<u64> {
+    if access::may_be_closed(call.args[1]) {
+        access::demote_or_warn(call.args[1], 1, Reason::Io);
+    }
+    None
+}

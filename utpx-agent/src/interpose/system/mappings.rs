@@ -1,0 +1,215 @@
+//! Changes to the mappings of mirrored memory.
+//!
+//! The program takes that memory for private and anonymous, so each call does what it would there.
+//! None reaches the arena as it is: it would open closed pages, or keep bytes that should go.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
+use nix::errno::Errno;
+
+use super::entry::{Call, FAILED, fail};
+use crate::access::{self, Access, Reason};
+use crate::addr::{HostAddr, PAGE, Span};
+use crate::hook;
+use crate::log::log_once;
+use crate::runtime::failure::stop;
+use crate::runtime::session::Session;
+
+const READ_WRITE: c_int = PROT_READ | PROT_WRITE;
+/// The bits of `mmap`'s flags that say whether a mapping is shared.
+const MAP_TYPE: c_int = 0xf;
+const NO_KEY: c_int = -1;
+/// The advice from `MADV_NORMAL` up to this, `MADV_COLLAPSE`, changes no contents unless `advise`
+/// says so.
+const LAST_HINT: c_int = 25;
+
+/// Mirrored pages that the program names in a call.
+struct Pages {
+    session: &'static Session,
+    span: Span,
+}
+
+impl Pages {
+    /// `None` also for a range that the kernel refuses or ignores.
+    fn named(start: u64, len: u64) -> Option<Pages> {
+        let session = access::session_of(start)?;
+        let span = Span::at(HostAddr(start), len.checked_next_multiple_of(PAGE)?);
+        let is_valid = start.is_multiple_of(PAGE) && len > 0 && session.mirror.arena().covers(span);
+        (is_valid && hook::is_program()).then_some(Pages { session, span })
+    }
+
+    fn of(call: &Call) -> Option<Pages> {
+        Pages::named(call.args[0], call.args[1])
+    }
+
+    fn permit(&self, protection: c_int) {
+        let allowed = match protection {
+            _ if protection & PROT_WRITE != 0 => Some(Access::Write),
+            _ if protection & PROT_READ != 0 => Some(Access::Read),
+            _ => None,
+        };
+        let permit = || self.session.mirror.permit(self.span, allowed);
+        hook::shielded(|| permit().unwrap_or_else(|error| stop(&error)));
+    }
+
+    fn clear(&self) {
+        if hook::shielded(access::in_host_function) {
+            // SAFETY: the program asks for these bytes to be zeros. The mirror would wait for the
+            // function, whereas a fault is served.
+            return unsafe {
+                (self.span.start.0 as *mut u8).write_bytes(0, self.span.len() as usize)
+            };
+        }
+        hook::shielded(|| {
+            self.session.mirror.clear(self.span).unwrap_or_else(|error| stop(&error))
+        });
+    }
+
+    fn is_remapped(&self) -> bool {
+        hook::shielded(|| self.session.mirror.is_remapped(self.span))
+    }
+
+    /// Makes a call that puts other pages there.
+    fn remap(&self, call: &Call) -> u64 {
+        let (mut result, mut errno) = (FAILED, Errno::last());
+        hook::shielded(|| {
+            if access::in_host_function() {
+                crate::log::stop(format_args!(
+                    "a host function maps other pages over managed memory, which would wait for \
+                     itself: do that on an ordinary thread, or run without the agent"
+                ));
+            }
+            let change = || {
+                errno.set();
+                (result, errno) = (call.forward(), Errno::last());
+                // No page starts at an address that ends like this.
+                result as i32 != -1
+            };
+            self.session.mirror.remap(self.span, change).unwrap_or_else(|error| {
+                crate::log::stop(format_args!(
+                    "the program has mapped other pages over managed memory, and the GPU cannot be \
+                     given them ({error}): read the file into it instead, or run without the agent"
+                ))
+            });
+        });
+        errno.set();
+        result
+    }
+
+    fn demote(&self) {
+        access::demote_or_warn(self.span.start.0, self.span.len(), Reason::Remapped);
+    }
+}
+
+pub fn map(call: &Call) -> Option<u64> {
+    let (protection, flags) = (call.int(2), call.int(3));
+    let pages =
+        Pages::of(call).filter(|_| flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == MAP_FIXED)?;
+    let is_plain = flags & (MAP_TYPE | MAP_ANONYMOUS) == MAP_PRIVATE | MAP_ANONYMOUS;
+    if is_plain && !pages.is_remapped() {
+        pages.permit(READ_WRITE);
+        pages.clear();
+    } else {
+        // The GPU's driver pins only what is writable, which a file that is open for reading is only
+        // as a private copy.
+        // SAFETY: this command takes no argument, and changes nothing.
+        let mode = || unsafe { libc::fcntl(call.int(4), libc::F_GETFL) } & libc::O_ACCMODE;
+        let is_read_only =
+            flags & MAP_ANONYMOUS == 0 && protection & PROT_WRITE == 0 && mode() == libc::O_RDONLY;
+        let flags = if is_read_only { flags & !MAP_TYPE | MAP_PRIVATE } else { flags };
+        // SAFETY: neither word is a pointer.
+        let writable =
+            unsafe { call.with(2, (protection | READ_WRITE) as u64).with(3, flags as u64) };
+        if pages.remap(&writable) == FAILED {
+            return Some(FAILED);
+        }
+    }
+    pages.permit(protection);
+    if protection & !READ_WRITE != 0 {
+        // SAFETY: the program has just mapped this range with this protection.
+        unsafe { libc::mprotect(call.args[0] as _, call.args[1] as usize, protection) };
+    }
+    Some(call.args[0])
+}
+
+/// The addresses stay the agent's, so that nothing else is mapped there before they are freed.
+pub fn unmap(call: &Call) -> Option<u64> {
+    let pages = Pages::of(call)?;
+    pages.permit(READ_WRITE);
+    pages.clear();
+    pages.permit(libc::PROT_NONE);
+    Some(0)
+}
+
+pub fn remap(call: &Call) -> Option<u64> {
+    if Pages::named(call.args[0], 1).is_some() {
+        hook::shielded(|| {
+            log_once!(
+                Warn,
+                "mremap fails on managed memory, whose pages the GPU would lose: allocate and copy"
+            );
+        });
+        return Some(fail(Errno::EINVAL));
+    }
+    let target = (call.int(3) & libc::MREMAP_FIXED != 0).then_some(call.args[4])?;
+    Some(Pages::named(target, call.args[2])?.remap(call))
+}
+
+pub fn protect(call: &Call) -> Option<u64> {
+    change_protection(call, false)
+}
+
+pub fn protect_with_key(call: &Call) -> Option<u64> {
+    change_protection(call, call.int(3) != NO_KEY)
+}
+
+fn change_protection(call: &Call, has_key: bool) -> Option<u64> {
+    let (pages, protection) = (Pages::of(call)?, call.int(2));
+    if protection & !(READ_WRITE | libc::PROT_EXEC) != 0 {
+        return None;
+    }
+    // The mirror knows only of reading and writing, so anything more goes to memory that it leaves alone.
+    let is_plain = !has_key && protection & libc::PROT_EXEC == 0;
+    if !is_plain {
+        pages.demote();
+    }
+    pages.permit(protection);
+    is_plain.then_some(0)
+}
+
+pub fn advise(call: &Call) -> Option<u64> {
+    let pages = Pages::of(call)?;
+    // SAFETY: with no length, the kernel only checks the advice.
+    if unsafe { call.with(1, 0) }.forward() as i32 != 0 {
+        return Some(FAILED);
+    }
+    match call.int(2) {
+        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED | libc::MADV_REMOVE
+            if pages.is_remapped() =>
+        {
+            return Some(pages.remap(call));
+        }
+        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => pages.clear(),
+        // It is for shared memory only.
+        libc::MADV_REMOVE => return Some(fail(Errno::EINVAL)),
+        // A hint would split the mapping, and the agent gives its own.
+        ..=LAST_HINT => {}
+        _ => {
+            pages.demote();
+            return None;
+        }
+    }
+    Some(0)
+}
+
+/// Locks or unlocks the same pages through the alias, where none is closed.
+pub fn lock(call: &Call) -> Option<u64> {
+    let offset = call.args[0] % PAGE;
+    let pages = Pages::named(call.args[0] - offset, call.args[1].checked_add(offset)?)?;
+    let alias = hook::shielded(|| pages.session.mirror.alias(pages.span));
+    // SAFETY: the alias is as long as the view, and locking changes no contents.
+    Some(unsafe { call.with(0, alias.0 + offset) }.forward())
+}

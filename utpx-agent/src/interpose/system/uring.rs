@@ -1,0 +1,232 @@
+//! io_uring, through `syscall` or liburing.
+//!
+//! A request ends with no call that the agent could see, and a registered buffer stays pinned. So
+//! the allocations that a request names are demoted as it is submitted. A ring that takes requests
+//! or buffers in any other way is reported to `queues`.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Mutex, MutexGuard};
+
+use super::entry::{Call, FAILED};
+use super::memory::{self, read};
+use crate::pages::queues;
+use crate::{access, hook};
+
+const SETUP_SQPOLL: u32 = 1 << 1;
+const SETUP_SQE128: u32 = 1 << 10;
+const SETUP_NO_MMAP: u32 = 1 << 14;
+const SETUP_REGISTERED_FD_ONLY: u32 = 1 << 15;
+const SETUP_NO_SQARRAY: u32 = 1 << 16;
+
+const ENTER_REGISTERED_RING: u64 = 1 << 4;
+
+const REGISTER_BUFFERS: u8 = 0;
+const REGISTER_BUFFERS2: u8 = 15;
+const REGISTER_BUFFERS_UPDATE: u8 = 16;
+const REGISTER_RING_FDS: u8 = 20;
+const REGISTER_PBUF_RING: u8 = 22;
+const REGISTER_ZCRX_IFQ: u8 = 32;
+const REGISTER_RESIZE_RINGS: u8 = 33;
+
+/// `READV`, `WRITEV` and their fixed forms; `SENDMSG`, `RECVMSG` and `SENDMSG_ZC`.
+const VECTORED: [u8; 4] = [1, 2, 60, 61];
+const MESSAGES: [u8; 3] = [9, 10, 48];
+
+const OFFSET_OF_ENTRIES: i64 = 0x1000_0000;
+
+/// Where liburing's `struct io_uring` has the ring's flags, which its descriptor follows.
+const LIBURING_FLAGS: u64 = 192;
+
+/// What `io_uring_setup` has said of a submission queue.
+#[derive(Clone, Copy)]
+struct Layout {
+    entries: u32,
+    flags: u32,
+    /// Offsets in the ring's mapping.
+    head: u32,
+    tail: u32,
+    array: u32,
+}
+
+/// By descriptor.
+static LAYOUTS: Mutex<BTreeMap<c_int, Layout>> = Mutex::new(BTreeMap::new());
+
+fn layouts() -> MutexGuard<'static, BTreeMap<c_int, Layout>> {
+    LAYOUTS.lock().expect("a panic ends the process")
+}
+
+fn entry_len(flags: u32) -> u64 {
+    if flags & SETUP_SQE128 == 0 { 64 } else { 128 }
+}
+
+/// Runs `body` if the call may concern a mirror, and then passes the call on.
+fn before(body: impl FnOnce() -> Option<()>) -> Option<u64> {
+    if access::has_mirrors() && hook::is_program() {
+        hook::shielded(body);
+    }
+    None
+}
+
+fn hide(fd: c_int) {
+    if hook::is_program() {
+        hook::shielded(|| {
+            queues::note_ring(fd, false);
+            access::demote_for_hidden_queue();
+        });
+    }
+}
+
+/// Demotes what a submission queue entry names.
+fn serve_entry(entry: u64) -> Option<()> {
+    let [first, second_address, address, len, _, _, third_address] = read::<[u64; 7]>(entry)?;
+    [address, second_address, third_address].into_iter().for_each(access::demote_for_io);
+    let (array, count) = if VECTORED.contains(&(first as u8)) {
+        (address, u64::from(len as u32))
+    } else if MESSAGES.contains(&(first as u8)) {
+        let [name, _, array, count, control] = read::<[u64; 5]>(address)?;
+        [name, array, control].into_iter().for_each(access::demote_for_io);
+        (array, count)
+    } else {
+        return None;
+    };
+    memory::vector(array, count).for_each(|(start, _)| access::demote_for_io(start));
+    Some(())
+}
+
+/// `io_uring_setup`.
+pub fn set_up(call: &Call) -> Option<u64> {
+    let result = hook::is_program().then(|| call.forward())?;
+    // `struct io_uring_params`, up to the end of the submission queue's offsets.
+    if let Some(params) = read::<[u32; 17]>(call.args[1]).filter(|_| result != FAILED) {
+        let [entries, _, flags, .., head, tail, _, _, _, _, array] = params;
+        let fd = result as c_int;
+        if flags & (SETUP_SQPOLL | SETUP_NO_MMAP | SETUP_REGISTERED_FD_ONLY) != 0 {
+            hide(fd);
+        } else {
+            hook::shielded(|| {
+                layouts().insert(fd, Layout { entries, flags, head, tail, array });
+                queues::note_ring(fd, true);
+            });
+        }
+    }
+    Some(result)
+}
+
+/// `io_uring_enter`.
+pub fn enter(call: &Call) -> Option<u64> {
+    if call.int(1) == 0 || call.args[3] & ENTER_REGISTERED_RING != 0 {
+        return None;
+    }
+    before(|| {
+        let fd = call.int(0);
+        let layout = layouts().get(&fd).copied();
+        // The descriptor may be a copy, or older than the agent.
+        if layout.and_then(|layout| serve_queue(fd, layout)).is_none() {
+            queues::note_ring(fd, false);
+            access::demote_for_hidden_queue();
+        }
+        None
+    })
+}
+
+/// The agent's own view of the queue lasts only for this call, since a mapping keeps a ring alive.
+fn serve_queue(fd: c_int, layout: Layout) -> Option<()> {
+    let Layout { entries, flags, head, tail, array } = layout;
+    let ring = View::of(fd, 0, u64::from(array.max(tail)) + 4 * u64::from(entries))?;
+    let all = View::of(fd, OFFSET_OF_ENTRIES, u64::from(entries) * entry_len(flags))?;
+    let word = |offset: u32| read::<u32>(ring.start + u64::from(offset));
+    let (head, tail) = (word(head)?, word(tail)?);
+    for position in
+        (0..tail.wrapping_sub(head).min(entries)).map(|n| head.wrapping_add(n) % entries)
+    {
+        let index =
+            if flags & SETUP_NO_SQARRAY == 0 { word(array + 4 * position)? } else { position };
+        serve_entry(all.start + u64::from(index % entries) * entry_len(flags));
+    }
+    Some(())
+}
+
+struct View {
+    start: u64,
+    len: usize,
+}
+
+impl View {
+    fn of(fd: c_int, offset: i64, len: u64) -> Option<View> {
+        let (null, len) = (std::ptr::null_mut(), len as usize);
+        // SAFETY: a new mapping, at an address of the kernel's choice.
+        let start = unsafe { libc::mmap(null, len, libc::PROT_READ, libc::MAP_SHARED, fd, offset) };
+        (start != libc::MAP_FAILED).then(|| View { start: start as u64, len })
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        unsafe { libc::munmap(self.start as _, self.len) };
+    }
+}
+
+/// `io_uring_register`.
+pub fn register(call: &Call) -> Option<u64> {
+    let argument = call.args[2];
+    match call.args[1] as u8 {
+        REGISTER_BUFFERS => register_buffers(argument, call.int(3)),
+        REGISTER_BUFFERS2 => read(argument)
+            .and_then(|[count, _, array]: [u64; 3]| register_buffers(array, count as c_int)),
+        REGISTER_BUFFERS_UPDATE => read(argument)
+            .and_then(|[_, array, _, count]: [u64; 4]| register_buffers(array, count as c_int)),
+        REGISTER_RING_FDS | REGISTER_PBUF_RING | REGISTER_ZCRX_IFQ | REGISTER_RESIZE_RINGS => {
+            hide(call.int(0));
+            None
+        }
+        _ => None,
+    }
+}
+
+/// `array` holds `count` of `iovec`.
+pub fn register_buffers(array: u64, count: c_int) -> Option<u64> {
+    before(|| {
+        access::demote_for_io(array);
+        let buffers = memory::elements(array, count.try_into().ok()?);
+        buffers.for_each(|(start, _)| access::demote_for_io(start));
+        None
+    })
+}
+
+/// The flags and the descriptor of a `struct io_uring`.
+fn describe(ring: u64) -> Option<(u32, c_int)> {
+    read(ring.wrapping_add(LIBURING_FLAGS)).map(|[flags, fd]: [u32; 2]| (flags, fd.cast_signed()))
+}
+
+/// liburing's calls that make a ring, which they take second.
+pub fn init(call: &Call) -> Option<u64> {
+    let result = hook::is_program().then(|| call.forward())?;
+    if let Some((_, fd)) = describe(call.args[1]).filter(|_| result as i32 >= 0) {
+        hook::shielded(|| queues::note_ring(fd, true));
+    }
+    Some(result)
+}
+
+/// liburing's calls that may submit. It publishes its entries only then, even for a polling thread.
+pub fn submit(call: &Call) -> Option<u64> {
+    before(|| {
+        let [_, _, mask, _, _, _, _, all, positions] = read::<[u64; 9]>(call.args[0])?;
+        let (head, tail, mask) = (positions as u32, (positions >> 32) as u32, read::<u32>(mask)?);
+        let len = entry_len(describe(call.args[0])?.0);
+        for index in (0..tail.wrapping_sub(head).min(mask + 1)).map(|n| head.wrapping_add(n) & mask)
+        {
+            serve_entry(all + u64::from(index) * len);
+        }
+        None
+    })
+}
+
+/// The program fills such a ring with buffers by itself.
+pub fn add_buffer_ring(call: &Call) -> Option<u64> {
+    hide(describe(call.args[0])?.1);
+    None
+}

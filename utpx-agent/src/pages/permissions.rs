@@ -1,0 +1,40 @@
+//! What the program has allowed itself with `mprotect`. Its view never allows more.
+
+use crate::addr::Span;
+use crate::mirror::{Access, Fault, SpanSet};
+
+#[derive(Default)]
+pub struct Permissions {
+    unwritable: SpanSet,
+    /// Among those.
+    unreadable: SpanSet,
+}
+
+impl Permissions {
+    pub fn set(&mut self, span: Span, allowed: Option<Access>) {
+        let put =
+            |set: &mut SpanSet, is_in| if is_in { set.insert(span) } else { set.remove(span) };
+        put(&mut self.unwritable, allowed != Some(Access::Write));
+        put(&mut self.unreadable, allowed.is_none());
+    }
+
+    pub fn restrict(&self, span: Span) -> bool {
+        self.unwritable.overlaps(span)
+    }
+
+    pub fn forbid(&self, fault: Fault) -> bool {
+        let set = if fault.access == Access::Write { &self.unwritable } else { &self.unreadable };
+        set.run_at(fault.addr).is_some()
+    }
+
+    /// `span` in pieces, each with as much of `wanted` as the program allows there.
+    pub fn limit(&self, span: Span, wanted: Option<Access>) -> Vec<(Span, Option<Access>)> {
+        if wanted.is_none() || !self.restrict(span) {
+            return vec![(span, wanted)];
+        }
+        let free = self.unwritable.gaps(span).into_iter().map(|piece| (piece, wanted));
+        let readable = self.unwritable.within(span).flat_map(|run| self.unreadable.gaps(run));
+        let denied = self.unreadable.within(span).map(|piece| (piece, None));
+        free.chain(readable.map(|piece| (piece, Some(Access::Read)))).chain(denied).collect()
+    }
+}

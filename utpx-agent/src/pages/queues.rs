@@ -1,0 +1,134 @@
+//! The process's queues for asynchronous I/O, and whether the agent sees what is submitted to each.
+//!
+//! A request can pin pages, and its DMA then takes no fault. The wrappers in `interpose` see most
+//! requests, but not those made with an inline system call. So before written pages go to the GPU,
+//! the process is searched for a queue that no wrapper has vouched for. Making a queue maps memory,
+//! so the search is repeated only when the process has changed in size, or after a while.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::arena::out_of_the_way;
+
+const DESCRIPTORS: &str = "/proc/thread-self/fd";
+const MAX_AGE: Duration = Duration::from_secs(1);
+
+struct Queues {
+    /// The inodes of the io_uring instances whose requests the wrappers see.
+    seen_rings: BTreeSet<u64>,
+    /// Those that have turned out to take requests in other ways too.
+    hidden_rings: BTreeSet<u64>,
+    /// The contexts of Linux's own AIO, which are the addresses of their mappings.
+    seen_contexts: BTreeSet<u64>,
+    /// Whether the program keeps its buffers on the host by itself.
+    is_trusted: bool,
+    /// `/proc/self/statm`.
+    sizes: Option<File>,
+    last: Option<Search>,
+}
+
+#[derive(Clone, Copy)]
+struct Search {
+    size: Option<u64>,
+    at: Instant,
+    found: bool,
+}
+
+static QUEUES: Mutex<Queues> = Mutex::new(Queues {
+    seen_rings: BTreeSet::new(),
+    hidden_rings: BTreeSet::new(),
+    seen_contexts: BTreeSet::new(),
+    is_trusted: false,
+    sizes: None,
+    last: None,
+});
+
+fn queues() -> MutexGuard<'static, Queues> {
+    QUEUES.lock().expect("a panic ends the process")
+}
+
+fn change(change: impl FnOnce(&mut Queues)) {
+    let mut queues = queues();
+    change(&mut queues);
+    queues.last = None;
+}
+
+/// `is_seen` says whether the wrappers will see all of the ring's requests.
+pub fn note_ring(fd: RawFd, is_seen: bool) {
+    let inode = inode(&PathBuf::from(format!("{DESCRIPTORS}/{fd}")));
+    change(|it| if is_seen { &mut it.seen_rings } else { &mut it.hidden_rings }.extend(inode));
+}
+
+pub fn note_context(context: u64) {
+    change(|queues| _ = queues.seen_contexts.insert(context));
+}
+
+/// The program uses `utpx_hold`, which is how it is told to guard its own I/O.
+pub fn trust_program() {
+    if !queues().is_trusted {
+        change(|queues| queues.is_trusted = true);
+    }
+}
+
+/// Whether there is a queue whose requests the agent does not see.
+pub fn any_is_hidden() -> bool {
+    let mut queues = queues();
+    if queues.is_trusted {
+        return false;
+    }
+    let size = queues.process_size();
+    let is_fresh =
+        |last: &Search| size.is_some() && last.size == size && last.at.elapsed() < MAX_AGE;
+    let search = queues.last.filter(is_fresh).unwrap_or_else(|| {
+        let found = queues.has_hidden_ring() || queues.has_hidden_context();
+        Search { size, at: Instant::now(), found }
+    });
+    queues.last = Some(search);
+    search.found
+}
+
+impl Queues {
+    /// In pages. `None` once the first thread has exited, or the program has closed the file.
+    fn process_size(&mut self) -> Option<u64> {
+        if self.sizes.is_none() {
+            let file = OwnedFd::from(File::open("/proc/self/statm").ok()?);
+            self.sizes = Some(out_of_the_way(file).into());
+        }
+        let mut text = [0; 24];
+        self.sizes.as_ref()?.read_at(&mut text, 0).ok()?;
+        let first = text.split(|byte| *byte == b' ').next()?;
+        str::from_utf8(first).ok()?.parse().ok().filter(|size| *size > 0)
+    }
+
+    fn has_hidden_ring(&self) -> bool {
+        let is_ring = |path: &PathBuf| {
+            fs::read_link(path)
+                .is_ok_and(|it| it.as_os_str().as_bytes() == b"anon_inode:[io_uring]")
+        };
+        let paths = fs::read_dir(DESCRIPTORS).into_iter().flatten().flatten().map(|it| it.path());
+        (paths.filter(is_ring).filter_map(|path| inode(&path)))
+            .any(|ring| !self.seen_rings.contains(&ring) || self.hidden_rings.contains(&ring))
+    }
+
+    fn has_hidden_context(&self) -> bool {
+        // The list of mappings can be long, and on most machines no process has a context.
+        if !fs::read("/proc/sys/fs/aio-nr").is_ok_and(|count| count != b"0\n") {
+            return false;
+        }
+        let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
+        (String::from_utf8_lossy(&maps).lines())
+            .filter(|line| line.ends_with(" /[aio] (deleted)"))
+            .filter_map(|line| u64::from_str_radix(line.split_once('-')?.0, 16).ok())
+            .any(|context| !self.seen_contexts.contains(&context))
+    }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|status| status.ino())
+}
