@@ -16,12 +16,20 @@ pub struct Tool {
 
 pub const C_COMPILER: Tool = Tool { probe: &["cc", "--version"], package: "build-essential" };
 pub const CXX_COMPILER: Tool = Tool { probe: &["c++", "--version"], package: "build-essential" };
-/// What the tests of the packages, the manual, the live view, libc's I/O and MPI use.
+/// What the tests of the packages, the manual, the live view, I/O and MPI use.
 pub const TEST_TOOLS: &[Tool] = &[
     RPM,
     Tool { probe: &["ip", "-V"], package: "iproute2" },
     Tool { probe: &["tmux", "-V"], package: "tmux" },
     Tool { probe: &["gfortran", "--version"], package: "gfortran" },
+    Tool {
+        probe: &["cc", "-E", "-include", "liburing.h", "-x", "c", "/dev/null"],
+        package: "liburing-dev",
+    },
+    Tool {
+        probe: &["cc", "-E", "-include", "libaio.h", "-x", "c", "/dev/null"],
+        package: "libaio-dev",
+    },
     Tool { probe: &["mpirun.openmpi", "--version"], package: "openmpi-bin" },
     Tool {
         probe: &["mpicc.openmpi", "-E", "-include", "mpi.h", "-x", "c", "/dev/null"],

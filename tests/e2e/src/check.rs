@@ -50,7 +50,7 @@ impl Target<'_> {
             let differing: String = differing.map(|(a, b)| format!("- {a}\n+ {b}\n")).collect();
             ensure!(outcome.stdout == native, "the agent changes the output:\n{differing}");
         }
-        if let Some(text) = case.warning() {
+        if let Some(text) = case.warning().filter(|_| leg != Leg::NoAgent) {
             let said = outcome.warnings().iter().any(|warning| warning.contains(text));
             ensure!(said, "expected a warning with {text:?}\n{outcome}");
         }

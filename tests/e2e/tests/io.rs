@@ -88,3 +88,43 @@ fn fortran_writes_and_reads_an_array() {
     let program = program.source("io/arrays.f90").flag("-lgfortran").build().unwrap();
     check(Run::unprivileged(&program), "fortran_writes_and_reads_an_array", Leg::Same);
 }
+
+/// `uring` is the flag that links liburing.
+fn library_program(uring: &str) -> Option<PathBuf> {
+    let headers = ["-E", "-include", "liburing.h", "-include", "libaio.h", "-x", "c", "/dev/null"];
+    if !Command::new("cc").args(headers).output().is_ok_and(|output| output.status.success()) {
+        cannot_run("it needs liburing-dev and libaio-dev");
+        return None;
+    }
+    let program = Program::on_shim("io/libraries.cpp").source("cases/main.cpp");
+    Some(program.flag(uring).flag("-laio").build().unwrap())
+}
+
+#[track_caller]
+fn check_library(uring: &str, case: &str, demoted: u64) {
+    let Some(program) = library_program(uring) else { return };
+    let outcome = check(Run::unprivileged(&program), case, Leg::Same);
+    assert_eq!(outcome.agent.get("demoted"), demoted, "{outcome}");
+}
+
+#[test]
+fn libaio_demotes_only_what_a_launch_meets_in_flight() {
+    check_library("-luring", "libaio_reads_beside_and_between_launches", 1);
+}
+
+#[test]
+fn liburing_demotes_only_the_buffers_that_it_is_given() {
+    check_library("-luring", "liburing_reads_beside_a_launch", 2);
+}
+
+#[test]
+fn a_ring_that_no_wrapper_sees_demotes_everything() {
+    check_library("-l:liburing.a", "liburing_reads_beside_a_launch", 3);
+}
+
+#[test]
+fn a_program_that_holds_its_buffers_keeps_its_mirrors() {
+    for uring in ["-luring", "-l:liburing.a"] {
+        check_library(uring, "liburing_reads_into_a_held_buffer", 0);
+    }
+}

@@ -68,3 +68,13 @@ fn allocating_and_freeing_leaks_nothing() {
         growth("cycles", 10_000, faults).iter().for_each(assert_small);
     }
 }
+
+/// Unblended, each hole would take four mappings.
+#[test]
+fn holes_stay_within_the_limit_on_mappings() {
+    for faults in ["userfaultfd", "mprotect"] {
+        let [peak, end] = growth("holes", 10_000, faults);
+        assert!(peak.mappings <= 4_200, "{peak:?}");
+        assert_small(&end);
+    }
+}

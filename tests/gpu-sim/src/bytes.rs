@@ -105,6 +105,13 @@ impl Pages {
     /// Inaccessible addresses, at `hint` if that is free. `align` is a power of two.
     pub(crate) fn reserve(hint: u64, len: u64, align: u64) -> Option<Self> {
         let len = len.checked_next_multiple_of(PAGE)?;
+        let hinted =
+            (hint != 0).then(|| Self::map(hint, len, libc::PROT_NONE, libc::MAP_NORESERVE));
+        if let Some(pages) =
+            hinted.flatten().filter(|it| it.start == hint && hint.is_multiple_of(align))
+        {
+            return Some(pages);
+        }
         let padded = len.checked_add(align - PAGE)?;
         let mut pages = Self::map(hint, padded, libc::PROT_NONE, libc::MAP_NORESERVE)?;
         let start = pages.start.next_multiple_of(align);

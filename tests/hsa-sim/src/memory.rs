@@ -1,12 +1,20 @@
 //! Allocating memory from pools, and lending the program's own to the GPU.
 
-use gpu_sim::Kind;
+use std::sync::Mutex;
+
+use gpu_sim::{Kind, lock as locked};
 
 use crate::abi::{In, Out, Pointer};
 use crate::agent::Agent;
 use crate::pool::Pool;
 use crate::process::{machine, platform};
 use crate::status::{Error, Result, Status};
+
+/// As in AMD's runtime, a freed device block of up to this size stays mapped, and is handed out again.
+const MAX_CACHED: u64 = 2 << 20;
+
+/// The device, the length and the address of each such block.
+static CACHED: Mutex<Vec<(usize, u64, u64)>> = Mutex::new(Vec::new());
 
 /// Poisoned memory on `agent`, which is a GPU.
 pub fn allocate_on_device(agent: Agent, len: u64) -> Result<u64> {
@@ -21,11 +29,34 @@ pub fn allocate_on_device(agent: Agent, len: u64) -> Result<u64> {
 pub extern "C" fn allocate(pool: Pool, len: u64, _flags: u32, out: Out<u64>) -> Status {
     out.set(match pool.agent() {
         Agent::CPU => machine().space.allocate_host(Kind::Pinned, len, Agent::CPU.owner())?,
-        gpu => allocate_on_device(gpu, len)?,
+        gpu => allocate_or_reuse(gpu, len)?,
+    })
+}
+
+fn allocate_or_reuse(gpu: Agent, len: u64) -> Result<u64> {
+    let mut cached = locked(&CACHED);
+    if let Some(index) = cached.iter().position(|it| (it.0, it.1) == (gpu.owner().device, len)) {
+        return Ok(cached.swap_remove(index).2);
+    }
+    allocate_on_device(gpu, len).or_else(|_| {
+        cached.drain(..).try_for_each(|(.., address)| release(address))?;
+        allocate_on_device(gpu, len)
     })
 }
 
 pub extern "C" fn free(address: u64) -> Status {
+    let small =
+        machine().space.find(address).filter(|it| it.start == address && it.len <= MAX_CACHED);
+    match small.and_then(|region| Some((region.home()?, region.len, address))) {
+        Some(block) => {
+            locked(&CACHED).push(block);
+            Ok(())
+        }
+        None => release(address),
+    }
+}
+
+fn release(address: u64) -> Status {
     Ok(machine().space.remove(address, &[Kind::Device, Kind::Pinned])?)
 }
 

@@ -5,12 +5,12 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <thread>
 
 #include "case.h"
+#include "system.h"
 
 // Takes an array whose element i is i through each kind of fault, twice.
 static void use_on_both_sides(int *a) {
@@ -22,11 +22,6 @@ static void use_on_both_sides(int *a) {
     EXPECT_ON_BOTH_SIDES(a, N, i + 2);
 }
 
-static void forbid_core_files() {
-    rlimit none{};
-    EXPECT_OK(setrlimit(RLIMIT_CORE, &none));
-}
-
 CASE(a13_null_dereference_dies_at_once) {
     EXPECT_EQ(device_counted()[1], 1);
     forbid_core_files();
@@ -34,15 +29,6 @@ CASE(a13_null_dereference_dies_at_once) {
     std::fflush(stdout);
     volatile int *volatile nowhere = nullptr;
     *nowhere = 1;
-}
-
-// Runs `body` in a forked child, and returns its wait status.
-template <class Body> static int in_child(Body body) {
-    pid_t child = fork();
-    if (child == 0) _exit(body());
-    int status = 0;
-    EXPECT_EQ(waitpid(child, &status, 0), child);
-    return status;
 }
 
 CASE(c7_child_processes_leave_the_data_alone) {
@@ -60,13 +46,41 @@ CASE(c7_child_processes_leave_the_data_alone) {
 CASE(c7_forked_child_cannot_change_the_parent_s_data) {
     int *a = device_counted();
     a[0] = 7;
-    forbid_core_files();
-    for (size_t index : {size_t(0), N - 1}) {
-        // The child may die, but it may not read a stale value.
-        int status = in_child([&] { return a[index]++ != (index ? int(index) : 7); });
-        EXPECT(status == 0 || WIFSIGNALED(status));
-    }
+    for (size_t index : {size_t(0), N - 1})
+        EXPECT_EQ(in_child([&] { return a[index]++ != (index ? int(index) : 7); }), 0);
     EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i);
+}
+
+CASE(forked_child_keeps_the_values_from_the_moment_of_the_fork) {
+    int *a = device_counted(), ends[2];
+    EXPECT_OK(pipe(ends));
+    pid_t child = fork();
+    if (char go; child == 0) {
+        EXPECT_EQ(read(ends[0], &go, 1), 1);
+        EXPECT_EACH(a, N, i);
+        _exit(0);
+    }
+    gpu::run(add, a, N, 1);
+    EXPECT_EACH(a, N, i + 1);
+    EXPECT_EQ(write(ends[1], "", 1), 1);
+    int status = -1;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+
+CASE(forked_child_is_told_why_it_lacks_a_large_array) {
+    int *large = gpu::managed(64 << 20), *small = device_counted(), ends[2];
+    gpu::run(add, large, 1, 7);
+    EXPECT_OK(pipe(ends));
+    forbid_core_files();
+    int status = in_child([&] {
+        EXPECT_EACH(small, N, i);
+        dup2(ends[1], STDERR_FILENO);
+        return *static_cast<volatile int *>(large);
+    });
+    char said[400] = {};
+    EXPECT(WIFSIGNALED(status) && close(ends[1]) == 0 && read(ends[0], said, sizeof said - 1) > 0);
+    EXPECT(std::string_view(said).find("forked child") != std::string_view::npos);
+    EXPECT_EQ(large[0], 7);
 }
 
 CASE(c7_exit_handler_reads_a_kernel_s_result) {
@@ -90,6 +104,55 @@ CASE(c7_file_size_is_limited_after_a_launch) {
     limit_file_size();
     use_on_both_sides(a);
     use_on_both_sides(host_counted());
+}
+
+constexpr size_t SPARE_ADDRESSES = size_t(16) << 30;
+
+// Leaves the process that much beyond what it has mapped so far.
+static rlimit limit_address_space(size_t mapped = mapped_bytes()) {
+    rlimit limit{mapped + SPARE_ADDRESSES, mapped + SPARE_ADDRESSES};
+    EXPECT_OK(setrlimit(RLIMIT_AS, &limit));
+    return limit;
+}
+
+static bool can_map(size_t bytes) {
+    void *start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return start != MAP_FAILED && munmap(start, bytes) == 0;
+}
+
+CASE(address_space_is_limited_before_the_first_allocation) {
+    gpu::run(add, gpu::device(1), 1, 1);
+    limit_address_space();
+    use_on_both_sides(host_counted());
+    for (size_t mib : {20, 31, 100, 40, 300}) {
+        size_t count = (mib << 20) / sizeof(int);
+        int *a = gpu::managed(count);
+        gpu::run(add, a + count - 1, 1, 3);
+        EXPECT(a[0] == 0 && a[count - 1] == 3);
+        if (mib != 31) EXPECT_OK(gpu::release(a));
+    }
+    EXPECT(can_map(SPARE_ADDRESSES / 4 * 3));
+}
+
+CASE(address_space_is_limited_after_a_launch) {
+    gpu::run(add, gpu::device(1), 1, 1);
+    size_t mapped = mapped_bytes();
+    int *a = device_counted();
+    rlimit limit = limit_address_space(mapped), read_back;
+    EXPECT(getrlimit(RLIMIT_AS, &read_back) == 0 && read_back.rlim_cur == limit.rlim_cur);
+    EXPECT(can_map(SPARE_ADDRESSES / 4 * 3) && !can_map(2 * SPARE_ADDRESSES));
+    use_on_both_sides(a);
+    use_on_both_sides(host_counted());
+}
+
+CASE(allocation_beyond_the_mirror_s_share_of_the_address_space_goes_to_the_fallback) {
+    gpu::run(add, gpu::device(1), 1, 1);
+    rlimit limit{mapped_bytes() + (1 << 30), RLIM_INFINITY};
+    EXPECT_OK(setrlimit(RLIMIT_AS, &limit));
+    use_on_both_sides(host_counted());
+    int *large = gpu::managed(limit.rlim_cur / 4 / sizeof(int));
+    gpu::run(add, large, 1, 3);
+    EXPECT_EQ(large[0], 3);
 }
 
 CASE(c7_memory_is_locked_before_the_first_allocation) {
@@ -121,7 +184,7 @@ static void on_segv(int, siginfo_t *info, void *) {
 }
 
 static void install_segv_handler() {
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = on_segv;
     action.sa_flags = SA_SIGINFO;
     EXPECT_OK(sigaction(SIGSEGV, &action, nullptr));

@@ -2,6 +2,12 @@
 //
 // MODEL_SEED and MODEL_OPERATIONS replace the seed and the length of a run.
 
+#include <aio.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -12,6 +18,7 @@
 #include <thread>
 
 #include "case.h"
+#include "system.h"
 
 namespace {
 
@@ -56,15 +63,19 @@ void add_to(uint8_t *bytes, size_t count, uint8_t amount) {
 // queued work uses their neighbours.
 class Program {
 public:
-    Program(size_t seed, HostFunctions host_functions, Arrays sizes)
-        : host_functions(host_functions), large(sizes == Arrays::Large), random(seed) {
+    Program(size_t seed, HostFunctions host_functions, Arrays sizes, bool is_alone)
+        : host_functions(host_functions), large(sizes == Arrays::Large), is_alone(is_alone),
+          random(seed) {
         for (Array &array : arrays) allocate(array);
     }
+
+    ~Program() { close(file); }
 
     void step() {
         if (below(8) == 0) current = below(ARRAYS);
         Slice slice = any_slice(arrays[current]);
         gpu::Stream stream = streams[below(std::size(streams))];
+        if (below(10) == 0) return system_call(slice, stream);
         size_t choice = below(100);
         if (large && choice < 46 && below(6) == 0) slice = long_slice(*slice.array);
         if (choice < 26) host_read(slice);
@@ -93,15 +104,16 @@ private:
         Use use;
         gpu::Stream stream;
     };
-    static constexpr size_t ARRAYS = 4, BLOCK = 64 << 10;
+    static constexpr size_t ARRAYS = 4, BLOCK = 64 << 10, PAGE = 4096;
     static constexpr std::nullopt_t HOST = std::nullopt;
 
     HostFunctions host_functions;
-    bool large;
+    bool large, is_alone;
     std::mt19937_64 random;
     Array arrays[ARRAYS];
     size_t current = 0; // Several operations in a row use one array.
     std::vector<Queued> queued;
+    int file = unnamed_file();
     gpu::Stream streams[4] = {nullptr, gpu::create_stream(Blocking::Yes),
                               gpu::create_stream(Blocking::No), gpu::create_stream(Blocking::No)};
 
@@ -165,9 +177,9 @@ private:
     void claim(Slice slice, Use use, std::optional<gpu::Stream> user) {
         for (gpu::Stream other : streams) {
             bool races = other != user && std::ranges::any_of(queued, [&](Queued &work) {
-                bool writes = use == Use::Write || work.use == Use::Write;
-                return work.stream == other && writes && work.slice.overlaps(slice);
-            });
+                             bool writes = use == Use::Write || work.use == Use::Write;
+                             return work.stream == other && writes && work.slice.overlaps(slice);
+                         });
             if (races && user && below(4) == 0) gpu::wait(*user, gpu::record(other));
             else if (races) wait_for(other);
         }
@@ -257,6 +269,78 @@ private:
         std::copy_n(src.model(), dst.count, dst.model());
     }
 
+    // The whole pages that a slice touches, if the array has any there.
+    static Slice pages_of(Slice slice) {
+        size_t first = slice.first / PAGE * PAGE, size = slice.array->model.size() / PAGE * PAGE;
+        size_t end = std::min((slice.first + slice.count + PAGE - 1) / PAGE * PAGE, size);
+        return {slice.array, first, end > first ? end - first : 0};
+    }
+
+    void system_call(Slice slice, gpu::Stream stream) {
+        Slice pages = pages_of(slice);
+        size_t choice = below(8);
+        if (choice < 2) write_file(slice);
+        else if (choice < 4 || !pages.count || !is_mirror_or_native(pages.managed()))
+            read_file(slice);
+        else if (choice == 4) read_file(pages, O_DIRECT);
+        else if (choice == 5) discard(pages);
+        else if (choice == 6) advise(pages);
+        else protect(pages, stream);
+    }
+
+    void write_file(Slice slice) {
+        claim(slice, Use::Read, HOST);
+        Bytes written(slice.count);
+        EXPECT_EQ(pwrite(file, slice.managed(), slice.count, 0), slice.count);
+        EXPECT_EQ(pread(file, written.data(), slice.count, 0), slice.count);
+        expect_same(written.data(), slice.model(), slice.count);
+    }
+
+    void read_file(Slice slice, int flags = 0) {
+        claim(slice, Use::Write, HOST);
+        std::iota(slice.model(), slice.model() + slice.count, uint8_t(random()));
+        EXPECT_EQ(pwrite(file, slice.model(), slice.count, 0), slice.count);
+        // Each direct read waits for the disk, so few are.
+        if (below(8) == 0) fcntl(file, F_SETFL, flags);
+        // Another thread's launch would demote the buffer of an asynchronous read.
+        size_t choice = below(is_alone ? 3 : 2);
+        if (choice == 0) EXPECT_EQ(pread(file, slice.managed(), slice.count, 0), slice.count);
+        else if (choice == 1)
+            EXPECT_EQ(syscall(SYS_pread64, file, slice.managed(), slice.count, 0), slice.count);
+        else EXPECT_EQ(finish_read(*start_read(file, slice.managed(), slice.count)), slice.count);
+        fcntl(file, F_SETFL, 0);
+    }
+
+    void discard(Slice pages) {
+        claim(pages, Use::Write, HOST);
+        constexpr int FRESH = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+        if (below(2)) EXPECT_OK(madvise(pages.managed(), pages.count, MADV_DONTNEED));
+        else
+            EXPECT(mmap(pages.managed(), pages.count, PROT_READ | PROT_WRITE, FRESH, -1, 0) ==
+                   pages.managed());
+        std::fill_n(pages.model(), pages.count, 0);
+    }
+
+    // None of this changes a byte, so none of it waits for queued work.
+    void advise(Slice pages) {
+        constexpr int HINTS[] = {MADV_RANDOM, MADV_NORMAL, MADV_WILLNEED, MADV_DONTDUMP};
+        int hint = HINTS[below(std::size(HINTS))];
+        if (below(2)) EXPECT_OK(madvise(pages.managed(), pages.count, hint));
+        else
+            EXPECT_OK(
+                posix_madvise(pages.managed(), pages.count, below(2) ? MADV_RANDOM : MADV_NORMAL));
+    }
+
+    // Work on another array goes on meanwhile.
+    void protect(Slice pages, gpu::Stream stream) {
+        claim(pages, Use::Write, HOST);
+        bool is_readable = below(2);
+        EXPECT_OK(mprotect(pages.managed(), pages.count, is_readable ? PROT_READ : PROT_NONE));
+        if (below(2)) kernel(any_slice(arrays[(current + 1) % ARRAYS]), stream);
+        if (is_readable) host_read(pages);
+        EXPECT_OK(mprotect(pages.managed(), pages.count, PROT_READ | PROT_WRITE));
+    }
+
     void replace(Array &array) {
         claim(whole(array), Use::Write, HOST);
         if (below(2)) host_read(whole(array));
@@ -280,7 +364,8 @@ void run_programs(size_t threads, HostFunctions host_functions = HostFunctions::
     std::fflush(stdout);
     std::vector<std::unique_ptr<Program>> programs;
     for (size_t i = 0; i < threads; i++)
-        programs.push_back(std::make_unique<Program>(seed * threads + i, host_functions, sizes));
+        programs.push_back(
+            std::make_unique<Program>(seed * threads + i, host_functions, sizes, threads == 1));
     for (size_t done = 0; done < operations; done += threads * ROUND) {
         std::vector<std::jthread> running;
         for (auto &program : programs) {

@@ -111,6 +111,11 @@ KERNEL(assign_bytes, uint8_t *dst, const uint8_t *src, size_t count) {
     FOR_EACH(i, count) at(dst + i) = at(src + i);
 }
 
+// Adds 1 this many times, with atomics that the host can take part in.
+KERNEL(count_atomically, unsigned *counter, size_t times) {
+    FOR_EACH(i, times) ADD_ATOMICALLY(&at(counter), 1);
+}
+
 // Adds 1, once this many milliseconds have passed.
 KERNEL(add_late, int *array, size_t count, int delay) {
     for (Timer timer(delay); timer.is_running();) {}

@@ -29,6 +29,7 @@
     for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
 #define ON_DEVICE(variable) variable
 #define MANAGED_ON_DEVICE(variable) variable
+#define ADD_ATOMICALLY atomicAdd_system
 
 template <class T> ON_BOTH_SIDES T &at(T *pointer) { return *pointer; }
 
@@ -37,6 +38,9 @@ template <class T> ON_BOTH_SIDES T &at(T *pointer) { return *pointer; }
 #include "twins.h"
 
 #define FOR_EACH(i, count) for (size_t i = 0; i < (count); i++)
+// As on a GPU without native host atomics, it is atomic only among kernels.
+#define ADD_ATOMICALLY(pointer, amount)                                                            \
+    (*static_cast<volatile unsigned *>(pointer) = *(pointer) + (amount))
 
 template <class T> T &at(T *pointer) {
     return *static_cast<T *>(twin_reach(twins::running, pointer, sizeof(T)));

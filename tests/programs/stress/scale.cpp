@@ -1,7 +1,8 @@
-// Usage: scale live|cycles COUNT
+// Usage: scale live|cycles|holes COUNT
 //
-// Holds that many one-page allocations at once, or makes and frees that many in turn. Prints what
-// the process holds after a warm-up, at the peak and at the end, as a line of JSON each.
+// Holds that many one-page allocations at once, makes and frees that many in turn, or frees
+// every other of that many large ones. Prints what the process holds
+// after a warm-up, at the peak and at the end, as a line of JSON each.
 
 #include <algorithm>
 #include <filesystem>
@@ -58,9 +59,21 @@ static void cycles(size_t count, bool is_measured) {
     for (int *array : arrays) EXPECT_OK(gpu::release(array));
 }
 
+// The holes are filled again afterwards. There is no launch: the simulated device's memory is real.
+static void holes(size_t count, bool is_measured) {
+    constexpr size_t INTS = 256 * INTS_IN_PAGE;
+    std::vector<int *> arrays(count);
+    for (int *&array : arrays) (array = gpu::managed(INTS))[0] = 1;
+    for (size_t i = 1; i < count; i += 2) EXPECT_OK(gpu::release(arrays[i]));
+    if (is_measured) report();
+    for (size_t i = 1; i < count; i += 2) EXPECT_EQ((arrays[i] = gpu::managed(INTS))[0], 0);
+    for (int *array : arrays) EXPECT_OK(gpu::release(array));
+}
+
 int main(int argc, char **argv) {
     EXPECT_EQ(argc, 3);
-    auto work = argv[1] == std::string_view("live") ? live : cycles;
+    std::string_view name = argv[1];
+    auto work = name == "live" ? live : name == "holes" ? holes : cycles;
     gpu::use_device(0);
     work(300, false);
     report();
