@@ -11,6 +11,7 @@
 
 #include "../../../utpx-agent/include/utpx.h"
 #include "guard.h"
+#include "inline_call.h"
 
 #define EXPECT(condition)                                                                          \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: not %s\n", __LINE__, #condition), _exit(1)))
@@ -208,16 +209,16 @@ static void holds(void) {
     OK(pipe(ends));
     increment_on_device(array);
     // Past libc, as io_uring is.
-    EXPECT(syscall(SYS_write, ends[1], array, 1) == -1);
+    EXPECT(inline_call(SYS_write, ends[1], (long)array, 1, 0, 0) < 0);
     OK(UTPX(hold)(array, 1, UTPX_ACCESS_READ, &held));
-    EXPECT(syscall(SYS_write, ends[1], array, 1) == 1);
+    EXPECT(inline_call(SYS_write, ends[1], (long)array, 1, 0, 0) == 1);
     UTPX(release)(held);
     increment_on_device(array);
     EXPECT(query(array).home == UTPX_HOME_MIRROR);
 
     OK(UTPX(hold)(array, SIZE, UTPX_ACCESS_READ_WRITE, &held));
     increment_on_device(array);
-    EXPECT(syscall(SYS_read, ends[0], array + 1, 1) == 1);
+    EXPECT(inline_call(SYS_read, ends[0], (long)(array + 1), 1, 0, 0) == 1);
     UTPX(release)(held);
     EXPECT(array[0] == 3 && array[1] == 1 && query(array).home == UTPX_HOME_DEMOTED);
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <thread>
 
+#include "../inline_call.h"
 #include "case.h"
 
 // In elements.
@@ -83,7 +84,7 @@ CASE(habit_ends_with_its_allocation) {
         gpu::run(add, second, 1, 1);
     }
     Hold hold(second + 2 * PAGE, 1);
-    EXPECT_EQ(syscall(SYS_getrandom, second + 2 * PAGE, sizeof(int), 0), long(sizeof(int)));
+    EXPECT_EQ(inline_call(SYS_getrandom, long(second + 2 * PAGE), 4, 0, 0, 0), 4);
 }
 
 CASE(hold_within_a_hold_never_closes_a_page) {
@@ -101,7 +102,7 @@ CASE(hold_within_a_hold_never_closes_a_page) {
             }
         });
         for (size_t at; (at = now) < COUNT;)
-            EXPECT_EQ(syscall(SYS_pwrite64, file, a + at + 2 * MIB - 1, 1, 0), 1L);
+            EXPECT_EQ(inline_call(SYS_pwrite64, file, long(a + at + 2 * MIB - 1), 1, 0, 0), 1);
         other.join();
     }
 }

@@ -16,6 +16,7 @@
 #include <cstring>
 #include <thread>
 
+#include "../inline_call.h"
 #include "system.h"
 
 namespace pinning {
@@ -27,18 +28,6 @@ using SystemCall = long (*)(long, long, long, long, long, long);
 
 inline long through_libc(long number, long a, long b, long c, long d, long e) {
     return syscall(number, a, b, c, d, e, 0);
-}
-
-// As a library that is built without libc makes it.
-inline long inline_call(long number, [[maybe_unused]] long a, [[maybe_unused]] long b,
-                        [[maybe_unused]] long c, [[maybe_unused]] long d, [[maybe_unused]] long e) {
-#ifndef __HIP_DEVICE_COMPILE__
-    asm volatile("mov %4, %%r10; mov %5, %%r8; xor %%r9d, %%r9d; syscall"
-                 : "+a"(number)
-                 : "D"(a), "S"(b), "d"(c), "r"(d), "r"(e)
-                 : "rcx", "r8", "r9", "r10", "r11", "memory");
-#endif
-    return number;
 }
 
 // Linux's own AIO, one request at a time.

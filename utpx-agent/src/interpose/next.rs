@@ -22,11 +22,27 @@ fn count_objects() {
 
 /// The address of the function of libc's that the agent stands in front of, or 0.
 pub fn hidden_definition(name: &'static CStr) -> usize {
-    if injected::is_late() {
-        return Next::new(name, None).in_global_scope().unwrap_or(0) as usize;
+    let found = if injected::is_late() {
+        Next::new(name, None).in_global_scope().unwrap_or(0) as usize
+    } else {
+        // SAFETY: the name is a C string.
+        unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize }
+    };
+    // Before glibc 2.36, `dlsym` can give the oldest version, which for these takes other types.
+    let current = match name.to_bytes() {
+        b"pthread_cond_wait" | b"pthread_cond_timedwait" => Some(c"GLIBC_2.3.2"),
+        b"lio_listio" | b"lio_listio64" => Some(c"GLIBC_2.4"),
+        _ => None,
+    };
+    // SAFETY: these are C strings, and `dlerror` is as in `look_up`.
+    unsafe {
+        let of = |version: &CStr| {
+            libc::dlvsym(libc::RTLD_DEFAULT, name.as_ptr(), version.as_ptr()) as usize
+        };
+        let found = current.filter(|_| found == of(c"GLIBC_2.2.5")).map_or(found, of);
+        libc::dlerror();
+        found
     }
-    // SAFETY: the name is a C string.
-    unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize }
 }
 
 pub struct Next {

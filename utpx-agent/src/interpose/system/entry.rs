@@ -54,7 +54,7 @@ impl Export {
 
     /// Finds the hidden definition, if it is loaded.
     pub fn prepare(&self) -> u64 {
-        let function = current_version(self.name, hidden_definition(self.name) as u64);
+        let function = hidden_definition(self.name) as u64;
         self.function.store(function, Ordering::Relaxed);
         function
     }
@@ -63,28 +63,10 @@ impl Export {
     fn look_up(&self) -> u64 {
         if self.prepare() == 0 {
             // A process has one such library, so it does not matter who calls.
-            let function = current_version(self.name, self.next.called_from(0));
+            let function = self.next.called_from(0);
             self.function.store(function, Ordering::Relaxed);
         }
         self.function.load(Ordering::Relaxed)
-    }
-}
-
-/// Before glibc 2.36, `dlsym` can give the oldest version of a function, which takes other types.
-fn current_version(name: &CStr, found: u64) -> u64 {
-    let current = match name.to_bytes() {
-        b"pthread_cond_wait" | b"pthread_cond_timedwait" => c"GLIBC_2.3.2",
-        b"lio_listio" | b"lio_listio64" => c"GLIBC_2.4",
-        _ => c"",
-    };
-    // SAFETY: these are C strings. `dlerror` takes a failure off the thread, where the program
-    // could mistake it for its own.
-    unsafe {
-        let of = |version: &CStr| libc::dlvsym(libc::RTLD_DEFAULT, name.as_ptr(), version.as_ptr());
-        let is_oldest = found != 0 && !current.is_empty() && found == of(c"GLIBC_2.2.5") as u64;
-        let found = if is_oldest { of(current) as u64 } else { found };
-        libc::dlerror();
-        found
     }
 }
 

@@ -13,12 +13,16 @@ mod raw;
 mod table;
 mod uring;
 
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Finds libc's functions. A library's constructor can make a mirror before the agent's has run.
 pub fn prepare() {
-    static DONE: Once = Once::new();
-    DONE.call_once(|| table::LIBC.iter().for_each(|export| _ = export.prepare()));
+    // Not a `Once`: a thread that holds the loader's lock would wait for one that needs it.
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.load(Ordering::Acquire) {
+        table::LIBC.iter().for_each(|export| _ = export.prepare());
+        DONE.store(true, Ordering::Release);
+    }
 }
 
 #[allow(unsafe_code)]
