@@ -16,6 +16,10 @@ const MAX_CACHED: u64 = 2 << 20;
 /// The device, the length and the address of each such block.
 static CACHED: Mutex<Vec<(usize, u64, u64)>> = Mutex::new(Vec::new());
 
+pub fn is_cached(address: u64) -> bool {
+    locked(&CACHED).iter().any(|block| block.2 == address)
+}
+
 /// Poisoned memory on `agent`, which is a GPU.
 pub fn allocate_on_device(agent: Agent, len: u64) -> Result<u64> {
     let (machine, owner) = (machine(), agent.owner());

@@ -4,6 +4,7 @@ use gpu_sim::Kind;
 
 use crate::abi::Out;
 use crate::agent::Agent;
+use crate::memory;
 use crate::pool::{COARSE_GRAINED, FINE_GRAINED};
 use crate::process::{machine, not_simulated, platform};
 use crate::status::Status;
@@ -44,7 +45,7 @@ pub extern "C" fn info(
         user_data: 0,
         owner: Agent::NONE,
     };
-    let region = machine().space.find(address);
+    let region = machine().space.find(address).filter(|it| !memory::is_cached(it.start));
     let Some(region) = region.filter(|r| !matches!(r.kind, Kind::Managed | Kind::Pageable)) else {
         return out.set(unknown);
     };

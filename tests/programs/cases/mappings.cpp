@@ -21,19 +21,23 @@ inline sigjmp_buf after_fault;
 template <class Access> bool faults(Access access) {
     signal(SIGSEGV, [](int) { siglongjmp(after_fault, 1); });
     volatile bool faulted = true;
-    if (!sigsetjmp(after_fault, 1)) access(), faulted = false;
+    if (!sigsetjmp(after_fault, 1)) {
+        access();
+        faulted = false;
+    }
     signal(SIGSEGV, SIG_DFL);
     return faulted;
 }
 
 inline bool is_readable(volatile int *at) {
+    return !faults([at] { [[maybe_unused]] int value = *at; });
+}
+
+inline bool is_writable(volatile int *at) {
     return !faults([at] {
         int value = *at;
-        (void)value;
+        *at = value;
     });
-}
-inline bool is_writable(volatile int *at) {
-    return !faults([at] { *at = int(*at); });
 }
 
 // By offering it as a stack.

@@ -92,8 +92,7 @@ fn is_finished(block: u64) -> bool {
 /// `io_setup`.
 pub fn set_up(call: &Call) -> Option<u64> {
     let result = opened(call, &[Buffer::Value(1)]).unwrap_or_else(|| call.forward());
-    if let Some(context) =
-        memory::read(call.args[1]).filter(|_| result == 0 && hook::is_program())
+    if let Some(context) = memory::read(call.args[1]).filter(|_| result == 0 && hook::is_program())
     {
         hook::shielded(|| queues::note_context(context));
     }
