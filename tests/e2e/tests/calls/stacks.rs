@@ -1,4 +1,4 @@
-//! How much of a task's stack the agent takes.
+//! How much of a task's stack the agent takes, and what becomes of its own.
 
 use e2e::{Leg, Program, Run};
 
@@ -26,4 +26,9 @@ fn loading_the_driver_and_each_kind_of_call_take_little_more_stack_than_without_
             assert!(*hooked <= plain + MOST_ADDED, "{name}: {hooked} bytes, against {plain}");
         }
     }
+}
+
+#[test]
+fn the_agent_s_stack_goes_with_its_thread() {
+    Run::new(e2e::compile("calls/many_threads.c")).preloaded().finish().assert_success();
 }
