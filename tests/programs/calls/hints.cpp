@@ -26,7 +26,8 @@ static void single(const Range &range, const std::vector<CUstream> &streams) {
             std::printf(" %d", cuMemPrefetchAsync(start, range.size, device, stream));
         for (unsigned flags : {0, 1})
             for (CUmemLocation location : LOCATIONS)
-                std::printf(" %d", cuMemPrefetchAsync_v2(start, range.size, location, flags, stream));
+                std::printf(" %d",
+                            cuMemPrefetchAsync_v2(start, range.size, location, flags, stream));
         std::printf("\n%s, attach:", range.name);
         for (unsigned flags : {0, 1, 2, 3, 4, 8})
             std::printf(" %d", cuStreamAttachMemAsync(stream, start, range.size, flags));
@@ -38,7 +39,8 @@ static void batch(const Range &first, const Range &second, CUstream stream) {
     size_t sizes[] = {first.size, second.size}, firsts[][2] = {{0, 1}, {1, 0}, {0, 0}, {0, 2}};
     auto prefetch = [&](CUmemLocation last, size_t *firsts, size_t groups, uint64_t flags) {
         CUmemLocation to[] = {{1, 0}, last};
-        std::printf(" %d", cuMemPrefetchBatchAsync(starts, sizes, 2, to, firsts, groups, flags, stream));
+        std::printf(" %d",
+                    cuMemPrefetchBatchAsync(starts, sizes, 2, to, firsts, groups, flags, stream));
     };
     std::printf("\n%s and %s, batch:", first.name, second.name);
     for (CUmemLocation location : LOCATIONS) prefetch(location, firsts[0], 2, 0);

@@ -67,7 +67,8 @@ CASE(volumes) {
     CUDA_MEMCPY3D_BATCH_OP operations[2] = {};
     operations[0] = {{1, c.source(), 0, 0, {}}, {1, c.target(), 0, 0, {}}, {40, 5, 2}, 1, 0};
     size_t *failed = closed(size_t(7));
-    EXPECT_EQ(cuMemcpy3DBatchAsync(2, *closed(operations), failed, 0, c.stream), gpu::INVALID_VALUE);
+    EXPECT_EQ(cuMemcpy3DBatchAsync(2, *closed(operations), failed, 0, c.stream),
+              gpu::INVALID_VALUE);
     EXPECT_EQ(*failed, 1);
     EXPECT_OK(cuMemcpy3DBatchAsync(1, *closed(operations), closed(size_t(7)), 0, c.stream));
     c.expect_copied(100);
@@ -78,7 +79,8 @@ CASE(inner_outputs) {
     static size_t *size = closed(size_t(0));
     int *plain = gpu::device(N);
     gpu_sim_observe_calls([](const char *symbol, const uint64_t *) {
-        if (std::string_view(symbol) == "cuPointerGetAttributes") EXPECT(syscall(SYS_time, size) > 0);
+        if (std::string_view(symbol) == "cuPointerGetAttributes")
+            EXPECT(syscall(SYS_time, size) > 0);
     });
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_SIZE;
     void *outputs[] = {size};

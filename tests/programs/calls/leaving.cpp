@@ -17,6 +17,7 @@
 using Action = std::function<void()>;
 
 enum class Way { Throw, Jump, Exit, Cancel };
+static const std::vector<Way> ALL_WAYS = {Way::Throw, Way::Jump, Way::Exit, Way::Cancel};
 
 static thread_local std::string_view trapped;
 static thread_local std::function<void(const uint64_t *)> before_leaving;
@@ -58,7 +59,7 @@ static void *join(pthread_t thread) {
 // Leaves `call` in each way, from inside the driver's `symbol` if one is named. `check` follows, on
 // the same thread where that lives on.
 static void leave_each_way(const char *symbol, const Action &call, const Action &check,
-                           std::vector<Way> ways = {Way::Throw, Way::Jump, Way::Exit, Way::Cancel}) {
+                           std::vector<Way> ways = ALL_WAYS) {
     gpu_sim_observe_calls(observe);
     sem_init(&blocked, 0, 0);
     for (Way chosen : ways) {

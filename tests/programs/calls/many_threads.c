@@ -1,4 +1,4 @@
-// Threads come and go, and each makes a hooked call, once more as it ends. Their mappings must go too.
+// Threads come and go, and each makes a hooked call, once more as it ends. No mapping stays.
 
 #include <cuda.h>
 #include <pthread.h>

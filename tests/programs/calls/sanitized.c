@@ -1,5 +1,5 @@
-// A program for sanitizers. It uses what the agent keeps records of, and then makes the mistake that
-// its argument names: "leak", "overflow", "race" or none. With "busy", it exits during a call.
+// A program for sanitizers. It uses what the agent keeps records of, and then makes the mistake
+// that its argument names: "leak", "overflow", "race" or none. With "busy", it exits during a call.
 
 #include <cuda.h>
 #include <pthread.h>
@@ -80,7 +80,8 @@ int main(int argc, char **argv) {
     pthread_t threads[2];
     mistake = argc > 1 ? argv[1] : "";
     EXPECT(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
-    EXPECT(!cuModuleLoadData(&module, &image) && !cuModuleGetFunction(&kernel, module, "increment"));
+    EXPECT(!cuModuleLoadData(&module, &image));
+    EXPECT(!cuModuleGetFunction(&kernel, module, "increment"));
     for (int t = 0; t < 2; t++) EXPECT(!pthread_create(&threads[t], NULL, work, NULL));
     if (!strcmp(mistake, "race")) contested++;
     for (int t = 0; t < 2; t++) EXPECT(!pthread_join(threads[t], NULL));

@@ -56,7 +56,8 @@ pub(super) struct Thread {
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { entry: Cell::new(ptr::null()), spare: Spare::new(), errno: Cell::new(ptr::null_mut()) }
+        let errno = Cell::new(ptr::null_mut());
+        Thread { entry: Cell::new(ptr::null()), spare: Spare::new(), errno }
     };
 }
 
@@ -236,8 +237,8 @@ fn call_out<F: FnOnce() -> T, T>(
 /// Lets the agent's code finish, though the code that it called will not return.
 unsafe extern "C" fn abandon(entry: *const c_void) {
     let entry = entry.cast::<Entry>();
-    // SAFETY: the thread is being taken out of that entry, which is in `call_out` unless the agent's
-    // code is running.
+    // SAFETY: the thread is being taken out of that entry, which is in `call_out` unless the
+    // agent's code is running.
     unsafe {
         if (*entry).running.get() == Code::Agent {
             log::stop(format_args!(

@@ -93,9 +93,11 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => CopyShaped { shape: VOLUME, params: 0, stream: None };
     "cuMemcpy3DAsync_v2" + "_ptsz", "cuMemcpy3DPeerAsync" + "_ptsz"
         => CopyShaped { shape: VOLUME, params: 0, stream: Some(1) };
-    "cuMemcpyBatchAsync" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 },
+    "cuMemcpyBatchAsync" + "_ptsz"
+        => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 },
         staging [values(4, 6, ATTRIBUTES_LEN), values(5, 6, 8), Index(7)];
-    "cuMemcpyBatchAsync_v2" + "_ptsz" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 },
+    "cuMemcpyBatchAsync_v2" + "_ptsz"
+        => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 7 },
         staging [values(4, 6, ATTRIBUTES_LEN), values(5, 6, 8)];
     "cuMemcpy3DBatchAsync" + "_ptsz" => uses!(array(1, 0, 112); InStream(4)), staging [Index(2)];
     "cuMemcpy3DBatchAsync_v2" + "_ptsz" => uses!(array(1, 0, 112); InStream(3));

@@ -17,7 +17,8 @@ macro_rules! table {
     (@staging $staging:expr) => { &$staging };
     (@awaited) => { None };
     (@awaited $awaited:expr) => { Some($awaited) };
-    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr $(, for $awaited:expr)? $(, staging $staging:expr)?;)+) => {
+    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr
+        $(, for $awaited:expr)? $(, staging $staging:expr)?;)+) => {
         &[$(Function {
             symbols: symbols!($($name $(+ $suffix)?),+),
             op: $op,
