@@ -63,13 +63,14 @@ pub fn identify(object: &Object<'_>, is_isolated: bool) -> Option<Candidate> {
     let is_stub = is_thin && symbols.imports().all(|name| name == c"__stack_chk_fail");
     let can_forward = symbols.imports().any(|name| [c"dlsym", c"dlvsym"].contains(&name))
         || object.names(DT_NEEDED).any(|it| !LANGUAGE_RUNTIMES.iter().any(|x| starts(it, x)));
-    if is_stub || can_forward && (is_thin || !api.basics.into_iter().all(defines)) {
-        return None;
-    }
-
     let stem = api.vendor.library().trim_end_matches(".so");
     let is_named = object.names(DT_SONAME).any(|name| starts(name, stem));
     let is_dedicated = object.code_len() >= LARGE && 4 * own >= all;
+    // An old version of the vendor's own may lack some.
+    let is_whole = is_named && is_dedicated || api.basics.into_iter().all(defines);
+    if is_stub || can_forward && (is_thin || !is_whole) {
+        return None;
+    }
     Some(Candidate {
         library: Library::new(api.vendor, object, is_isolated),
         may_be_tool: can_forward && !is_named && !is_dedicated,

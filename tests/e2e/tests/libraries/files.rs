@@ -75,6 +75,14 @@ fn a_driver_that_cannot_be_hooked_stops_a_program_that_rules_out_its_allocator()
 }
 
 #[test]
+fn an_old_driver_that_lacks_basic_functions_is_not_taken_for_a_tool() {
+    let driver = Program::new("libraries/unknown_driver.c").library().flag("-DLARGE");
+    let driver = named("old", &build(driver.flag("-Wl,-soname,libcuda.so.1")));
+    let outcome = under_agent(steps("open ./old").beside(&driver.0));
+    assert!(outcome.was_stopped() && outcome.stderr.contains("cannot hook"), "{outcome}");
+}
+
+#[test]
 fn injection_finds_a_driver_that_its_path_no_longer_leads_to() {
     if needs_root() {
         return;
