@@ -3,7 +3,6 @@
 //! Call these inside `hook::shielded`, but for those up to `unused_addresses`, which take no lock, and
 //! `demote_or_warn`.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::addr::{HostAddr, Span};
@@ -14,18 +13,11 @@ use crate::runtime::failure::code_for;
 use crate::runtime::ffi::{Code, NOT_SUPPORTED};
 use crate::runtime::session::Session;
 use crate::runtime::unmirrored::Managed;
-use crate::runtime::{Runtime, callback, query};
+use crate::runtime::{Runtime, callback, copies, query};
 use crate::{hook, pages, sys};
-
-/// The GPU libraries that have been asked for managed memory.
-static RUNTIMES: [OnceLock<&Runtime>; 4] = [const { OnceLock::new() }; 4];
 
 /// No address outside these two bounds is `may_be_closed`. Assembly code reads them.
 pub static CLOSED_BOUNDS: [AtomicU64; 2] = [AtomicU64::new(u64::MAX), AtomicU64::new(0)];
-
-pub fn register(runtime: &'static Runtime) {
-    RUNTIMES.iter().any(|slot| std::ptr::eq(*slot.get_or_init(|| runtime), runtime));
-}
 
 /// Comes before the session's first allocation.
 pub fn note_session(session: &Session) {
@@ -38,7 +30,7 @@ pub fn note_session(session: &Session) {
 
 fn runtimes() -> impl Iterator<Item = &'static Runtime> {
     // A forked child has the records, but not the memory.
-    RUNTIMES.iter().map_while(|slot| slot.get().copied()).filter(|_| !hook::is_disabled())
+    copies::all().filter(|_| !hook::is_disabled())
 }
 
 pub fn sessions() -> impl Iterator<Item = &'static Session> {

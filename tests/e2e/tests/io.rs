@@ -89,6 +89,13 @@ fn fortran_writes_and_reads_an_array() {
     check(Run::unprivileged(&program), "fortran_writes_and_reads_an_array", Leg::Same);
 }
 
+#[test]
+fn a_fortified_program_s_calls_take_closed_pages() {
+    let program = Program::on_shim("cases/pinning.cpp").source("cases/main.cpp");
+    let program = program.flag("-D_FORTIFY_SOURCE=3").build().unwrap();
+    check(Run::unprivileged(&program), "other_system_calls_take_closed_pages", Leg::Same);
+}
+
 /// `uring` is the flag that links liburing.
 fn library_program(uring: &str) -> Option<PathBuf> {
     let headers = ["-E", "-include", "liburing.h", "-include", "libaio.h", "-x", "c", "/dev/null"];

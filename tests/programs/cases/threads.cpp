@@ -158,6 +158,20 @@ CASE(stacks_in_managed_memory_run_launches_and_signals) {
     EXPECT_EACH(worked_on, N, i + 2);
 }
 
+CASE(contexts_in_managed_memory_are_switched_to_after_a_launch) {
+    static char stack[1 << 20];
+    static ucontext_t *contexts = gpu::managed<ucontext_t>(100);
+    worked_on = device_counted();
+    EXPECT_OK(getcontext(contexts + 99));
+    contexts[99].uc_stack = {stack, 0, sizeof stack};
+    contexts[99].uc_link = contexts;
+    auto body = [] { gpu::run(add, worked_on, N, 1); };
+    makecontext(contexts + 99, body, 0);
+    body();
+    EXPECT_OK(swapcontext(contexts, contexts + 99));
+    EXPECT_EACH(worked_on, N, i + 2);
+}
+
 CASE(stack_that_is_switched_to_by_hand_runs_launches) {
     signal(SIGUSR1, [](int) {});
     worked_on = device_counted();

@@ -19,7 +19,7 @@ use crate::log::{log, log_once};
 use crate::mirror::{DeviceError, LOST_ATOMICS, Reason};
 use crate::stats::size;
 use crate::status::STATUS;
-use crate::{access, config, interpose, lifecycle};
+use crate::{config, interpose, lifecycle};
 
 /// Attached globally, or to the host.
 const ATTACH_FLAGS: [u32; 2] = [1, 2];
@@ -81,7 +81,6 @@ pub fn managed(
     let result = result.ok_or(INVALID_VALUE)?;
     let request = Request { runtime, len, context: driver.current_context(), device, result };
     lifecycle::engage();
-    access::register(runtime);
 
     let placed = match config.mode {
         _ if !config.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),

@@ -49,7 +49,7 @@ pub fn add(runtime: &'static Runtime) {
     COUNT.fetch_add(1, Ordering::Release);
 }
 
-fn all() -> impl Iterator<Item = &'static Runtime> {
+pub fn all() -> impl Iterator<Item = &'static Runtime> {
     iter::successors(FIRST.get().copied(), |runtime| runtime.place.next.get().copied())
 }
 

@@ -112,7 +112,20 @@ fn lock<T>(call: &Call, attempt: unsafe extern "C" fn(*mut T) -> c_int) -> Optio
 }
 
 pub fn make_context(call: &Call) -> Option<u64> {
+    switch_context(call);
     demote_stack(call.args[0].wrapping_add(offset_of!(libc::ucontext_t, uc_stack) as u64))
+}
+
+/// The kernel uses a context's signal mask at each switch, which may not return to end a hold. Every
+/// context that is switched to has been the first argument of one of these calls.
+pub fn switch_context(call: &Call) -> Option<u64> {
+    demote_if_closed(call.args[0], Reason::Stack)
+}
+
+/// `clone` is given the top.
+pub fn set_child_stack(call: &Call) -> Option<u64> {
+    access::demote_or_warn(call.args[1].wrapping_sub(1), 1, Reason::Stack);
+    None
 }
 
 pub fn set_signal_stack(call: &Call) -> Option<u64> {
@@ -137,8 +150,12 @@ pub fn set_thread_stack(call: &Call) -> Option<u64> {
 
 /// stdio reads and writes its buffer by calls of its own.
 pub fn set_stream_buffer(call: &Call) -> Option<u64> {
-    if access::may_be_closed(call.args[1]) {
-        access::demote_or_warn(call.args[1], 1, Reason::Io);
+    demote_if_closed(call.args[1], Reason::Io)
+}
+
+fn demote_if_closed(address: u64, reason: Reason) -> Option<u64> {
+    if access::may_be_closed(address) {
+        access::demote_or_warn(address, 1, reason);
     }
     None
 }

@@ -41,15 +41,20 @@ exports! {
 
     libc makecontext => always buffers::make_context;
     libc pthread_attr_setstack => always buffers::set_thread_stack;
+    libc getcontext | swapcontext | setcontext => always buffers::switch_context;
+    libc clone => always buffers::set_child_stack;
     libc sigaltstack => always buffers::set_signal_stack;
     libc setvbuf | setbuf | setbuffer => always buffers::set_stream_buffer;
 
+    // The names with underscores are what `_FORTIFY_SOURCE` calls.
     libc getrandom [SystemCall(SYS_getrandom)] => if_closed |call| opened(call, &[Items(0, 1, 1)]);
-    libc getentropy | getcwd => if_closed |call| opened(call, &[Items(0, 1, 1)]);
+    libc getentropy | getcwd | __getcwd_chk => if_closed |call| opened(call, &[Items(0, 1, 1)]);
     libc open | open64 [SystemCall(SYS_open)] => if_closed |call| opened(call, &[Path(0)]);
     libc openat | openat64 [SystemCall(SYS_openat)] => always |call| opened(call, &[Path(1)]);
-    libc fopen | fopen64 => if_closed |call| opened(call, &[Path(0)]);
-    libc poll | ppoll => if_closed |call| opened(call, &[Items(0, 1, 8)]);
+    libc fopen | fopen64 | __open_2 | __open64_2 => if_closed |call| opened(call, &[Path(0)]);
+    libc __openat_2 | __openat64_2 => always |call| opened(call, &[Path(1)]);
+    libc poll | ppoll | __poll_chk | __ppoll_chk
+        => if_closed |call| opened(call, &[Items(0, 1, 8)]);
     libc epoll_wait | epoll_pwait => always |call| opened(call, &[Items(1, 2, 12)]);
     libc vmsplice | process_vm_readv | process_vm_writev
         => always |call| opened(call, &[Vector(1, 2)]);
