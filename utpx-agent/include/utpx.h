@@ -85,7 +85,7 @@ enum {
 };
 
 /* Runs on the thread that allocates, frees or subscribes, so on several at once. It may call the
- * GPU library and these functions, and must return normally. `allocation` lasts for the call. */
+ * GPU library and these functions. `allocation` lasts for the call. */
 typedef void utpx_callback(uint32_t event, const utpx_allocation *allocation, void *context);
 
 typedef uint64_t utpx_subscription;

@@ -1,6 +1,6 @@
 //! Managed memory as seen by code that is not a GPU call: libc, MPI and users of `utpx.h`.
 //!
-//! Call these inside `hook::shielded`, but for those up to `unused_addresses`, which take no lock, and
+//! Call these inside `hook::shielded`, but for those up to `permitted_len`, which take no lock, and
 //! `demote_or_warn`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -65,6 +65,18 @@ pub fn unused_addresses() -> u64 {
     sessions().map(|session| session.unused_addresses).sum()
 }
 
+/// How much of a buffer the program's `mprotect` lets a system call use. This takes no lock in a
+/// program that has never restricted a mirror.
+pub fn permitted_len(address: u64, len: u64, access: Access) -> u64 {
+    let is_restricted = |session: &&Session| session.is_restricted.load(Ordering::Relaxed);
+    match session_of(address).filter(is_restricted).filter(|_| hook::is_program()) {
+        Some(session) => hook::shielded(|| {
+            session.mirror.permitted_len(Span::at(HostAddr(address), len), access)
+        }),
+        None => len,
+    }
+}
+
 /// There, `hold` opens the range but cannot keep it so: other threads' GPU calls close it again.
 pub fn in_host_function() -> bool {
     callback::is_running_on(sys::thread_id())
@@ -91,6 +103,11 @@ impl Hold {
     /// Whether it holds anything.
     pub fn is_needed(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// The program itself has asked for it, with `utpx_hold`.
+    pub fn make_explicit(&self) {
+        self.0.inspect(|(session, id)| session.mirror.make_explicit(*id));
     }
 
     /// Leaves it to the mirror to end the hold.
@@ -141,7 +158,9 @@ fn warn_unless_demoted(address: u64, len: u64, reason: Reason) {
 
 /// A request for I/O names this address. One that holds it with `utpx_hold` guards it by itself.
 pub fn demote_for_io(address: u64) {
-    if session_of(address).is_some_and(|session| !session.mirror.is_held(HostAddr(address))) {
+    if session_of(address)
+        .is_some_and(|session| !session.mirror.is_held_explicitly(HostAddr(address)))
+    {
         warn_unless_demoted(address, 1, Reason::Io);
     }
 }

@@ -58,19 +58,18 @@ pub fn in_forked_child(handler: unsafe extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
-pub fn around_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
-    // SAFETY: as in `at_exit`.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-}
-
 /// Starts a detached thread that takes none of the program's signals.
 ///
 /// `std::thread` will not do: its threads take the loader's lock as they start, and a program
 /// may hold that lock, in a library's constructor, while it waits for one of ours.
 pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` leaked this box for this thread alone.
-        let (name, body) = *unsafe { Box::from_raw(argument.cast::<(&CStr, F)>()) };
+        // SAFETY: `spawn` leaked this box for this thread alone, and its contents are taken once. It
+        // is freed last: a thread's first `free` reserves 64 MiB of addresses, and some never end.
+        let ((name, body), _room) = unsafe {
+            let argument = argument.cast::<(&CStr, F)>();
+            (argument.read(), Box::from_raw(argument.cast::<MaybeUninit<(&CStr, F)>>()))
+        };
         let _ = nix::sys::prctl::set_name(name);
         body();
         ptr::null_mut()
@@ -149,19 +148,6 @@ pub fn read_own(address: u64, bytes: &mut [u8]) -> nix::Result<()> {
     // SAFETY: the kernel checks the source, and writes no more than `bytes` holds.
     let read = unsafe { libc::process_vm_readv(thread_id().cast_signed(), &to, 1, &from, 1, 0) };
     (Errno::result(read)?.cast_unsigned() == bytes.len()).then_some(()).ok_or(Errno::EFAULT)
-}
-
-/// Makes private memory with these contents at `address`, if all of it is free.
-pub fn map_copy(address: u64, words: &[u64]) {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-    let (len, access) = (size_of_val(words), libc::PROT_READ | libc::PROT_WRITE);
-    // SAFETY: with these flags the call never replaces a mapping, and it makes room for the words.
-    unsafe {
-        let at = libc::mmap(address as *mut c_void, len, access, flags, -1, 0);
-        if at != libc::MAP_FAILED {
-            ptr::copy_nonoverlapping(words.as_ptr(), at.cast(), words.len());
-        }
-    }
 }
 
 /// Takes a range of addresses out of use, if all of it is free.

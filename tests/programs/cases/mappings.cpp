@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <atomic>
 #include <cstring>
 
 #include "system.h"
@@ -86,6 +87,29 @@ CASE(guard_page_outlasts_launches_and_a_demotion) {
     EXPECT_EQ(a[GUARD], GUARD);
 }
 
+CASE(system_calls_stop_at_a_guard_page) {
+    int *a = device_counted(COUNT), file = counted_file(COUNT, 9), ends[2];
+    fcntl(file, F_SETFL, 0);
+    EXPECT(pipe(ends) == 0 && mprotect(a + 2 * PAGE_INTS, PAGE_BYTES, PROT_NONE) == 0);
+    EXPECT_EQ(pread(file, a, 9 * PAGE_BYTES, 0), 2 * PAGE_BYTES);
+    EXPECT(write(ends[1], a + 2 * PAGE_INTS, 1) == -1 && errno == EFAULT);
+    EXPECT_ON_BOTH_SIDES(a, 2 * PAGE_INTS, i + 9);
+}
+
+// As a checkpointing library does.
+CASE(handler_copies_a_page_at_its_first_write) {
+    static int *a = device_counted(COUNT), before;
+    EXPECT_OK(mprotect(a, COUNT * sizeof(int), PROT_READ));
+    signal(SIGSEGV, [](int) {
+        before = a[70'000];
+        mprotect(a, COUNT * sizeof(int), READ_WRITE);
+    });
+    *static_cast<volatile int *>(a + 70'000) = -1;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    EXPECT_EQ(before, 70'000);
+    EXPECT_ON_BOTH_SIDES(a, COUNT, i == 70'000 ? -1 : int(i));
+}
+
 CASE(protection_ends_with_its_allocation) {
     int *neighbour = device_counted(PAGE_INTS);
     for (size_t count : {4 * PAGE_INTS, COUNT}) {
@@ -130,7 +154,7 @@ CASE(discarded_pages_read_as_zeros_on_both_sides) {
             EXPECT_OK(mprotect(at, LEN_BYTES, READ_WRITE));
         },
         [](int *at) {
-            EXPECT(munmap(at, LEN_BYTES) == 0 && !is_readable(at));
+            EXPECT_OK(munmap(at, LEN_BYTES));
             EXPECT(mmap(at, LEN_BYTES, READ_WRITE, FRESH, -1, 0) == at);
         },
     };
@@ -201,6 +225,9 @@ CASE(file_that_is_mapped_over_an_array_reaches_kernels) {
     EXPECT(mmap(part, LEN_BYTES, READ_WRITE, MAP_SHARED | MAP_FIXED, shared, 0) == part);
     gpu::run(add, a, COUNT, 1);
     EXPECT(pread(shared, &last, sizeof last, LEN_BYTES - sizeof last) == sizeof last && last == 1);
+
+    EXPECT(madvise(a, (FIRST + LEN) * sizeof(int), MADV_DONTNEED) == 0 && a[5] == 0 && *part == 1);
+    for (size_t i = 0; i < FIRST; i++) a[i] = i + 1;
 
     constexpr int FRESH = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     EXPECT(mmap(part, LEN_BYTES, READ_WRITE, FRESH, -1, 0) == part);

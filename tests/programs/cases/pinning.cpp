@@ -181,6 +181,35 @@ CASE(ring_moves_managed_buffers_and_spares_the_rest) {
     EXPECT_EQ(other[0], 2);
 }
 
+CASE(ring_demotes_a_buffer_that_another_call_holds_for_the_moment) {
+    constexpr size_t FIXED = 8 * PAGE_INTS;
+    Ring ring(through_libc);
+    int *a = device_counted(COUNT), file = counted_file(COUNT, 9), ends[2];
+    EXPECT_OK(pipe(ends));
+    auto *polled = new (a) pollfd{ends[0], POLLIN, 0};
+    std::thread sleeper([polled] { EXPECT_EQ(poll(polled, 1, -1), 1); });
+    usleep(100'000);
+    ring.register_buffer({a + PAGE_INTS, FIXED * sizeof(int)});
+    EXPECT_EQ(write(ends[1], "", 1), 1);
+    sleeper.join();
+    gpu::run(add, a, 1, 0);
+    ring.start(IORING_OP_READ_FIXED, file, a + PAGE_INTS, FIXED * sizeof(int));
+    EXPECT_EQ(ring.finish(), FIXED * sizeof(int));
+    EXPECT_ON_BOTH_SIDES((a + PAGE_INTS), FIXED, i + 9);
+}
+
+CASE(control_block_may_lie_in_managed_memory) {
+    int *a = device_counted(COUNT), *other = device_counted(), file = counted_file(COUNT, 9);
+    aiocb &request = *new (gpu::managed<char>(2 << 20)) aiocb{};
+    request.aio_fildes = file;
+    request.aio_buf = a;
+    request.aio_nbytes = LEN;
+    EXPECT_OK(aio_read(&request));
+    gpu::run(add, other, 1, 1);
+    EXPECT_EQ(finish_read(request), LEN);
+    EXPECT_ON_BOTH_SIDES(a, COUNT, i + 9);
+}
+
 CASE(ring_that_is_driven_by_inline_calls_loses_nothing) {
     constexpr size_t FIXED = 8 * PAGE_INTS;
     int *a = device_counted(COUNT), file = counted_file(COUNT, 9);
@@ -243,6 +272,11 @@ CASE(other_system_calls_take_closed_pages) {
     close_pages();
     auto *status = reinterpret_cast<struct stat *>(a + 50'000);
     EXPECT(syscall(SYS_fstat, null, status) == 0 && S_ISCHR(status->st_mode));
+    close_pages();
+    // It has an effect even if it cannot store its result.
+    pid_t child = vfork();
+    if (child == 0) _exit(3);
+    EXPECT(syscall(SYS_wait4, child, a, 0, nullptr) == child && a[0] == W_EXITCODE(3, 0));
     close_pages();
     EXPECT_EQ(getrandom(a, BYTES, 0), BYTES);
     EXPECT(a[N - 1] != N - 1 || a[N - 2] != N - 2);

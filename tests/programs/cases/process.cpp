@@ -53,11 +53,11 @@ CASE(c7_forked_child_cannot_change_the_parent_s_data) {
 
 CASE(forked_child_keeps_the_values_from_the_moment_of_the_fork) {
     int *a = device_counted(), ends[2];
-    EXPECT_OK(pipe(ends));
+    EXPECT(pipe(ends) == 0 && madvise(a + PAGE_INTS, PAGE_BYTES, MADV_WIPEONFORK) == 0);
     pid_t child = fork();
     if (char go; child == 0) {
         EXPECT_EQ(read(ends[0], &go, 1), 1);
-        EXPECT_EACH(a, N, i);
+        EXPECT_EACH(a, N, within(i, PAGE_INTS, PAGE_INTS) ? 0 : i);
         _exit(0);
     }
     gpu::run(add, a, N, 1);
@@ -65,6 +65,27 @@ CASE(forked_child_keeps_the_values_from_the_moment_of_the_fork) {
     EXPECT_EQ(write(ends[1], "", 1), 1);
     int status = -1;
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+
+CASE(fork_handlers_from_before_the_first_allocation_use_an_array) {
+    static int *a;
+    EXPECT_OK(pthread_atfork([] { a[0] = 42; }, nullptr, [] { a[1] = a[N - 1]; }));
+    a = device_counted();
+    EXPECT_EQ(in_child([] { return a[0] != 42 || a[1] != N - 1; }), 0);
+}
+
+CASE(fork_waits_for_no_kernel_even_behind_a_fault) {
+    volatile int *flags = gpu::pinned(3);
+    int *a = device_counted();
+    flags[0] = flags[1] = 0;
+    gpu::launch(nullptr, handshake, const_cast<int *>(flags), 10'000);
+    std::jthread reader([a] { EXPECT_EQ(a[9], 9); });
+    while (!flags[0]) {}
+    usleep(50'000);
+    EXPECT_EQ(in_child([] { return 0; }), 0);
+    flags[1] = 1;
+    gpu::synchronize();
+    EXPECT_EQ(flags[2], 1);
 }
 
 CASE(forked_child_is_told_why_it_lacks_a_large_array) {
@@ -145,6 +166,15 @@ CASE(address_space_is_limited_after_a_launch) {
     use_on_both_sides(host_counted());
 }
 
+CASE(fork_goes_on_with_no_room_for_a_copy) {
+    gpu::run(add, gpu::device(1), 1, 1);
+    limit_address_space();
+    int *a = host_counted(4 << 20);
+    rlimit limit{mapped_bytes() + (8 << 20), mapped_bytes() + (8 << 20)};
+    EXPECT_OK(setrlimit(RLIMIT_AS, &limit));
+    EXPECT(in_child([] { return 0; }) == 0 && a[7] == 7);
+}
+
 CASE(allocation_beyond_the_mirror_s_share_of_the_address_space_goes_to_the_fallback) {
     gpu::run(add, gpu::device(1), 1, 1);
     rlimit limit{mapped_bytes() + (1 << 30), RLIM_INFINITY};
@@ -165,6 +195,14 @@ CASE(c7_memory_is_locked_after_a_launch) {
     EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
     use_on_both_sides(a);
     use_on_both_sides(host_counted());
+}
+
+CASE(future_memory_is_locked_within_a_limit) {
+    int *a = device_counted(8 << 20), file = counted_file(PAGE_INTS, 9);
+    rlimit limit{1 << 20, 1 << 20};
+    EXPECT(a[0] == 0 && setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && mlockall(MCL_FUTURE) == 0);
+    EXPECT(pread(file, a, PAGE_BYTES, 0) == PAGE_BYTES && a[1] == 10);
+    EXPECT_OK(gpu::release(a));
 }
 
 CASE(c9_thread_with_no_context_touches_an_array) {

@@ -21,6 +21,7 @@ struct Shared {
     std::mutex mutex;
     std::condition_variable condition;
     std::shared_mutex readers;
+    std::once_flag once;
     pthread_barrier_t barrier;
     sem_t semaphore;
     std::atomic<int> ready;
@@ -98,6 +99,34 @@ CASE(free_lock_in_managed_memory_keeps_the_mirror) {
         gpu::run(add, shared.data, 1, 1);
         EXPECT_EQ(shared.data[0], round);
     }
+}
+
+CASE(sleeper_on_a_once_flag_survives_a_launch_and_a_signal) {
+    signal(SIGUSR1, [](int) {});
+    Shared &shared = make_shared();
+    std::thread sleeper;
+    std::call_once(shared.once, [&] {
+        sleeper = start_sleeper([&] { std::call_once(shared.once, std::abort); });
+        gpu::run(add, shared.data, 1, 1);
+        EXPECT_OK(pthread_kill(sleeper.native_handle(), SIGUSR1));
+        usleep(20'000);
+    });
+    sleeper.join();
+    EXPECT_EQ(shared.data[0], 1);
+}
+
+CASE(robust_mutex_is_released_when_its_owner_ends_after_a_launch) {
+    auto *mutex = gpu::managed<pthread_mutex_t>(PAGE_INTS);
+    pthread_mutexattr_t robust;
+    EXPECT_OK(pthread_mutexattr_init(&robust));
+    EXPECT_OK(pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST));
+    EXPECT_OK(pthread_mutex_init(mutex, &robust));
+    std::jthread([mutex] {
+        gpu::use_device(0);
+        EXPECT_OK(pthread_mutex_lock(mutex));
+        gpu::run(add, reinterpret_cast<int *>(mutex + 1), 1, 1);
+    }).join();
+    EXPECT_EQ(pthread_mutex_trylock(mutex), EOWNERDEAD);
 }
 
 CASE(cancelled_sleeper_leaves_no_hold) {
@@ -209,6 +238,13 @@ CASE(compare_and_swap_beside_a_kernel_s_atomics_loses_nothing) {
         unsigned seen = __atomic_load_n(counter, __ATOMIC_RELAXED);
         while (!__atomic_compare_exchange_n(counter, &seen, seen + 1, true, __ATOMIC_RELAXED,
                                             __ATOMIC_RELAXED)) {}
+    });
+}
+
+CASE(atomic_after_a_plain_store_to_the_same_page_loses_nothing) {
+    count_on_both_sides([](unsigned *counter) {
+        *static_cast<volatile unsigned *>(counter + 100) = 7;
+        __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE);
     });
 }
 

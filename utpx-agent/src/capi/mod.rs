@@ -134,6 +134,7 @@ pub unsafe extern "C-unwind" fn utpx_hold(
             return Err(Error::Invalid);
         }
         let hold = access::hold(start, Some(size), access).map_err(|_| Error::Gpu)?;
+        hold.make_explicit();
         // SAFETY: as above.
         unsafe { store(out, Some(Box::new(hold))) }
     })

@@ -10,7 +10,7 @@ mod io;
 mod mpi;
 mod next;
 pub mod rebind;
-pub mod system;
+mod system;
 mod verbs;
 
 pub use self::next::hidden_definition;

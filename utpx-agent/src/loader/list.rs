@@ -59,14 +59,35 @@ pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
         let mut all = Vec::new();
         iterate(|info| {
             // SAFETY: the loader describes a mapped object, which stays while the list is frozen.
-            all.push(unsafe {
-                let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-                Object::new(info.dlpi_addr, CStr::from_ptr(info.dlpi_name), headers)
-            });
+            all.push(unsafe { described(info) });
             true
         });
         body(&all)
     })
+}
+
+/// The first definition of a function in the objects after the one at `address`. It does not allocate.
+pub fn defined_after(address: u64, name: &CStr) -> Option<u64> {
+    let (mut is_after, mut found) = (false, None);
+    iterate(|info| {
+        // SAFETY: the loader describes a mapped object, which stays during this visit.
+        let object = unsafe { described(info) };
+        found = is_after.then(|| object.symbols()?.function(name.to_bytes(), None)).flatten();
+        is_after |= object.contains(address);
+        found.is_none()
+    });
+    found
+}
+
+/// # Safety
+///
+/// `info` must be the loader's, of an object that stays loaded for `'a`.
+unsafe fn described<'a>(info: &libc::dl_phdr_info) -> Object<'a> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+        Object::new(info.dlpi_addr, CStr::from_ptr(info.dlpi_name), headers)
+    }
 }
 
 /// What `examine` makes of the objects of the other namespaces, under the rules of [`with_objects`].

@@ -12,5 +12,5 @@ mod slot;
 mod symbols;
 
 pub use self::dependencies::{Dependencies, keep_loaded};
-pub use self::list::{counts, in_other_namespaces, same_object, with_objects};
+pub use self::list::{counts, defined_after, in_other_namespaces, same_object, with_objects};
 pub use self::object::{Object, Origin};

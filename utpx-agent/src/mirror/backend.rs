@@ -165,8 +165,8 @@ pub trait HostPages {
         allowed: Option<Access>,
         open: Option<Access>,
     ) -> Result<(), PagesError>;
-    /// Whether it allows itself less than writing anywhere in `span`.
-    fn is_restricted(&self, span: Span) -> bool;
+    /// How far from the start of `span` it allows itself `access`.
+    fn permitted_len(&self, span: Span, access: Access) -> u64;
     /// Runs `body` with an unwatched span writable, whatever the program allows.
     fn while_writable<T>(&self, span: Span, body: impl FnOnce() -> T) -> Result<T, PagesError>;
 

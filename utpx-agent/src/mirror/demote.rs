@@ -29,6 +29,8 @@ pub enum Reason {
     /// The same, and the agent does not see the requests either.
     UnseenIo,
     Stack,
+    /// It holds a lock that the kernel may use at any time.
+    Lock,
     /// The program has changed its mapping in a way that a mirror cannot follow.
     Remapped,
     /// Watching it would take too many mappings.
@@ -94,6 +96,11 @@ impl fmt::Display for Reason {
                  the buffers with `utpx_hold`)"
             ),
             Reason::Stack => write!(f, "it is used as a stack (allocate stacks with `malloc`)"),
+            Reason::Lock => write!(
+                f,
+                "it holds a robust mutex, or a once flag that a thread waits for (keep those in \
+                 other memory)"
+            ),
             Reason::Remapped => write!(
                 f,
                 "the program has mapped a file over it, made it executable or given it a \

@@ -92,6 +92,10 @@ impl<D: Device, P: HostPages> Gate<D, P> {
         self.state.read().expect(UNPOISONED)
     }
 
+    pub fn try_read(&self) -> Option<RwLockReadGuard<'_, State<D, P>>> {
+        self.state.try_read().ok()
+    }
+
     /// A change that does not wait for the program's work.
     pub fn write<T>(&self, change: impl FnOnce(&mut State<D, P>) -> T) -> T {
         hook::defer_cancellation();

@@ -68,6 +68,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             waited => waited,
         };
         self.drop_holds(allocation.pages());
+        self.wiped_on_fork.remove(allocation.room());
         self.kept_open.remove(allocation.room());
         self.allocations.remove(&start);
         self.unexposed.remove(&start);
@@ -83,7 +84,8 @@ impl<D: Device, P: HostPages> State<D, P> {
             if segment.is_watched() {
                 self.pages.close(allocation.room())?;
             }
-            if self.pages.is_restricted(allocation.room()) {
+            if self.pages.permitted_len(allocation.room(), Access::Write) < allocation.room().len()
+            {
                 self.permit_pages(allocation.room(), Some(Access::Write))?;
             }
             self.pages.discard(allocation.room())?;
@@ -103,6 +105,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         self.holds.clear();
         self.loans.clear();
         self.habits.clear();
+        self.wiped_on_fork.remove(self.pages.arena());
         self.lent.remove(self.pages.arena());
         self.forget(self.pages.arena());
         while let Some((_, &segment)) = self.segments.first_key_value() {

@@ -17,11 +17,13 @@ pub struct Held {
     span: Span,
     /// For a hold that no call ends.
     is_finished: Option<Finished>,
+    /// Whether the program itself asked for it, and so will hold the range whenever it must.
+    pub is_explicit: bool,
 }
 
 impl Held {
     pub fn is_explicit_at(&self, addr: HostAddr) -> bool {
-        self.is_finished.is_none() && self.span.contains(addr)
+        self.is_explicit && self.span.contains(addr)
     }
 }
 
@@ -48,7 +50,8 @@ impl<D: Device, P: HostPages> State<D, P> {
         }
         self.split(span)?;
         self.next_id += 1;
-        self.holds.insert(HoldId(self.next_id), Held { span, is_finished: None });
+        self.holds
+            .insert(HoldId(self.next_id), Held { span, is_finished: None, is_explicit: false });
         Ok(Some(HoldId(self.next_id)))
     }
 

@@ -20,6 +20,7 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     /// Makes `span` read as zeros on both sides, and frees what host memory it can.
     pub fn clear(&self, span: Span) -> Result<(), Error> {
         self.change(|state| {
+            state.limit_runs()?;
             let mut parts = state.allocations_in(span).into_iter();
             parts.try_for_each(|(allocation, part)| state.clear(allocation, part))
         })
@@ -31,9 +32,14 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         self.change(|state| state.remap(span, &mut change))
     }
 
-    /// Whether `remap` has changed any of `span`.
-    pub fn is_remapped(&self, span: Span) -> bool {
-        self.gate.read().remapped.overlaps(span)
+    /// How far from the start of `span`, which may be any bytes, the program allows itself `access`.
+    pub fn permitted_len(&self, span: Span, access: Access) -> u64 {
+        self.gate.read().pages.permitted_len(span, access)
+    }
+
+    /// The parts of `span` that `remap` has changed.
+    pub fn remapped(&self, span: Span) -> Vec<Span> {
+        self.gate.read().remapped.within(span).collect()
     }
 
     /// The same pages in a mapping that never closes.
@@ -45,6 +51,11 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
 impl<D: Device, P: HostPages> State<D, P> {
     /// `span` lies in one segment.
     pub fn permit_pages(&mut self, span: Span, allowed: Option<Access>) -> Result<(), Error> {
+        if allowed == Some(Access::Write)
+            && self.pages.permitted_len(span, Access::Write) == span.len()
+        {
+            return Ok(());
+        }
         let permit = |piece, open| self.pages.permit(piece, allowed, open);
         if !self.segment_at(span.start).is_some_and(|segment| segment.is_watched()) {
             return Ok(permit(span, Some(Access::Write))?);
@@ -63,7 +74,11 @@ impl<D: Device, P: HostPages> State<D, P> {
 
     fn clear(&mut self, allocation: Allocation, span: Span) -> Result<(), Error> {
         let is_held = self.is_held(span.grow_to(GRANULE));
-        if let Place::Mirrored(device) = allocation.place {
+        // What the host has written, and would not give back, needs nothing of the device.
+        let stays_open = span.shrink_to(GRANULE).is_empty() && self.dirty.covers(span);
+        if let Place::Mirrored(device) = allocation.place
+            && !stays_open
+        {
             self.wait_for_program()?;
             if is_held {
                 self.open_for(span, Access::Write)?;

@@ -279,8 +279,12 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         self.gate.write(|state| state.holds.remove(&hold));
     }
 
-    /// Whether a hold that only its owner can end has this address.
-    pub fn is_held(&self, addr: HostAddr) -> bool {
+    /// The program itself has asked for this hold.
+    pub fn make_explicit(&self, hold: HoldId) {
+        self.gate.write(|state| state.holds.get_mut(&hold).map(|held| held.is_explicit = true));
+    }
+
+    pub fn is_held_explicitly(&self, addr: HostAddr) -> bool {
         self.gate.read().holds.values().any(|held| held.is_explicit_at(addr))
     }
 

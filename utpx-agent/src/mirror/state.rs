@@ -45,6 +45,8 @@ pub struct State<D, P> {
     pub free_in_slabs: FreeList,
     /// Where the program has put mappings of its own, in demoted segments.
     pub remapped: SpanSet,
+    /// What a forked child is to find zeroed.
+    pub wiped_on_fork: SpanSet,
 
     /// The Host and Shared pages of mirrored allocations. An unused page lies between any two
     /// allocations, so a run never spans two.
@@ -184,6 +186,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             extents: SpanSet::default(),
             free_in_slabs: FreeList::default(),
             remapped: SpanSet::default(),
+            wiped_on_fork: SpanSet::default(),
             open: SpanSet::default(),
             dirty: SpanSet::default(),
             whole: SpanSet::default(),

@@ -11,7 +11,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::errno::Errno;
 
 use super::failed;
-use crate::addr::{AliasAddr, HostAddr, Span};
+use crate::addr::{AliasAddr, HostAddr, PAGE, Span};
 use crate::mirror::{EXTENT, GRANULE, PagesError};
 
 #[derive(Clone, Copy, Debug)]
@@ -102,8 +102,18 @@ impl Placement {
 ///
 /// The range must be the arena's, and not in use.
 pub unsafe fn replace(file: &OwnedFd, at: u64, offset: u64, len: u64) -> Result<(), PagesError> {
+    // After `mlockall`, a new mapping counts against `ulimit -l` until it is unlocked.
     // SAFETY: the caller's promise.
-    unsafe { map(file, at, offset, len, libc::MAP_FIXED) }.map(drop)
+    unsafe {
+        match map(file, at, offset, len, libc::MAP_FIXED) {
+            Err(error) if error.cause.raw_os_error() == Some(libc::EAGAIN) && len > PAGE => {
+                let half = (len / 2).next_multiple_of(PAGE);
+                replace(file, at, offset, half)?;
+                replace(file, at + half, offset + half, len - half)
+            }
+            result => result.map(|_| _ = libc::munlock(at as _, len as usize)),
+        }
+    }
 }
 
 /// # Safety

@@ -136,12 +136,12 @@ impl HostPages for Pages {
         self.arena.protect_view(span, mapping)
     }
 
-    fn is_restricted(&self, span: Span) -> bool {
-        self.arena.permissions().restrict(span)
+    fn permitted_len(&self, span: Span, access: Access) -> u64 {
+        self.arena.permissions().permitted_len(span, access)
     }
 
     fn while_writable<T>(&self, span: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
-        if !self.is_restricted(span) {
+        if self.permitted_len(span, Access::Write) == span.len() {
             return Ok(body());
         }
         self.arena.force_view(span, Some(Access::Write))?;
@@ -170,7 +170,10 @@ impl HostPages for Pages {
     }
 
     fn expect_fill(&self, span: Span) {
-        self.filler.expect(span);
+        // Each thread takes addresses for its stack and for `malloc`.
+        if self.address_budget().is_none() {
+            self.filler.expect(span);
+        }
     }
 
     fn settle(&self, span: Span) -> Result<(), PagesError> {

@@ -18,18 +18,19 @@ impl Permissions {
         put(&mut self.unreadable, allowed.is_none());
     }
 
-    pub fn restrict(&self, span: Span) -> bool {
-        self.unwritable.overlaps(span)
+    /// How far from its start `span` allows `access`.
+    pub fn permitted_len(&self, span: Span, access: Access) -> u64 {
+        let set = if access == Access::Write { &self.unwritable } else { &self.unreadable };
+        set.within(span).next().map_or(span.end, |denied| denied.start) - span.start
     }
 
     pub fn forbid(&self, fault: Fault) -> bool {
-        let set = if fault.access == Access::Write { &self.unwritable } else { &self.unreadable };
-        set.run_at(fault.addr).is_some()
+        self.permitted_len(Span::at(fault.addr, 1), fault.access) == 0
     }
 
     /// `span` in pieces, each with as much of `wanted` as the program allows there.
     pub fn limit(&self, span: Span, wanted: Option<Access>) -> Vec<(Span, Option<Access>)> {
-        if wanted.is_none() || !self.restrict(span) {
+        if wanted.is_none() || !self.unwritable.overlaps(span) {
             return vec![(span, wanted)];
         }
         let free = self.unwritable.gaps(span).into_iter().map(|piece| (piece, wanted));

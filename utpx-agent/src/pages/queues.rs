@@ -85,12 +85,14 @@ pub fn any_is_hidden() -> bool {
     let size = queues.process_size();
     let is_fresh =
         |last: &Search| size.is_some() && last.size == size && last.at.elapsed() < MAX_AGE;
-    let search = queues.last.filter(is_fresh).unwrap_or_else(|| {
-        let found = queues.has_hidden_ring() || queues.has_hidden_context();
-        Search { size, at: Instant::now(), found }
-    });
-    queues.last = Some(search);
-    search.found
+    // A search fails while the process has no descriptor to spare, and is then made again next time.
+    if !queues.last.as_ref().is_some_and(is_fresh)
+        && let Some(has_ring) = queues.has_hidden_ring()
+    {
+        let found = has_ring || queues.has_hidden_context();
+        queues.last = Some(Search { size, at: Instant::now(), found });
+    }
+    queues.last.is_some_and(|last| last.found)
 }
 
 impl Queues {
@@ -106,14 +108,16 @@ impl Queues {
         str::from_utf8(first).ok()?.parse().ok().filter(|size| *size > 0)
     }
 
-    fn has_hidden_ring(&self) -> bool {
+    fn has_hidden_ring(&self) -> Option<bool> {
         let is_ring = |path: &PathBuf| {
             fs::read_link(path)
                 .is_ok_and(|it| it.as_os_str().as_bytes() == b"anon_inode:[io_uring]")
         };
-        let paths = fs::read_dir(DESCRIPTORS).into_iter().flatten().flatten().map(|it| it.path());
-        (paths.filter(is_ring).filter_map(|path| inode(&path)))
-            .any(|ring| !self.seen_rings.contains(&ring) || self.hidden_rings.contains(&ring))
+        let paths = fs::read_dir(DESCRIPTORS).ok()?.flatten().map(|it| it.path());
+        let mut rings = paths.filter(is_ring).filter_map(|path| inode(&path));
+        Some(
+            rings.any(|ring| !self.seen_rings.contains(&ring) || self.hidden_rings.contains(&ring)),
+        )
     }
 
     fn has_hidden_context(&self) -> bool {

@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::{io, mem, ptr};
 
@@ -21,7 +21,7 @@ use super::signal::Signals;
 use crate::addr::{HostAddr, Span};
 use crate::interpose::hidden_definition;
 use crate::mirror::Access;
-use crate::{hook, sys};
+use crate::sys;
 
 /// Bits of the processor's page-fault code.
 const WRITE: i64 = 1 << 1;
@@ -32,6 +32,8 @@ const PROTECTION_KEY: i64 = 1 << 5;
 static ARENAS: [OnceLock<(Span, &Signals)>; 4] = [const { OnceLock::new() }; 4];
 /// In a forked child, the parent's arenas.
 static LOST: OnceLock<Vec<Span>> = OnceLock::new();
+/// The process whose threads serve `ARENAS`.
+static SERVER: AtomicU32 = AtomicU32::new(0);
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// The program's action.
@@ -54,6 +56,7 @@ pub fn prepare() {
 pub fn route(arena: Span, signals: &'static Signals) -> io::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _one_at_a_time = INSTALLING.lock();
+    SERVER.store(std::process::id(), Ordering::Relaxed);
     if !ARENAS.iter().any(|slot| slot.set((arena, signals)).is_ok()) {
         return Err(io::Error::other("too many GPU libraries"));
     }
@@ -163,12 +166,12 @@ extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut 
         ((*info).si_code > 0, HostAddr((*info).si_addr() as u64), code, pc, blocked)
     };
     let errno = Errno::last_raw();
-    let mut arenas = ARENAS.iter().filter_map(OnceLock::get);
+    let arena = ARENAS.iter().filter_map(OnceLock::get).find(|(arena, _)| arena.contains(addr));
     // A forked child has neither the arena nor the threads that serve it.
     let served = from_cpu
         && code & (FETCH | PROTECTION_KEY) == 0
-        && !hook::is_disabled()
-        && arenas.find(|(arena, _)| arena.contains(addr)).is_some_and(|(_, signals)| {
+        && SERVER.load(Ordering::Relaxed) == std::process::id()
+        && arena.is_some_and(|(_, signals)| {
             signals.report(addr, if code & WRITE == 0 { Access::Read } else { Access::Write }, pc)
         });
     if from_cpu && LOST.get().is_some_and(|lost| lost.iter().any(|arena| arena.contains(addr))) {
@@ -187,7 +190,9 @@ extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut 
     if theirs.sa_flags & SA_RESETHAND != 0 {
         HANDLER.store(SIG_DFL, Ordering::Relaxed);
     }
-    let itself = if theirs.sa_flags & SA_NODEFER == 0 { 1 << (SIGSEGV - 1) } else { 0 };
+    // A handler for the program's own `mprotect` of a mirror is likely to touch that mirror.
+    let itself =
+        if theirs.sa_flags & SA_NODEFER == 0 && arena.is_none() { 1 << (SIGSEGV - 1) } else { 0 };
     let mask = action(SIG_DFL, 0, blocked | MASK.load(Ordering::Relaxed) | itself).sa_mask;
     // SAFETY: this does what the kernel would have done with the program's action. A handler of one
     // parameter ignores the other two.

@@ -29,7 +29,7 @@ struct Team {
 /// The pieces of `span`, each `unit` long, that may hold such an address, in order.
 pub fn sift(arena: &Arc<Arena>, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
     let shares = span.len().div_ceil(SHARE) as usize;
-    if shares < 2 {
+    if shares < 2 || arena.placement().budget.is_some() {
         return sift_share(arena, span, unit, interest);
     }
     let (arena, team) = (arena.clone(), Arc::new(Team::default()));

@@ -170,7 +170,6 @@ impl Request {
             }
             // Outside the `OnceLock`: a thread that holds the loader's lock may be waiting on that.
             runtime.library.pin();
-            interpose::system::prepare();
             interpose::rebind::lazy_slots();
         }
         let session = runtime.session.get_or_init(|| {

@@ -28,6 +28,8 @@ pub struct Session {
     pub serves_system_calls: bool,
     /// The bytes of address space that it takes whatever the program allocates.
     pub unused_addresses: u64,
+    /// Whether the program has ever used `mprotect` on a mirror.
+    pub is_restricted: AtomicBool,
     /// Everything is demoted and nothing more will be mirrored, so calls need no attention.
     retired: AtomicBool,
     /// Whether that drew a warning.
@@ -49,6 +51,7 @@ impl Session {
             mirror,
             serves_system_calls,
             unused_addresses,
+            is_restricted: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             explained: AtomicBool::new(false),
             graph_roots: Mutex::default(),

@@ -91,7 +91,7 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
         Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls, unused)));
     faults.start(session)?;
     access::note_session(session);
-    fork::prepare();
+    fork::register_download();
     status::note_back_end(back_end);
     status::note_addressing(addressing);
     Ok(session)

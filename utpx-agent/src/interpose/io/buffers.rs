@@ -5,6 +5,7 @@ use std::{ptr, slice};
 use libc::iovec;
 
 use super::{Direction, may_be_closed};
+use crate::access::{self, Access};
 
 /// The most that Linux moves in one call.
 const MAX_TRANSFER: usize = 0x7fff_f000;
@@ -45,6 +46,21 @@ impl<'call> Buffers<'call> {
     /// As much of them as one call can move.
     pub fn len(self) -> usize {
         self.0.iter().fold(0, |len, part| (len + part.iov_len).min(MAX_TRANSFER))
+    }
+
+    /// The same, up to the first page that the program has protected against the call.
+    pub fn permitted_len(self, direction: Direction) -> usize {
+        let needed = if direction == Direction::In { Access::Write } else { Access::Read };
+        let mut len = 0;
+        for part in self.0 {
+            let permitted =
+                access::permitted_len(part.iov_base as u64, part.iov_len as u64, needed);
+            len = (len + permitted as usize).min(MAX_TRANSFER);
+            if permitted < part.iov_len as u64 {
+                break;
+            }
+        }
+        len
     }
 
     /// Fills `private` with the bytes that follow the first `skip`.

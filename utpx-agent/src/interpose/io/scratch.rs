@@ -16,9 +16,11 @@ static SPARE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 /// Without `reusable` they are never written again: a zero-copy send reads them after it returns.
 pub fn with<T>(len: usize, reusable: bool, body: impl FnOnce(*mut u8) -> T) -> Option<T> {
     let reusable = reusable && len <= PIECE;
-    let len = len.max(PIECE);
     let spare = reusable.then(|| SPARE.swap(ptr::null_mut(), Ordering::Acquire));
-    let start = spare.filter(|spare| !spare.is_null()).or_else(|| map(len))?;
+    let whole = spare.and_then(|spare| if spare.is_null() { map(PIECE) } else { Some(spare) });
+    // Under a limit on locked memory or on addresses there may be room only for what is needed.
+    let (reusable, len) = if whole.is_some() { (true, PIECE) } else { (false, len.max(1)) };
+    let start = whole.or_else(|| map(len))?;
     let give_back = || {
         let surplus = if reusable { SPARE.swap(start, Ordering::AcqRel) } else { start };
         if !surplus.is_null() {

@@ -22,7 +22,7 @@ pub unsafe fn transfer(
     call: impl Fn(*mut c_void, usize) -> usize,
 ) -> usize {
     let total = size * count;
-    let moved = scratch::with(PIECE, true, |private| {
+    let moved = scratch::with(PIECE.min(total), true, |private| {
         let mut done = 0;
         while done < total {
             let len = PIECE.min(total - done);

@@ -28,8 +28,17 @@ pub struct Transfer {
 impl Transfer {
     /// `call` is the real function. It gets a private buffer, and the count of bytes moved so far.
     pub fn run(self, buffers: Buffers<'_>, mut call: impl FnMut(&iovec, i64) -> isize) -> isize {
-        let total = buffers.len();
+        let mut total = buffers.permitted_len(self.direction);
+        if total == 0 && buffers.len() > 0 {
+            Errno::EFAULT.set();
+            return -1;
+        }
+        let errno = Errno::last_raw();
+        if total > PIECE && self.may_read_less() {
+            total = PIECE;
+        }
         let piece = if total > STREAM_PIECE { self.longest_piece().min(total) } else { total };
+        Errno::set_raw(errno);
         let moved = scratch::with(piece, is_done_on_return(self.flags), |private| {
             let mut done = 0;
             loop {
@@ -59,16 +68,22 @@ impl Transfer {
     /// A datagram, a device's record and an append must stay whole, and a second read of a stream
     /// could block.
     fn longest_piece(self) -> usize {
-        let errno = Errno::last_raw();
         let sends = self.direction == Direction::Out && self.flags & !SPLITTABLE_FLAGS == 0;
-        let piece = match file_type(self.fd) {
+        match file_type(self.fd) {
             Some(libc::S_IFREG | libc::S_IFBLK) if !(sends && appends(self.fd)) => PIECE,
             Some(libc::S_IFIFO) if sends => STREAM_PIECE,
             Some(libc::S_IFSOCK) if sends && is_byte_stream(self.fd) => STREAM_PIECE,
             _ => usize::MAX,
+        }
+    }
+
+    /// Whether it is a read that may return less than there is room for, and lose nothing.
+    fn may_read_less(self) -> bool {
+        let is_stream = || match file_type(self.fd) {
+            Some(libc::S_IFSOCK) => is_byte_stream(self.fd),
+            other => other == Some(libc::S_IFIFO),
         };
-        Errno::set_raw(errno);
-        piece
+        self.direction == Direction::In && self.flags & libc::MSG_WAITALL == 0 && is_stream()
     }
 }
 

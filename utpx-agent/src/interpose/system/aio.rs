@@ -64,8 +64,10 @@ fn queue_all(call: &Call, blocks: impl Iterator<Item = u64>) -> u64 {
     let hold = |block: u64| {
         let buffer = block.wrapping_add(offset_of!(libc::aiocb, aio_buf) as u64);
         let [start, len] = memory::read::<[u64; 2]>(buffer)?;
-        // The mirror must not read a block that it may have closed.
+        // glibc's thread writes to the block with every signal blocked, and the mirror must not read
+        // one that it may close later.
         if access::is_mirrored(block) {
+            access::demote(block, 1, Reason::Io).ok()?;
             access::demote(start, len, Reason::Io).ok()?;
         }
         Some((access::hold(start, Some(len), Access::Write).ok()?, block))

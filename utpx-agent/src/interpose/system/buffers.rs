@@ -10,8 +10,6 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, offset_of};
 
-use nix::errno::Errno;
-
 use super::entry::Call;
 use super::memory;
 use crate::access::{self, Access, Hold, Reason};
@@ -60,20 +58,14 @@ pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
     (ranges().next().is_some() && hook::is_program()).then(|| holding(ranges, || call.forward()))
 }
 
-/// For a call of which only its failure shows that it uses any of these words as a pointer.
-pub fn retried(call: &Call, words: &[u64]) -> Option<u64> {
+/// For a call of which the agent does not know which of these words are pointers.
+pub fn guessed(call: &Call, words: &[u64]) -> Option<u64> {
     let pointers = || words.iter().enumerate().filter(|(_, word)| access::may_be_closed(**word));
     pointers().next().filter(|_| hook::is_program())?;
-    let errno = Errno::last_raw();
-    let result = call.forward();
-    if result as i32 != -1 || Errno::last() != Errno::EFAULT {
-        return Some(result);
-    }
-    Errno::set_raw(errno);
-    // A length tends to follow its pointer.
+    // A length tends to follow its pointer, and may leave out a header.
     let len =
         |index: usize| words.get(index + 1).filter(|len| **len < 1 << 32).map_or(0, |len| *len);
-    let ranges = || pointers().map(|(index, word)| (*word, len(index).max(4 * PAGE)));
+    let ranges = || pointers().map(|(index, word)| (*word, len(index) + 4 * PAGE));
     Some(holding(ranges, || call.forward()))
 }
 
@@ -109,6 +101,28 @@ fn lock<T>(call: &Call, attempt: unsafe extern "C" fn(*mut T) -> c_int) -> Optio
         taken @ (0 | libc::EOWNERDEAD) => Some(taken as u64),
         _ => opened(call, &[Buffer::Value(0)]),
     }
+}
+
+/// A thread that finds the routine under way will sleep. It cannot take a hold instead, since it may
+/// yet run the routine, and that may throw.
+pub fn run_once(call: &Call) -> Option<u64> {
+    const UNDER_WAY: u32 = 1;
+    memory::read::<u32>(call.args[0]).filter(|state| state & UNDER_WAY != 0)?;
+    demote_if_closed(call.args[0], Reason::Lock)
+}
+
+/// The kernel releases a robust mutex as its owner exits, when no fault is served any more.
+pub fn make_mutex(call: &Call) -> Option<u64> {
+    let [mutex, attributes, ..] = call.args;
+    let mut robustness = libc::PTHREAD_MUTEX_STALLED;
+    if attributes != 0 && access::is_mirrored(mutex) {
+        // SAFETY: the program is making a mutex with these attributes.
+        unsafe { libc::pthread_mutexattr_getrobust(attributes as _, &mut robustness) };
+    }
+    if robustness == libc::PTHREAD_MUTEX_ROBUST {
+        access::demote_or_warn(mutex, 1, Reason::Lock);
+    }
+    None
 }
 
 pub fn make_context(call: &Call) -> Option<u64> {

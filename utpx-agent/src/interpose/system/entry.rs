@@ -5,16 +5,16 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::{asm, naked_asm};
-use std::ffi::{CStr, c_long};
-use std::mem;
+use std::arch::naked_asm;
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{mem, ptr};
 
 use nix::errno::Errno;
 
-use crate::access;
 use crate::interpose::hidden_definition;
 use crate::interpose::next::Next;
+use crate::{access, loader};
 
 /// What most of these functions return for an error.
 pub const FAILED: u64 = u64::MAX;
@@ -23,70 +23,66 @@ pub const FAILED: u64 = u64::MAX;
 /// lock, `malloc` or thread-local storage: an allocator or a signal handler may be the caller.
 pub type Handler = fn(&Call) -> Option<u64>;
 
-/// What a call does before the hidden definition is known.
-#[derive(Clone, Copy)]
-pub enum Early {
-    LookUp,
-    /// The function is one that allocators call as they start, and `dlsym` may allocate. It makes
-    /// this system call.
-    SystemCall(c_long),
-    /// The same for `syscall`.
-    AnySystemCall,
-    /// The same for `pthread_mutex_lock`.
-    TryLock,
-}
-
 #[repr(C)]
 pub struct Export {
     /// The hidden definition, or 0. The stubs read it.
     function: AtomicU64,
     name: &'static CStr,
     next: Next,
-    early: Early,
+    /// Whether it is `syscall`, whose first argument is a number.
+    is_numbered: bool,
     handler: Handler,
 }
 
 impl Export {
-    pub const fn new(name: &'static str, early: Early, handler: Handler) -> Export {
+    pub const fn new(name: &'static str, handler: Handler) -> Export {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no final NUL") };
-        Export { function: AtomicU64::new(0), name, next: Next::new(name, None), early, handler }
+        let is_numbered = matches!(name.to_bytes(), b"syscall");
+        Export {
+            function: AtomicU64::new(0),
+            name,
+            next: Next::new(name, None),
+            is_numbered,
+            handler,
+        }
     }
 
     /// Finds the hidden definition, if it is loaded.
-    pub fn prepare(&self) -> u64 {
-        let function = hidden_definition(self.name) as u64;
-        self.function.store(function, Ordering::Relaxed);
-        function
+    pub fn prepare(&self) {
+        self.function.store(hidden_definition(self.name) as u64, Ordering::Relaxed);
     }
 
+    /// For a call that comes before `prepare`, or whose library came after it. An allocator makes such
+    /// calls as it starts, and `dlsym` may allocate.
     #[cold]
     fn look_up(&self) -> u64 {
-        if self.prepare() == 0 {
-            // A process has one such library, so it does not matter who calls.
-            let function = self.next.called_from(0);
-            self.function.store(function, Ordering::Relaxed);
-        }
-        self.function.load(Ordering::Relaxed)
+        let started_with = loader::defined_after(ptr::from_ref(self) as u64, self.name);
+        // A process has one such library, so it does not matter who calls.
+        let function = started_with
+            .filter(|_| !super::is_prepared())
+            .unwrap_or_else(|| self.next.called_from(0));
+        self.function.store(function, Ordering::Relaxed);
+        function
     }
 }
 
 /// Exports each name, and lists those of libc in `LIBC`.
 macro_rules! exports {
     (
-        $(libc $($name:ident)|+ $([$early:expr])? => $entry:ident $handler:expr;)+
+        $(libc $($name:ident)|+ => $entry:ident $handler:expr;)+
         $(other $($other:ident)|+ => $other_handler:expr;)+
     ) => {
         $($crate::interpose::system::entry::exports!(
-            @each [$($name)+] $entry [$($early,)? Early::LookUp][0], $handler
+            @each [$($name)+] $entry $handler
         );)+
         $($crate::interpose::system::entry::exports!(
-            @each [$($other)+] always Early::LookUp, $other_handler
+            @each [$($other)+] always $other_handler
         );)+
         pub static LIBC: &[&Export] = &[$($(&$name),+),+];
     };
-    (@each [$($name:ident)+] $entry:ident $early:expr, $handler:expr) => {$(
+    (@each [$($name:ident)+] $entry:ident $handler:expr) => {$(
         #[allow(non_upper_case_globals)]
-        static $name: Export = Export::new(concat!(stringify!($name), "\0"), $early, $handler);
+        static $name: Export = Export::new(concat!(stringify!($name), "\0"), $handler);
 
         #[allow(unsafe_code)]
         const _: () = {
@@ -179,44 +175,17 @@ struct Outcome {
 }
 
 extern "C-unwind" fn dispatch(export: &Export, words: &[u64; 7]) -> Outcome {
-    let done = |result| Outcome { result, function: 0 };
-    let ([args @ .., _], [number, shifted @ ..]) = (*words, *words);
-    let function = match (export.function.load(Ordering::Relaxed), export.early) {
-        (0, Early::LookUp) => export.look_up(),
-        (0, Early::SystemCall(number)) => return done(system_call(number.cast_unsigned(), args)),
-        (0, Early::AnySystemCall) => return done(system_call(number, shifted)),
-        (0, Early::TryLock) => return done(lock_by_trying(args[0])),
-        (function, _) => function,
+    let function = match export.function.load(Ordering::Relaxed) {
+        0 => export.look_up(),
+        function => function,
     };
-    let call = match export.early {
-        Early::AnySystemCall => Call { function, number: Some(number), args: shifted },
-        _ => Call { function, number: None, args },
+    let call = match *words {
+        [number, args @ ..] if export.is_numbered => Call { function, number: Some(number), args },
+        [args @ .., _] => Call { function, number: None, args },
     };
-    (export.handler)(&call).map_or(Outcome { result: 0, function }, done)
-}
-
-fn system_call(number: u64, [a, b, c, d, e, f]: [u64; 6]) -> u64 {
-    let result: i64;
-    // SAFETY: it is the call that the program asked for.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
-            lateout("rcx") _, lateout("r11") _,
-            options(nostack),
-        );
-    }
-    if (-4095..0).contains(&result) { fail(Errno::from_raw(-result as i32)) } else { result as u64 }
-}
-
-fn lock_by_trying(mutex: u64) -> u64 {
-    loop {
-        // SAFETY: the program is locking this mutex.
-        match unsafe { libc::pthread_mutex_trylock(mutex as _) } {
-            libc::EBUSY => std::thread::yield_now(),
-            result => return result as u64,
-        }
+    match (export.handler)(&call) {
+        Some(result) => Outcome { result, function: 0 },
+        None => Outcome { result: 0, function },
     }
 }
 

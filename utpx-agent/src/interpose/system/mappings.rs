@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
 use nix::errno::Errno;
@@ -51,6 +52,7 @@ impl Pages {
             _ if protection & PROT_READ != 0 => Some(Access::Read),
             _ => None,
         };
+        self.session.is_restricted.fetch_or(allowed != Some(Access::Write), Ordering::Relaxed);
         let permit = || self.session.mirror.permit(self.span, allowed);
         hook::shielded(|| permit().unwrap_or_else(|error| stop(&error)));
     }
@@ -68,8 +70,8 @@ impl Pages {
         });
     }
 
-    fn is_remapped(&self) -> bool {
-        hook::shielded(|| self.session.mirror.is_remapped(self.span))
+    fn remapped(&self) -> Vec<Span> {
+        hook::shielded(|| self.session.mirror.remapped(self.span))
     }
 
     /// Makes a call that puts other pages there.
@@ -109,7 +111,7 @@ pub fn map(call: &Call) -> Option<u64> {
     let pages =
         Pages::of(call).filter(|_| flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == MAP_FIXED)?;
     let is_plain = flags & (MAP_TYPE | MAP_ANONYMOUS) == MAP_PRIVATE | MAP_ANONYMOUS;
-    if is_plain && !pages.is_remapped() {
+    if is_plain && pages.remapped().is_empty() {
         pages.permit(READ_WRITE);
         pages.clear();
     } else {
@@ -119,6 +121,15 @@ pub fn map(call: &Call) -> Option<u64> {
         let mode = || unsafe { libc::fcntl(call.int(4), libc::F_GETFL) } & libc::O_ACCMODE;
         let is_read_only =
             flags & MAP_ANONYMOUS == 0 && protection & PROT_WRITE == 0 && mode() == libc::O_RDONLY;
+        if is_read_only && flags & MAP_TYPE != MAP_PRIVATE {
+            hook::shielded(|| {
+                log_once!(
+                    Warn,
+                    "a read-only file that is mapped over managed memory becomes a private copy, \
+                     which later changes to the file do not reach: open it for writing too"
+                );
+            });
+        }
         let flags = if is_read_only { flags & !MAP_TYPE | MAP_PRIVATE } else { flags };
         // SAFETY: neither word is a pointer.
         let writable =
@@ -135,12 +146,12 @@ pub fn map(call: &Call) -> Option<u64> {
     Some(call.args[0])
 }
 
-/// The addresses stay the agent's, so that nothing else is mapped there before they are freed.
+/// The addresses stay the agent's, so that nothing else is mapped there before they are freed. They stay
+/// accessible too: AMD's driver stops the GPU's queues for a registered range that is not.
 pub fn unmap(call: &Call) -> Option<u64> {
     let pages = Pages::of(call)?;
     pages.permit(READ_WRITE);
     pages.clear();
-    pages.permit(libc::PROT_NONE);
     Some(0)
 }
 
@@ -187,14 +198,22 @@ pub fn advise(call: &Call) -> Option<u64> {
         return Some(FAILED);
     }
     match call.int(2) {
-        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED | libc::MADV_REMOVE
-            if pages.is_remapped() =>
-        {
-            return Some(pages.remap(call));
+        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => {
+            pages.clear();
+            for span in pages.remapped() {
+                // SAFETY: the range is a part of the one that the program named.
+                let part = unsafe { call.with(0, span.start.0).with(1, span.len()) };
+                if (Pages { span, ..pages }).remap(&part) as i32 != 0 {
+                    return Some(FAILED);
+                }
+            }
         }
-        libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => pages.clear(),
         // It is for shared memory only.
         libc::MADV_REMOVE => return Some(fail(Errno::EINVAL)),
+        advice @ (libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK) => {
+            let wipes = advice == libc::MADV_WIPEONFORK;
+            hook::shielded(|| pages.session.mirror.wipe_on_fork(pages.span, wipes));
+        }
         // A hint would split the mapping, and the agent gives its own.
         ..=LAST_HINT => {}
         _ => {

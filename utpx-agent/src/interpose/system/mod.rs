@@ -15,18 +15,16 @@ mod uring;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Finds libc's functions. A library's constructor can make a mirror before the agent's has run.
-pub fn prepare() {
-    // Not a `Once`: a thread that holds the loader's lock would wait for one that needs it.
-    static DONE: AtomicBool = AtomicBool::new(false);
-    if !DONE.load(Ordering::Acquire) {
-        table::LIBC.iter().for_each(|export| _ = export.prepare());
-        DONE.store(true, Ordering::Release);
-    }
+static PREPARED: AtomicBool = AtomicBool::new(false);
+
+fn is_prepared() -> bool {
+    PREPARED.load(Ordering::Acquire)
 }
 
+/// Finds libc's functions, which is not safe in a signal handler.
 #[allow(unsafe_code)]
 #[ctor::ctor(unsafe)]
-fn prepare_at_start() {
-    prepare();
+fn prepare() {
+    table::LIBC.iter().for_each(|export| export.prepare());
+    PREPARED.store(true, Ordering::Release);
 }

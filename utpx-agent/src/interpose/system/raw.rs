@@ -5,7 +5,7 @@
 use libc::*;
 
 use super::buffers::Buffer::{Items, Path, Value, Vector};
-use super::buffers::{self, opened, retried};
+use super::buffers::{self, guessed, opened};
 use super::entry::Call;
 use super::{aio, limits, mappings, uring};
 use crate::interpose::io;
@@ -50,6 +50,9 @@ pub fn route(call: &Call) -> Option<u64> {
 
         // These do not return, or not once and on this stack.
         SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_rt_sigreturn | SYS_exit => None,
-        _ => retried(call, &call.args),
+        // The most usual of those without pointers. Their unused words could be taken for some.
+        SYS_gettid | SYS_getpid | SYS_tgkill | SYS_sched_yield | SYS_membarrier | SYS_close
+        | SYS_close_range | SYS_pidfd_open | SYS_exit_group => None,
+        _ => guessed(call, &call.args),
     }
 }

@@ -1,43 +1,41 @@
 //! The functions, and the handler of each.
 
-use libc::{
-    SYS_getrandom, SYS_getrlimit, SYS_ioctl, SYS_madvise, SYS_mlock, SYS_mmap, SYS_mprotect,
-    SYS_mremap, SYS_munlock, SYS_munmap, SYS_open, SYS_openat,
-};
-
 use super::buffers::Buffer::{Items, Path, Value, Vector};
 use super::buffers::{self, opened};
-use super::entry::Early::{self, AnySystemCall, SystemCall, TryLock};
 use super::entry::{Export, exports};
 use super::{aio, limits, mappings, raw, uring};
 
 exports! {
-    libc syscall [AnySystemCall] => always raw::route;
+    libc syscall => always raw::route;
 
-    libc mmap | mmap64 [SystemCall(SYS_mmap)] => always mappings::map;
-    libc munmap [SystemCall(SYS_munmap)] => always mappings::unmap;
-    libc mremap [SystemCall(SYS_mremap)] => always mappings::remap;
-    libc mprotect [SystemCall(SYS_mprotect)] => always mappings::protect;
+    libc mmap | mmap64 => always mappings::map;
+    libc munmap => always mappings::unmap;
+    libc mremap => always mappings::remap;
+    libc mprotect => always mappings::protect;
     libc pkey_mprotect => always mappings::protect_with_key;
-    libc madvise [SystemCall(SYS_madvise)] => always mappings::advise;
-    libc mlock [SystemCall(SYS_mlock)] => always mappings::lock;
-    libc munlock [SystemCall(SYS_munlock)] => always mappings::lock;
+    libc madvise => always mappings::advise;
+    libc mlock => always mappings::lock;
+    libc munlock => always mappings::lock;
     libc mlock2 => always mappings::lock;
 
-    libc getrlimit | getrlimit64 [SystemCall(SYS_getrlimit)] => always limits::get;
+    libc getrlimit | getrlimit64 => always limits::get;
     libc setrlimit | setrlimit64 => always limits::set;
     libc prlimit | prlimit64 => always limits::exchange;
 
     // glibc aborts when a futex call fails with `EFAULT`.
-    libc pthread_mutex_lock [TryLock] => if_closed buffers::lock_mutex;
+    libc pthread_mutex_lock => if_closed buffers::lock_mutex;
     libc pthread_rwlock_rdlock => if_closed buffers::lock_for_reading;
     libc pthread_rwlock_wrlock => if_closed buffers::lock_for_writing;
     libc pthread_mutex_timedlock | pthread_mutex_clocklock | mtx_lock | mtx_timedlock
         | pthread_rwlock_timedrdlock | pthread_rwlock_timedwrlock | pthread_rwlock_clockrdlock
         | pthread_rwlock_clockwrlock | pthread_barrier_wait | sem_wait | sem_timedwait
-        | sem_clockwait => if_closed |call| opened(call, &[Value(0)]);
+        | sem_clockwait | pthread_cond_destroy | pthread_barrier_destroy
+        => if_closed |call| opened(call, &[Value(0)]);
     libc pthread_cond_wait | pthread_cond_timedwait | pthread_cond_clockwait | cnd_wait
         | cnd_timedwait => always |call| opened(call, &[Value(0), Value(1)]);
+
+    libc pthread_once | call_once => if_closed buffers::run_once;
+    libc pthread_mutex_init => always buffers::make_mutex;
 
     libc makecontext => always buffers::make_context;
     libc pthread_attr_setstack => always buffers::set_thread_stack;
@@ -47,10 +45,10 @@ exports! {
     libc setvbuf | setbuf | setbuffer => always buffers::set_stream_buffer;
 
     // The names with underscores are what `_FORTIFY_SOURCE` calls.
-    libc getrandom [SystemCall(SYS_getrandom)] => if_closed |call| opened(call, &[Items(0, 1, 1)]);
+    libc getrandom => if_closed |call| opened(call, &[Items(0, 1, 1)]);
     libc getentropy | getcwd | __getcwd_chk => if_closed |call| opened(call, &[Items(0, 1, 1)]);
-    libc open | open64 [SystemCall(SYS_open)] => if_closed |call| opened(call, &[Path(0)]);
-    libc openat | openat64 [SystemCall(SYS_openat)] => always |call| opened(call, &[Path(1)]);
+    libc open | open64 => if_closed |call| opened(call, &[Path(0)]);
+    libc openat | openat64 => always |call| opened(call, &[Path(1)]);
     libc fopen | fopen64 | __open_2 | __open64_2 => if_closed |call| opened(call, &[Path(0)]);
     libc __openat_2 | __openat64_2 => always |call| opened(call, &[Path(1)]);
     libc poll | ppoll | __poll_chk | __ppoll_chk
@@ -58,7 +56,7 @@ exports! {
     libc epoll_wait | epoll_pwait => always |call| opened(call, &[Items(1, 2, 12)]);
     libc vmsplice | process_vm_readv | process_vm_writev
         => always |call| opened(call, &[Vector(1, 2)]);
-    libc ioctl [SystemCall(SYS_ioctl)] => always |call| buffers::retried(call, &call.args[2..3]);
+    libc ioctl => always |call| buffers::guessed(call, &call.args[2..3]);
 
     libc aio_read | aio_read64 | aio_write | aio_write64 => always aio::queue;
     libc lio_listio | lio_listio64 => always aio::queue_list;

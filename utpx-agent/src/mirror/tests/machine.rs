@@ -314,8 +314,8 @@ impl HostPages for Machine {
         })
     }
 
-    fn is_restricted(&self, _: Span) -> bool {
-        false
+    fn permitted_len(&self, span: Span, _: Access) -> u64 {
+        span.len()
     }
 
     fn while_writable<T>(&self, _: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
