@@ -15,6 +15,7 @@ use super::shield::{self, Thread};
 use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::{Pointer, Staged};
 use crate::log::log;
+use crate::mirror::Ticket;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
 static DORMANT: AtomicBool = AtomicBool::new(false);
@@ -25,6 +26,10 @@ pub type Words = [u64; MAX_ARGS];
 pub trait Handler: Sync {
     /// Returns the call's status code.
     fn handle(&'static self, call: &mut Call) -> u32;
+    /// A wait comes to these two instead. The second may run on another thread, or never.
+    fn before_wait(&'static self, call: &Call) -> Option<Ticket>;
+    /// Only after a wait that has succeeded.
+    fn after_wait(&'static self, ticket: Option<Ticket>);
     /// Whether the guard has anything to do for this call. This runs unshielded, and takes no lock.
     fn applies(&self, guard: &Guard, words: &Words) -> bool;
     /// Makes the guard's checks, and then the call, unless they fail it.
@@ -50,9 +55,35 @@ impl Call {
                 shield::defer_cancellation();
             }
             let code = route.handler.handle(&mut Call { thread, route, symbol, words: *words });
-            log!(Trace, "{}{:x?} = {code}", symbol.name, &words[..REGISTER_ARGS]);
+            trace(symbol, words, code);
             code
         })
+    }
+
+    /// The thread is outside the agent meanwhile. A wait is where a signal's handler exits and
+    /// where a fiber yields, and the calls that follow are the program's.
+    pub(super) fn wait(
+        thread: &'static Thread,
+        route: &'static Route,
+        symbol: &'static Symbol,
+        words: &Words,
+    ) -> u32 {
+        /// Apart, so that the thread is looked up again.
+        #[inline(never)]
+        fn on_current_thread(body: impl FnOnce()) {
+            shield::shielded(body);
+        }
+        let ticket = shield::shielded(|| {
+            route.handler.before_wait(&Call { thread, route, symbol, words: *words })
+        });
+        let code = invoke(route.original, words);
+        on_current_thread(|| {
+            if code == 0 && !is_disabled() {
+                route.handler.after_wait(ticket);
+            }
+            trace(symbol, words, code);
+        });
+        code
     }
 
     pub fn symbol(&self) -> &'static Symbol {
@@ -95,6 +126,10 @@ impl Call {
     pub fn forward(&self) -> u32 {
         self.route.forward(self.thread, &self.words)
     }
+}
+
+fn trace(symbol: &Symbol, words: &Words, code: u32) {
+    log!(Trace, "{}{:x?} = {code}", symbol.name, &words[..REGISTER_ARGS]);
 }
 
 /// `original` is one of those that `prepare` made.

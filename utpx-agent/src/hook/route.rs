@@ -5,7 +5,7 @@
 
 use std::ptr;
 
-use utpx_common::api::{Guard, Symbol};
+use utpx_common::api::{Guard, Op, Symbol};
 
 use super::call::{self, Call, Handler, Words};
 use super::shield::{self, ABANDONED, Thread};
@@ -28,6 +28,7 @@ impl Route {
         let thread = shield::thread();
         match self.symbol {
             _ if call::passes_through(thread) => call::invoke(self.original, words),
+            Some(symbol @ Symbol { op: Op::Wait, .. }) => Call::wait(thread, self, symbol, words),
             Some(symbol) => Call::handle(thread, self, symbol, words),
             None => self.guard_only(words),
         }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::addr::HostAddr;
 use crate::hook::{ABANDONED, Call, Handler, Words};
-use crate::mirror::Reason;
+use crate::mirror::{Reason, Ticket};
 use crate::{config, events};
 
 /// `CUDA_HOST_NODE_PARAMS` and `hipHostNodeParams`: a function and its data.
@@ -68,6 +68,18 @@ impl Handler for Runtime {
             callback::recall_after_call(self);
         }
         result.map_or_else(|code| self.fail_with(code), |()| SUCCESS)
+    }
+
+    fn before_wait(&'static self, call: &Call) -> Option<Ticket> {
+        self.session()?.demote_caller_stack();
+        wait::before(self.active()?, call)
+    }
+
+    fn after_wait(&'static self, ticket: Option<Ticket>) {
+        if let Some((session, ticket)) = self.session().zip(ticket) {
+            wait::after(session, ticket);
+        }
+        callback::recall_after_call(self);
     }
 
     fn applies(&self, guard: &Guard, words: &Words) -> bool {
@@ -192,7 +204,6 @@ fn route_work(session: &Session, call: &mut Call) -> Result<(), Code> {
         Op::Memset { pointer, element, count, rows, stream } => {
             copy::memset(session, call, pointer, element, count, rows, stream)
         }
-        Op::Wait => wait::run(session, call),
         Op::Uses { operands, when } => uses::run(session, call, operands, when),
         Op::Alloc { memory, out, size } => {
             let wanted = (memory == Memory::Device).then(|| call.word(size));

@@ -3,25 +3,23 @@
 use utpx_common::api::Awaited;
 
 use super::failure::stop;
-use super::ffi::Code;
-use super::forward;
 use super::session::Session;
 use crate::hook::Call;
+use crate::mirror::Ticket;
 use crate::sys::without_signals;
 
 /// Signals are put off, since a handler that touched managed memory while its thread had the gate
 /// would wait for ever.
-pub fn run(session: &Session, call: &Call) -> Result<(), Code> {
+pub fn before(session: &Session, call: &Call) -> Option<Ticket> {
     let mirror = &session.mirror;
     if !mirror.has_habits() || !can_peek(session, call) {
-        return forward(call);
+        return None;
     }
-    let ticket = without_signals(|| mirror.before_wait(|| covers(session, call)));
-    forward(call)?;
-    if let Some(ticket) = ticket {
-        without_signals(|| mirror.after_wait(ticket)).unwrap_or_else(|error| stop(&error));
-    }
-    Ok(())
+    without_signals(|| mirror.before_wait(|| covers(session, call)))
+}
+
+pub fn after(session: &Session, ticket: Ticket) {
+    without_signals(|| session.mirror.after_wait(ticket)).unwrap_or_else(|error| stop(&error));
 }
 
 /// Whether copies could ever be queued behind such a wait. This takes no lock.

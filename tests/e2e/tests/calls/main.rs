@@ -5,3 +5,4 @@ mod host_pointers;
 mod leaving;
 mod sanitizers;
 mod stacks;
+mod waiting;
