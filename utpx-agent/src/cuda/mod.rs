@@ -103,6 +103,7 @@ impl Dialect for Cuda {
             extra_end: 0,
             integrated_attribute: 18,
             host_atomics_attribute: 86,
+            min_uncached_len: 0,
             reserves_addresses: true,
             may_show_device_memory: false,
             answers_empty_allocations: false,

@@ -30,9 +30,6 @@ use crate::{runtime, sys};
 
 /// `hipMemcpyDefault`: the pointers decide.
 const BY_ADDRESS: u32 = 4;
-/// The runtime keeps a freed block of up to this size mapped, and hands it out again. A kernel with
-/// a stale pointer to one would use other data instead of faulting.
-const MAX_CACHED: u64 = 2 << 20;
 /// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
 
@@ -126,6 +123,7 @@ impl Dialect for Hip {
             extra_end: 3,
             integrated_attribute: 16,
             host_atomics_attribute: 15,
+            min_uncached_len: (2 << 20) + PAGE,
             reserves_addresses: false,
             may_show_device_memory: true,
             answers_empty_allocations: true,
@@ -192,7 +190,7 @@ impl Dialect for Hip {
     fn unreserve(&self, _: DeviceAddr, _: u64) {}
 
     fn allocate(&self, _: DeviceAddr, len: u64, _: c_int) -> Result<DeviceAddr> {
-        call!(out <- self.allocate(out, len.max(MAX_CACHED + PAGE))).map(DeviceAddr)
+        call!(out <- self.allocate(out, len)).map(DeviceAddr)
     }
 
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {

@@ -27,6 +27,9 @@ pub struct Constants {
     pub integrated_attribute: u32,
     /// The one that is set where atomics on host memory are atomic for the host too.
     pub host_atomics_attribute: u32,
+    /// A shorter block of device memory stays mapped when it is freed, and is handed out again. A
+    /// kernel with a stale pointer to one would use other data instead of faulting.
+    pub min_uncached_len: u64,
     /// Whether `reserve` works. It is what `same` addressing needs.
     pub reserves_addresses: bool,
     /// Whether the host may be able to use device memory directly.

@@ -24,7 +24,8 @@ impl Device for &Gpu {
         let (mut at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
         let driver = self.driver;
         self.at_home(|home| {
-            at = driver.dialect.allocate(at, len, home.device)?;
+            let asked = len.max(driver.constants().min_uncached_len);
+            at = driver.dialect.allocate(at, asked, home.device)?;
             // After a failed wait the pages stay, since the memset may yet reach them.
             (driver.queue_zero(at, len, home.stream))
                 .inspect_err(|_| _ = driver.dialect.release(at, len, false))
