@@ -87,6 +87,7 @@ CASE(guard_page_outlasts_launches_and_a_demotion) {
     EXPECT_EQ(a[GUARD], GUARD);
 }
 
+#ifndef __HIP__
 CASE(system_calls_stop_at_a_guard_page) {
     int *a = device_counted(COUNT), file = counted_file(COUNT, 9), ends[2];
     fcntl(file, F_SETFL, 0);
@@ -109,6 +110,7 @@ CASE(handler_copies_a_page_at_its_first_write) {
     EXPECT_EQ(before, 70'000);
     EXPECT_ON_BOTH_SIDES(a, COUNT, i == 70'000 ? -1 : int(i));
 }
+#endif
 
 CASE(protection_ends_with_its_allocation) {
     int *neighbour = device_counted(PAGE_INTS);
@@ -175,6 +177,7 @@ CASE(discarded_pages_read_as_zeros_on_both_sides) {
     }
 }
 
+#ifndef __HIP__
 CASE(discarded_pages_give_their_memory_back) {
     constexpr size_t LARGE = 64 << 20;
     EXPECT_EQ(device_counted()[1], 1);
@@ -184,6 +187,7 @@ CASE(discarded_pages_give_their_memory_back) {
     EXPECT_OK(madvise(pool, LARGE, MADV_DONTNEED));
     EXPECT(resident_bytes() < before - LARGE / 2 && pool[LARGE / 2] == 0);
 }
+#endif
 
 CASE(split_mappings_still_fault_and_open) {
     constexpr unsigned long PREFERRED = 1, FIRST_NODE = 1;

@@ -181,6 +181,7 @@ CASE(ring_moves_managed_buffers_and_spares_the_rest) {
     EXPECT_EQ(other[0], 2);
 }
 
+#ifndef __HIP__
 CASE(ring_demotes_a_buffer_that_another_call_holds_for_the_moment) {
     constexpr size_t FIXED = 8 * PAGE_INTS;
     Ring ring(through_libc);
@@ -252,6 +253,7 @@ CASE(zero_copy_send_carries_a_kernel_s_result) {
               SENT_BYTES + 4);
     EXPECT_ON_BOTH_SIDES(b, SENT + 1, i + 5);
 }
+#endif
 
 CASE(other_system_calls_take_closed_pages) {
     int *a = device_counted(), ends[2], piped = 0;

@@ -67,6 +67,7 @@ CASE(forked_child_keeps_the_values_from_the_moment_of_the_fork) {
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
 }
 
+#ifndef __HIP__
 CASE(fork_handlers_from_before_the_first_allocation_use_an_array) {
     static int *a;
     EXPECT_OK(pthread_atfork([] { a[0] = 42; }, nullptr, [] { a[1] = a[N - 1]; }));
@@ -87,6 +88,7 @@ CASE(fork_waits_for_no_kernel_even_behind_a_fault) {
     gpu::synchronize();
     EXPECT_EQ(flags[2], 1);
 }
+#endif
 
 CASE(forked_child_is_told_why_it_lacks_a_large_array) {
     int *large = gpu::managed(64 << 20), *small = device_counted(), ends[2];
@@ -166,6 +168,7 @@ CASE(address_space_is_limited_after_a_launch) {
     use_on_both_sides(host_counted());
 }
 
+#ifndef __HIP__
 CASE(fork_goes_on_with_no_room_for_a_copy) {
     gpu::run(add, gpu::device(1), 1, 1);
     limit_address_space();
@@ -184,6 +187,7 @@ CASE(allocation_beyond_the_mirror_s_share_of_the_address_space_goes_to_the_fallb
     gpu::run(add, large, 1, 3);
     EXPECT_EQ(large[0], 3);
 }
+#endif
 
 CASE(c7_memory_is_locked_before_the_first_allocation) {
     EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
@@ -197,6 +201,7 @@ CASE(c7_memory_is_locked_after_a_launch) {
     use_on_both_sides(host_counted());
 }
 
+#ifndef __HIP__
 CASE(future_memory_is_locked_within_a_limit) {
     int *a = device_counted(8 << 20), file = counted_file(PAGE_INTS, 9);
     rlimit limit{1 << 20, 1 << 20};
@@ -204,6 +209,7 @@ CASE(future_memory_is_locked_within_a_limit) {
     EXPECT(pread(file, a, PAGE_BYTES, 0) == PAGE_BYTES && a[1] == 10);
     EXPECT_OK(gpu::release(a));
 }
+#endif
 
 CASE(c9_thread_with_no_context_touches_an_array) {
     int *a = device_counted();

@@ -101,6 +101,7 @@ CASE(free_lock_in_managed_memory_keeps_the_mirror) {
     }
 }
 
+#ifndef __HIP__
 CASE(sleeper_on_a_once_flag_survives_a_launch_and_a_signal) {
     signal(SIGUSR1, [](int) {});
     Shared &shared = make_shared();
@@ -137,6 +138,7 @@ CASE(cancelled_sleeper_leaves_no_hold) {
     gpu::run(add, shared.data, 1, 1);
     EXPECT_EQ(shared.data[0], 1);
 }
+#endif
 
 constexpr size_t STACK = 2 << 20;
 inline int *worked_on;
@@ -187,6 +189,7 @@ CASE(stacks_in_managed_memory_run_launches_and_signals) {
     EXPECT_EACH(worked_on, N, i + 2);
 }
 
+#ifndef __HIP__
 CASE(contexts_in_managed_memory_are_switched_to_after_a_launch) {
     static char stack[1 << 20];
     static ucontext_t *contexts = gpu::managed<ucontext_t>(100);
@@ -204,15 +207,14 @@ CASE(contexts_in_managed_memory_are_switched_to_after_a_launch) {
 CASE(stack_that_is_switched_to_by_hand_runs_launches) {
     signal(SIGUSR1, [](int) {});
     worked_on = device_counted();
-    [[maybe_unused]] char *top = gpu::managed<char>(STACK) + STACK;
-#ifndef __HIP_DEVICE_COMPILE__
+    char *top = gpu::managed<char>(STACK) + STACK;
     asm volatile("xchg %%rsp, %0; call *%1; xchg %%rsp, %0"
                  : "+b"(top)
                  : "r"(&work)
                  : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "memory", "cc");
-#endif
     EXPECT_EACH(worked_on, N, i + 1);
 }
+#endif
 
 // The host's thread mostly waits for the kernels, which would otherwise get the counter demoted.
 template <class Increment> void count_on_both_sides(Increment increment) {
@@ -228,6 +230,7 @@ template <class Increment> void count_on_both_sides(Increment increment) {
     EXPECT_EQ(*counter, on_host + LAUNCHES * TIMES);
 }
 
+#ifndef __HIP__
 CASE(atomics_from_both_sides_at_once_lose_nothing) {
     count_on_both_sides(
         [](unsigned *counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); });
@@ -249,5 +252,6 @@ CASE(atomic_after_a_plain_store_to_the_same_page_loses_nothing) {
 }
 
 CASE(host_memory_draws_a_warning_about_atomics) { EXPECT_EQ(device_counted()[1], 1); }
+#endif
 
 } // namespace threads

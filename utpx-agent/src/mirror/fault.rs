@@ -81,7 +81,7 @@ impl<D: Device, P: HostPages> State<D, P> {
 
     /// Device to Shared or Host.
     pub fn fetch(&mut self, span: Span, access: Access) -> Result<(), Error> {
-        if let Err(error) = self.wait_for_program().and_then(|()| Ok(self.download(&[span])?)) {
+        if let Err(error) = self.wait_for_program().and_then(|()| self.download_and_compare(span)) {
             survive(error)?;
             self.pages.populate(span)?;
         }

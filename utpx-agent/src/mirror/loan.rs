@@ -53,7 +53,7 @@ impl<D: Device, P: HostPages> State<D, P> {
         Ok(())
     }
 
-    fn words(&self, span: Span) -> Vec<u64> {
+    pub fn words(&self, span: Span) -> Vec<u64> {
         let mut words = vec![0; span.len() as usize / size_of::<u64>()];
         self.pages.read(span.start, &mut words);
         words

@@ -6,6 +6,7 @@ use std::time::Instant;
 use utpx_common::settings::Addressing;
 use utpx_common::status::Status;
 
+use super::atomics::Writers;
 use super::churn::Churn;
 use super::demote::Reason;
 use super::free_list::FreeList;
@@ -82,8 +83,7 @@ pub struct State<D, P> {
     /// By segment.
     pub stalls: BTreeMap<HostAddr, Stalls>,
     pub churn: BTreeMap<HostAddr, Churn>,
-    /// The segments that the host updates with atomics while the GPU is busy.
-    pub atomics: BTreeSet<HostAddr>,
+    pub writers: BTreeMap<HostAddr, Writers>,
     /// Whether all admitted work is known to be over.
     pub drained: bool,
     pub reasons_given: BTreeSet<Reason>,
@@ -205,7 +205,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             last_closer: 0,
             stalls: BTreeMap::new(),
             churn: BTreeMap::new(),
-            atomics: BTreeSet::new(),
+            writers: BTreeMap::new(),
             drained: false,
             reasons_given: BTreeSet::new(),
         };
@@ -277,7 +277,7 @@ impl<D: Device, P: HostPages> State<D, P> {
             self.kept_open.remove(segment.span);
             self.stalls.remove(&segment.span.start);
             self.churn.remove(&segment.span.start);
-            self.atomics.remove(&segment.span.start);
+            self.writers.remove(&segment.span.start);
             self.holes.note_unwatched(segment.span);
         }
         if let Backing::Device(pages) = backing {

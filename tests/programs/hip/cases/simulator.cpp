@@ -70,8 +70,9 @@ CASE(hsa_kernel_reaches_pageable_memory_with_xnack) {
     EXPECT_EACH(pageable, N, i);
 }
 
+// A block of up to 2 MiB would stay mapped.
 CASE(hsa_kernel_cannot_reach_freed_memory) {
-    int *on_device = gpu::device(N);
+    int *on_device = gpu::device(3 * N);
     gpu::run(count_up, on_device, N);
     EXPECT_OK(gpu::release(on_device));
     gpu::run(count_up, on_device, N);

@@ -336,6 +336,12 @@ impl HostPages for Machine {
         {
             words[(at - start.0) as usize / 8] = *word;
         }
+        // A page's number stands for its contents, and is too small to be taken for an address.
+        let parts = self.0.borrow();
+        for (page, value) in parts.file.range(start.0..start.0 + size_of_val(words) as u64) {
+            words[(page - start.0) as usize / 8] |=
+                if parts.lacks_host_atomics { *value } else { 0 };
+        }
     }
 
     fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span> {

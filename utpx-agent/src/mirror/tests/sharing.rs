@@ -65,24 +65,29 @@ fn only_a_thread_that_mostly_waits_is_thrashing() {
     assert!(!thrashes(50, 10));
 }
 
+/// Whether the last of some rounds still counts towards a demotion. In each, a kernel adds `amount`
+/// and the host makes an access that faults at an atomic or at a plain instruction.
+fn may_demote(lacks_host_atomics: bool, amount: u64, access: Access, is_atomic: bool) -> bool {
+    let program = Program::new(Same);
+    let a = program.allocate(LARGE);
+    program.add(a, 1).unwrap();
+    program.machine.0.borrow_mut().lacks_host_atomics = lacks_host_atomics;
+    program.machine.0.borrow_mut().is_atomic = Some(is_atomic);
+    let fault = Fault { addr: a.start, access, thread: 0 };
+    for _ in 0..3 {
+        program.add(a, amount).unwrap();
+        program.mirror.fault(fault).unwrap();
+    }
+    program.mirror.gate.write(|state| state.may_demote_for(fault, true))
+}
+
 #[test]
-fn without_host_atomics_only_plain_accesses_count_towards_a_demotion() {
-    // What the instructions of successive faults are.
-    let counted = |lacks_host_atomics: bool, instructions: &[Option<bool>]| -> Vec<bool> {
-        let program = Program::new(Same);
-        let a = program.allocate(LARGE);
-        program.add(a, 1).unwrap();
-        program.machine.0.borrow_mut().lacks_host_atomics = lacks_host_atomics;
-        let fault = Fault { addr: a.start, access: Access::Write, thread: 0 };
-        let counts = |is_atomic: &Option<bool>| {
-            program.machine.0.borrow_mut().is_atomic = *is_atomic;
-            program.mirror.gate.write(|state| state.may_demote_for(fault, true))
-        };
-        instructions.iter().map(counts).collect()
-    };
-    let instructions = [Some(false), None, Some(false), Some(true), Some(false)];
-    assert_eq!(counted(true, &instructions), [true, false, true, false, false]);
-    assert_eq!(counted(false, &instructions), [true; 5]);
+fn without_host_atomics_a_block_that_both_sides_update_is_not_demoted_for_speed() {
+    assert!(!may_demote(true, 0, Access::Write, true), "the host's access is atomic");
+    assert!(!may_demote(true, 1, Access::Write, false), "both sides write");
+    assert!(may_demote(true, 0, Access::Write, false), "only the host writes");
+    assert!(may_demote(true, 1, Access::Read, false), "only kernels write");
+    assert!(may_demote(false, 1, Access::Write, true), "the device has host atomics");
 }
 
 #[test]
