@@ -7,8 +7,8 @@
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MAX_RANGES = 4096 };
@@ -21,6 +21,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 #define NEXT(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
+static void add(uintptr_t start, uintptr_t end) {
+    if (count == MAX_RANGES) abort();
+    ranges[count++] = (struct Range){start, end};
+}
+
 static void change(const char *how, uintptr_t start, size_t len) {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++)
@@ -29,19 +34,23 @@ static void change(const char *how, uintptr_t start, size_t len) {
     pthread_mutex_unlock(&lock);
 }
 
-// A range that is unmapped only in part lives on whole, which is the stricter reading.
+// What lies on either side lives on.
 static void unmapped(uintptr_t start, size_t len) {
     pthread_mutex_lock(&lock);
-    for (size_t i = count; i-- > 0;)
-        if (start <= ranges[i].start && ranges[i].end <= start + len) ranges[i] = ranges[--count];
+    for (size_t i = count; i-- > 0;) {
+        struct Range old = ranges[i];
+        if (old.end <= start || start + len <= old.start) continue;
+        ranges[i] = ranges[--count];
+        if (old.start < start) add(old.start, start);
+        if (start + len < old.end) add(start + len, old.end);
+    }
     pthread_mutex_unlock(&lock);
 }
 
 int hsa_amd_memory_lock_to_pool(char *start, size_t len, void *agents, int agent_count,
                                 uint64_t pool, uint32_t flags, void **out) {
     pthread_mutex_lock(&lock);
-    if (count < MAX_RANGES)
-        ranges[count++] = (struct Range){(uintptr_t)start, (uintptr_t)start + len};
+    add((uintptr_t)start, (uintptr_t)start + len);
     pthread_mutex_unlock(&lock);
     puts("registered");
     return NEXT(hsa_amd_memory_lock_to_pool)(start, len, agents, agent_count, pool, flags, out);

@@ -13,7 +13,9 @@ fn crowded(driver: &Driver) -> Run {
 fn a_preloaded_agent_needs_no_room_near_the_library() {
     let driver = Driver::new();
     for leg in [Leg::Same, Leg::Rewrite] {
-        let mut program = Stepper::start(crowded(&driver).leg(leg).env("UTPX_LOG", "info"));
+        // Under any other fallback the hooks go in before relocation, when the crowd comes.
+        let run = crowded(&driver).leg(leg).env("UTPX_FALLBACK", "native");
+        let mut program = Stepper::start(run.env("UTPX_LOG", "info"));
         program.step(&["", ""]);
         let outcome = program.assert_mirrored(2);
         assert!(outcome.stderr.contains("through a relay"), "{outcome}");
