@@ -7,7 +7,7 @@ use e2e::Run;
 const HEADER: &str = include_str!("../../../utpx-agent/include/utpx.h");
 /// The loader calls the first, and the injector the others.
 const ENTRIES: [&str; 3] = ["__gmon_start__", "utpx_attach", "utpx_request"];
-const WRAPPED_LIBRARIES: [&str; 3] = ["MPI_", "PMPI_", "ibv_"];
+const WRAPPED_LIBRARIES: [&str; 4] = ["MPI_", "PMPI_", "ibv_", "io_uring_"];
 
 fn exports(library: &Path) -> Vec<String> {
     let outcome = Run::new("nm").args(["--dynamic", "--defined-only"]).arg(library).finish();

@@ -60,7 +60,10 @@ fn a_driver_in_another_namespace_gets_the_fallback_and_a_warning() {
             let outcome = run.preloaded().env("UTPX_FALLBACK", fallback).finish();
             let agent = &outcome.assert_success().agent;
             assert_eq!(["host", "native"].map(|name| agent.get(name)), counts, "{outcome}");
-            assert!(matches!(outcome.warnings()[..], [it] if it.contains("dlmopen")), "{outcome}");
+            // Each allocation that goes to the host also draws the warning about atomics.
+            let warnings = outcome.warnings();
+            assert_eq!(warnings.len() as u64, 1 + counts[0], "{outcome}");
+            assert!(warnings[0].contains("dlmopen"), "{outcome}");
         }
     }
 }
