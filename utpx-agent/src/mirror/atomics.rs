@@ -48,12 +48,15 @@ impl<D: Device, P: HostPages> State<D, P> {
             return false;
         }
         let writers = self.writers.entry(key).or_default();
-        if !writers.may_be_atomic() {
+        // Without write protection, a read opens the page for writing too.
+        let writes = fault.access == Access::Write || !self.pages.can_protect();
+        // Each look costs about as much as the fault, so a thread that only reads is spared both.
+        if writes && !writers.may_be_atomic() {
+            writers.host_writes = true;
             writers.host_is_atomic = self.pages.is_atomic(fault) == Some(true);
-            // Without write protection, a read opens the page for writing too.
-            writers.host_writes |= fault.access == Access::Write || !self.pages.can_protect();
-            writers.sample = Some(allocation.blocks(page));
         }
+        let compares = stalled && writers.host_writes && !writers.may_be_atomic();
+        writers.sample = compares.then(|| allocation.blocks(page));
         !writers.may_be_atomic()
     }
 
