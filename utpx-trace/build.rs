@@ -24,18 +24,18 @@ fn main() {
     println!("cargo::rustc-env=AGENT_HASH={:016x}", hasher.finish());
 }
 
-fn build_agent(folder: &Path) -> PathBuf {
+fn build_agent(directory: &Path) -> PathBuf {
     let (target, profile) = (variable("TARGET"), variable("PROFILE"));
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--locked", "--package", "utpx-agent", "--target", &target]);
     cargo.args((profile == "release").then_some("--release"));
-    // The first Cargo holds the lock on its own folders.
-    cargo.env("CARGO_TARGET_DIR", folder).env("CARGO_BUILD_BUILD_DIR", folder);
+    // The first Cargo holds the lock on its own directories.
+    cargo.env("CARGO_TARGET_DIR", directory).env("CARGO_BUILD_BUILD_DIR", directory);
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "false");
     let status = cargo.status().expect("Cargo names itself in CARGO");
     assert!(status.success(), "the agent does not build ({status}); Cargo's messages are above");
 
-    let agent = folder.join(target).join(profile).join("libutpx.so");
+    let agent = directory.join(target).join(profile).join("libutpx.so");
     let rule = fs::read_to_string(agent.with_extension("d")).expect("Cargo lists the sources");
     // It is a rule of make's, where a space in a path has a backslash before it.
     let rule = rule.replace("\\ ", "\0");

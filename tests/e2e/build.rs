@@ -12,8 +12,8 @@ mod matrix;
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
-    // OUT_DIR is PROFILE/build/PACKAGE/out. After copying a target folder, touch this file.
-    let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");
+    // OUT_DIR is PROFILE/build/PACKAGE/out. After copying a target directory, touch this file.
+    let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's directory");
     println!("cargo::rustc-env=PROFILE_DIR={}", profile.display());
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=E2E_MATRIX");

@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
         "--out",
         type=Path,
         default=Path("bench"),
-        help="folder for bench.md, bench.json, bench.svg and the logs (default: bench)",
+        help="directory for bench.md, bench.json, bench.svg and the logs (default: bench)",
     )
     parser.add_argument("--arch", default="native", help="nvcc's -arch (default: native)")
     parser.add_argument("--build-dir", type=Path, help="keep the programs here and reuse them")

@@ -48,7 +48,7 @@ BUILD_LIMIT = 240
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"build, or any of: {', '.join(SECTIONS)}")
-    parser.add_argument("--logs", type=Path, default=Path("logs"), help="folder for the logs")
+    parser.add_argument("--logs", type=Path, default=Path("logs"), help="directory for the logs")
     parser.add_argument("--arch", default="native", help="nvcc's -arch (default: native)")
     parser.add_argument("--match", default="", help="run only cases whose label matches this regex")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--build-dir",
         type=Path,
-        help="keep the programs here and reuse them (default: a temporary folder)",
+        help="keep the programs here and reuse them (default: a temporary directory)",
     )
     arguments = parser.parse_args()
     for name in set(arguments.sections) - {"build", *SECTIONS}:

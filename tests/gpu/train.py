@@ -46,9 +46,9 @@ def train() -> Any:
 def main() -> None:
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
         train()
-    with tempfile.TemporaryDirectory() as folder:
-        profiler.export_chrome_trace(f"{folder}/trace.json")
-        with open(f"{folder}/trace.json") as file:
+    with tempfile.TemporaryDirectory() as directory:
+        profiler.export_chrome_trace(f"{directory}/trace.json")
+        with open(f"{directory}/trace.json") as file:
             events = json.load(file)["traceEvents"]
 
     def names(*categories: str) -> list[str]:

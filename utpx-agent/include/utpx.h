@@ -59,7 +59,7 @@ enum {
     UTPX_HOME_HOST = 1,
     UTPX_HOME_DEVICE = 2,
     UTPX_HOME_MIRROR = 3,  /* On either side; see utpx_hold. */
-    UTPX_HOME_DEMOTED = 4, /* Once a mirror, and now on the host for good. */
+    UTPX_HOME_DEMOTED = 4, /* Once a mirror, and now on the host permanently. */
     UTPX_HOME_NATIVE = 5   /* Wherever the GPU library's own managed allocator puts them. */
 };
 

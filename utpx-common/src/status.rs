@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-/// The name of the sealed memory file that holds a process's [`Block`].
+/// The name of the sealed memfd that holds a process's [`Block`].
 pub const FILE_NAME: &str = "utpx-status";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"utpxstat");
 /// Stays as it is when counters are added at the end.

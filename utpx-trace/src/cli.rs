@@ -37,11 +37,11 @@ pub enum Verb {
     Run(RunArgs),
     /// Put the agent into a running process
     Inject(InjectArgs),
-    /// Trace the machine for good, serve metrics, and inject by policy
+    /// Trace the machine continuously, serve metrics, and inject by policy
     Daemon(DaemonArgs),
     /// Render a recording as a report, a timeline or a flame graph; needs no root
     Report(ReportArgs),
-    /// Say what works on this machine, and how to mend the rest
+    /// Say what works on this machine, and how to fix the rest
     Doctor(DoctorArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
@@ -52,9 +52,9 @@ pub enum Verb {
         #[arg(value_enum, ignore_case = true)]
         shell: clap_complete::Shell,
     },
-    /// Write this command's man pages into a folder
+    /// Write this command's man pages into a directory
     #[command(hide = true)]
-    ManPages { folder: PathBuf },
+    ManPages { directory: PathBuf },
     #[command(name = files::WORKER_VERB, hide = true)]
     ReadFiles,
 }

@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         Some(Verb::Inspect(args)) => inspect::inspect(&args),
         Some(Verb::AgentPath) => agent::print_path(),
         Some(Verb::Completions { shell }) => manual::print_completions(shell),
-        Some(Verb::ManPages { folder }) => manual::write_man_pages(&folder),
+        Some(Verb::ManPages { directory }) => manual::write_man_pages(&directory),
         Some(Verb::ReadFiles) => files::serve(),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))

@@ -23,7 +23,7 @@ executed, and 127 if it is not found.
 The agent's library, in place of the installed or the built\-in one.
 .TP
 .B UTPX_CACHE_DIR
-The folder into which the built\-in one is unpacked.
+The directory into which the built\-in one is unpacked.
 .SH "SEE ALSO"
 The manual, which starts at share/doc/utpx/README.md under the prefix of the installation.
 "#;
@@ -45,7 +45,7 @@ pub fn print_completions(shell: Shell) -> Result<u8> {
 }
 
 /// One page for the command, and one for each of its verbs.
-pub fn write_man_pages(folder: &Path) -> Result<u8> {
+pub fn write_man_pages(directory: &Path) -> Result<u8> {
     // The generator leaves out the description of whatever `-h` does not list.
     let mut command = Cli::command().mut_args(|arg| arg.hide_short_help(false));
     command.build();
@@ -62,9 +62,9 @@ pub fn write_man_pages(folder: &Path) -> Result<u8> {
                 .map(|section| page.find(section).expect("every page has it"));
             page.replace_range(start..end, &synopsis.replace('-', "\\-"));
         }
-        fs::write(folder.join(man.get_filename()), page + CLOSING_SECTIONS).with_context(|| {
-            format!("cannot write in {}; name another folder", folder.display())
-        })?;
+        fs::write(directory.join(man.get_filename()), page + CLOSING_SECTIONS).with_context(
+            || format!("cannot write in {}; name another directory", directory.display()),
+        )?;
     }
     Ok(0)
 }

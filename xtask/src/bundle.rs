@@ -1,4 +1,4 @@
-//! `cargo xtask gpu-bundle`: one folder that tests and measures utpx on a machine with a GPU.
+//! `cargo xtask gpu-bundle`: one directory that tests and measures utpx on a machine with a GPU.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub fn build() -> Result<()> {
     Ok(())
 }
 
-/// Returns the folder.
+/// Returns the directory.
 pub fn gather() -> Result<PathBuf> {
     shell::run(cargo().args(["build", "--release"]))?;
     let (release, bundle) =

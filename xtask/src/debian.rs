@@ -1,4 +1,4 @@
-//! Unpacks Debian's packages into a folder. Installing them would take root, and could start a
+//! Unpacks Debian's packages into a directory. Installing them would take root, and could start a
 //! service, change the boot menu or remove another package.
 
 use std::fs;
@@ -10,17 +10,17 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, output};
 use crate::system;
 
-/// Fills `folder`, unless it is there, with those files of `packages` that match one of tar's
+/// Fills `directory`, unless it is there, with those files of `packages` that match one of tar's
 /// `patterns`, or with all if there is none.
 pub fn unpack(
-    folder: &Path,
+    directory: &Path,
     packages: impl Fn() -> Result<Vec<String>>,
     patterns: &[&str],
 ) -> Result<()> {
-    if folder.exists() {
+    if directory.exists() {
         return Ok(());
     }
-    let parent = folder.parent().context("the folder has no parent")?;
+    let parent = directory.parent().context("the directory has no parent")?;
     fs::create_dir_all(parent)?;
     let work = tempfile::tempdir_in(parent)?;
     let download = || {
@@ -44,7 +44,7 @@ pub fn unpack(
         extracted?;
         ensure!(status.success(), "dpkg-deb failed ({status})");
     }
-    Ok(fs::rename(root, folder)?)
+    Ok(fs::rename(root, directory)?)
 }
 
 /// `packages`, and whatever they need that this machine lacks.

@@ -77,20 +77,20 @@ impl Sample {
             setting: format!(
                 "a HIP program on the real {stack}, over a SIMULATED AMD card without XNACK"
             ),
-            variables: hip.variables(&Artifact::HsaSimulator.folder()?)?,
+            variables: hip.variables(&Artifact::HsaSimulator.directory()?)?,
             is_hip: true,
         })
     }
 
     /// Runs a command on the simulator, and returns how many bytes crossed the link.
     fn link_bytes(&self, command: &mut Command) -> Result<u64> {
-        let folder = tempfile::tempdir()?;
+        let directory = tempfile::tempdir()?;
         // Under sudo, the tracer starts the sample as the invoking user.
-        fs::set_permissions(&folder, Permissions::from_mode(0o777))?;
-        let file = folder.path().join("counters.jsonl");
+        fs::set_permissions(&directory, Permissions::from_mode(0o777))?;
+        let file = directory.path().join("counters.jsonl");
         command.envs(self.variables.iter().cloned()).env("GPU_SIM_COUNTERS", &file);
         if self.is_hip {
-            topology::describe_to(command.env_remove("HSA_XNACK"), folder.path())?;
+            topology::describe_to(command.env_remove("HSA_XNACK"), directory.path())?;
         }
         shell::run(command)?;
         let counters = Counters::read(&file)?;

@@ -33,7 +33,7 @@ fn fuzz_target() -> Result<()> {
     shell::run(clippy().args(manifest).args(STRICT).env("CUSTOM_LIBFUZZER_PATH", unused))
 }
 
-/// In a folder of its own, so that tests can be built meanwhile.
+/// In a directory of its own, so that tests can be built meanwhile.
 fn clippy() -> Command {
     let mut command = cargo();
     command.args(["clippy", "--target-dir"]).arg(e2e::target_dir().join("lint"));
@@ -57,7 +57,7 @@ fn python() -> Result<()> {
         .collect()
 }
 
-/// The `bin` folder of a virtual environment that has [`PYTHON_TOOLS`].
+/// The `bin` directory of a virtual environment that has [`PYTHON_TOOLS`].
 fn python_tools() -> Result<PathBuf> {
     let environment = e2e::target_dir().join("venv");
     let bin = environment.join("bin");

@@ -26,7 +26,7 @@ pub fn succeeds(command: &mut Command) -> bool {
     command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|s| s.success())
 }
 
-/// Cargo, in the repository's root, building into the folder that this program was built in.
+/// Cargo, in the repository's root, building into the directory that this program was built in.
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(e2e::workspace()).env("CARGO_TARGET_DIR", e2e::target_dir());

@@ -47,7 +47,7 @@ pub fn unpack_prometheus() -> Result<()> {
     if e2e::prometheus_tool("prometheus").is_some() {
         return Ok(());
     }
-    debian::unpack(&e2e::prometheus_folder(), || Ok(vec!["prometheus".into()]), &[])
+    debian::unpack(&e2e::prometheus_directory(), || Ok(vec!["prometheus".into()]), &[])
 }
 
 pub fn apt(args: &[&str]) -> Result<()> {

@@ -43,13 +43,13 @@ struct RootsPrograms(TempDir);
 
 impl RootsPrograms {
     fn new() -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+        let directory = tempfile::tempdir()?;
+        fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
         let compiled = e2e::programs_dir();
         if compiled.exists() {
-            shell::run(Command::new("cp").arg("--archive").arg(compiled).arg(folder.path()))?;
+            shell::run(Command::new("cp").arg("--archive").arg(compiled).arg(directory.path()))?;
         }
-        Ok(Self(folder))
+        Ok(Self(directory))
     }
 }
 

@@ -28,7 +28,7 @@ impl Context {
         context.check().map(|()| context)
     }
 
-    /// Fails for good once the context's work has faulted.
+    /// Fails permanently once the context's work has faulted.
     pub fn check(&self) -> Status {
         self.engine.fault().map_or(Ok(()), |_| Err(Error::ILLEGAL_ADDRESS))
     }

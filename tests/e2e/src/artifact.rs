@@ -16,18 +16,18 @@ pub(crate) const PROFILE_DIR: &str = env!("PROFILE_DIR");
 
 const PACKAGES: [&str; 4] = ["utpx-agent", "utpx-trace", "cuda-sim", "hsa-sim"];
 
-/// Cargo's target folder, wherever `CARGO_TARGET_DIR` put it.
+/// Cargo's target directory, wherever `CARGO_TARGET_DIR` put it.
 pub fn target_dir() -> &'static Path {
-    Path::new(PROFILE_DIR).parent().expect("a profile's folder is inside the target folder")
+    Path::new(PROFILE_DIR).parent().expect("a profile's directory is inside the target directory")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Artifact {
     Agent,
     Tracer,
-    /// `libcuda.so.1`, in a folder of its own.
+    /// `libcuda.so.1`, in a directory of its own.
     Simulator,
-    /// `libhsa-runtime64.so.1`, in a folder of its own.
+    /// `libhsa-runtime64.so.1`, in a directory of its own.
     HsaSimulator,
 }
 
@@ -58,19 +58,19 @@ impl Artifact {
         Ok(path)
     }
 
-    /// The folder that the built artifact is in.
-    pub fn folder(self) -> Result<PathBuf> {
-        let mut folder = self.build()?;
-        folder.pop();
-        Ok(folder)
+    /// The directory that the built artifact is in.
+    pub fn directory(self) -> Result<PathBuf> {
+        let mut directory = self.build()?;
+        directory.pop();
+        Ok(directory)
     }
 
     /// A value for `LD_LIBRARY_PATH` that puts the CUDA simulator before any real driver.
     pub fn simulator_search_path() -> Result<OsString> {
-        let folder = Self::Simulator.folder()?;
+        let directory = Self::Simulator.directory()?;
         let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
         let inherited = inherited.iter().flat_map(env::split_paths);
-        Ok(env::join_paths([folder].into_iter().chain(inherited))?)
+        Ok(env::join_paths([directory].into_iter().chain(inherited))?)
     }
 }
 
@@ -99,9 +99,9 @@ fn install(from: &Path, to: &Path) -> io::Result<()> {
     if fs::read(to).ok() == Some(fs::read(from)?) {
         return Ok(());
     }
-    let folder = to.parent().expect("the library is in a folder");
-    fs::create_dir_all(folder)?;
-    let staged = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
+    let directory = to.parent().expect("the library is in a directory");
+    fs::create_dir_all(directory)?;
+    let staged = tempfile::NamedTempFile::new_in(directory)?.into_temp_path();
     fs::copy(from, &staged)?;
     Ok(staged.persist(to)?)
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::artifact::PROFILE_DIR;
 
-/// Names a folder to compile into, in place of Cargo's.
+/// Names a directory to compile into, in place of Cargo's.
 pub const PROGRAMS_DIR: &str = "E2E_PROGRAMS_DIR";
 
 pub fn programs_dir() -> PathBuf {
@@ -23,7 +23,7 @@ pub fn sources() -> PathBuf {
 }
 
 /// The file called `name` that `recipe` stands for. If it is stale, `compiler` is asked for a
-/// command that makes it, and is given a folder for any files of its own.
+/// command that makes it, and is given a directory for any files of its own.
 pub fn build(
     recipe: &impl Hash,
     name: &Path,
@@ -31,16 +31,16 @@ pub fn build(
 ) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     recipe.hash(&mut hasher);
-    let folder = programs_dir().join(format!("{:016x}", hasher.finish()));
-    let path = folder.join(name);
-    fs::create_dir_all(&folder)?;
+    let directory = programs_dir().join(format!("{:016x}", hasher.finish()));
+    let path = directory.join(name);
+    fs::create_dir_all(&directory)?;
     // Tests that want the same program take turns, in this process or across several.
-    let turn = File::open(&folder)?;
+    let turn = File::open(&directory)?;
     turn.lock()?;
     let built = fs::metadata(&path).and_then(|metadata| metadata.modified());
     if built.ok() < Some(last_change(&sources())?) {
         let staged = path.with_extension("new");
-        let mut command = compiler(&folder)?;
+        let mut command = compiler(&directory)?;
         let result = command.arg("-o").arg(&staged).output();
         let result = result.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         let messages = String::from_utf8_lossy(&result.stderr);
@@ -51,7 +51,7 @@ pub fn build(
     Ok(path)
 }
 
-/// The files, with each folder replaced by the `.cpp` files in it.
+/// The files, with each directory replaced by the `.cpp` files in it.
 pub fn expand(sources: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for source in sources {
@@ -68,8 +68,8 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found == extension)
 }
 
-fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect()
 }
 
 fn last_change(path: &Path) -> io::Result<SystemTime> {

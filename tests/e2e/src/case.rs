@@ -159,7 +159,7 @@ impl Case {
         self.words.contains(&"only:simulator")
     }
 
-    /// The modules and libraries that the case loads from the folder that it starts in.
+    /// The modules and libraries that the case loads from the directory that it starts in.
     pub fn companions(&self) -> impl Iterator<Item = &'static str> {
         self.value("loads").into_iter().flat_map(|names| names.split(','))
     }

@@ -22,12 +22,12 @@ impl Cgroup {
         });
         let name =
             format!("utpx-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-        let folder =
-            root.map(|root| root.join(name)).filter(|folder| fs::create_dir(folder).is_ok());
-        if folder.is_none() {
+        let directory =
+            root.map(|root| root.join(name)).filter(|directory| fs::create_dir(directory).is_ok());
+        if directory.is_none() {
             crate::cannot_run("it needs to make a cgroup v2");
         }
-        folder.map(Self)
+        directory.map(Self)
     }
 
     pub fn path(&self) -> &Path {
@@ -36,10 +36,10 @@ impl Cgroup {
 
     /// The arguments with which `sh` moves into the cgroup `below` this one, and becomes `program`.
     pub fn entering(&self, below: &str, program: impl AsRef<OsStr>) -> Vec<std::ffi::OsString> {
-        let folder = self.0.join(below);
-        fs::create_dir_all(&folder).expect("the cgroup is ours");
+        let directory = self.0.join(below);
+        fs::create_dir_all(&directory).expect("the cgroup is ours");
         let script = r#"echo $$ >"$0/cgroup.procs" && exec "$@""#;
-        ["-c".as_ref(), script.as_ref(), folder.as_os_str(), program.as_ref()]
+        ["-c".as_ref(), script.as_ref(), directory.as_os_str(), program.as_ref()]
             .map(OsStr::to_owned)
             .into()
     }
@@ -55,8 +55,8 @@ impl Drop for Cgroup {
     }
 }
 
-fn remove(folder: &Path) -> bool {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+fn remove(directory: &Path) -> bool {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter(|entry| entry.path().is_dir()).for_each(|entry| _ = remove(&entry.path()));
-    fs::remove_dir(folder).is_ok()
+    fs::remove_dir(directory).is_ok()
 }

@@ -107,9 +107,9 @@ impl Hip {
         self.program("cases").include("hip/cases").include("shim/runtime.hip")
     }
 
-    /// The variables with which a program finds this runtime, and the simulator in `folder`.
-    pub fn variables(&self, folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
-        self.toolchain.as_ref().map_or(Ok(Vec::new()), |stack| stack.runtime_env(&[folder]))
+    /// The variables with which a program finds this runtime, and the simulator in `directory`.
+    pub fn variables(&self, directory: &Path) -> Result<Vec<(&'static str, OsString)>> {
+        self.toolchain.as_ref().map_or(Ok(Vec::new()), |stack| stack.runtime_env(&[directory]))
     }
 
     /// As [`Run::new`]. On the simulator, XNACK is off, and the tracer sees a matching topology.
@@ -117,7 +117,7 @@ impl Hip {
         if !self.is_simulated() {
             return Run::bare(program);
         }
-        self.simulate(Run::bare(program), &or_fail(Artifact::HsaSimulator.folder()))
+        self.simulate(Run::bare(program), &or_fail(Artifact::HsaSimulator.directory()))
     }
 
     /// As [`Run::unprivileged`], except on a card, which another user may not be allowed to open.
@@ -126,13 +126,13 @@ impl Hip {
             return Run::bare(program);
         }
         let run = Run::bare_unprivileged(program).beside(&or_fail(Artifact::HsaSimulator.build()));
-        let folder = run.folder().to_owned();
-        self.simulate(run, &folder)
+        let directory = run.directory().to_owned();
+        self.simulate(run, &directory)
     }
 
-    fn simulate(&self, run: Run, simulator_folder: &Path) -> Run {
+    fn simulate(&self, run: Run, simulator_directory: &Path) -> Run {
         run.with_topology().with(|command| {
-            command.envs(or_fail(self.variables(simulator_folder))).env_remove("HSA_XNACK");
+            command.envs(or_fail(self.variables(simulator_directory))).env_remove("HSA_XNACK");
         })
     }
 }

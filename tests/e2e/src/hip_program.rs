@@ -19,7 +19,7 @@ pub struct HipProgram<'a> {
 #[derive(Hash)]
 struct Recipe {
     name: PathBuf,
-    /// The files and folders of the first translation unit.
+    /// The files and directories of the first translation unit.
     first_unit: Vec<PathBuf>,
     more_units: Vec<PathBuf>,
     architectures: Vec<String>,
@@ -63,7 +63,7 @@ impl<'a> HipProgram<'a> {
         Ok(program)
     }
 
-    /// Adds a file, or a folder's `.cpp` files, to the first translation unit.
+    /// Adds a file, or a directory's `.cpp` files, to the first translation unit.
     pub fn include(mut self, source: &str) -> Self {
         self.recipe.first_unit.push(sources().join(source));
         self
@@ -88,15 +88,15 @@ impl<'a> HipProgram<'a> {
 
     pub fn build(&self) -> Result<PathBuf> {
         let key = (format!("{:?}", self.hip.compiler(&[])), &self.recipe);
-        cache::build(&key, &self.recipe.name, |folder| self.compiler(folder))
+        cache::build(&key, &self.recipe.name, |directory| self.compiler(directory))
     }
 
-    fn compiler(&self, folder: &Path) -> Result<Command> {
+    fn compiler(&self, directory: &Path) -> Result<Command> {
         let Recipe { first_unit, more_units, architectures, flags, .. } = &self.recipe;
         let mut files = cache::expand(first_unit)?;
         files.sort();
         let includes = files.iter().map(|file| format!("#include \"{}\"\n", file.display()));
-        let unit = folder.join("unit.hip");
+        let unit = directory.join("unit.hip");
         fs::write(&unit, includes.collect::<String>())?;
 
         let mut command = self.hip.compiler(architectures);

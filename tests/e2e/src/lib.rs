@@ -64,16 +64,16 @@ pub fn simulator() -> PathBuf {
 }
 
 /// Where `cargo xtask test` unpacks Prometheus.
-pub fn prometheus_folder() -> PathBuf {
+pub fn prometheus_directory() -> PathBuf {
     target_dir().join("prometheus")
 }
 
 /// `prometheus` or `promtool`: the unpacked one, or else the system's.
 pub fn prometheus_tool(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders =
-        [prometheus_folder().join("usr/bin")].into_iter().chain(std::env::split_paths(&path));
-    folders.map(|folder| folder.join(name)).find(|tool| tool.is_file())
+    let directories =
+        [prometheus_directory().join("usr/bin")].into_iter().chain(std::env::split_paths(&path));
+    directories.map(|directory| directory.join(name)).find(|tool| tool.is_file())
 }
 
 /// Compiles one C or C++ file under `tests/programs`; [`Program`] has more choices.

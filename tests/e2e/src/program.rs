@@ -18,7 +18,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// `source` is a file, or a folder whose `.cpp` files are all compiled.
+    /// `source` is a file, or a directory whose `.cpp` files are all compiled.
     pub fn new(source: &str) -> Self {
         Self { sources: Vec::new(), flags: Vec::new() }.source(source)
     }

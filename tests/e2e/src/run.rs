@@ -25,12 +25,12 @@ const STDERR: &str = "stderr";
 const SIMULATOR_COUNTERS: &str = "simulator.jsonl";
 const AGENT_COUNTERS: &str = "agent.jsonl";
 
-/// A command that starts in a folder of its own, which every user can write to.
+/// A command that starts in a directory of its own, which every user can write to.
 ///
 /// The constructors here give it the simulator as `libcuda.so.1`. [`crate::Hip`] has those for HIP.
 pub struct Run {
     command: Command,
-    folder: TempDir,
+    directory: TempDir,
     unprivileged: bool,
     has_topology: bool,
     time_limit: Duration,
@@ -41,29 +41,30 @@ impl Run {
         Self::bare(program).env("LD_LIBRARY_PATH", or_fail(Artifact::simulator_search_path()))
     }
 
-    /// Runs as an ordinary user, on copies of the files: that user may not reach the build folder.
+    /// Runs as an ordinary user, on copies of the files: that user may not reach the build directory.
     pub fn unprivileged(program: &Path) -> Self {
         let mut run = Self::bare_unprivileged(program).beside(&crate::simulator());
-        run.command.env("LD_LIBRARY_PATH", run.folder.path());
+        run.command.env("LD_LIBRARY_PATH", run.directory.path());
         run
     }
 
     /// With whatever GPU libraries the system has.
     pub(crate) fn bare(program: impl AsRef<OsStr>) -> Self {
-        Self::in_folder(program.as_ref(), shared_folder())
+        Self::in_directory(program.as_ref(), shared_directory())
     }
 
     pub(crate) fn bare_unprivileged(program: &Path) -> Self {
-        let folder = shared_folder();
-        let program = copy_into(folder.path(), program);
-        let mut run = Self { unprivileged: true, ..Self::in_folder(program.as_ref(), folder) };
+        let directory = shared_directory();
+        let program = copy_into(directory.path(), program);
+        let mut run =
+            Self { unprivileged: true, ..Self::in_directory(program.as_ref(), directory) };
         if is_root() {
             run.command.uid(NOBODY).gid(NOBODY);
         }
         run
     }
 
-    fn in_folder(program: &OsStr, folder: TempDir) -> Self {
+    fn in_directory(program: &OsStr, directory: TempDir) -> Self {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
             if name.to_str().is_some_and(|n| n.starts_with("UTPX_") || n.starts_with("GPU_SIM_")) {
@@ -71,18 +72,24 @@ impl Run {
             }
         }
         command
-            .env("GPU_SIM_COUNTERS", folder.path().join(SIMULATOR_COUNTERS))
-            .env("UTPX_STATS_FILE", folder.path().join(AGENT_COUNTERS))
-            .current_dir(folder.path())
+            .env("GPU_SIM_COUNTERS", directory.path().join(SIMULATOR_COUNTERS))
+            .env("UTPX_STATS_FILE", directory.path().join(AGENT_COUNTERS))
+            .current_dir(directory.path())
             .stdin(Stdio::piped())
-            .stdout(create(&folder, STDOUT))
-            .stderr(create(&folder, STDERR))
+            .stdout(create(&directory, STDOUT))
+            .stderr(create(&directory, STDERR))
             .process_group(0);
-        Self { command, folder, unprivileged: false, has_topology: false, time_limit: TIME_LIMIT }
+        Self {
+            command,
+            directory,
+            unprivileged: false,
+            has_topology: false,
+            time_limit: TIME_LIMIT,
+        }
     }
 
-    pub(crate) fn folder(&self) -> &Path {
-        self.folder.path()
+    pub(crate) fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     /// Describes the simulated AMD machine to the command, with the settings that it starts with.
@@ -90,9 +97,9 @@ impl Run {
         Self { has_topology: true, ..self }
     }
 
-    /// Copies a file into the folder that the command starts in.
+    /// Copies a file into the directory that the command starts in.
     pub fn beside(self, file: &Path) -> Self {
-        copy_into(self.folder.path(), file);
+        copy_into(self.directory.path(), file);
         self
     }
 
@@ -113,7 +120,8 @@ impl Run {
     /// Preloads the agent, with its default settings.
     pub fn preloaded(self) -> Self {
         let agent = crate::agent();
-        let agent = if self.unprivileged { copy_into(self.folder.path(), &agent) } else { agent };
+        let agent =
+            if self.unprivileged { copy_into(self.directory.path(), &agent) } else { agent };
         self.env("LD_PRELOAD", agent)
     }
 
@@ -129,7 +137,7 @@ impl Run {
     /// Makes stderr a terminal, for messages that only a person is given.
     pub fn on_terminal(mut self) -> Self {
         let terminal = openpty(None, None).expect("a pseudo-terminal is free");
-        let (mut screen, mut copy) = (File::from(terminal.master), create(&self.folder, STDERR));
+        let (mut screen, mut copy) = (File::from(terminal.master), create(&self.directory, STDERR));
         // The copy ends with an error when the terminal's last user closes it.
         thread::spawn(move || io::copy(&mut screen, &mut copy));
         self.command.stderr(terminal.slave);
@@ -148,9 +156,9 @@ impl Run {
     }
 
     pub fn spawn(self) -> Running {
-        let Self { mut command, folder, has_topology, time_limit, .. } = self;
+        let Self { mut command, directory, has_topology, time_limit, .. } = self;
         if has_topology {
-            or_fail(topology::describe_to(&mut command, folder.path()));
+            or_fail(topology::describe_to(&mut command, directory.path()));
         }
         let deadline = Instant::now() + patiently(time_limit);
         let child = loop {
@@ -162,7 +170,7 @@ impl Run {
                 result => break result.unwrap_or_else(|e| panic!("cannot run {command:?}: {e}")),
             }
         };
-        Running { child, folder, deadline, command: format!("{command:?}") }
+        Running { child, directory, deadline, command: format!("{command:?}") }
     }
 
     /// Runs the command to its end, with no input.
@@ -174,7 +182,7 @@ impl Run {
 /// A command under way. Dropping it kills its process group.
 pub struct Running {
     child: Child,
-    folder: TempDir,
+    directory: TempDir,
     deadline: Instant,
     command: String,
 }
@@ -223,7 +231,7 @@ impl Running {
                 None => self.pause(),
             }
         };
-        let counters = |name| or_fail(Counters::read(&self.folder.path().join(name)));
+        let counters = |name| or_fail(Counters::read(&self.directory.path().join(name)));
         Outcome {
             status,
             stdout: self.read(STDOUT),
@@ -245,7 +253,7 @@ impl Running {
     }
 
     fn read(&self, name: &str) -> String {
-        let bytes = fs::read(self.folder.path().join(name)).expect("the output file exists");
+        let bytes = fs::read(self.directory.path().join(name)).expect("the output file exists");
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -266,18 +274,18 @@ impl Drop for Running {
     }
 }
 
-fn shared_folder() -> TempDir {
-    let folder = tempfile::tempdir().expect("the temporary folder is writable");
-    fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("the folder is ours");
-    folder
+fn shared_directory() -> TempDir {
+    let directory = tempfile::tempdir().expect("the temporary directory is writable");
+    fs::set_permissions(&directory, Permissions::from_mode(0o777)).expect("the directory is ours");
+    directory
 }
 
-fn create(folder: &TempDir, name: &str) -> File {
-    File::create(folder.path().join(name)).expect("the folder is writable")
+fn create(directory: &TempDir, name: &str) -> File {
+    File::create(directory.path().join(name)).expect("the directory is writable")
 }
 
-fn copy_into(folder: &Path, file: &Path) -> PathBuf {
-    let copy = folder.join(file.file_name().expect("a file has a name"));
+fn copy_into(directory: &Path, file: &Path) -> PathBuf {
+    let copy = directory.join(file.file_name().expect("a file has a name"));
     fs::copy(file, &copy).unwrap_or_else(|e| panic!("cannot copy {}: {e}", file.display()));
     copy
 }

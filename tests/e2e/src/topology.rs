@@ -22,8 +22,8 @@ const SYSTEM_HEAP: u64 = 0;
 const VISIBLE_HEAP: u64 = 1;
 const HIDDEN_HEAP: u64 = 2;
 
-/// Writes a tree under `folder` to fit the settings that `command` will see, and tells it the path.
-pub fn describe_to(command: &mut Command, folder: &Path) -> Result<()> {
+/// Writes a tree under `directory` to fit the settings that `command` will see, and tells it the path.
+pub fn describe_to(command: &mut Command, directory: &Path) -> Result<()> {
     let variables = |name: &str| match command.get_envs().find(|(set, _)| *set == name) {
         Some((_, value)) => value.map(OsStr::to_owned),
         None => env::var_os(name),
@@ -32,8 +32,9 @@ pub fn describe_to(command: &mut Command, folder: &Path) -> Result<()> {
     let platform = Platform::read(&variables).map_err(Error::msg)?;
     let Platform { chip, apu, large_bar, .. } = platform;
     let Settings { devices, memory, .. } = settings;
-    // Named after what it describes, so that commands with other settings can share `folder`.
-    let root = folder.join(format!("{devices}x{}-{memory}-{apu}-{large_bar}/topology", chip.name));
+    // Named after what it describes, so that commands with other settings can share `directory`.
+    let root =
+        directory.join(format!("{devices}x{}-{memory}-{apu}-{large_bar}/topology", chip.name));
     let written = nodes(&settings, &platform).iter().enumerate().try_for_each(|(index, node)| {
         node.write(&root.join(format!("nodes/{index}")), index as u64)
     });
@@ -62,13 +63,13 @@ fn nodes<'a>(settings: &Settings, platform: &'a Platform) -> Vec<Node<'a>> {
 }
 
 impl Node<'_> {
-    fn write(&self, folder: &Path, index: u64) -> io::Result<()> {
+    fn write(&self, directory: &Path, index: u64) -> io::Result<()> {
         let on_gpu = |value: u64| self.gpu.map_or(0, |_| value);
         let chip = self.gpu.map(|platform| platform.chip);
-        let bank = folder.join("mem_banks/0");
+        let bank = directory.join("mem_banks/0");
         fs::create_dir_all(&bank)?;
         write_properties(&bank, &[("heap_type", self.heap), ("size_in_bytes", self.bytes)])?;
-        fs::write(folder.join("gpu_id"), format!("{}\n", on_gpu(1000 + index)))?;
+        fs::write(directory.join("gpu_id"), format!("{}\n", on_gpu(1000 + index)))?;
         let properties = [
             ("cpu_cores_count", self.cpu_cores),
             ("simd_count", on_gpu((COMPUTE_UNITS * SIMDS_PER_UNIT).into())),
@@ -81,13 +82,13 @@ impl Node<'_> {
             ("location_id", on_gpu(index << 8)),
             ("capability", on_gpu(SUPPORTS_SVM)),
         ];
-        write_properties(folder, &properties)
+        write_properties(directory, &properties)
     }
 }
 
-fn write_properties(folder: &Path, properties: &[(&str, u64)]) -> io::Result<()> {
+fn write_properties(directory: &Path, properties: &[(&str, u64)]) -> io::Result<()> {
     let lines = properties.iter().map(|(name, value)| format!("{name} {value}\n"));
-    fs::write(folder.join("properties"), lines.collect::<String>())
+    fs::write(directory.join("properties"), lines.collect::<String>())
 }
 
 #[cfg(test)]
@@ -96,8 +97,8 @@ mod tests {
 
     /// Whether each node has CPU cores, and its GPU's version.
     fn described(variables: &[(&str, &str)]) -> Vec<(bool, u64)> {
-        let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new("true"));
-        describe_to(command.envs(variables.iter().copied()), folder.path()).unwrap();
+        let (directory, mut command) = (tempfile::tempdir().unwrap(), Command::new("true"));
+        describe_to(command.envs(variables.iter().copied()), directory.path()).unwrap();
         let (_, root) = command.get_envs().find(|(name, _)| *name == VARIABLE).unwrap();
         let read = |node| {
             fs::read_to_string(Path::new(root?).join(format!("nodes/{node}/properties"))).ok()

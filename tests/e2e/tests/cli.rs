@@ -102,9 +102,9 @@ fn each_shell_s_completions_offer_the_verbs_that_the_help_lists() {
 
 #[test]
 fn the_man_page_has_each_form_and_describes_the_rarer_options_too() {
-    let folder = tempfile::tempdir().unwrap();
-    utpx_trace("man-pages").arg(folder.path()).finish().assert_success();
-    let page = std::fs::read_to_string(folder.path().join("utpx-trace.1")).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    utpx_trace("man-pages").arg(directory.path()).finish().assert_success();
+    let page = std::fs::read_to_string(directory.path().join("utpx-trace.1")).unwrap();
     for words in [r"\-\- CMD...", "Set no return probes", "UTPX_CACHE_DIR"] {
         assert!(page.contains(words), "{words}: {page}");
     }

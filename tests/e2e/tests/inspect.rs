@@ -145,13 +145,13 @@ fn an_ordinary_user_can_inspect_into_a_closed_pipe() {
 
 #[test]
 fn a_file_without_amd_code_gets_one_line() {
-    let folder = tempfile::tempdir().unwrap();
-    let fifo = folder.path().join("fifo");
+    let directory = tempfile::tempdir().unwrap();
+    let fifo = directory.path().join("fifo");
     Run::new("mkfifo").arg(&fifo).finish().assert_success();
-    for path in [folder.path(), &fifo, Path::new("/dev/zero")] {
+    for path in [directory.path(), &fifo, Path::new("/dev/zero")] {
         assert_refused(&inspect(path, "text"), "not a regular file");
     }
-    assert_refused(&inspect(&folder.path().join("a\nb"), "json"), r"a\x0ab: No such file");
+    assert_refused(&inspect(&directory.path().join("a\nb"), "json"), r"a\x0ab: No such file");
     assert_refused(&inspect_bytes(b"", "text"), "the file is empty");
     assert_refused(&inspect_bytes(b"#!/bin/sh\necho hello\n", "text"), "give a HIP program");
     let program = fs::read("/bin/sh").unwrap();

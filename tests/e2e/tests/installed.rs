@@ -1,4 +1,4 @@
-//! The command away from its build folder, with an agent installed or only its own copy.
+//! The command away from its build directory, with an agent installed or only its own copy.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -14,9 +14,9 @@ struct Prefix(TempDir);
 
 impl Prefix {
     fn named(name: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix(name).tempdir().unwrap();
-        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        let prefix = Self(folder);
+        let directory = tempfile::Builder::new().prefix(name).tempdir().unwrap();
+        fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
+        let prefix = Self(directory);
         install(&e2e::tracer(), &prefix.path("bin/utpx-trace"), "755");
         prefix
     }
@@ -65,7 +65,7 @@ fn the_command_alone_injects_and_unpacks_nothing() {
 }
 
 #[test]
-fn an_ordinary_user_s_copy_goes_home_or_else_to_the_temporary_folder() {
+fn an_ordinary_user_s_copy_goes_home_or_else_to_the_temporary_directory() {
     let script = r#"mkdir -m 700 ../"$0" && cd ../"$0" && mkdir home tmp && trap 'rm -r "$PWD"' EXIT
         unset XDG_CACHE_HOME
         for home in "$PWD/home" /nonexistent; do
@@ -84,8 +84,8 @@ fn a_noexec_mount_is_named_and_the_command_does_not_start() {
         return;
     }
     let prefix = Prefix::named("noexec");
-    let on_noexec = |folder: &str, script: &str| {
-        let mount = format!("mkdir {folder} && mount -t tmpfs -o noexec none {folder}");
+    let on_noexec = |directory: &str, script: &str| {
+        let mount = format!("mkdir {directory} && mount -t tmpfs -o noexec none {directory}");
         let script = format!("{mount} && {script} bin/utpx-trace run -- echo started");
         let run = Run::new("unshare").args(["--mount", "sh", "-c", &script]).arg(e2e::agent());
         run.with(|command| _ = command.current_dir(&prefix.0)).finish()
@@ -110,15 +110,15 @@ fn an_agent_that_another_user_put_there_is_passed_over() {
         return;
     }
     let prefix = Prefix::named("shared");
-    let (folder, planted) = (prefix.path("lib"), prefix.path("lib/libutpx.so"));
+    let (directory, planted) = (prefix.path("lib"), prefix.path("lib/libutpx.so"));
     install(&e2e::agent(), &planted, "644");
-    for theirs in [&folder, &planted] {
+    for theirs in [&directory, &planted] {
         chown(theirs, Some(NOBODY), None).unwrap();
         assert!(prefix.agent_path().starts_with(prefix.path("cache")));
         chown(theirs, Some(0), None).unwrap();
     }
     // As after `sudo "$(which utpx-trace)"`, with a tarball of one's own.
-    for theirs in [&folder, &planted, &prefix.path("bin/utpx-trace")] {
+    for theirs in [&directory, &planted, &prefix.path("bin/utpx-trace")] {
         chown(theirs, Some(NOBODY), None).unwrap();
     }
     assert_eq!(prefix.agent_path(), planted);

@@ -33,7 +33,7 @@ fn ranks_program() -> Option<PathBuf> {
     Some(with_mpi(Program::on_shim("mpi/ranks.cpp"))?.build().unwrap())
 }
 
-/// `env`, in a folder that has copies of the files.
+/// `env`, in a directory that has copies of the files.
 fn confined(files: &[&Path]) -> Run {
     let run = Run::unprivileged(Path::new("/usr/bin/env")).with(|env| _ = env.envs(CONFINED));
     files.iter().fold(run, |run, file| run.beside(file))

@@ -34,8 +34,8 @@ fn it_becomes_the_command_with_each_setting_in_its_variable() {
 
 #[test]
 fn other_preloads_stay_first_and_there_is_one_agent() {
-    let folder = tempfile::tempdir().unwrap();
-    let of_the_site = folder.path().join("libutpx.so");
+    let directory = tempfile::tempdir().unwrap();
+    let of_the_site = directory.path().join("libutpx.so");
     e2e::install(&e2e::agent(), &of_the_site, "644");
     let nested = run("--").arg(tracer()).args(["run", "printenv", "LD_PRELOAD"]);
     let preloads = format!("libm.so.6 {}::libc.so.6", of_the_site.display());
@@ -47,8 +47,8 @@ fn other_preloads_stay_first_and_there_is_one_agent() {
 
 #[test]
 fn of_two_agents_the_first_works_and_the_second_is_silent() {
-    let folder = tempfile::tempdir().unwrap();
-    let renamed = folder.path().join("libutpx-0.1.so");
+    let directory = tempfile::tempdir().unwrap();
+    let renamed = directory.path().join("libutpx-0.1.so");
     e2e::install(&e2e::agent(), &renamed, "644");
     for faults in ["userfaultfd", "mprotect"] {
         let run = run("--fallback fail --faults").arg(faults).arg(compile("sample.c"));
@@ -116,8 +116,8 @@ fn ignored_and_blocked_signals_stay_as_the_caller_had_them() {
 
 #[test]
 fn a_launcher_that_would_leave_other_nodes_out_draws_a_note() {
-    let folder = tempfile::tempdir().unwrap();
-    let launcher = folder.path().join("mpirun");
+    let directory = tempfile::tempdir().unwrap();
+    let launcher = directory.path().join("mpirun");
     e2e::install(Path::new("/bin/true"), &launcher, "755");
     let said = |words: &str| run("--").arg(&launcher).args(words.split(' ')).finish().stderr;
     for words in ["--host a,b ./solver", "-hostfile nodes ./solver", "--host=a ./solver"] {

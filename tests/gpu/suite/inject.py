@@ -27,7 +27,7 @@ CASES = [
 
 
 def injector(leg: str, faults: str = "auto") -> Command:
-    """The target appends its counters in its own folder."""
+    """The target appends its counters in its own directory."""
     stats = ["--stats-file", f"/proc/self/cwd/{STATS}"]
     return [TRACER, "inject", *LEGS[leg], "--fallback", "host", "--faults", faults, *stats]
 

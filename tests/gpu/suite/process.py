@@ -49,7 +49,7 @@ class Outcome:
 
 
 class Process:
-    """Runs in a folder of its own, where it may leave STATS and REPORT."""
+    """Runs in a directory of its own, where it may leave STATS and REPORT."""
 
     def __init__(
         self, section: Section, command: Command, limit: float = 60, stderr: int | None = None
@@ -59,10 +59,10 @@ class Process:
         self._start = time.monotonic()
         self._deadline = min(self._start + limit, section.deadline)
         expect(self._start < self._deadline, "not started: the section is out of time")
-        self._folder = tempfile.TemporaryDirectory()
-        folder = Path(self._folder.name)
-        folder.chmod(0o777)  # Under sudo, the tracer starts programs as the invoking user.
-        with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as errors:
+        self._directory = tempfile.TemporaryDirectory()
+        directory = Path(self._directory.name)
+        directory.chmod(0o777)  # Under sudo, the tracer starts programs as the invoking user.
+        with (directory / "stdout").open("w") as out, (directory / "stderr").open("w") as errors:
             try:
                 self._child = subprocess.Popen(
                     self._command,
@@ -70,7 +70,7 @@ class Process:
                     stdin=subprocess.PIPE,
                     stdout=out,
                     stderr=errors if stderr is None else stderr,
-                    cwd=folder,
+                    cwd=directory,
                     process_group=0,
                 )
             except OSError as error:
@@ -87,10 +87,10 @@ class Process:
         status = "killed" if self._child.returncode is None else self._child.returncode
         heading = f"$ {shlex.join(self._command)}  [{status}, {seconds:.2f} s]\n"
         self._section.log(heading + "".join(map(self.read, ["stdout", "stderr", STATS, REPORT])))
-        self._folder.cleanup()
+        self._directory.cleanup()
 
     def read(self, name: str) -> str:
-        path = Path(self._folder.name) / name
+        path = Path(self._directory.name) / name
         return path.read_text(errors="replace") if path.exists() else ""
 
     def send_line(self) -> None:

@@ -42,9 +42,9 @@ def probe(section: Section, row: Row, repeats: int) -> None:
     if not shutil.which("bpftrace"):
         row.not_run = "needs bpftrace"
         return
-    folder, sources = section.programs / row.name, BUNDLE / "programs/bench"
-    folder.mkdir(exist_ok=True)
-    library, caller = folder / "libcuda.so.1", folder / "caller"
+    directory, sources = section.programs / row.name, BUNDLE / "programs/bench"
+    directory.mkdir(exist_ok=True)
+    library, caller = directory / "libcuda.so.1", directory / "caller"
     landing = ["-DENDBR"] if row.name == "probe-endbr" else []
     shared: Command = ["cc", "-shared", *landing, sources / "driver.c", "-o", library]
     process.run(section, shared).succeeded()

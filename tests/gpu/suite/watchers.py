@@ -64,16 +64,16 @@ def own_cgroup() -> Iterator[Path]:
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"]
     expect(bool(roots), "cgroup v2 is not mounted")
-    folder = roots[0] / f"utpx-bench-{os.getpid()}"
+    directory = roots[0] / f"utpx-bench-{os.getpid()}"
     try:
-        folder.mkdir()
+        directory.mkdir()
     except OSError as error:
-        raise Failure(f"cannot make {folder}: {error.strerror}") from error
+        raise Failure(f"cannot make {directory}: {error.strerror}") from error
     try:
-        yield folder
+        yield directory
     finally:
         # A process that was killed takes a moment to leave.
         deadline = time.monotonic() + 10
-        while (folder / "cgroup.procs").read_text() and time.monotonic() < deadline:
+        while (directory / "cgroup.procs").read_text() and time.monotonic() < deadline:
             time.sleep(0.05)
-        folder.rmdir()
+        directory.rmdir()

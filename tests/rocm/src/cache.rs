@@ -1,4 +1,4 @@
-//! The per-user folder that holds what apt does not install, and the lock on it.
+//! The per-user directory that holds what apt does not install, and the lock on it.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -7,16 +7,16 @@ use std::path::{self, PathBuf};
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 
-/// Names the cache folder, in place of `utpx` in the user's XDG cache.
+/// Names the cache directory, in place of `utpx` in the user's XDG cache.
 pub const CACHE_VARIABLE: &str = "UTPX_ROCM_CACHE";
 
 /// Root's tests run their programs as an ordinary user, who cannot enter root's home.
 const ROOT_CACHE: &str = "/var/cache/utpx";
 
-/// The cache folder. sudo changes `HOME`, so pass this on in [`CACHE_VARIABLE`].
+/// The cache directory. sudo changes `HOME`, so pass this on in [`CACHE_VARIABLE`].
 pub fn cache_dir() -> Result<PathBuf> {
     let dir = choose(geteuid().is_root(), |name| std::env::var_os(name))
-        .with_context(|| format!("HOME is not set; name a cache folder in {CACHE_VARIABLE}"))?;
+        .with_context(|| format!("HOME is not set; name a cache directory in {CACHE_VARIABLE}"))?;
     Ok(path::absolute(dir)?)
 }
 
@@ -29,7 +29,7 @@ pub fn lock() -> Result<File> {
         file.lock().map(|()| file)
     };
     acquire().with_context(|| {
-        format!("cannot lock {}; name a writable folder in {CACHE_VARIABLE}", dir.display())
+        format!("cannot lock {}; name a writable directory in {CACHE_VARIABLE}", dir.display())
     })
 }
 

@@ -51,7 +51,7 @@ impl Toolchain {
         command
     }
 
-    /// The variables with which a program runs on this stack's runtime. Libraries in the folders
+    /// The variables with which a program runs on this stack's runtime. Libraries in the directories
     /// `first`, such as a simulated `libhsa-runtime64.so.1`, replace the stack's own.
     pub fn runtime_env(&self, first: &[&Path]) -> Result<Vec<(&'static str, OsString)>> {
         let mut dirs: Vec<_> = first.iter().map(PathBuf::from).collect();
@@ -61,7 +61,7 @@ impl Toolchain {
         }
         let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         dirs.extend(inherited.iter().flat_map(env::split_paths));
-        let path = env::join_paths(dirs).context("a library folder has a colon in its name")?;
+        let path = env::join_paths(dirs).context("a library directory has a colon in its name")?;
         Ok(vec![(LIBRARY_PATH, path)])
     }
 
@@ -71,7 +71,7 @@ impl Toolchain {
         dir.join("libamdhip64.so")
     }
 
-    /// The folder that holds `hsa/hsa.h`, in the version that the runtime was built with.
+    /// The directory that holds `hsa/hsa.h`, in the version that the runtime was built with.
     pub fn hsa_include_dir(&self) -> PathBuf {
         self.conda.as_ref().map_or(Path::new(DEBIAN_PREFIX), Environment::prefix).join("include")
     }

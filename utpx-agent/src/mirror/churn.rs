@@ -1,7 +1,7 @@
 //! Noticing an allocation whose pages go round and round: one thread keeps fetching them, while
 //! another's kernels keep closing them. Unlike in `thrash`, no single wait need be long.
 //!
-//! Demotion is for good, so a thread that passes over an allocation just once never causes it.
+//! Demotion is permanent, so a thread that passes over an allocation just once never causes it.
 
 use std::time::{Duration, Instant};
 

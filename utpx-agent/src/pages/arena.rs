@@ -1,4 +1,4 @@
-//! One sparse memory file, mapped twice: the program's view and the alias.
+//! One sparse memfd, mapped twice: the program's view and the alias.
 //!
 //! Both start inaccessible, so that `mlockall` does not fill them, and stay out of children and
 //! core dumps, which would copy or fill them.
@@ -281,7 +281,7 @@ fn protect(at: u64, len: u64, access: Option<Access>) -> Result<(), PagesError> 
     Errno::result(result).map(drop).map_err(failed("mprotect"))
 }
 
-/// Reading a hole of a shared memory file makes a page there. `at` is in an accessible alias.
+/// Reading a hole of a shared memfd makes a page there. `at` is in an accessible alias.
 fn touch(at: u64, len: u64) {
     for page in (at..at + len).step_by(PAGE as usize) {
         // SAFETY: the alias is readable there, and the value is not used.

@@ -1,7 +1,7 @@
 //! Threads that make huge pages just ahead of a host that is filling a large, new allocation.
 //!
 //! A first touch of shared memory costs several times what writing the page does, and the kernel
-//! gives a memory file huge pages only on request. Nothing depends on these threads: they create
+//! gives a memfd huge pages only on request. Nothing depends on these threads: they create
 //! zeroed pages in unwatched memory, which reads as zeros anyway.
 
 use std::collections::BTreeMap;

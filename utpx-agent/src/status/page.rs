@@ -1,6 +1,6 @@
 //! The mapping under the status block.
 //!
-//! The block is a page of the agent's own data, over which a memory file is mapped. No descriptor
+//! The block is a page of the agent's own data, over which a memfd is mapped. No descriptor
 //! stays open: the tracer finds the file among the process's mappings.
 
 #![allow(unsafe_code)]

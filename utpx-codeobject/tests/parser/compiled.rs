@@ -17,7 +17,7 @@ fn toolchain(stack: Stack) -> Option<Toolchain> {
     stack.find().inspect_err(|error| e2e::cannot_run(&format!("{error:#}"))).ok()
 }
 
-/// Runs a compiler in the folder of the sources, and returns the file that it wrote.
+/// Runs a compiler in the directory of the sources, and returns the file that it wrote.
 fn output(compiler: &mut Command) -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("output");

@@ -1,4 +1,4 @@
-//! The folder into which the command unpacks its copy of the agent.
+//! The directory into which the command unpacks its copy of the agent.
 //!
 //! A file there is whole or absent, and nobody else can change it. A good one is never replaced:
 //! over NFS, that would crash the jobs on other nodes that have it mapped.
@@ -20,13 +20,13 @@ use crate::discover::AGENT_FILE_NAME;
 
 const VARIABLE: &str = "UTPX_CACHE_DIR";
 /// Root's `HOME` may be another user's, and root's commands often become one who cannot enter it.
-const ROOT_FOLDER: &str = "/var/cache/utpx";
-const FOLDER_MODE: u32 = 0o755;
+const ROOT_DIRECTORY: &str = "/var/cache/utpx";
+const DIRECTORY_MODE: u32 = 0o755;
 const FILE_MODE: u32 = 0o444;
 
 pub struct Cache {
     /// Without links, which others might be able to redirect.
-    folder: PathBuf,
+    directory: PathBuf,
     trust: Trust,
 }
 
@@ -35,50 +35,51 @@ impl Cache {
     pub fn choose() -> Result<Self> {
         let uid = geteuid();
         let usual = if uid.is_root() {
-            Some(ROOT_FOLDER.into())
+            Some(ROOT_DIRECTORY.into())
         } else {
-            let xdg = variable("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
+            let xdg = variable("XDG_CACHE_HOME").filter(|directory| directory.is_absolute());
             xdg.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|it| it.join("utpx"))
         };
-        let is_writable = |folder: &PathBuf| eaccess(existing(folder), AccessFlags::W_OK).is_ok();
-        let folder = variable(VARIABLE)
-            .or_else(|| usual.filter(|folder| folder.is_absolute() && is_writable(folder)))
+        let is_writable =
+            |directory: &PathBuf| eaccess(existing(directory), AccessFlags::W_OK).is_ok();
+        let directory = variable(VARIABLE)
+            .or_else(|| usual.filter(|directory| directory.is_absolute() && is_writable(directory)))
             .unwrap_or_else(|| env::temp_dir().join(format!("utpx-{uid}")));
-        Self::at(&folder, Trust::of_this_user())
+        Self::at(&directory, Trust::of_this_user())
     }
 
-    fn at(folder: &Path, trust: Trust) -> Result<Self> {
+    fn at(directory: &Path, trust: Trust) -> Result<Self> {
         let open = || {
-            let folder = path::absolute(folder)?;
-            let base = existing(&folder);
-            let (real, missing) = (base.canonicalize()?, folder.strip_prefix(base)?);
+            let directory = path::absolute(directory)?;
+            let base = existing(&directory);
+            let (real, missing) = (base.canonicalize()?, directory.strip_prefix(base)?);
             ensure!(!is_noexec(&real), "its filesystem is mounted noexec");
-            let folder: PathBuf = real.components().chain(missing.components()).collect();
-            trust.check(&real, &folder)?;
-            Ok(Self { folder, trust })
+            let directory: PathBuf = real.components().chain(missing.components()).collect();
+            trust.check(&real, &directory)?;
+            Ok(Self { directory, trust })
         };
-        open().map_err(|cause| refusal(folder, &cause))
+        open().map_err(|cause| refusal(directory, &cause))
     }
 
-    /// The tracer knows the agent by its file's name, so the contents name a folder.
+    /// The tracer knows the agent by its file's name, so the contents name a directory.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.join(name).join(AGENT_FILE_NAME)
+        self.directory.join(name).join(AGENT_FILE_NAME)
     }
 
     /// Any number of processes may do this at once.
     pub fn store(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
-        let (folder, path) = (self.folder.join(name), self.path(name));
-        let check = |path: &Path| self.trust.check(path, &self.folder);
+        let (directory, path) = (self.directory.join(name), self.path(name));
+        let check = |path: &Path| self.trust.check(path, &self.directory);
         let is_there = || check(&path).is_ok() && has_contents(&path, bytes);
         let store = || {
             // A write past the limit would kill this process.
             let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
             ensure!(bytes.len() as u64 <= limit, "it is larger than `ulimit -f` allows");
-            for folder in [&self.folder, &folder] {
-                make_folder(folder)?;
-                check(folder)?;
+            for directory in [&self.directory, &directory] {
+                make_directory(directory)?;
+                check(directory)?;
             }
-            let staged = Staged::write(&folder, bytes)?;
+            let staged = Staged::write(&directory, bytes)?;
             // Linking fails if another process came first, or if the filesystem has no links.
             if fs::hard_link(&staged.0, &path).is_err() && !is_there() {
                 fs::rename(&staged.0, &path)?;
@@ -86,34 +87,34 @@ impl Cache {
             check(&path)
         };
         if !is_there() {
-            store().map_err(|cause| refusal(&self.folder, &cause))?;
+            store().map_err(|cause| refusal(&self.directory, &cause))?;
         }
         Ok(path)
     }
 }
 
 /// Open to all whatever the umask is, since a command may go on as another user.
-fn make_folder(folder: &Path) -> io::Result<()> {
+fn make_directory(directory: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
-    builder.mode(FOLDER_MODE).recursive(true).create(folder.parent().unwrap_or(folder))?;
-    match builder.recursive(false).create(folder) {
-        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE)),
+    builder.mode(DIRECTORY_MODE).recursive(true).create(directory.parent().unwrap_or(directory))?;
+    match builder.recursive(false).create(directory) {
+        Ok(()) => fs::set_permissions(directory, Permissions::from_mode(DIRECTORY_MODE)),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }
 }
 
-fn refusal(folder: &Path, cause: &anyhow::Error) -> anyhow::Error {
+fn refusal(directory: &Path, cause: &anyhow::Error) -> anyhow::Error {
     anyhow!(
-        "cannot unpack the agent into {}: {cause}; set {VARIABLE} to a folder of your own from \
+        "cannot unpack the agent into {}: {cause}; set {VARIABLE} to a directory of your own from \
          which programs can run",
-        folder.display()
+        directory.display()
     )
 }
 
 /// The longest start of an absolute path that is there.
 fn existing(path: &Path) -> &Path {
-    path.ancestors().find(|folder| folder.exists()).unwrap_or(path)
+    path.ancestors().find(|directory| directory.exists()).unwrap_or(path)
 }
 
 fn has_contents(path: &Path, bytes: &[u8]) -> bool {
@@ -125,10 +126,10 @@ fn has_contents(path: &Path, bytes: &[u8]) -> bool {
 struct Staged(PathBuf);
 
 impl Staged {
-    fn write(folder: &Path, bytes: &[u8]) -> io::Result<Self> {
-        // Nodes that share the folder can have the same pids.
+    fn write(directory: &Path, bytes: &[u8]) -> io::Result<Self> {
+        // Nodes that share the directory can have the same pids.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let path = folder.join(format!(".new-{}-{now}", process::id()));
+        let path = directory.join(format!(".new-{}-{now}", process::id()));
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
         let staged = Self(path);
         file.write_all(bytes)?;
@@ -150,8 +151,8 @@ mod tests {
 
     use super::*;
 
-    fn store(folder: &Path) -> Result<PathBuf> {
-        Cache::at(folder, Trust::of_this_user())?.store("agent-1", b"the agent")
+    fn store(directory: &Path) -> Result<PathBuf> {
+        Cache::at(directory, Trust::of_this_user())?.store("agent-1", b"the agent")
     }
 
     fn set_mode(path: &Path, mode: u32) {
@@ -161,12 +162,12 @@ mod tests {
     #[test]
     fn many_at_once_leave_one_read_only_file_that_is_never_replaced() {
         let home = tempfile::tempdir().unwrap();
-        let folder = home.path().join("a/b");
-        let inode = || fs::metadata(store(&folder).unwrap()).unwrap().ino();
+        let directory = home.path().join("a/b");
+        let inode = || fs::metadata(store(&directory).unwrap()).unwrap().ino();
         let inodes =
             thread::scope(|scope| [(); 8].map(|()| scope.spawn(inode)).map(|it| it.join()));
         assert!(inodes.into_iter().all(|found| found.unwrap() == inode()));
-        let path = store(&folder).unwrap();
+        let path = store(&directory).unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"the agent");
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, FILE_MODE);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
@@ -191,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_below_one_that_others_can_write_is_refused_and_left_alone() {
+    fn a_directory_below_one_that_others_can_write_is_refused_and_left_alone() {
         let shared = tempfile::tempdir().unwrap();
         set_mode(shared.path(), 0o777);
         let error = store(&shared.path().join("cache")).unwrap_err().to_string();
@@ -206,7 +207,7 @@ mod tests {
     fn the_path_has_no_link_in_it() {
         let home = tempfile::tempdir().unwrap();
         let (real, link) = (home.path().join("real"), home.path().join("link"));
-        DirBuilder::new().mode(FOLDER_MODE).create(&real).and(symlink(&real, &link)).unwrap();
+        DirBuilder::new().mode(DIRECTORY_MODE).create(&real).and(symlink(&real, &link)).unwrap();
         assert!(store(&link.join("cache")).unwrap().starts_with(real.canonicalize().unwrap()));
     }
 }

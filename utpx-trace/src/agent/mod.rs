@@ -27,7 +27,7 @@ pub const PRELOAD_SEPARATORS: &[u8] = b" :";
 const VARIABLE: &str = "UTPX_AGENT";
 /// Made by `build.rs`.
 static EMBEDDED: &[u8] = include_bytes!(env!("AGENT_FILE"));
-const EMBEDDED_FOLDER: &str = concat!("agent-", env!("AGENT_HASH"));
+const EMBEDDED_DIRECTORY: &str = concat!("agent-", env!("AGENT_HASH"));
 
 pub struct AgentFile {
     /// `None` for the command's own copy.
@@ -55,7 +55,7 @@ impl AgentFile {
     /// Where the loader is to find it. The command's own copy may not be there yet.
     pub fn place(&self) -> Result<PathBuf> {
         let Some(path) = &self.path else {
-            return Ok(Cache::choose()?.path(EMBEDDED_FOLDER));
+            return Ok(Cache::choose()?.path(EMBEDDED_DIRECTORY));
         };
         ensure!(
             !is_noexec(path),
@@ -70,7 +70,7 @@ impl AgentFile {
     pub fn unpack(&self) -> Result<PathBuf> {
         match self.path {
             Some(_) => self.place(),
-            None => Cache::choose()?.store(EMBEDDED_FOLDER, &self.bytes),
+            None => Cache::choose()?.store(EMBEDDED_DIRECTORY, &self.bytes),
         }
     }
 }
@@ -117,8 +117,8 @@ fn installed() -> Option<PathBuf> {
     let executable = env::current_exe().ok()?;
     let beside = executable.parent()?;
     let libraries = beside.parent().into_iter().flat_map(|it| [it.join("lib"), it.join("lib64")]);
-    let folders = [beside.to_owned()].into_iter().chain(libraries);
-    let mut paths = folders.map(|folder| folder.join(AGENT_FILE_NAME));
+    let directories = [beside.to_owned()].into_iter().chain(libraries);
+    let mut paths = directories.map(|directory| directory.join(AGENT_FILE_NAME));
     paths.find(|path| path.is_file() && trust::came_with(path, &executable))
 }
 

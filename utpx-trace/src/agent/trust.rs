@@ -29,7 +29,7 @@ impl Trust {
             ensure!(!found.is_symlink(), "{shown} is a link");
             let is_root = owner.is_root() || !step.starts_with(own) && is_unmapped(owner);
             ensure!(owner == self.user || is_root, "{shown} belongs to user {owner}");
-            // In a sticky folder, others can add entries, and cannot remove ours.
+            // In a sticky directory, others can add entries, and cannot remove ours.
             let is_sticky = found.is_dir() && mode & libc::S_ISVTX != 0;
             let is_shared = mode & libc::S_IWOTH != 0
                 || mode & libc::S_IWGRP != 0 && !self.is_alone_in(Gid::from_raw(found.gid()));
@@ -54,7 +54,7 @@ impl Trust {
 }
 
 /// Whether `file` was put there by root, this user or whoever installed `executable`. Beside a
-/// command in a folder such as `/tmp`, anyone can put one.
+/// command in a directory such as `/tmp`, anyone can put one.
 pub fn came_with(file: &Path, executable: &Path) -> bool {
     let installer = fs::metadata(executable).ok().map(|found| found.uid());
     let owners = [Some(0), Some(geteuid().as_raw()), installer];

@@ -1,4 +1,4 @@
-//! `utpx-trace daemon`: traces the whole machine for good, publishes metrics, and injects by policy.
+//! `utpx-trace daemon`: traces the whole machine continuously, publishes metrics, and injects by policy.
 //!
 //! This thread runs the session. The [`steward`] takes each process's verdict to the [`judge`], which
 //! remembers it; the [`doorman`] asks the same judge at a remembered program's next start.

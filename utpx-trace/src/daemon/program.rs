@@ -159,7 +159,7 @@ fn code<'a>(executable: &Path, arguments: &[&'a [u8]]) -> Code<'a> {
     Code::Other
 }
 
-/// The process may have changed its folder since it started, so the one in its first `PWD` is tried
+/// The process may have changed its directory since it started, so the one in its first `PWD` is tried
 /// too. `None` unless exactly one file can be meant.
 fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
     let pid = procfs::live_thread(pid);
@@ -168,10 +168,10 @@ fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
             fs::metadata(procfs::path(pid, "root").join(path.strip_prefix("/").ok()?)).ok()?;
         found.is_file().then(|| (found.dev(), found.ino()))
     };
-    let first_folder = variables.get("PWD").map(|folder| OsStr::from_bytes(folder).into());
-    let folders =
-        [fs::read_link(procfs::path(pid, "cwd")).ok(), first_folder].into_iter().flatten();
-    let paths = folders.map(|folder: PathBuf| folder.join(OsStr::from_bytes(path)));
+    let first_directory = variables.get("PWD").map(|directory| OsStr::from_bytes(directory).into());
+    let directories =
+        [fs::read_link(procfs::path(pid, "cwd")).ok(), first_directory].into_iter().flatten();
+    let paths = directories.map(|directory: PathBuf| directory.join(OsStr::from_bytes(path)));
     let mut found: Vec<_> = paths.filter_map(|path| Some((file(&path)?, path))).collect();
     found.dedup_by_key(|(identity, _)| *identity);
     let [(identity, path)] = &found[..] else { return None };
@@ -207,14 +207,14 @@ mod tests {
 
     #[test]
     fn a_script_is_the_one_file_that_its_path_can_mean() {
-        let folder = tempfile::tempdir().unwrap();
-        let home = folder.path().canonicalize().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let home = directory.path().canonicalize().unwrap();
         fs::create_dir(home.join("apps")).unwrap();
         ["x.py", "apps/Cargo.toml"].iter().for_each(|name| fs::write(home.join(name), "").unwrap());
         let variables = Variables(format!("PWD={}/apps\0", home.display()).into());
         let find = |path: &str| find_script(std::process::id(), path.as_bytes(), &variables);
         assert_eq!(find("../x.py"), Some(format!("{}/x.py", home.display())));
-        // The test's own folder has such a file too.
+        // The test's own directory has such a file too.
         assert_eq!([find("Cargo.toml"), find("print(1)"), find(".")], [None, None, None]);
     }
 

@@ -47,7 +47,7 @@ pub fn read(path: &Path) -> Result<Vec<Record>> {
         _ => match serde_json::from_slice::<Contents>(&bytes) {
             Ok(contents) => Ok(contents.programs),
             Err(error) => {
-                bail!("{name} is no state file: {error}; mend it, or move it away to start afresh")
+                bail!("{name} is no state file: {error}; fix it, or move it away to start afresh")
             }
         },
     }
@@ -110,8 +110,8 @@ mod tests {
 
     #[test]
     fn the_first_format_is_read_and_written_back_whole_by_one_daemon_at_a_time() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("new/state.json");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("new/state.json");
         let file = StateFile::lock(&path).unwrap();
         assert!(StateFile::lock(&path).is_err());
         assert_eq!(read(&path).unwrap(), []);

@@ -21,25 +21,28 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// `given` is a folder of the mounted hierarchy, or a path from its root.
+    /// `given` is a directory of the mounted hierarchy, or a path from its root.
     pub fn find(given: &Path) -> Result<Self> {
         let mounts = hierarchies();
         let first = mounts.first().context("--cgroup needs cgroup v2, which is not mounted")?;
         let relative = given.strip_prefix(&first.root).or_else(|_| given.strip_prefix("/"));
         let from_root = first.point.join(relative.unwrap_or(given));
-        let inside = |folder: &Path| {
-            let folder = folder.canonicalize().ok()?;
-            let meta =
-                folder.join("cgroup.controllers").exists().then(|| fs::metadata(&folder))?.ok()?;
+        let inside = |directory: &Path| {
+            let directory = directory.canonicalize().ok()?;
+            let meta = directory
+                .join("cgroup.controllers")
+                .exists()
+                .then(|| fs::metadata(&directory))?
+                .ok()?;
             let within =
-                |mount: &Mount| Some(mount.root.join(folder.strip_prefix(&mount.point).ok()?));
+                |mount: &Mount| Some(mount.root.join(directory.strip_prefix(&mount.point).ok()?));
             Some(Self { id: meta.ino(), path: mounts.iter().find_map(within)? })
         };
         // An empty path would be the root, and so the whole machine.
         let found = inside(given).or_else(|| inside(&from_root));
         found.filter(|_| !given.as_os_str().is_empty()).with_context(|| {
             format!(
-                "{:?} is no cgroup; give a folder under {}, or what follows `0::` in /proc/PID/cgroup",
+                "{:?} is no cgroup; give a directory under {}, or what follows `0::` in /proc/PID/cgroup",
                 given,
                 first.point.display()
             )
@@ -61,17 +64,19 @@ pub fn unified(listing: &[u8]) -> Option<&[u8]> {
 /// The path of the cgroup with this id, for a process that ended before it could be asked.
 pub fn path_of(id: u64) -> Option<PathBuf> {
     let Mount { root, point, .. } = hierarchies().into_iter().next()?;
-    let mut folders = vec![(fs::metadata(&point).ok()?.ino(), point.clone())];
+    let mut directories = vec![(fs::metadata(&point).ok()?.ino(), point.clone())];
     for _ in 0..MAX_SEARCHED {
-        let (inode, folder) = folders.pop()?;
+        let (inode, directory) = directories.pop()?;
         if inode == id {
             return Some(
-                root.components().chain(folder.strip_prefix(&point).ok()?.components()).collect(),
+                root.components()
+                    .chain(directory.strip_prefix(&point).ok()?.components())
+                    .collect(),
             );
         }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(below.map(|entry| (entry.ino(), entry.path())));
+        directories.extend(below.map(|entry| (entry.ino(), entry.path())));
     }
     None
 }

@@ -33,13 +33,13 @@ pub struct NvidiaCard {
 
 /// In the order of their buses.
 pub fn nvidia_cards() -> Vec<NvidiaCard> {
-    let folders = fs::read_dir(NVIDIA_GPUS).into_iter().flatten().flatten();
-    let folders: BTreeSet<_> = folders.map(|entry| entry.path()).collect();
-    let card = |(index, folder): (u32, std::path::PathBuf)| {
-        let text = regular_file::read(&folder.join("information"), MAX_FILE_BYTES).ok()?;
+    let directories = fs::read_dir(NVIDIA_GPUS).into_iter().flatten().flatten();
+    let directories: BTreeSet<_> = directories.map(|entry| entry.path()).collect();
+    let card = |(index, directory): (u32, std::path::PathBuf)| {
+        let text = regular_file::read(&directory.join("information"), MAX_FILE_BYTES).ok()?;
         nvidia_card(index, &String::from_utf8_lossy(&text))
     };
-    (0..).zip(folders).filter_map(card).collect()
+    (0..).zip(directories).filter_map(card).collect()
 }
 
 /// In the process's order. Empty if that cannot be told, as before CUDA has started.

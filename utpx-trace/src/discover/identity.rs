@@ -95,8 +95,8 @@ impl Identity {
 
     fn set_cgroups(&mut self, listing: &[u8]) {
         self.read_cgroups(listing);
-        let entry = |folder, suffix: &[u8]| {
-            let entries = fs::read_dir(folder).ok()?.flatten().take(MAX_ENTRIES);
+        let entry = |directory, suffix: &[u8]| {
+            let entries = fs::read_dir(directory).ok()?.flatten().take(MAX_ENTRIES);
             entries.map(|entry| entry.file_name().into_vec()).find_map(|name| {
                 let parts = name.strip_suffix(suffix)?.split(|&byte| byte == b'_');
                 Some(parts.map(Raw::new).collect::<Vec<_>>())
@@ -126,7 +126,7 @@ impl Identity {
             for name in line.splitn(3, ':').nth(2).unwrap_or_default().split('/') {
                 let name = name.trim_end_matches(".scope").trim_end_matches(".slice");
                 in_slurm |= name.contains("slurm");
-                // Inside a cgroup namespace, the upper folders show as `..`.
+                // Inside a cgroup namespace, the upper directories show as `..`.
                 in_kubernetes |= name.contains("kubepods") || name == "..";
                 if let Some(job) =
                     name.strip_prefix("job_").filter(|id| in_slurm && is_number(id.as_bytes()))

@@ -9,7 +9,7 @@ use super::regular_file;
 use crate::text;
 
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology";
-/// Names a folder to read in its place.
+/// Names a directory to read in its place.
 const TOPOLOGY_VARIABLE: &str = "UTPX_KFD_TOPOLOGY";
 const NORETRY: &str = "/sys/module/amdgpu/parameters/noretry";
 
@@ -43,19 +43,21 @@ pub struct Gpu {
 impl Topology {
     /// The error is a sentence for the report.
     pub fn read() -> Result<Self, String> {
-        if let Some(folder) = env::var_os(TOPOLOGY_VARIABLE).filter(|folder| !folder.is_empty()) {
-            return Ok(Self { gpus: gpus(folder.as_ref())?, retries: false });
+        if let Some(directory) =
+            env::var_os(TOPOLOGY_VARIABLE).filter(|directory| !directory.is_empty())
+        {
+            return Ok(Self { gpus: gpus(directory.as_ref())?, retries: false });
         }
         let noretry = regular_file::read(NORETRY.as_ref(), MAX_FILE_BYTES).unwrap_or_default();
         Ok(Self { gpus: gpus(TOPOLOGY.as_ref())?, retries: noretry.trim_ascii() == b"0" })
     }
 }
 
-fn gpus(folder: &Path) -> Result<Vec<Gpu>, String> {
+fn gpus(directory: &Path) -> Result<Vec<Gpu>, String> {
     let shown = |path: &Path| text::plain(path.as_os_str().as_encoded_bytes());
     let mut gpus = Vec::new();
     for node in 0..MAX_NODES {
-        let path = folder.join(format!("nodes/{node}/properties"));
+        let path = directory.join(format!("nodes/{node}/properties"));
         match regular_file::read(&path, MAX_FILE_BYTES) {
             Ok(properties) => gpus.extend(gpu(&String::from_utf8_lossy(&properties))),
             Err(error) if error.kind() == io::ErrorKind::NotFound && node != 0 => break,
@@ -64,7 +66,7 @@ fn gpus(folder: &Path) -> Result<Vec<Gpu>, String> {
             Err(error) => return Err(format!("cannot read {}: {error}", shown(&path))),
         }
     }
-    if gpus.is_empty() { Err(format!("{} lists no GPU", shown(folder))) } else { Ok(gpus) }
+    if gpus.is_empty() { Err(format!("{} lists no GPU", shown(directory))) } else { Ok(gpus) }
 }
 
 /// `None` for a node that has only a CPU. Each line is a name and a decimal number.
@@ -90,13 +92,13 @@ mod tests {
     const CPU: &str = "cpu_cores_count 16\nsimd_count 0\ngfx_target_version 0\n";
 
     fn read(nodes: &[&str]) -> Result<Vec<Gpu>, String> {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for (index, properties) in nodes.iter().enumerate() {
-            let node = folder.path().join(format!("nodes/{index}"));
+            let node = directory.path().join(format!("nodes/{index}"));
             fs::create_dir_all(&node).unwrap();
             fs::write(node.join("properties"), properties).unwrap();
         }
-        gpus(folder.path())
+        gpus(directory.path())
     }
 
     #[test]

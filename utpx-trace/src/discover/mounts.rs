@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 pub struct Mount {
-    /// The folder of the filesystem that is mounted.
+    /// The directory of the filesystem that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
     pub kind: OsString,

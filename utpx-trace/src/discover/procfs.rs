@@ -174,9 +174,9 @@ fn field(file: &Path, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-/// The entries of a folder whose names are numbers.
-fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+/// The entries of a directory whose names are numbers.
+fn numbered(directory: &Path) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 

@@ -1,4 +1,4 @@
-//! `utpx-trace doctor`: what works on this machine, and how to mend the rest. It changes nothing,
+//! `utpx-trace doctor`: what works on this machine, and how to fix the rest. It changes nothing,
 //! and sets no probe.
 
 mod agent;

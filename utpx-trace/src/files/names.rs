@@ -16,7 +16,7 @@ const MAX_NAME_LEN: usize = 4 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Name {
     pub symbol: Raw,
-    /// The source file's name, without its folder.
+    /// The source file's name, without its directory.
     pub file: Option<Raw>,
     pub line: Option<u32>,
 }

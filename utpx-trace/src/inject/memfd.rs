@@ -1,4 +1,4 @@
-//! Opens a target's memory file, in whose place the target may have put anything.
+//! Opens a target's memfd, in whose place the target may have put anything.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::{AsFd, AsRawFd};
@@ -10,7 +10,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use crate::discover::procfs::descriptor_path;
 
 /// Asks nothing of the file's own filesystem, which might never answer, until that is known to be
-/// the kernel's one for memory files.
+/// the kernel's one for memfds.
 pub fn open(link: &Path, options: &OpenOptions) -> Option<File> {
     let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
     let own = memfd_create(c"utpx-sample", MFdFlags::MFD_CLOEXEC).ok()?;

@@ -82,7 +82,7 @@ impl Remote<'_> {
         Ok(self.call(libc::SYS_access, &[self.string(path)?, libc::R_OK as u64])?.is_ok())
     }
 
-    /// The target makes a memory file and the injector fills it, so no mount or permission is in
+    /// The target makes a memfd and the injector fills it, so no mount or permission is in
     /// the way.
     pub fn deliver(&self, agent: &Agent, how: Arrival, settings: &Settings) -> Result<Delivered> {
         // With a slash in the name, the mapping's file name is the agent's.

@@ -167,8 +167,8 @@ mod tests {
 
     #[test]
     fn only_a_memory_file_is_opened() {
-        let folder = tempfile::tempdir().unwrap();
-        let (pipe, block) = (folder.path().join("pipe"), block());
+        let directory = tempfile::tempdir().unwrap();
+        let (pipe, block) = (directory.path().join("pipe"), block());
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
         let opens = |path: &Path| memfd::open(path, OpenOptions::new().read(true)).is_some();
         assert!(!opens(&pipe) && !opens(Path::new("/bin/sh")));

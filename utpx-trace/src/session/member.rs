@@ -40,7 +40,7 @@ pub struct Member {
     /// Its GPU libraries, and when it was last seen to have them.
     pub libraries: Vec<Probed>,
     pub libraries_seen: Option<Instant>,
-    /// Until this time, a GPU library in its address space had no probes. `u64::MAX` is for good.
+    /// Until this time, a GPU library in its address space had no probes. `u64::MAX` is permanent.
     blind_until: u64,
     /// When its handles were last renewed after an exec. The new program's calls before that may
     /// be misnamed or lost.

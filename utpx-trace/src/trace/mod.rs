@@ -56,7 +56,7 @@ pub fn safe_returns(wanted: Returns, only_pid: Option<u32>) -> Returns {
     }
     failure::note(
         "on this kernel a return probe kills a process that has a seccomp filter, so only calls are \
-         counted; Linux 6.12.14 and 6.13.3 mend that",
+         counted; Linux 6.12.14 and 6.13.3 fix that",
     );
     Returns::None
 }

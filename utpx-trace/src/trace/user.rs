@@ -47,7 +47,7 @@ impl User {
         switch().with_context(|| format!("cannot act as user {}", self.uid))
     }
 
-    /// Gives up root for good, and undoes sudo's changes to who `command` thinks it is.
+    /// Gives up root permanently, and undoes sudo's changes to who `command` thinks it is.
     pub fn assume(&self, command: &mut Command) -> Result<()> {
         if let Some(account) = &self.account {
             command.env("HOME", &account.dir);

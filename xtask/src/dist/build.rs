@@ -24,7 +24,7 @@ pub struct Built {
 pub fn build(work: &Path) -> Result<Built> {
     let toolchain = work.join(format!("toolchain-{GLIBC}"));
     let packages = ["gcc_impl_linux-64=13", &format!("sysroot_linux-64={GLIBC}")];
-    // gcc's own rules would add the environment's folder to every file's search path.
+    // gcc's own rules would add the environment's directory to every file's search path.
     let specs = toolchain.join("plain.specs");
     let linker = toolchain.join(format!("bin/{CONDA_TARGET}-gcc"));
     if !specs.exists() {

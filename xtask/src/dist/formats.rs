@@ -1,4 +1,4 @@
-//! The three packages. Each function works in an empty folder, and returns the file that it made.
+//! The three packages. Each function works in an empty directory, and returns the file that it made.
 //!
 //! Installing starts no daemon. An upgrade restarts one that is running, and a removal stops it.
 
@@ -42,19 +42,19 @@ fn deb(built: &Built, work: &Path, out: &Path) -> Result<PathBuf> {
         kib.trim(),
         DESCRIPTION.replace('\n', "\n ")
     );
-    let folder = work.join("DEBIAN");
-    fs::create_dir(&folder)?;
+    let directory = work.join("DEBIAN");
+    fs::create_dir(&directory)?;
     for (name, text, mode) in [
         ("control", control, 0o644),
         ("md5sums", sums, 0o644),
         ("postinst", format!("#!/bin/sh\n{AFTER_INSTALLING}\n"), 0o755),
         ("prerm", format!("#!/bin/sh\n[ \"$1\" = remove ] || exit 0\n{BEFORE_REMOVING}\n"), 0o755),
     ] {
-        fs::write(folder.join(name), text)?;
-        fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
+        fs::write(directory.join(name), text)?;
+        fs::set_permissions(directory.join(name), Permissions::from_mode(mode))?;
     }
-    for folder in [work, &folder] {
-        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    for directory in [work, &directory] {
+        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
     }
     let package = out.join(format!("utpx_{VERSION}_amd64.deb"));
     // An old dpkg cannot read zstd, which some make by default.
@@ -68,7 +68,7 @@ fn rpm(built: &Built, work: &Path, out: &Path) -> Result<PathBuf> {
     let layout = Layout { library: "lib64", zsh: "site-functions", has_unit: true };
     lay_out(built, &layout, &root.join("usr"))?;
     let files = output(Command::new("find").arg(&root).args(["-type", "f", "-printf", "/%P\n"]))?;
-    let folders = ["", "/docs", "/deploy"].map(|it| format!("%dir /usr/share/doc/utpx{it}\n"));
+    let directories = ["", "/docs", "/deploy"].map(|it| format!("%dir /usr/share/doc/utpx{it}\n"));
     let text = format!(
         "Name: utpx\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: {}\n\
          AutoReqProv: no\nRequires: libc.so.6(GLIBC_{GLIBC})(64bit), libgcc_s.so.1()(64bit)\n\
@@ -76,7 +76,7 @@ fn rpm(built: &Built, work: &Path, out: &Path) -> Result<PathBuf> {
          %preun\n[ \"$1\" = 0 ] || exit 0\n{BEFORE_REMOVING}\n\
          %files\n%defattr(-,root,root)\n{}{files}",
         env!("CARGO_PKG_LICENSE"),
-        folders.concat()
+        directories.concat()
     );
     fs::write(&spec, text)?;
     let name = format!("utpx-{VERSION}-1.x86_64.rpm");
@@ -113,8 +113,8 @@ mod tests {
     use super::*;
 
     /// The real command would take long to compress.
-    fn stand_in(folder: &Path) -> Built {
-        let (draft, command) = (folder.join("draft"), folder.join("command"));
+    fn stand_in(directory: &Path) -> Built {
+        let (draft, command) = (directory.join("draft"), directory.join("command"));
         fs::write(&draft, format!("#!/bin/sh\nexec '{}' \"$@\"\n", e2e::tracer().display()))
             .unwrap();
         e2e::install(&draft, &command, "755");
@@ -158,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn the_tarball_has_every_part_in_one_folder() {
+    fn the_tarball_has_every_part_in_one_directory() {
         assert_has(tarball, &["tar", "-tvf"], &["-x86_64-linux/lib/libutpx.so"]);
     }
 }

@@ -12,15 +12,15 @@ use crate::system;
 
 pub fn run() -> Result<()> {
     system::RPM.require()?;
-    let folder = e2e::target_dir().join("dist");
+    let directory = e2e::target_dir().join("dist");
     let work = e2e::target_dir().join("dist-build");
     let built = build::build(&work)?;
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
+    if directory.exists() {
+        fs::remove_dir_all(&directory)?;
     }
-    fs::create_dir_all(&folder)?;
+    fs::create_dir_all(&directory)?;
     for make in formats::ALL {
-        let package = make(&built, tempfile::tempdir_in(&work)?.path(), &folder)?;
+        let package = make(&built, tempfile::tempdir_in(&work)?.path(), &directory)?;
         println!("{} ({:.1} MB)", package.display(), fs::metadata(&package)?.len() as f64 / 1e6);
     }
     Ok(())

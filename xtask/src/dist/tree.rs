@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::build::Built;
 use crate::shell::{self, output};
 
-/// The folders that differ between the formats.
+/// The directories that differ between the formats.
 pub struct Layout {
     pub library: &'static str,
     pub zsh: &'static str,
@@ -39,9 +39,9 @@ pub fn lay_out(built: &Built, layout: &Layout, prefix: &Path) -> Result<()> {
     let mut documents = Vec::from(
         ["README.md", "ARCHITECTURE.md", "LICENSE-APACHE", "LICENSE-MIT"].map(String::from),
     );
-    for folder in ["docs", "deploy"] {
-        for file in fs::read_dir(source.join(folder))? {
-            documents.push(format!("{folder}/{}", file?.file_name().display()));
+    for directory in ["docs", "deploy"] {
+        for file in fs::read_dir(source.join(directory))? {
+            documents.push(format!("{directory}/{}", file?.file_name().display()));
         }
     }
     for name in documents {

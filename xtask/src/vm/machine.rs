@@ -47,10 +47,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `kernel` is a folder with an unpacked kernel package; the default is Linux 6.1.
+    /// `kernel` is a directory with an unpacked kernel package; the default is Linux 6.1.
     pub fn prepare(kernel: Option<&Path>) -> Result<Self> {
-        let folder = e2e::target_dir().join("vm");
-        let (tools, own) = (folder.join("tools"), folder.join("linux-6.1"));
+        let directory = e2e::target_dir().join("vm");
+        let (tools, own) = (directory.join("tools"), directory.join("linux-6.1"));
         if kernel.is_none() {
             let wanted = || Ok(vec![debian::newest(KERNEL_PACKAGES)?]);
             let modules = MODULES.map(|name| format!("*/{name}.ko"));
@@ -95,8 +95,8 @@ impl Machine {
 
     fn write_image(&self, root: &Path, script: &str, image: &Path) -> Result<()> {
         let busybox = self.tools.join("bin/busybox");
-        for folder in ["bin", "modules"] {
-            fs::create_dir_all(root.join(folder))?;
+        for directory in ["bin", "modules"] {
+            fs::create_dir_all(root.join(directory))?;
         }
         // A copy is executable, as init must be.
         for name in ["bin/busybox", "init"] {

@@ -24,8 +24,8 @@ const PASSED_ON: [&str; 2] = ["E2E_", "MODEL_"];
 pub struct Options {
     /// Run only the tests that match one of these: SUITE/NAME has each of its words
     filters: Vec<String>,
-    /// A folder with one of Debian's kernel packages, unpacked, in place of Linux 6.1
-    #[arg(long, value_name = "FOLDER")]
+    /// A directory with one of Debian's kernel packages, unpacked, in place of Linux 6.1
+    #[arg(long, value_name = "DIRECTORY")]
     kernel: Option<PathBuf>,
 }
 
@@ -61,7 +61,7 @@ pub fn run_listed(machine: &Machine, filter: &str, programs: &Path) -> Result<()
 }
 
 struct Test {
-    /// The file or folder in `tests/e2e/tests`.
+    /// The file or directory in `tests/e2e/tests`.
     suite: String,
     binary: PathBuf,
     name: String,
@@ -77,14 +77,14 @@ impl Test {
 fn all_tests() -> Result<Vec<Test>> {
     let mut build = shell::cargo();
     build.args(["test", "--quiet", "--workspace", "--no-run", "--message-format=json"]);
-    let folder = e2e::workspace().join("tests/e2e/tests");
+    let directory = e2e::workspace().join("tests/e2e/tests");
     let mut tests = Vec::new();
     for line in shell::output(&mut build)?.lines() {
         let message: Value = serde_json::from_str(line).context("Cargo printed no JSON")?;
         let [binary, suite, source] =
             [&message["executable"], &message["target"]["name"], &message["target"]["src_path"]];
         if let (Some(binary), Some(suite)) = (binary.as_str(), suite.as_str())
-            && source.as_str().is_some_and(|source| Path::new(source).starts_with(&folder))
+            && source.as_str().is_some_and(|source| Path::new(source).starts_with(&directory))
         {
             let listing = shell::output(Command::new(binary).arg("--list"))?;
             let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
@@ -107,7 +107,7 @@ fn run_tests(machine: &Machine, tests: &[Test], programs: Option<&Path>) -> Resu
         (e2e::PATIENCE, PATIENCE.to_string()),
         (rocm::CACHE_VARIABLE, rocm::cache_dir()?.display().to_string()),
     ];
-    let programs = programs.map(|folder| (e2e::PROGRAMS_DIR, folder.display().to_string()));
+    let programs = programs.map(|directory| (e2e::PROGRAMS_DIR, directory.display().to_string()));
     let own = own.into_iter().chain(programs);
     let inherited = std::env::vars().filter(|(name, _)| {
         ["PATH", "CI"].contains(&name.as_str()) || PASSED_ON.iter().any(|it| name.starts_with(it))

@@ -15,9 +15,9 @@ struct Driver(TempDir);
 
 impl Driver {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        e2e::install(&e2e::simulator(), &folder.path().join("libcuda.so.1"), "755");
-        Self(folder)
+        let directory = tempfile::tempdir().unwrap();
+        e2e::install(&e2e::simulator(), &directory.path().join("libcuda.so.1"), "755");
+        Self(directory)
     }
 
     fn run(&self, program: impl AsRef<OsStr>) -> Run {

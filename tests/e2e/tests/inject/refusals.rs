@@ -30,9 +30,9 @@ fn only_child(parent: &Running) -> u32 {
 }
 
 /// Not by the harness, which links every program to the simulator.
-pub fn static_program(folder: &Path) -> PathBuf {
+pub fn static_program(directory: &Path) -> PathBuf {
     let (source, program) =
-        (e2e::workspace().join("tests/programs/inject/state.c"), folder.join("s"));
+        (e2e::workspace().join("tests/programs/inject/state.c"), directory.join("s"));
     Run::new("cc").args(["-static", "-o"]).args([&program, &source]).finish().assert_success();
     program
 }
@@ -42,8 +42,8 @@ fn a_static_program_is_refused() {
     if needs_root() {
         return;
     }
-    let folder = tempfile::tempdir().unwrap();
-    let target = ready(Run::new(static_program(folder.path())).arg("read"));
+    let directory = tempfile::tempdir().unwrap();
+    let target = ready(Run::new(static_program(directory.path())).arg("read"));
     assert_refused(target.pid(), "linked statically");
     conclude(target);
 }
@@ -54,8 +54,8 @@ fn a_setuid_program_is_refused() {
         return;
     }
     // Root starts it, and it becomes nobody.
-    let folder = tempfile::tempdir().unwrap();
-    let program = folder.path().join("state");
+    let directory = tempfile::tempdir().unwrap();
+    let program = directory.path().join("state");
     assert!(Run::new("cp").arg(state_program()).arg(&program).finish().status.success());
     std::os::unix::fs::chown(&program, Some(65534), None).unwrap();
     fs::set_permissions(&program, Permissions::from_mode(0o4755)).unwrap();

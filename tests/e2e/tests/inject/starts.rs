@@ -10,13 +10,13 @@ use tempfile::TempDir;
 use crate::threads::doomed_injector;
 use crate::{build, finish, injector, rounds};
 
-struct Folder(TempDir);
+struct Directory(TempDir);
 
-impl Folder {
+impl Directory {
     fn new() -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
-        Run::new("chmod").arg("755").arg(folder.0.path()).finish().assert_success();
-        folder
+        let directory = Self(tempfile::tempdir().unwrap());
+        Run::new("chmod").arg("755").arg(directory.0.path()).finish().assert_success();
+        directory
     }
 
     fn install(&self, file: impl AsRef<Path>, name: &str, mode: &str) -> PathBuf {
@@ -66,8 +66,8 @@ fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let program = folder.program();
+    let directory = Directory::new();
+    let program = directory.program();
     let mut watcher = watch(injector(), &[&program]);
     for _ in 0..rounds(3) {
         assert_mirrored(Run::new(&program));
@@ -92,8 +92,8 @@ fn any_way_of_starting_a_program_is_followed() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let (program, launcher) = (folder.program(), e2e::compile("inject/launcher.c"));
+    let directory = Directory::new();
+    let (program, launcher) = (directory.program(), e2e::compile("inject/launcher.c"));
     let watcher = watch(injector(), &[&program]);
     for way in ["thread", "descriptor", "spawn"] {
         assert_mirrored(Run::new(&launcher).arg(way).arg(&program));
@@ -109,10 +109,10 @@ fn an_interpreter_is_shown_with_its_script() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let program = folder.program();
-    let direct = folder.script("direct", &format!("#!{} -u\n", program.display()));
-    let by_env = folder.script("by_env", &format!("#!/usr/bin/env {}\n", program.display()));
+    let directory = Directory::new();
+    let program = directory.program();
+    let direct = directory.script("direct", &format!("#!{} -u\n", program.display()));
+    let by_env = directory.script("by_env", &format!("#!/usr/bin/env {}\n", program.display()));
     let watcher = watch(injector(), &[&program]);
     for _ in 0..rounds(3) {
         assert_mirrored(Run::new(&direct).arg("a"));
@@ -129,9 +129,9 @@ fn a_process_that_is_seized_while_it_loads_starts_over_with_the_same_arguments()
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let (program, pipe) = (folder.program(), folder.0.path().join("pipe"));
-    let script = folder.script("script", &format!("#!{} -u\n", program.display()));
+    let directory = Directory::new();
+    let (program, pipe) = (directory.program(), directory.0.path().join("pipe"));
+    let script = directory.script("script", &format!("#!{} -u\n", program.display()));
     Run::new("mkfifo").arg(&pipe).finish().assert_success();
     let with_script = format!("argument -u\nargument {}\nargument a\n", script.display());
     for (command, expected) in [(&program, "argument a\n"), (&script, &with_script)] {
@@ -153,8 +153,8 @@ fn a_program_whose_own_code_has_run_is_never_started_over() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let program = folder.install(crate::state_program(), "state", "755");
+    let directory = Directory::new();
+    let program = directory.install(crate::state_program(), "state", "755");
     let watcher = watch(doomed_injector(0).env("SEIZE_LATE", "1"), &[&program]);
     let target = chosen(Run::new(&program)).arg("epoll").spawn();
     report(watcher, "command");
@@ -166,9 +166,9 @@ fn a_watched_script_s_interpreter_gets_the_agent() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let program = folder.program();
-    let script = folder.script("script", &format!("#!/usr/bin/env {}\n", program.display()));
+    let directory = Directory::new();
+    let program = directory.program();
+    let script = directory.script("script", &format!("#!/usr/bin/env {}\n", program.display()));
     for files in [&[&*script][..], &[&script, &program]] {
         let watcher = watch(injector(), files);
         assert_mirrored(Run::new(&script));
@@ -181,10 +181,10 @@ fn a_program_that_cannot_take_the_agent_runs_without() {
     if needs_root() {
         return;
     }
-    let (folder, state) = (Folder::new(), crate::state_program());
-    let plain = folder.install(&state, "plain", "755");
-    let setuid = folder.install(&state, "setuid", "4755");
-    let linked = crate::refusals::static_program(folder.0.path());
+    let (directory, state) = (Directory::new(), crate::state_program());
+    let plain = directory.install(&state, "plain", "755");
+    let setuid = directory.install(&state, "setuid", "4755");
+    let linked = crate::refusals::static_program(directory.0.path());
     for (run, file, cause) in [
         (Run::new("prlimit").arg("--nofile=24").arg(&plain), &plain, "Max open files"),
         (Run::new(&setuid), &setuid, "setuid"),
@@ -204,8 +204,8 @@ fn the_injector_s_death_after_any_step_leaves_the_program_running() {
     if needs_root() {
         return;
     }
-    let folder = Folder::new();
-    let program = folder.program();
+    let directory = Directory::new();
+    let program = directory.program();
     let stride = if e2e::is_whole_matrix() { 1 } else { 8 };
     for step in (1..).step_by(stride) {
         let _watcher = watch(doomed_injector(step), &[&program]);

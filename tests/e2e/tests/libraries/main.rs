@@ -16,12 +16,12 @@ fn build(program: Program) -> PathBuf {
     e2e::or_fail(program.build())
 }
 
-/// `libraries/steps.c`, as an ordinary user, in a folder that has the driver as `libcuda.so.1`.
+/// `libraries/steps.c`, as an ordinary user, in a directory that has the driver as `libcuda.so.1`.
 fn steps(steps: &str) -> Run {
     Run::unprivileged(&e2e::compile("libraries/steps.c")).args(steps.split(' '))
 }
 
-/// A folder with one file, for a [`Run`] to take a copy of.
+/// A directory with one file, for a [`Run`] to take a copy of.
 struct Named(PathBuf, #[expect(dead_code)] TempDir);
 
 fn named(name: &str, file: &Path) -> Named {
@@ -29,11 +29,11 @@ fn named(name: &str, file: &Path) -> Named {
 }
 
 fn with_contents(name: &str, contents: &[u8]) -> Named {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join(name);
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join(name);
     fs::write(&path, contents).unwrap();
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
-    Named(path, folder)
+    Named(path, directory)
 }
 
 /// `libraries/front.c` with all the driver's functions.

@@ -19,8 +19,8 @@ fn every_command_in_a_shell_block_succeeds() {
     }
     let scripts: Vec<_> = pages().iter().map(|page| script_of(&page.text)).collect();
     let started = scripts.iter().filter(|script| !script.is_empty()).map(|script| {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name| folder.path().join(name);
+        let directory = tempfile::tempdir().unwrap();
+        let path = |name| directory.path().join(name);
         install(&compile("sample.c"), &path("program"), "755");
         install(&Program::on_shim("phases.cpp").build().unwrap(), &path("job"), "755");
         install(&e2e::simulator(), &path("libcuda.so.1"), "755");
@@ -28,13 +28,15 @@ fn every_command_in_a_shell_block_succeeds() {
         let run = Run::new("unshare")
             .args(["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "bash", "-c"])
             .args([format!("{PRELUDE}\nset -x\n{script}").into(), tracer()])
-            .env("LD_LIBRARY_PATH", folder.path())
-            .with(|it| _ = it.current_dir(&folder).env_remove("SUDO_UID").env_remove("SUDO_GID"));
-        (run.spawn(), folder)
+            .env("LD_LIBRARY_PATH", directory.path())
+            .with(|it| {
+                _ = it.current_dir(&directory).env_remove("SUDO_UID").env_remove("SUDO_GID")
+            });
+        (run.spawn(), directory)
     });
     let started: Vec<_> = started.collect();
     assert!(started.len() >= 2, "the README and the page on usage have commands");
-    for (script, _folder) in started {
+    for (script, _directory) in started {
         let outcome = script.finish();
         assert!(outcome.assert_success().agent.get("mirrored") > 0, "{outcome}");
     }

@@ -2,8 +2,8 @@
 set -e
 PATH=$(dirname "$0"):$PATH
 # The machine's own policy and state are out of sight.
-for folder in /etc/utpx /var/lib; do
-    [ ! -d $folder ] || mount -t tmpfs none $folder
+for directory in /etc/utpx /var/lib; do
+    [ ! -d $directory ] || mount -t tmpfs none $directory
 done
 # In a new network namespace, even the loopback interface is down.
 ip link set lo up

@@ -1,4 +1,4 @@
-//! A folder with its own copy of the simulator, so that one test's probes fire in no other's.
+//! A directory with its own copy of the simulator, so that one test's probes fire in no other's.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -16,7 +16,7 @@ pub const STAND_IN: &str = "odd place/libcuda.so.9.9";
 pub struct Bench(TempDir);
 
 impl Bench {
-    /// Commands start in the folder, which has `./workload` and `libcuda.so.1`.
+    /// Commands start in the directory, which has `./workload` and `libcuda.so.1`.
     pub fn new() -> Self {
         let bench = Self(tempfile::tempdir().unwrap());
         fs::set_permissions(&bench.0, Permissions::from_mode(0o777)).unwrap();

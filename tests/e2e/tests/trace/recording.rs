@@ -70,8 +70,8 @@ fn a_recording_of_the_first_format_opens_whole() {
 
 #[test]
 fn a_recording_that_is_cut_or_damaged_anywhere_opens_up_to_there() {
-    let (whole, folder) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
-    let (file, mut most) = (folder.path().join("file"), 0);
+    let (whole, directory) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
+    let (file, mut most) = (directory.path().join("file"), 0);
     for len in (300..whole.len()).step_by(whole.len() / 20) {
         fs::write(&file, &whole[..len]).unwrap();
         let (cut, listed) =
@@ -99,7 +99,7 @@ fn a_recording_that_is_cut_or_damaged_anywhere_opens_up_to_there() {
 
 #[test]
 fn what_is_no_recording_gets_one_line() {
-    let (whole, folder) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
+    let (whole, directory) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
     let later = [&whole[..8], &[2, 0, 0, 0], &whole[12..]].concat();
     let cases: [(&[u8], _); 4] = [
         (b"{}", "not a recording"),
@@ -108,8 +108,8 @@ fn what_is_no_recording_gets_one_line() {
         (&later, "version 2"),
     ];
     for (bytes, phrase) in cases {
-        fs::write(folder.path().join("file"), bytes).unwrap();
-        let outcome = report(&folder.path().join("file"), "");
+        fs::write(directory.path().join("file"), bytes).unwrap();
+        let outcome = report(&directory.path().join("file"), "");
         assert_eq!(
             (outcome.status.code(), outcome.stderr.lines().count()),
             (Some(125), 1),
@@ -117,10 +117,12 @@ fn what_is_no_recording_gets_one_line() {
         );
         assert!(outcome.stderr.contains(phrase), "{outcome}");
     }
-    let onto_itself =
-        report(&folder.path().join("file"), &format!("-o {}/./file", folder.path().display()));
+    let onto_itself = report(
+        &directory.path().join("file"),
+        &format!("-o {}/./file", directory.path().display()),
+    );
     assert_eq!(
-        (onto_itself.status.code(), fs::read(folder.path().join("file")).unwrap()),
+        (onto_itself.status.code(), fs::read(directory.path().join("file")).unwrap()),
         (Some(2), later)
     );
 }

@@ -54,13 +54,13 @@ fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
     let bench = Bench::with_habits();
     let tmux = Tmux(&bench);
     tmux.run(&["new-session", "-d", "-x", "140", "-y", "40", "env PS1='prompt$ ' sh"]);
-    let (tracer, folder) = (e2e::tracer(), cgroup.path());
+    let (tracer, directory) = (e2e::tracer(), cgroup.path());
     let library = bench.path("");
     let command = format!(
         "LD_LIBRARY_PATH={} {} --interval 200ms --cgroup {}",
         library.display(),
         tracer.display(),
-        folder.display()
+        directory.display()
     );
     tmux.press(&[&command, "Enter"], &["No process has loaded a GPU library yet"]);
 

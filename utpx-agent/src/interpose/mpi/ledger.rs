@@ -93,7 +93,7 @@ pub fn end(owners: RangeInclusive<Owner>, before: Mark) {
     drop(remove(owners, before));
 }
 
-/// Nothing will say when an active request that was freed is done, so its holds stay for good.
+/// Nothing will say when an active request that was freed is done, so its holds stay permanently.
 pub fn abandon(owner: Owner, before: Mark) {
     rename(owner, Owner::Nobody, before);
 }

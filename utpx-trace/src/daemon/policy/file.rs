@@ -156,8 +156,8 @@ fn list<T>(
 /// A pattern that could never match would let a later rule inject.
 fn file_pattern(value: &Value) -> Result<Pattern, String> {
     match string(value)? {
-        folder if folder.ends_with('/') => {
-            Err(format!("{folder:?} is a folder; add ** for what is in it"))
+        directory if directory.ends_with('/') => {
+            Err(format!("{directory:?} is a directory; add ** for what is in it"))
         }
         text => Pattern::new(text),
     }

@@ -21,16 +21,17 @@ impl Pattern {
         self.ends(text)[text.len()]
     }
 
-    /// Whether it matches the folder, or one that holds it.
-    pub fn covers(&self, folder: &[u8]) -> bool {
+    /// Whether it matches the directory, or one that holds it.
+    pub fn covers(&self, directory: &[u8]) -> bool {
         let whole = Self(self.0.trim_end_matches("/**").trim_end_matches('/').to_owned());
-        let above = folder.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
-        let mut ends = above.chain([folder.len()]);
+        let above =
+            directory.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
+        let mut ends = above.chain([directory.len()]);
         if self.0.contains('/') {
-            let matched = whole.ends(folder);
+            let matched = whole.ends(directory);
             ends.any(|end| matched[end])
         } else {
-            ends.any(|end| whole.matches(&folder[..end]))
+            ends.any(|end| whole.matches(&directory[..end]))
         }
     }
 

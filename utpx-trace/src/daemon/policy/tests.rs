@@ -59,7 +59,7 @@ fn each_mistake_is_named_with_its_line() {
         ("\"/opt/**\"", "\n\"opt/a\"", 9, "relative path"),
         ("\"root\"", "\"no such user\"", 9, "no user is called"),
         ("[\"root\", 1000]", "[]", 9, "the list is empty"),
-        ("/opt/**", "/opt/", 8, "is a folder"),
+        ("/opt/**", "/opt/", 8, "is a directory"),
         ("/user.slice", "/sys/fs/cgroup/user.slice", 4, "mount point"),
         ("1000", "-1", 9, "a name or a uid"),
         ("\"advise\"", "\"ok\"", 11, "use mirror or advise"),

@@ -35,19 +35,19 @@ impl Start {
     pub(super) fn read(hold: &Hold) -> Option<Self> {
         let (executable, tid) = (hold.file()?, hold.tid);
         let memory = Memory::open(tid).ok()?;
-        let (folder, [path, arguments, environment]) = match system_call(tid)?[..] {
+        let (directory, [path, arguments, environment]) = match system_call(tid)?[..] {
             [libc::SYS_execve, path, arguments, environment, ..] => {
                 (libc::AT_FDCWD, [path, arguments, environment])
             }
-            [libc::SYS_execveat, folder, path, arguments, environment, ..] => {
-                (folder as i32, [path, arguments, environment])
+            [libc::SYS_execveat, directory, path, arguments, environment, ..] => {
+                (directory as i32, [path, arguments, environment])
             }
             _ => return None,
         };
         let path = memory.string(path.cast_unsigned(), libc::PATH_MAX as usize)?;
         let mut arguments = strings(&memory, arguments.cast_unsigned())?;
         let environment = strings(&memory, environment.cast_unsigned())?;
-        let script = open(tid, folder, &path).filter(|named| !is_same_file(named, &executable));
+        let script = open(tid, directory, &path).filter(|named| !is_same_file(named, &executable));
         if let Some(mut words) = script.as_ref().and_then(interpreter) {
             words.push(OsString::from_vec(path));
             arguments.splice(..arguments.len().min(1), words);
@@ -99,11 +99,11 @@ fn strings(memory: &Memory, array: u64) -> Option<Vec<OsString>> {
 }
 
 /// The regular file that the thread means by this path.
-pub fn open(tid: u32, folder: i32, path: &[u8]) -> Option<File> {
-    let (base, resolve) = match (path.first(), folder) {
+pub fn open(tid: u32, directory: i32, path: &[u8]) -> Option<File> {
+    let (base, resolve) = match (path.first(), directory) {
         (Some(b'/'), _) => ("root".to_owned(), ResolveFlag::RESOLVE_IN_ROOT),
         (_, libc::AT_FDCWD) => ("cwd".to_owned(), ResolveFlag::RESOLVE_NO_MAGICLINKS),
-        _ => (format!("fd/{folder}"), ResolveFlag::RESOLVE_NO_MAGICLINKS),
+        _ => (format!("fd/{directory}"), ResolveFlag::RESOLVE_NO_MAGICLINKS),
     };
     let (base, flags) = (procfs::path(tid, &base), OFlag::O_PATH | OFlag::O_CLOEXEC);
     let mut found = nix::fcntl::open(&base, flags, nix::sys::stat::Mode::empty()).ok()?;

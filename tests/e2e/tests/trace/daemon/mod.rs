@@ -69,7 +69,7 @@ impl Node {
         Daemon { process, address }
     }
 
-    /// The words start with a program in the bench's folder.
+    /// The words start with a program in the bench's directory.
     pub fn job(&self, below: &str, words: &str) -> Run {
         let mut words = words.split(' ');
         self.bench.run("sh").args(self.cgroup.entering(below, words.next().unwrap())).args(words)
