@@ -55,15 +55,15 @@ static void expect_calls_need_init_and_a_context(void) {
 int main(int argc, char **argv) {
     const char *name = argc == 2 ? argv[1] : "";
     EXPECT(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
-    if (strcmp(name, "c12_driver_is_loaded_late") == 0) {
+    if (strcmp(name, "driver_is_loaded_late") == 0) {
         load(RTLD_LOCAL);
-    } else if (strcmp(name, "c12_driver_is_loaded_with_deep_binding") == 0) {
+    } else if (strcmp(name, "driver_is_loaded_with_deep_binding") == 0) {
         load(RTLD_DEEPBIND);
-    } else if (strcmp(name, "c12_driver_is_loaded_closed_and_loaded_again") == 0) {
+    } else if (strcmp(name, "driver_is_loaded_closed_and_loaded_again") == 0) {
         load(RTLD_LOCAL);
         EXPECT(dlclose(driver) == 0);
         load(RTLD_GLOBAL);
-    } else if (strcmp(name, "c12_next_symbol_lookups_are_unchanged") == 0) {
+    } else if (strcmp(name, "next_symbol_lookups_are_unchanged") == 0) {
         expect_next_is_libc("dlopen");
         load(RTLD_GLOBAL);
         expect_next_is_libc("dlsym");

@@ -15,7 +15,7 @@ fn amd_on_the_simulator(filter: &str) -> Output {
 fn chosen_case_runs_on_each_leg() {
     // This stack's hipcc and runtime are the system's.
     let Some(_) = Hip::or_skip(Runtime::Rocm5) else { return };
-    let output = amd_on_the_simulator("a3_host_reads");
+    let output = amd_on_the_simulator("host_reads_each_launch");
     let stdout = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && stdout.ends_with("3 passed, 0 failed\n"), "{output:?}");
 }

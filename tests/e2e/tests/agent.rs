@@ -122,7 +122,7 @@ fn unknown_mode_stops_the_program_with_one_line() {
 }
 
 #[test]
-fn c12_shell_with_no_gpu_library_is_unchanged() {
+fn shell_with_no_gpu_library_is_unchanged() {
     let script = "echo a | tr a b; ls /proc/self/fd /proc/self/task | wc -l; exit 7";
     let shell = || Run::new("sh").args(["-c", script]);
     let plain = shell().finish();

@@ -22,7 +22,7 @@ fn stdpar_stream(hip: &Hip) -> Run {
 /// A short program with one managed array, which the host and kernels use in turn.
 fn one_array(hip: &Hip) -> Run {
     let program = hip.cases_program().build().unwrap();
-    hip.run_unprivileged(&program).arg("a3_host_reads_each_launch_s_result").preloaded()
+    hip.run_unprivileged(&program).arg("host_reads_each_launch_s_result").preloaded()
 }
 
 /// Checks that the run succeeded, and that the agent counted `count` allocations as `counter`.

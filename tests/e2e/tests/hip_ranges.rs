@@ -11,7 +11,7 @@ fn no_registered_range_changes_before_it_is_unmapped(hip: &Hip) {
     for case in [
         "discarded_pages_read_as_zeros_on_both_sides",
         "largest_small_array_is_freed_and_reused_beside_a_live_one",
-        "demoted_array_is_freed_and_its_place_used_again",
+        "demoted_array_is_freed_and_its_address_reused",
     ] {
         let run = hip.run(hip.cases_program().build().unwrap()).arg(case).leg(Leg::Rewrite);
         let outcome = run.env("LD_PRELOAD", &preloads).finish();

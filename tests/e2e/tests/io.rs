@@ -5,7 +5,7 @@ use std::process::Command;
 
 use e2e::{Hip, Leg, Outcome, Program, Run, cannot_run, needs_root, on_both_stacks};
 
-const A12: &str = "a12_every_file_call_moves_the_full_count_and_the_right_bytes";
+const EVERY_FILE_CALL: &str = "every_file_call_moves_the_full_count_and_the_right_bytes";
 
 fn cuda_program() -> PathBuf {
     Program::on_shim("io/io.cpp").source("cases/main.cpp").build().unwrap()
@@ -43,7 +43,7 @@ macro_rules! cases {
 }
 
 cases! {
-    a12_every_file_call_moves_the_full_count_and_the_right_bytes,
+    every_file_call_moves_the_full_count_and_the_right_bytes,
     cpp_streams_write_and_read_an_array,
     short_reads_and_errors_leave_the_rest_alone,
     direct_io_gets_aligned_memory,
@@ -58,8 +58,11 @@ cases! {
 on_both_stacks!(an_ordinary_user_s_io_works_on_hip, root_s_io_works_on_hip);
 
 fn an_ordinary_user_s_io_works_on_hip(hip: &Hip) {
-    for case in [A12, "cpp_streams_write_and_read_an_array", "a_read_that_blocks_survives_launches"]
-    {
+    for case in [
+        EVERY_FILE_CALL,
+        "cpp_streams_write_and_read_an_array",
+        "a_read_that_blocks_survives_launches",
+    ] {
         check(hip.run_unprivileged(&hip_program(hip)), case, Leg::Rewrite);
     }
 }
@@ -68,7 +71,7 @@ fn root_s_io_works_on_hip(hip: &Hip) {
     if needs_root() {
         return;
     }
-    check(hip.run(hip_program(hip)), A12, Leg::Rewrite);
+    check(hip.run(hip_program(hip)), EVERY_FILE_CALL, Leg::Rewrite);
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn root_s_io_works_on_cuda() {
     if needs_root() {
         return;
     }
-    check_both_back_ends(|| Run::new(cuda_program()), A12);
+    check_both_back_ends(|| Run::new(cuda_program()), EVERY_FILE_CALL);
 }
 
 #[test]
@@ -93,7 +96,7 @@ fn fortran_writes_and_reads_an_array() {
 fn a_fortified_program_s_calls_take_closed_pages() {
     let program = Program::on_shim("cases/pinning.cpp").source("cases/main.cpp");
     let program = program.flag("-D_FORTIFY_SOURCE=3").build().unwrap();
-    check(Run::unprivileged(&program), "other_system_calls_take_closed_pages", Leg::Same);
+    check(Run::unprivileged(&program), "other_system_calls_accept_inaccessible_pages", Leg::Same);
 }
 
 /// `uring` is the flag that links liburing.

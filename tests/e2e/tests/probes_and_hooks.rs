@@ -46,7 +46,7 @@ fn assert_exact(report: &str, phases: u64) {
 }
 
 #[test]
-fn c13_probes_attached_before_the_agent_count_only_the_program_s_calls() {
+fn probes_attached_before_the_agent_count_only_the_program_s_calls() {
     if needs_root() {
         return;
     }
@@ -60,7 +60,7 @@ fn c13_probes_attached_before_the_agent_count_only_the_program_s_calls() {
 }
 
 #[test]
-fn c13_hooks_outlast_probes_that_were_there_first() {
+fn hooks_outlast_probes_that_were_there_first() {
     let Some(cgroup) = Cgroup::or_skip() else { return };
     let tracing = Run::new(tracer()).args(["--format", "json", "--cgroup"]).arg(cgroup.path());
     let mut tracing = tracing.on_terminal().spawn();
@@ -76,7 +76,7 @@ fn c13_hooks_outlast_probes_that_were_there_first() {
 }
 
 #[test]
-fn c13_probes_come_and_go_while_the_agent_runs() {
+fn probes_come_and_go_while_the_agent_runs() {
     if needs_root() {
         return;
     }

@@ -62,7 +62,7 @@ fn of_two_agents_the_first_works_and_the_second_is_silent() {
 fn a_preload_that_wraps_malloc_and_write_works_beside_the_agent() {
     let tool = Program::new("io/profiler.c").library().build().unwrap();
     let program = Program::on_shim("io/io.cpp").source("cases/main.cpp").build().unwrap();
-    let case = "a12_every_file_call_moves_the_full_count_and_the_right_bytes";
+    let case = "every_file_call_moves_the_full_count_and_the_right_bytes";
     // Under mprotect, a write that missed the agent's wrapper would fail.
     let run = run("--faults mprotect --").arg(program).arg(case).env("LD_PRELOAD", tool);
     let outcome = run.finish();

@@ -115,7 +115,7 @@ def run(section: Section) -> None:
 
     section.in_parallel(run_one, runs())
     for leg in LEGS:
-        with section.check(f"c12_shell_with_no_gpu_library_is_unchanged {leg}"):
+        with section.check(f"shell_with_no_gpu_library_is_unchanged {leg}"):
             shell = process.run(section, under_agent(leg, "sh", "-c", "echo a | tr a b; exit 7"))
             found = (shell.status, shell.stdout, shell.stderr)
             expect(found == (7, "b\n", ""), f"the shell gave {found}")

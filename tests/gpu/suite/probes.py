@@ -53,8 +53,8 @@ def agent_first(section: Section, program: str, leg: str) -> None:
 def run(section: Section) -> None:
     # One at a time: another run's probes would upset the order.
     for back_end, leg in zip(BACK_ENDS, ["rewrite", "same"], strict=True):
-        with section.check(f"c13 probes first, {back_end}, {leg}"):
+        with section.check(f"probes first, {back_end}, {leg}"):
             probes_first(section, f"phases-{back_end}", leg)
     for back_end, leg in zip(BACK_ENDS, ["same", "rewrite"], strict=True):
-        with section.check(f"c13 agent first, {back_end}, {leg}"):
+        with section.check(f"agent first, {back_end}, {leg}"):
             agent_first(section, f"phases-{back_end}", leg)

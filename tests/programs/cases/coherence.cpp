@@ -10,20 +10,20 @@
 // Where an array's newest values are when an operation starts.
 static int *(*const STARTS[])(size_t) = {host_counted, device_counted};
 
-CASE(a1_interior_pointer_keeps_its_offset) {
+CASE(interior_pointer_keeps_its_offset) {
     int *a = host_counted();
     EXPECT_EQ(seen_by_kernel(a + 100, 1)[0], 100);
     EXPECT_EQ(seen_by_kernel(a + N - 1, 1)[0], N - 1);
 }
 
-CASE(a2_host_write_between_launches_reaches_the_kernel) {
+CASE(host_write_between_launches_reaches_the_kernel) {
     int *a = host_counted();
     gpu::run(add, a, N, 1);
     a[0] = 7;
     EXPECT_ON_BOTH_SIDES(a, N, i == 0 ? 7 : i + 1);
 }
 
-CASE(a3_host_reads_each_launch_s_result) {
+CASE(host_reads_each_launch_s_result) {
     int *a = gpu::managed(N);
     for (int round = 1; round <= 2; round++) {
         gpu::run(add, a, N, 1);
@@ -31,7 +31,7 @@ CASE(a3_host_reads_each_launch_s_result) {
     }
 }
 
-CASE(a4_launch_leaves_the_caller_s_arguments_alone) {
+CASE(launch_leaves_the_caller_s_arguments_alone) {
     int *a = host_counted();
     Span span{a, N};
     int amount = 3;
@@ -43,7 +43,7 @@ CASE(a4_launch_leaves_the_caller_s_arguments_alone) {
     EXPECT_EACH(a, N, i + 3);
 }
 
-CASE(a5_copy_out_before_any_launch_gives_the_host_s_data) {
+CASE(copy_out_before_any_launch_gives_the_host_s_data) {
     for (Direction direction : {Direction::Any, Direction::ToHost}) {
         std::vector<int> out(N);
         gpu::copy(out.data(), host_counted(), BYTES, direction);
@@ -57,7 +57,7 @@ CASE(a5_copy_out_before_any_launch_gives_the_host_s_data) {
     }
 }
 
-CASE(a6_copy_out_sees_a_host_write_after_a_launch) {
+CASE(copy_out_sees_a_host_write_after_a_launch) {
     for (Direction direction : {Direction::Any, Direction::ToHost}) {
         int *a = device_counted();
         a[0] = 7;
@@ -67,7 +67,7 @@ CASE(a6_copy_out_sees_a_host_write_after_a_launch) {
     }
 }
 
-CASE(a7_small_copy_in_keeps_the_rest) {
+CASE(small_copy_in_keeps_the_rest) {
     const int patch[] = {-1, -1, -1, -1};
     for (auto counted : STARTS) {
         for (Direction direction : {Direction::Any, Direction::ToDevice}) {
@@ -78,7 +78,7 @@ CASE(a7_small_copy_in_keeps_the_rest) {
     }
 }
 
-CASE(a8_partial_memset_keeps_the_rest) {
+CASE(partial_memset_keeps_the_rest) {
     for (auto counted : STARTS) {
         int *a = counted(N);
         gpu::memset(a, 1, N / 3 * sizeof(int));
@@ -86,7 +86,7 @@ CASE(a8_partial_memset_keeps_the_rest) {
     }
 }
 
-CASE(a8_memsets_of_less_than_a_word_set_just_their_bytes) {
+CASE(memsets_of_less_than_a_word_set_just_their_bytes) {
     int *a = device_counted();
     std::vector<int> expected(N);
     for (size_t i = 0; i < N; i++) expected[i] = int(i);
@@ -100,7 +100,7 @@ CASE(a8_memsets_of_less_than_a_word_set_just_their_bytes) {
     EXPECT_ON_BOTH_SIDES(a, N, expected[i]);
 }
 
-CASE(a9_kernel_sees_a_memset) {
+CASE(kernel_sees_a_memset) {
     for (auto counted : STARTS) {
         int *a = counted(N);
         gpu::memset(a, 0, BYTES);
@@ -109,7 +109,7 @@ CASE(a9_kernel_sees_a_memset) {
     }
 }
 
-CASE(a10_memset_from_an_interior_pointer_sets_just_that_range) {
+CASE(memset_from_an_interior_pointer_sets_just_that_range) {
     for (auto counted : STARTS) {
         for (size_t count : {size_t(2), N / 2}) {
             int *a = counted(N);
@@ -119,7 +119,7 @@ CASE(a10_memset_from_an_interior_pointer_sets_just_that_range) {
     }
 }
 
-CASE(a11_copy_between_managed_arrays_makes_them_equal) {
+CASE(copy_between_managed_arrays_makes_them_equal) {
     for (auto counted : STARTS) {
         for (auto overwritten : STARTS) {
             int *a = counted(N), *b = overwritten(N);
@@ -132,7 +132,7 @@ CASE(a11_copy_between_managed_arrays_makes_them_equal) {
     }
 }
 
-CASE(a14_eight_threads_read_fresh_data_after_a_kernel) {
+CASE(eight_threads_read_fresh_data_after_a_kernel) {
     constexpr int READERS = 8, ROUNDS = 10;
     int *a = host_counted();
     std::barrier step(READERS + 1);
@@ -166,14 +166,14 @@ static bool in_rows(size_t i, size_t rows) {
 
 constexpr gpu::Box PLANE{WIDTH * sizeof(int), 300, 1};
 
-CASE(c1_2d_memsets_touch_only_their_rows) {
+CASE(memsets_in_2d_touch_only_their_rows) {
     for (int *a : {host_counted(), device_counted()}) {
         gpu::memset_2d(from_corner(a), 3, PLANE);
         EXPECT_ON_BOTH_SIDES(a, N, in_rows(i, PLANE.rows) ? repeated(3) : int(i));
     }
 }
 
-CASE(c1_2d_copies_touch_only_their_rows) {
+CASE(copies_in_2d_touch_only_their_rows) {
     for (gpu::Stream stream : {gpu::Stream(), gpu::create_stream(Blocking::No)}) {
         int *a = host_counted(), *b = device_counted();
         std::vector<int> out(N, -1);
@@ -186,7 +186,7 @@ CASE(c1_2d_copies_touch_only_their_rows) {
     }
 }
 
-CASE(c1_3d_copies_touch_only_their_box) {
+CASE(copies_in_3d_touch_only_their_box) {
     constexpr gpu::Box BOX{WIDTH * sizeof(int), 5, 15};
     auto in_box = [&](size_t i) {
         return in_rows(i, BOX.slices * ROWS) && (i - CORNER) / ROW % ROWS < BOX.rows;

@@ -65,7 +65,7 @@ CASE(program_exits_in_the_middle_of_a_scan) {
 }
 
 // The block of `first` that is written after every wait lies across two blocks of `second`.
-CASE(habit_ends_with_its_allocation) {
+CASE(speculative_readback_ends_with_its_allocation) {
     gpu::managed(PAGE);
     int *first = gpu::managed(64 * PAGE);
     for (int round = 0; round < 80; round++) {
@@ -87,7 +87,7 @@ CASE(habit_ends_with_its_allocation) {
     EXPECT_EQ(inline_call(SYS_getrandom, long(second + 2 * PAGE), 4, 0, 0, 0), 4);
 }
 
-CASE(hold_within_a_hold_never_closes_a_page) {
+CASE(nested_hold_keeps_its_pages_accessible) {
     constexpr size_t COUNT = 16 * MIB;
     int *a = gpu::managed(COUNT);
     int file = memfd_create("out", 0);

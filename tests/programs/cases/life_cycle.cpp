@@ -4,7 +4,7 @@
 
 constexpr size_t INTS_IN_MIB = (1 << 20) / sizeof(int);
 
-CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
+CASE(bad_allocations_and_frees_get_the_runtime_s_codes) {
     // APIs differ on an empty allocation, but none gives it an address.
     void *empty = nullptr;
     gpu::Status status = gpu::allocate_managed(&empty, 0);
@@ -28,7 +28,7 @@ CASE(b7_bad_allocations_and_frees_get_the_runtime_s_codes) {
     EXPECT_EQ(gpu::release(a), gpu::release(on_device));
 }
 
-CASE(c7_new_work_runs_after_a_device_reset) {
+CASE(new_work_runs_after_a_device_reset) {
     for (int round = 0; round < 2; round++) {
         int *a = gpu::managed(N);
         a[0] = 7;
@@ -40,7 +40,7 @@ CASE(c7_new_work_runs_after_a_device_reset) {
 }
 
 // The device has 16 MiB.
-CASE(c8_arrays_that_outgrow_the_device_are_demoted) {
+CASE(arrays_that_outgrow_the_device_are_demoted) {
     constexpr size_t COUNT = 7 * INTS_IN_MIB;
     int *arrays[] = {host_counted(COUNT), host_counted(COUNT), host_counted(COUNT)};
     for (int round = 1; round <= 2; round++) {
@@ -50,7 +50,7 @@ CASE(c8_arrays_that_outgrow_the_device_are_demoted) {
 }
 
 // The device has 16 MiB.
-CASE(c8_mirror_makes_way_for_the_program_s_allocation) {
+CASE(mirror_is_demoted_to_make_room_for_a_device_allocation) {
     constexpr size_t COUNT = 10 * INTS_IN_MIB;
     int *a = device_counted(COUNT), *own = gpu::device(COUNT);
     gpu::run(assign, own, a, COUNT);
@@ -59,7 +59,7 @@ CASE(c8_mirror_makes_way_for_the_program_s_allocation) {
     EXPECT_EACH(a, COUNT, i + 1);
 }
 
-CASE(c9_two_devices_use_an_array_in_turn) {
+CASE(two_devices_use_an_array_in_turn) {
     int *a = host_counted();
     for (int turn = 0; turn < 4; turn++) {
         gpu::use_device(turn % 2);

@@ -125,7 +125,7 @@ CASE(protection_ends_with_its_allocation) {
     EXPECT_EACH(neighbour, PAGE_INTS, i);
 }
 
-CASE(demoted_array_is_freed_and_its_place_used_again) {
+CASE(demoted_array_is_freed_and_its_address_reused) {
     int *a = device_counted(COUNT);
     demote(a);
     EXPECT_ON_BOTH_SIDES(a, COUNT, i);
@@ -189,7 +189,7 @@ CASE(discarded_pages_give_their_memory_back) {
 }
 #endif
 
-CASE(split_mappings_still_fault_and_open) {
+CASE(split_mappings_still_fault_and_become_accessible) {
     constexpr unsigned long PREFERRED = 1, FIRST_NODE = 1;
     int *a = host_counted(COUNT);
     for (int round = 1; round <= 2; round++) {

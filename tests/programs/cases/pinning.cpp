@@ -159,7 +159,7 @@ CASE(direct_reads_beside_another_thread_s_launches_lose_nothing) {
     }
 }
 
-CASE(ring_moves_managed_buffers_and_spares_the_rest) {
+CASE(io_uring_demotes_only_its_own_buffers) {
     Ring ring(through_libc);
     int *fixed = device_counted(COUNT), *plain = device_counted(COUNT),
         *listed = device_counted(COUNT);
@@ -182,7 +182,7 @@ CASE(ring_moves_managed_buffers_and_spares_the_rest) {
 }
 
 #ifndef __HIP__
-CASE(ring_demotes_a_buffer_that_another_call_holds_for_the_moment) {
+CASE(io_uring_demotes_a_buffer_that_another_call_holds) {
     constexpr size_t FIXED = 8 * PAGE_INTS;
     Ring ring(through_libc);
     int *a = device_counted(COUNT), file = counted_file(COUNT, 9), ends[2];
@@ -211,7 +211,7 @@ CASE(control_block_may_lie_in_managed_memory) {
     EXPECT_ON_BOTH_SIDES(a, COUNT, i + 9);
 }
 
-CASE(ring_that_is_driven_by_inline_calls_loses_nothing) {
+CASE(io_uring_through_inline_system_calls_loses_nothing) {
     constexpr size_t FIXED = 8 * PAGE_INTS;
     int *a = device_counted(COUNT), file = counted_file(COUNT, 9);
     std::memset(a, 0, LEN);
@@ -223,7 +223,7 @@ CASE(ring_that_is_driven_by_inline_calls_loses_nothing) {
     EXPECT_ON_BOTH_SIDES(a, FIXED, i + 9);
 }
 
-CASE(context_that_is_driven_by_inline_calls_loses_nothing) {
+CASE(aio_through_inline_system_calls_loses_nothing) {
     int *a = device_counted(COUNT), *other = device_counted(), file = counted_file(COUNT, 9);
     std::memset(a, 0, LEN);
     Context context(inline_call);
@@ -255,7 +255,7 @@ CASE(zero_copy_send_carries_a_kernel_s_result) {
 }
 #endif
 
-CASE(other_system_calls_take_closed_pages) {
+CASE(other_system_calls_accept_inaccessible_pages) {
     int *a = device_counted(), ends[2], piped = 0;
     auto close_pages = [a] { gpu::run(add, a, 1, 0); };
     EXPECT_OK(pipe(ends));

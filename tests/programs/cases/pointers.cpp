@@ -5,7 +5,7 @@
 
 #include "case.h"
 
-CASE(b1_end_pointer_belongs_to_its_own_allocation) {
+CASE(end_pointer_belongs_to_its_own_allocation) {
     // Sizes that leave an allocator no reason to pad.
     for (size_t bytes : {64 << 10, 2 << 20}) {
         size_t count = bytes / sizeof(int);
@@ -19,19 +19,19 @@ CASE(b1_end_pointer_belongs_to_its_own_allocation) {
     }
 }
 
-CASE(b2_pointers_in_a_packed_struct_reach_the_data) {
+CASE(pointers_in_a_packed_struct_reach_the_data) {
     int *a = host_counted(), *b = gpu::managed(N);
     gpu::run(add_packed, Packed{1, a, 20, b}, N);
     EXPECT_EACH(b, N, i + 21);
 }
 
-CASE(b2_pointers_in_lambda_captures_reach_the_data) {
+CASE(pointers_in_lambda_captures_reach_the_data) {
     int *a = host_counted(), *b = gpu::managed(N);
     gpu::run(apply, scaling(b, 3, a), N);
     EXPECT_EACH(b, N, 3 * i);
 }
 
-CASE(b2_pointers_in_an_argument_buffer_reach_the_data) {
+CASE(pointers_in_an_argument_buffer_reach_the_data) {
     int *a = host_counted(), *b = gpu::managed(N);
     struct {
         int *dst, *src;
@@ -43,7 +43,7 @@ CASE(b2_pointers_in_an_argument_buffer_reach_the_data) {
     EXPECT_EACH(b, N - 1, i + 1);
 }
 
-CASE(b4_kept_pointer_sees_later_host_writes) {
+CASE(kept_pointer_sees_later_host_writes) {
     int *a = host_counted();
     gpu::run(keep, a + N / 2);
     for (int value : {21, 50}) {
@@ -53,7 +53,7 @@ CASE(b4_kept_pointer_sees_later_host_writes) {
     }
 }
 
-CASE(b5_arguments_that_are_not_pointers_are_unchanged) {
+CASE(arguments_that_are_not_pointers_are_unchanged) {
     Scalars *out = gpu::managed<Scalars>(N);
     const uint64_t patterns[] = {
         0, 1, ~0ull, 1ull << 32, 1ull << 40, 1ull << 46, 1ull << 47, 1'000'000'000'000,
@@ -93,13 +93,13 @@ static void expect_counts_unchanged_beside(const void *decoy, int *out) {
     for (float x : {0.4f, 1.0f, -2.5f, 1e-3f}) expect_unchanged_beside(decoy, x, out);
 }
 
-CASE(b5_count_beside_padding_that_holds_half_an_address_is_unchanged) {
+CASE(count_beside_padding_that_holds_half_an_address_is_unchanged) {
     int *out = gpu::managed(N), *a = device_counted();
     for (int *decoy : {out, a}) expect_counts_unchanged_beside(decoy, out);
 }
 
 // Whatever `n` is, it and the top half of some address in this array make an address in the array.
-CASE(b5_count_beside_half_an_address_in_a_huge_array_is_unchanged) {
+CASE(count_beside_half_an_address_in_a_huge_array_is_unchanged) {
     constexpr size_t GIB = 1 << 30, SIZE = 4 * GIB + BYTES;
     int *out = gpu::managed(N);
     char *huge = gpu::managed<char>(SIZE);
@@ -108,7 +108,7 @@ CASE(b5_count_beside_half_an_address_in_a_huge_array_is_unchanged) {
         expect_counts_unchanged_beside(decoy, out);
 }
 
-CASE(b6_only_managed_memory_is_reported_as_managed) {
+CASE(only_managed_memory_is_reported_as_managed) {
     for (int *a : {host_counted(), device_counted()}) {
         gpu::Attributes found = gpu::attributes(a + 5);
         EXPECT(found.managed);
@@ -134,7 +134,7 @@ struct State {
     void *params[3];
 };
 
-CASE(c14_outputs_may_lie_in_a_closed_block) {
+CASE(outputs_may_lie_in_an_inaccessible_block) {
     State *state = gpu::managed<State>(1000);
     gpu::run(add, &state->touched, 1, 1);
     EXPECT_OK(gpu::allocate_device(&state->on_device, BYTES));
@@ -150,7 +150,7 @@ CASE(c14_outputs_may_lie_in_a_closed_block) {
     }
 }
 
-CASE(c14_argument_arrays_may_lie_in_a_closed_block) {
+CASE(argument_arrays_may_lie_in_an_inaccessible_block) {
     State *state = gpu::managed<State>(1000);
     int *a = state->array = host_counted();
     state->count = N;

@@ -22,7 +22,7 @@ static void use_on_both_sides(int *a) {
     EXPECT_ON_BOTH_SIDES(a, N, i + 2);
 }
 
-CASE(a13_null_dereference_dies_at_once) {
+CASE(null_dereference_dies_at_once) {
     EXPECT_EQ(device_counted()[1], 1);
     forbid_core_files();
     std::puts("dying");
@@ -31,7 +31,7 @@ CASE(a13_null_dereference_dies_at_once) {
     *nowhere = 1;
 }
 
-CASE(c7_child_processes_leave_the_data_alone) {
+CASE(child_processes_leave_the_data_alone) {
     int *a = device_counted();
     a[0] = 7;
     EXPECT_EQ(std::system("exit 3"), W_EXITCODE(3, 0));
@@ -43,7 +43,7 @@ CASE(c7_child_processes_leave_the_data_alone) {
     EXPECT_EACH(a, N, i < 2 ? 8 : i + 1);
 }
 
-CASE(c7_forked_child_cannot_change_the_parent_s_data) {
+CASE(forked_child_cannot_change_the_parent_s_data) {
     int *a = device_counted();
     a[0] = 7;
     for (size_t index : {size_t(0), N - 1})
@@ -90,7 +90,7 @@ CASE(fork_waits_for_no_kernel_even_behind_a_fault) {
 }
 #endif
 
-CASE(forked_child_is_told_why_it_lacks_a_large_array) {
+CASE(forked_child_gets_a_message_when_it_lacks_a_large_array) {
     int *large = gpu::managed(64 << 20), *small = device_counted(), ends[2];
     gpu::run(add, large, 1, 7);
     EXPECT_OK(pipe(ends));
@@ -106,7 +106,7 @@ CASE(forked_child_is_told_why_it_lacks_a_large_array) {
     EXPECT_EQ(large[0], 7);
 }
 
-CASE(c7_exit_handler_reads_a_kernel_s_result) {
+CASE(exit_handler_reads_a_kernel_s_result) {
     static int *a = device_counted();
     EXPECT_OK(std::atexit([] { EXPECT_EACH(a, N, i); }));
 }
@@ -116,13 +116,13 @@ static void limit_file_size() {
     EXPECT_OK(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
-CASE(c7_file_size_is_limited_before_the_first_allocation) {
+CASE(file_size_is_limited_before_the_first_allocation) {
     gpu::run(add, gpu::device(1), 1, 1); // HIP writes files of its own to load kernels.
     limit_file_size();
     use_on_both_sides(host_counted());
 }
 
-CASE(c7_file_size_is_limited_after_a_launch) {
+CASE(file_size_is_limited_after_a_launch) {
     int *a = device_counted();
     limit_file_size();
     use_on_both_sides(a);
@@ -169,7 +169,7 @@ CASE(address_space_is_limited_after_a_launch) {
 }
 
 #ifndef __HIP__
-CASE(fork_goes_on_with_no_room_for_a_copy) {
+CASE(fork_succeeds_with_no_room_for_a_copy) {
     gpu::run(add, gpu::device(1), 1, 1);
     limit_address_space();
     int *a = host_counted(4 << 20);
@@ -189,12 +189,12 @@ CASE(allocation_beyond_the_mirror_s_share_of_the_address_space_goes_to_the_fallb
 }
 #endif
 
-CASE(c7_memory_is_locked_before_the_first_allocation) {
+CASE(memory_is_locked_before_the_first_allocation) {
     EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
     use_on_both_sides(host_counted());
 }
 
-CASE(c7_memory_is_locked_after_a_launch) {
+CASE(memory_is_locked_after_a_launch) {
     int *a = device_counted();
     EXPECT_OK(mlockall(MCL_CURRENT | MCL_FUTURE));
     use_on_both_sides(a);
@@ -211,7 +211,7 @@ CASE(future_memory_is_locked_within_a_limit) {
 }
 #endif
 
-CASE(c9_thread_with_no_context_touches_an_array) {
+CASE(thread_with_no_context_touches_an_array) {
     int *a = device_counted();
     std::jthread([a] {
         EXPECT_EACH(a, N, i);
@@ -241,14 +241,14 @@ static bool handler_gets_a_null_dereference() {
     return false;
 }
 
-CASE(c10_handler_installed_before_a_launch_gets_only_real_faults) {
+CASE(handler_installed_before_a_launch_gets_only_real_faults) {
     install_segv_handler();
     use_on_both_sides(host_counted());
     EXPECT(handler_gets_a_null_dereference());
     use_on_both_sides(device_counted());
 }
 
-CASE(c10_handler_installed_after_a_launch_gets_only_real_faults) {
+CASE(handler_installed_after_a_launch_gets_only_real_faults) {
     int *a = device_counted();
     install_segv_handler();
     use_on_both_sides(a);
@@ -256,7 +256,7 @@ CASE(c10_handler_installed_after_a_launch_gets_only_real_faults) {
     use_on_both_sides(device_counted());
 }
 
-CASE(c10_thread_blocks_every_signal) {
+CASE(thread_blocks_every_signal) {
     int *a = device_counted();
     std::jthread([a] {
         sigset_t all;
@@ -267,7 +267,7 @@ CASE(c10_thread_blocks_every_signal) {
     }).join();
 }
 
-CASE(c10_every_descriptor_above_2_is_closed) {
+CASE(every_descriptor_above_2_is_closed) {
     int *a = device_counted();
     closefrom(3);
     use_on_both_sides(a);

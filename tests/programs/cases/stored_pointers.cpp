@@ -24,18 +24,18 @@ static void walk_through_pools(size_t pool_count) {
     walk(nodes);
 }
 
-CASE(b3_list_within_one_allocation_is_walked) { walk_through_pools(1); }
+CASE(list_within_one_allocation_is_walked) { walk_through_pools(1); }
 
-CASE(b3_list_across_two_allocations_is_walked) { walk_through_pools(2); }
+CASE(list_across_two_allocations_is_walked) { walk_through_pools(2); }
 
-CASE(b3_list_of_separate_small_nodes_is_walked) {
+CASE(list_of_separate_small_nodes_is_walked) {
     // The last node of the list is in a large allocation, which only the small ones lead to.
     std::vector<Node *> nodes{gpu::managed<Node>(N) + N / 2};
     while (nodes.size() < 50) nodes.push_back(gpu::managed<Node>(1));
     walk(nodes);
 }
 
-CASE(b3_small_struct_leads_a_kernel_to_an_array) {
+CASE(small_struct_leads_a_kernel_to_an_array) {
     for (int *a : {host_counted(), device_counted()}) {
         Span *span = gpu::managed<Span>(1);
         *span = {a + 1, N - 1};
@@ -45,7 +45,7 @@ CASE(b3_small_struct_leads_a_kernel_to_an_array) {
     }
 }
 
-CASE(b3_pointer_table_in_device_memory_leads_to_the_arrays) {
+CASE(pointer_table_in_device_memory_leads_to_the_arrays) {
     int *arrays[] = {host_counted(), device_counted()};
     int **table = gpu::device<int *>(2);
     gpu::copy(table, arrays, sizeof arrays, Direction::ToDevice);
@@ -55,7 +55,7 @@ CASE(b3_pointer_table_in_device_memory_leads_to_the_arrays) {
     }
 }
 
-CASE(b10_pointer_that_a_kernel_stores_is_one_the_host_knows) {
+CASE(pointer_stored_by_a_kernel_is_valid_on_the_host) {
     int *a = host_counted(), **place = gpu::managed<int *>(N);
     gpu::run(store_pointer, place, a + 5);
     EXPECT_EQ(*place - a, 5);
@@ -68,7 +68,7 @@ static void add_by_table(int *a) {
     gpu::run(add_to_each, table + N / 2, 1, N);
 }
 
-CASE(b11_array_is_put_in_a_table_after_a_launch) {
+CASE(array_is_put_in_a_table_after_a_launch) {
     int *a = host_counted();
     gpu::run(add, a, N, 1);
     add_by_table(a);
@@ -76,7 +76,7 @@ CASE(b11_array_is_put_in_a_table_after_a_launch) {
     EXPECT_EACH(a, N, i + 3);
 }
 
-CASE(b11_array_is_put_in_a_table_after_a_kernel_kept_it) {
+CASE(array_is_put_in_a_table_after_a_kernel_kept_it) {
     int *a = host_counted();
     gpu::run(keep, a + 10);
     add_by_table(a);
@@ -84,7 +84,7 @@ CASE(b11_array_is_put_in_a_table_after_a_kernel_kept_it) {
     EXPECT_EACH(a, N, i == 10 ? 22 : i + 1);
 }
 
-CASE(b3_struct_points_at_its_own_start) {
+CASE(struct_points_at_its_own_start) {
     for (size_t count : {size_t(1), size_t(1000), N}) {
         Node *node = gpu::managed<Node>(count);
         *node = {node, 5};
@@ -94,7 +94,7 @@ CASE(b3_struct_points_at_its_own_start) {
     }
 }
 
-CASE(c2_graph_follows_a_small_struct_to_another_array) {
+CASE(graph_follows_a_small_struct_to_another_array) {
     int *a = host_counted(), *b = device_counted(2 * N);
     Span *span = gpu::managed<Span>(1);
     *span = {a, N};

@@ -5,7 +5,7 @@
 
 #include "case.h"
 
-CASE(c1_non_blocking_streams_are_ordered_by_events) {
+CASE(non_blocking_streams_are_ordered_by_events) {
     int *a = host_counted(), *b = gpu::managed(N);
     gpu::Stream first = gpu::create_stream(Blocking::No), second = gpu::create_stream(Blocking::No);
     for (int round = 1; round <= 5; round++) {
@@ -19,7 +19,7 @@ CASE(c1_non_blocking_streams_are_ordered_by_events) {
     }
 }
 
-CASE(c1_per_thread_streams_work_side_by_side) {
+CASE(per_thread_streams_work_side_by_side) {
     std::vector<std::jthread> threads;
     for (int amount = 1; amount <= 4; amount++) {
         threads.emplace_back([amount] {
@@ -34,7 +34,7 @@ CASE(c1_per_thread_streams_work_side_by_side) {
     }
 }
 
-CASE(c1_work_outlives_its_destroyed_stream) {
+CASE(work_outlives_its_destroyed_stream) {
     int *a = host_counted();
     for (int round = 1; round <= 3; round++) {
         gpu::Stream stream = gpu::create_stream(Blocking::No);
@@ -46,7 +46,7 @@ CASE(c1_work_outlives_its_destroyed_stream) {
     }
 }
 
-CASE(c1_asynchronous_copies_are_ordered_with_kernels) {
+CASE(asynchronous_copies_are_ordered_with_kernels) {
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     std::vector<int> pageable(N);
     for (int *host : {gpu::pinned(N), pageable.data(), gpu::managed(N)}) {
@@ -64,7 +64,7 @@ CASE(c1_asynchronous_copies_are_ordered_with_kernels) {
     }
 }
 
-CASE(c1_extended_and_cooperative_launches_reach_the_data) {
+CASE(extended_and_cooperative_launches_reach_the_data) {
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     for (gpu::Form form : {gpu::Form::Extended, gpu::Form::Cooperative}) {
         int *a = host_counted(), amount = 4;
@@ -76,7 +76,7 @@ CASE(c1_extended_and_cooperative_launches_reach_the_data) {
     }
 }
 
-CASE(c2_graph_replays_see_host_writes_between_them) {
+CASE(graph_replays_see_host_writes_between_them) {
     int *a = host_counted(), *b = gpu::managed(N);
     gpu::Stream stream = gpu::create_stream(Blocking::Yes);
     gpu::begin_capture(stream);
@@ -93,7 +93,7 @@ CASE(c2_graph_replays_see_host_writes_between_them) {
     }
 }
 
-CASE(c2_capture_survives_a_fault_in_another_thread) {
+CASE(capture_survives_a_fault_in_another_thread) {
     for (Blocking blocking : {Blocking::Yes, Blocking::No}) {
         gpu::Stream stream = gpu::create_stream(blocking);
         int *a = host_counted(), *b = device_counted();
@@ -122,7 +122,7 @@ static void queue_kernel_host_kernel(gpu::Stream stream, int *a) {
     gpu::launch(stream, add, a, N, 3);
 }
 
-CASE(c3_host_function_runs_between_two_kernels) {
+CASE(host_function_runs_between_two_kernels) {
     int *a = host_counted();
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     queue_kernel_host_kernel(stream, a);
@@ -130,7 +130,7 @@ CASE(c3_host_function_runs_between_two_kernels) {
     EXPECT_EACH(a, N, 2 * i + 5);
 }
 
-CASE(c3_host_node_runs_between_two_kernels) {
+CASE(host_node_runs_between_two_kernels) {
     int *a = host_counted();
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     gpu::begin_capture(stream);
@@ -140,7 +140,7 @@ CASE(c3_host_node_runs_between_two_kernels) {
     EXPECT_EACH(a, N, 2 * i + 5);
 }
 
-CASE(c4_host_progresses_while_another_thread_launches) {
+CASE(host_progresses_while_another_thread_launches) {
     constexpr size_t STRIDE = 4000, SMALL = 64;
     constexpr int ROUNDS = 10;
     int *a = host_counted(), *b = device_counted();
@@ -161,7 +161,7 @@ CASE(c4_host_progresses_while_another_thread_launches) {
     EXPECT_EACH(b, N, i % STRIDE ? i : i + ROUNDS);
 }
 
-CASE(c6_prefetch_advice_and_attach_are_hints) {
+CASE(prefetch_advice_and_attach_are_hints) {
     int *a = host_counted();
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     gpu::attach(a, stream);

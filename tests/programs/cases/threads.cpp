@@ -251,7 +251,7 @@ CASE(atomic_after_a_plain_store_to_the_same_page_loses_nothing) {
     });
 }
 
-CASE(host_memory_draws_a_warning_about_atomics) { EXPECT_EQ(device_counted()[1], 1); }
+CASE(host_memory_causes_a_warning_about_atomics) { EXPECT_EQ(device_counted()[1], 1); }
 #endif
 
 } // namespace threads

@@ -9,7 +9,7 @@
 // Long enough for the host to get ahead of a kernel, in milliseconds.
 constexpr int A_WHILE = 50;
 
-CASE(blocking_memset_is_over_when_it_returns) {
+CASE(blocking_memset_is_complete_when_it_returns) {
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     int *a = device_counted(), *other = gpu::device(1);
     gpu::run(add, a, N, 1); // Loading a kernel can wait for the device.
@@ -20,7 +20,7 @@ CASE(blocking_memset_is_over_when_it_returns) {
     EXPECT_EACH(a, N, 5);
 }
 
-CASE(blocking_copy_is_over_when_it_returns) {
+CASE(blocking_copy_is_complete_when_it_returns) {
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     int *a = gpu::managed(N), *b = device_counted(), *other = gpu::device(1);
     gpu::run(add, a, N, 1);
@@ -46,7 +46,7 @@ CASE(free_waits_for_a_kernel_after_everything_was_demoted) {
     EXPECT_EQ(*result, 3);
 }
 
-CASE(c3_host_function_runs_with_a_full_queue_behind_it) {
+CASE(host_function_runs_with_a_full_queue_behind_it) {
     constexpr int LAUNCHES = 2500;
     static std::atomic<int> launched;
     auto double_when_launches_stop = [](void *array) {
@@ -65,7 +65,7 @@ CASE(c3_host_function_runs_with_a_full_queue_behind_it) {
     EXPECT_EACH(a, N, i == 0 ? 2 + LAUNCHES : 2 * i + 2);
 }
 
-CASE(c5_kernel_waits_for_a_flag_under_a_page) {
+CASE(kernel_waits_for_a_flag_under_a_page) {
     int *a = device_counted(), *flags = gpu::managed(3);
     volatile int &started = flags[0], &go = flags[1];
     gpu::launch(gpu::create_stream(Blocking::No), handshake, flags, 5000);
@@ -77,7 +77,7 @@ CASE(c5_kernel_waits_for_a_flag_under_a_page) {
 }
 
 // The host's write waits for the kernel, which gives up once the agent has had time to warn.
-CASE(c5_kernel_that_waits_for_a_mirrored_flag_draws_a_warning) {
+CASE(kernel_that_waits_for_a_mirrored_flag_causes_a_warning) {
     int *flags = gpu::managed(N);
     gpu::launch(gpu::create_stream(Blocking::No), handshake, flags, 5000);
     flags[1] = 1;

@@ -12,7 +12,7 @@ KERNEL(sum_into_total, const int *array, size_t count) {
 
 KERNEL(add_to_held, size_t count) { FOR_EACH(i, count) at(MANAGED_ON_DEVICE(held) + i) += 1; }
 
-CASE(b8_managed_variable_is_shared_with_kernels) {
+CASE(managed_variable_is_shared_with_kernels) {
     int *a = host_counted();
     total = 5;
     gpu::run(sum_into_total, a, 100);
@@ -23,7 +23,7 @@ CASE(b8_managed_variable_is_shared_with_kernels) {
     EXPECT_EQ(a[0], 5000);
 }
 
-CASE(b8_managed_variable_holds_an_array) {
+CASE(managed_variable_holds_an_array) {
     int *a = held = host_counted();
     gpu::run(add_to_held, N);
     EXPECT_EACH(a, N, i + 1);

@@ -25,7 +25,7 @@ struct Model {
 // Allocated before main, and freed after it.
 static Vector<int> early(N, 2);
 
-CASE(b12_program_whose_whole_heap_is_managed_keeps_its_arrays_mirrored) {
+CASE(program_whose_whole_heap_is_managed_keeps_its_arrays_mirrored) {
     constexpr int THREADS = 4, STEPS = 20'000, ROUNDS = 10;
     Model *model = new (stdpar::malloc(sizeof(Model))) Model;
     std::iota(model->input.begin(), model->input.end(), 0);

@@ -51,7 +51,7 @@ static int bound_socket(sockaddr_in &address) {
     return fd;
 }
 
-CASE(a12_every_file_call_moves_the_full_count_and_the_right_bytes) {
+CASE(every_file_call_moves_the_full_count_and_the_right_bytes) {
     int *a = device_counted(LONG), *b = gpu::managed(LONG), fd = scratch_file();
     FILE *file = fdopen(fd, "r+");
     auto split = [](int *array) {

@@ -127,7 +127,7 @@ fn a_gpu_library_that_is_loaded_later_is_hooked() {
     if needs_root() {
         return;
     }
-    for case in ["c12_driver_is_loaded_late", "c12_driver_is_loaded_with_deep_binding"] {
+    for case in ["driver_is_loaded_late", "driver_is_loaded_with_deep_binding"] {
         let outcome = run_paused(Run::new(e2e::compile("late_load.c")), case);
         assert_eq!(outcome.agent.get("mirrored"), 1, "{outcome}");
     }

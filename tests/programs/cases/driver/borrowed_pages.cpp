@@ -27,7 +27,7 @@ void count_until_stopped(void *data) {
 
 } // namespace
 
-CASE(c3_running_host_function_and_kernel_share_a_block) {
+CASE(running_host_function_and_kernel_share_a_block) {
     int *a = device_counted(), *on_device = gpu::device(1), copied;
     gpu::Stream stream = gpu::create_stream(gpu::Blocking::No);
     // CUDA's host functions borrow pages only where a graph may hold device addresses.

@@ -13,7 +13,7 @@ template <class T> static T attribute(CUpointer_attribute which, const void *poi
     return value;
 }
 
-CASE(b6_single_attributes_and_ranges_keep_the_offset) {
+CASE(single_attributes_and_ranges_keep_the_offset) {
     for (int *a : {host_counted(), device_counted()}) {
         EXPECT(attribute<unsigned>(CU_POINTER_ATTRIBUTE_IS_MANAGED, a + 5));
         EXPECT_EQ(attribute<int *>(CU_POINTER_ATTRIBUTE_HOST_POINTER, a + 5), a + 5);
@@ -40,7 +40,7 @@ static CUmodule run_put(const char *module_name, std::vector<void *> params) {
     return module;
 }
 
-CASE(b9_each_module_s_kernel_has_its_own_layout) {
+CASE(each_module_s_kernel_has_its_own_layout) {
     int *a = host_counted(), value = 6, factor = 7;
     auto run = [&](bool pointer_first) {
         CUmodule module = pointer_first ? run_put("pointer_first", {&a, &value})
@@ -61,7 +61,7 @@ template <class Function> static Function *per_thread(const char *name) {
     return reinterpret_cast<Function *>(found);
 }
 
-CASE(c1_per_thread_variants_mean_the_thread_s_own_stream) {
+CASE(per_thread_variants_mean_the_thread_s_own_stream) {
     auto launch = per_thread<decltype(cuLaunchKernel)>("cuLaunchKernel");
     auto set = per_thread<decltype(cuMemsetD32_v2)>("cuMemsetD32");
     auto copy = per_thread<decltype(cuMemcpyAsync)>("cuMemcpyAsync");
@@ -81,7 +81,7 @@ CASE(c1_per_thread_variants_mean_the_thread_s_own_stream) {
     EXPECT_EACH(b, N, i < 10 ? 70'001 : i + 1);
 }
 
-CASE(c3_stream_callback_runs_between_two_kernels) {
+CASE(stream_callback_runs_between_two_kernels) {
     auto double_each = [](CUstream, CUresult status, void *array) {
         EXPECT_OK(status);
         for (size_t i = 0; i < N; i++) static_cast<int *>(array)[i] *= 2;
@@ -95,7 +95,7 @@ CASE(c3_stream_callback_runs_between_two_kernels) {
     EXPECT_EACH(a, N, 2 * i + 5);
 }
 
-CASE(c9_launch_goes_into_another_device_s_stream) {
+CASE(launch_goes_into_another_device_s_stream) {
     gpu::use_device(1);
     gpu::Stream elsewhere = gpu::create_stream(Blocking::No);
     gpu::use_device(0);

@@ -6,7 +6,7 @@
 #include "../../shim/driver.h"
 #include "../case.h"
 
-CASE(c11_host_reads_an_array_after_a_kernel_crashed) {
+CASE(host_reads_an_array_after_a_kernel_crashed) {
     int *a = host_counted();
     gpu::launch(nullptr, assign, a, nullptr, 1);
     EXPECT_EQ(a[N - 1], N - 1);

@@ -61,7 +61,7 @@ CASE(driver_keeps_cpu_and_gpu_pages_apart_at_one_address) {
     EXPECT_EACH(both, N, i == 5 ? 9 : 10);
 }
 
-CASE(driver_tells_kernel_handles_from_function_handles) {
+CASE(driver_distinguishes_kernel_handles_from_function_handles) {
     CUlibrary library;
     CUkernel kernel;
     CUfunction function;
@@ -153,7 +153,7 @@ CASE(simulator_reuses_an_unloaded_kernel_s_handle) {
     EXPECT_EQ(handles[0], handles[1]);
 }
 
-CASE(simulator_poisons_memory_and_counts_the_link) {
+CASE(simulator_poisons_memory_and_counts_pcie_bytes) {
     int *on_device = gpu::device(N), *a = gpu::managed(N), last = 0;
     gpu::copy(on_device, a, PAGE);
     gpu::copy(&last, on_device + N - 1, sizeof last);

@@ -177,7 +177,7 @@ CASE(host_node_is_read_back_changed_and_set_again) {
     EXPECT_ON_BOTH_SIDES(a, N, i == 7 ? -1 : int(i));
 }
 
-CASE(c3_host_function_demotes_on_rocm_5) {
+CASE(host_function_demotes_on_rocm_5) {
     int *a = device_counted();
     gpu::Stream stream = gpu::create_stream(gpu::Blocking::No);
     gpu::run_on_host(stream, [](void *data) { *static_cast<int *>(data) = -1; }, a + 7);

@@ -45,7 +45,7 @@ static void show_attributes(int *base) {
                 range, size, relative(on_device, base).c_str());
 }
 
-CASE(b6_pointer_attributes_are_those_of_the_runtime_s_own_managed_memory) {
+CASE(pointer_attributes_are_those_of_the_runtime_s_own_managed_memory) {
     for (int *a : {gpu::managed(N), host_counted(), device_counted(), gpu::managed(10)}) {
         show_attributes(a);
         EXPECT(gpu::attributes(a + 5).managed);
@@ -55,7 +55,7 @@ CASE(b6_pointer_attributes_are_those_of_the_runtime_s_own_managed_memory) {
 }
 
 // Advice is a hint, so the answers need not repeat it.
-CASE(c6_advice_and_range_queries_succeed) {
+CASE(advice_and_range_queries_succeed) {
     int *a = split_counted();
     for (auto advice : {hipMemAdviseSetReadMostly, hipMemAdviseSetPreferredLocation,
                         hipMemAdviseSetAccessedBy, hipMemAdviseSetCoarseGrain})
@@ -75,7 +75,7 @@ CASE(c6_advice_and_range_queries_succeed) {
     EXPECT_ON_BOTH_SIDES(a, N, i);
 }
 
-CASE(b7_allocation_flags_get_the_runtime_s_codes) {
+CASE(allocation_flags_get_the_runtime_s_codes) {
     gpu::guard_managed_memory();
     for (unsigned flags : {0, hipMemAttachGlobal, hipMemAttachHost, hipMemAttachSingle, 0x100}) {
         int *a = nullptr;
@@ -87,7 +87,7 @@ CASE(b7_allocation_flags_get_the_runtime_s_codes) {
     }
 }
 
-CASE(b7_every_free_treats_managed_memory_as_the_runtime_does) {
+CASE(every_free_treats_managed_memory_as_the_runtime_does) {
     int *a = split_counted();
     SHOW(hipHostFree(a));
     std::printf("still there: %d\n", gpu::attributes(a).managed);
@@ -107,7 +107,7 @@ CASE(b7_every_free_treats_managed_memory_as_the_runtime_does) {
 #define PARAMETERS void **out
 
 // The device has 64 MiB.
-CASE(c8_mirror_makes_way_for_every_device_allocator) {
+CASE(mirror_is_demoted_to_make_room_for_every_device_allocator) {
     constexpr size_t PITCH = 1 << 20, ROWS = 36, SIZE = PITCH * ROWS, COUNT = SIZE / sizeof(int);
     size_t pitch;
     auto as_volume = [](void **out) {

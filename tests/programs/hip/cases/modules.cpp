@@ -26,7 +26,7 @@ static hipModule_t expect_put(hipModule_t module, bool pointer_is_first, int *a)
     return module;
 }
 
-CASE(b9_each_hip_module_s_kernel_has_its_own_layout) {
+CASE(each_hip_module_s_kernel_has_its_own_layout) {
     int *a = host_counted();
     auto run = [&](bool first) {
         return expect_put(load_module(module_file(first)), first, a);
