@@ -5,10 +5,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::addr::{HostAddr, Span};
+use utpx_mirror::addr::{HostAddr, Span};
+pub use utpx_mirror::{Access, Reason};
+use utpx_mirror::{Finished, HoldId};
+
 use crate::log::log_once;
-pub use crate::mirror::{Access, Reason};
-use crate::mirror::{Finished, HoldId};
 use crate::runtime::failure::code_for;
 use crate::runtime::ffi::{Code, NOT_SUPPORTED};
 use crate::runtime::session::Session;

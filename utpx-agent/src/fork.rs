@@ -12,7 +12,8 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::Once;
 use std::{ptr, slice};
 
-use crate::addr::{HostAddr, Span};
+use utpx_mirror::addr::{HostAddr, Span};
+
 use crate::{access, hook, lifecycle, pages};
 
 #[derive(Default)]

@@ -5,7 +5,6 @@
 //! `cuda` and `hip` hold what is each vendor's own.
 
 mod access;
-mod addr;
 mod capi;
 mod config;
 mod cuda;
@@ -19,7 +18,6 @@ mod libraries;
 mod lifecycle;
 mod loader;
 mod log;
-mod mirror;
 mod pages;
 mod runtime;
 mod sanitizers;

@@ -8,9 +8,10 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::LazyLock;
 
+use utpx_mirror::addr::HostAddr;
+
 use self::allocation::Description;
 use crate::access::{self, Access, Hold};
-use crate::addr::HostAddr;
 use crate::events::{self, Allocation, Event};
 use crate::status::STATUS;
 use crate::{hook, pages};

@@ -11,10 +11,10 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use utpx_common::api::Teardown;
+use utpx_mirror::GRANULE;
+use utpx_mirror::addr::{DeviceAddr, HostAddr};
 
-use crate::addr::{DeviceAddr, HostAddr};
 use crate::hook::{self, Call, Hooks, Library, Pointer};
-use crate::mirror::GRANULE;
 use crate::runtime;
 use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
 use crate::runtime::driver::{Context, Driver, Kernel, Stream};

@@ -5,10 +5,10 @@ mod registry;
 use std::ffi::c_int;
 
 use utpx_common::api::{Memory, Op, Vendor};
+use utpx_mirror::addr::{HostAddr, Span};
 
 use self::registry::{Entry, Owner};
 pub use self::registry::{Event, find, subscribe, unsubscribe};
-use crate::addr::{HostAddr, Span};
 use crate::hook::Call;
 use crate::runtime::driver::{Context, Driver};
 use crate::runtime::ffi::Code;

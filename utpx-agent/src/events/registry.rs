@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
+use utpx_mirror::addr::{HostAddr, Span};
+
 use super::Allocation;
-use crate::addr::{HostAddr, Span};
 use crate::runtime::driver::Context;
 use crate::sys;
 

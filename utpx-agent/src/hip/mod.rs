@@ -16,9 +16,9 @@ use std::sync::Mutex;
 use std::{mem, ptr};
 
 use utpx_common::api::Teardown;
+use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE};
 
 use self::kernels::Kernels;
-use crate::addr::{DeviceAddr, HostAddr, PAGE};
 use crate::hook::{self, Call, Hooks, Library, Pointer, Staged};
 use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
 use crate::runtime::driver::{Context, Driver, Kernel, Stream};

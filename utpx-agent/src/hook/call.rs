@@ -9,13 +9,13 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::api::{Arg, Guard, MAX_ARGS, Op, Place, Symbol};
+use utpx_mirror::ReadbackId;
 
 use super::route::Route;
 use super::shield::{self, Thread};
 use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::{Pointer, Staged};
 use crate::log::log;
-use crate::mirror::Ticket;
 
 static DISABLED: AtomicBool = AtomicBool::new(false);
 static DORMANT: AtomicBool = AtomicBool::new(false);
@@ -27,9 +27,9 @@ pub trait Handler: Sync {
     /// Returns the call's status code.
     fn handle(&'static self, call: &mut Call) -> u32;
     /// A wait comes to these two instead. The second may run on another thread, or never.
-    fn before_wait(&'static self, call: &Call) -> Option<Ticket>;
+    fn before_wait(&'static self, call: &Call) -> Option<ReadbackId>;
     /// Only after a wait that has succeeded.
-    fn after_wait(&'static self, ticket: Option<Ticket>);
+    fn after_wait(&'static self, readback: Option<ReadbackId>);
     /// Whether the guard has anything to do for this call. This runs unshielded, and takes no lock.
     fn applies(&self, guard: &Guard, words: &Words) -> bool;
     /// Makes the guard's checks, and then the call, unless they fail it.
@@ -73,13 +73,13 @@ impl Call {
         fn on_current_thread(body: impl FnOnce()) {
             shield::shielded(body);
         }
-        let ticket = shield::shielded(|| {
+        let readback = shield::shielded(|| {
             route.handler.before_wait(&Call { thread, route, symbol, words: *words })
         });
         let code = invoke(route.original, words);
         on_current_thread(|| {
             if code == 0 && !is_disabled() {
-                route.handler.after_wait(ticket);
+                route.handler.after_wait(readback);
             }
             trace(symbol, words, code);
         });

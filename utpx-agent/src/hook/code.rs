@@ -9,10 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::{io, mem, ptr};
 
 use utpx_common::injection::{JUMP_LEN, Site};
+use utpx_mirror::addr::PAGE;
 
 use super::detour::DetourError;
 use super::library::Function;
-use crate::addr::PAGE;
 
 /// More than a stub and a copy of a prologue take, on average.
 const SLOT: usize = 80;

@@ -14,9 +14,9 @@ use std::{io, ptr, slice};
 
 use goblin::elf::section_header::SHT_NOBITS;
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr};
+use utpx_mirror::addr::PAGE;
 
 use super::is_readable;
-use crate::addr::PAGE;
 use crate::loader::{Origin, maps};
 
 /// It leads to the program's file even when that is deleted.

@@ -11,9 +11,9 @@ use std::{io, slice};
 
 use libc::{Elf64_Phdr, PF_W, PF_X, PT_LOAD};
 use utpx_common::injection::JUMP_LEN;
+use utpx_mirror::addr::PAGE;
 
 use super::code;
-use crate::addr::PAGE;
 use crate::sanitizers;
 
 /// `pop r11; add r11, r11; add r11, [rip + 3]; jmp [r11]`, to be followed by the word that it adds.

@@ -13,9 +13,10 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
+use utpx_mirror::addr::HostAddr;
+
 use super::stack::{Spare, Stack};
 use super::switch::{self, Body, Frames};
-use crate::addr::HostAddr;
 use crate::{log, sanitizers};
 
 /// The status of a library's call that did not return. No library has this code.

@@ -9,7 +9,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
-use crate::addr::PAGE;
+use utpx_mirror::addr::PAGE;
 
 /// With its guard page. HIP can run a compiler when the agent creates a stream.
 const LEN: usize = 2 << 20;

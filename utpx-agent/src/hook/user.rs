@@ -9,9 +9,9 @@ use std::{ptr, slice};
 
 use nix::errno::Errno;
 use utpx_common::api::Arg;
+use utpx_mirror::addr::{HostAddr, PAGE};
 
 use super::call::Words;
-use crate::addr::{HostAddr, PAGE};
 
 /// A pointer that the program passed to a hooked function, directly or inside what it passed.
 ///

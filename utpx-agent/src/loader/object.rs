@@ -11,8 +11,7 @@ use std::slice;
 use goblin::elf::dynamic::{DT_NULL, DT_STRTAB};
 use goblin::elf64::dynamic::Dyn;
 use libc::Elf64_Phdr;
-
-use crate::addr::PAGE;
+use utpx_mirror::addr::PAGE;
 
 #[derive(Clone, Copy)]
 pub struct Object<'a> {

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
 use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use goblin::elf64::reloc::{Rela, r_sym, r_type};
+use utpx_mirror::addr::PAGE;
 
 use super::Object;
-use crate::addr::PAGE;
 
 pub struct Slot<'a> {
     pub name: &'a CStr,

@@ -15,12 +15,12 @@ use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use nix::unistd::{Whence, ftruncate, lseek};
+use utpx_mirror::addr::{AliasAddr, HostAddr, PAGE, Span};
+use utpx_mirror::{Access, GRANULE, PagesError};
 
 use super::failed;
 use super::mapping::{self, Placement};
 use super::permissions::Permissions;
-use crate::addr::{AliasAddr, HostAddr, PAGE, Span};
-use crate::mirror::{Access, GRANULE, PagesError};
 
 /// Since Linux 6.1.
 const MADV_COLLAPSE: c_int = 25;

@@ -10,10 +10,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
+use utpx_mirror::GRANULE;
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+
 use super::arena::Arena;
 use super::front::{Fill, Progress};
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::GRANULE;
 use crate::{hook, sys};
 
 /// A smaller allocation is full before a front could get ahead.
@@ -30,7 +31,7 @@ pub struct Filler {
     arena: Arc<Arena>,
     started: Once,
     board: Mutex<Board>,
-    /// For the thread that keeps looking, for the others, and for `settle`.
+    /// For the thread that keeps looking, for the others, and for `stop_prefault`.
     added: Condvar,
     more: Condvar,
     done: Condvar,
@@ -92,7 +93,7 @@ impl Filler {
     }
 
     /// Stops making pages in `span`, and returns where some may have been made.
-    pub fn settle(&self, span: Span) -> Vec<Span> {
+    pub fn stop_prefault(&self, span: Span) -> Vec<Span> {
         let mut board = self.board();
         let fills = board.fills.extract_if(span.start..span.end, |_, _| true);
         let made: Vec<_> =

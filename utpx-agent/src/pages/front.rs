@@ -3,8 +3,8 @@
 //! Such memory is not watched, so nothing reports a touch. A dense run of pages in the file starts a
 //! front, and the view's page tables then show how far the host has come.
 
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::{GRANULE, SpanSet};
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+use utpx_mirror::{GRANULE, SpanSet};
 
 /// This many touched bytes in a row are taken for a fill.
 const DENSE: u64 = 256 << 10;

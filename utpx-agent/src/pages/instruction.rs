@@ -3,8 +3,8 @@
 use std::fs;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use utpx_mirror::addr::PAGE;
 
-use crate::addr::PAGE;
 use crate::sys;
 
 /// A compare-and-swap loop faults at its first load, this many instructions early at most.

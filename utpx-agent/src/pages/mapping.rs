@@ -9,10 +9,10 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
+use utpx_mirror::addr::{AliasAddr, HostAddr, PAGE, Span};
+use utpx_mirror::{EXTENT, GRANULE, PagesError};
 
 use super::failed;
-use crate::addr::{AliasAddr, HostAddr, PAGE, Span};
-use crate::mirror::{EXTENT, GRANULE, PagesError};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {

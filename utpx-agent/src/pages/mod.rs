@@ -9,9 +9,9 @@ mod mapping;
 mod permissions;
 mod protection;
 pub mod queues;
+mod scan;
 pub mod segv;
 mod server;
-mod sift;
 mod signal;
 mod uffd;
 
@@ -20,6 +20,8 @@ use std::{fs, io};
 
 use nix::errno::Errno;
 use utpx_common::settings::Faults;
+use utpx_mirror::addr::{AliasAddr, HostAddr, Span};
+use utpx_mirror::{Access, AddressFilter, Fault, GRANULE, HostPages, PagesError};
 
 pub use self::arena::Arena;
 use self::filler::Filler;
@@ -28,9 +30,7 @@ use self::protection::Protection;
 pub use self::server::{FaultSource, Serve};
 use self::signal::Signals;
 use self::uffd::Userfaultfd;
-use crate::addr::{AliasAddr, HostAddr, Span};
 use crate::log::log;
-use crate::mirror::{Access, Fault, GRANULE, HostPages, Interest, PagesError};
 
 const DEFAULT_MAX_MAP_COUNT: usize = 65530;
 
@@ -96,8 +96,8 @@ impl HostPages for Pages {
         self.arena.alias(addr)
     }
 
-    fn can_protect(&self) -> bool {
-        self.protection.can_protect()
+    fn can_write_protect(&self) -> bool {
+        self.protection.can_write_protect()
     }
 
     fn max_runs(&self) -> usize {
@@ -116,11 +116,11 @@ impl HostPages for Pages {
         self.arena.extend(span)
     }
 
-    fn provide(&self, span: Span) -> Result<(), PagesError> {
+    fn commit(&self, span: Span) -> Result<(), PagesError> {
         self.arena.make_accessible(span)
     }
 
-    fn retract(&self, span: Span) -> Result<(), PagesError> {
+    fn decommit(&self, span: Span) -> Result<(), PagesError> {
         self.arena.reset(span)
     }
 
@@ -149,7 +149,7 @@ impl HostPages for Pages {
         self.arena.protect_view(span, Some(Access::Write)).map(|()| result)
     }
 
-    fn may_be_pinned_unseen(&self) -> bool {
+    fn has_untracked_io(&self) -> bool {
         queues::any_is_hidden()
     }
 
@@ -165,19 +165,19 @@ impl HostPages for Pages {
         self.arena.read(start, words);
     }
 
-    fn sift(&self, span: Span, unit: u64, interest: Interest) -> Vec<Span> {
-        sift::sift(&self.arena, span, unit, interest)
+    fn scan(&self, span: Span, unit: u64, filter: AddressFilter) -> Vec<Span> {
+        scan::scan(&self.arena, span, unit, filter)
     }
 
-    fn expect_fill(&self, span: Span) {
+    fn start_prefault(&self, span: Span) {
         // Each thread takes addresses for its stack and for `malloc`.
         if self.address_budget().is_none() {
             self.filler.expect(span);
         }
     }
 
-    fn settle(&self, span: Span) -> Result<(), PagesError> {
-        self.filler.settle(span).into_iter().try_for_each(|made| self.arena.map_pages(made))
+    fn stop_prefault(&self, span: Span) -> Result<(), PagesError> {
+        self.filler.stop_prefault(span).into_iter().try_for_each(|made| self.arena.map_pages(made))
     }
 
     fn discard(&self, span: Span) -> Result<(), PagesError> {
@@ -208,8 +208,8 @@ impl HostPages for Pages {
         self.protection.open(&self.arena, span, access)
     }
 
-    fn open_whole(&self, span: Span) -> Result<(), PagesError> {
-        self.protection.open_whole(&self.arena, span)
+    fn open_huge(&self, span: Span) -> Result<(), PagesError> {
+        self.protection.open_huge(&self.arena, span)
     }
 
     fn protect(&self, span: Span, access: Access) -> Result<(), PagesError> {

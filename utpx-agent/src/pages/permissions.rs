@@ -1,7 +1,7 @@
 //! What the program has allowed itself with `mprotect`. Its view never allows more.
 
-use crate::addr::Span;
-use crate::mirror::{Access, Fault, SpanSet};
+use utpx_mirror::addr::Span;
+use utpx_mirror::{Access, Fault, SpanSet};
 
 #[derive(Default)]
 pub struct Permissions {

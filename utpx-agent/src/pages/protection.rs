@@ -1,12 +1,13 @@
 //! The two ways to make the program's view of the arena fault.
 
+use utpx_mirror::addr::Span;
+use utpx_mirror::{Access, Fault, PagesError};
+
 use super::arena::Arena;
-use crate::addr::Span;
-use crate::mirror::{Access, Fault, PagesError};
 
 /// The methods mean what those of `HostPages` do.
 pub trait Protection: Send + Sync {
-    fn can_protect(&self) -> bool;
+    fn can_write_protect(&self) -> bool;
     fn max_runs(&self) -> usize;
     /// Whether a system call on a closed page waits for it, rather than failing with `EFAULT`.
     fn serves_system_calls(&self) -> bool;
@@ -15,7 +16,7 @@ pub trait Protection: Send + Sync {
     fn unwatch(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn close(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn open(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
-    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
+    fn open_huge(&self, arena: &Arena, span: Span) -> Result<(), PagesError>;
     fn protect(&self, arena: &Arena, span: Span, access: Access) -> Result<(), PagesError>;
     fn wake(&self, span: Span) -> Result<(), PagesError>;
 

@@ -16,11 +16,11 @@ use libc::{
     siginfo_t,
 };
 use nix::errno::Errno;
+use utpx_mirror::Access;
+use utpx_mirror::addr::{HostAddr, Span};
 
 use super::signal::Signals;
-use crate::addr::{HostAddr, Span};
 use crate::interpose::hidden_definition;
-use crate::mirror::Access;
 use crate::sys;
 
 /// Bits of the processor's page-fault code.

@@ -11,10 +11,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::Duration;
 
+use utpx_mirror::{Fault, PagesError};
+
 use super::arena::Arena;
 use super::protection::Protection;
 use crate::log::log;
-use crate::mirror::{Fault, PagesError};
 use crate::{hook, sys};
 
 /// A fault that takes between one and two of these draws a warning.

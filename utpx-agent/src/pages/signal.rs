@@ -8,11 +8,12 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
+use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::{Access, Fault, PagesError};
+
 use super::arena::Arena;
 use super::protection::Protection;
 use super::segv;
-use crate::addr::{HostAddr, Span};
-use crate::mirror::{Access, Fault, PagesError};
 use crate::sys;
 
 /// A slot's life, in order.
@@ -94,7 +95,7 @@ impl Slot {
 }
 
 impl Protection for Signals {
-    fn can_protect(&self) -> bool {
+    fn can_write_protect(&self) -> bool {
         true
     }
 
@@ -133,7 +134,7 @@ impl Protection for Signals {
         arena.protect_view(span, Some(access))
     }
 
-    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+    fn open_huge(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
         self.open(arena, span, Access::Write)
     }
 

@@ -10,12 +10,12 @@ use std::time::Duration;
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::*;
 use nix::errno::Errno;
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+use utpx_mirror::{Access, Fault, PagesError};
 
 use super::arena::{Arena, out_of_the_way};
 use super::protection::Protection;
 use super::{failed, instruction};
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::{Access, Fault, PagesError};
 use crate::sys;
 
 // The headers define these two with casts, so the bindings lack them.
@@ -26,7 +26,7 @@ pub struct Userfaultfd {
     fd: OwnedFd,
     serves_system_calls: bool,
     has_write_protect: bool,
-    can_protect: bool,
+    can_write_protect: bool,
 }
 
 impl Userfaultfd {
@@ -38,7 +38,8 @@ impl Userfaultfd {
         // Opening read-only came with Linux 6.4, and has no feature bit.
         arena.populate(page)?;
         uffd.watch(arena, page, 0)?;
-        uffd.can_protect = uffd.has_write_protect && uffd.open(arena, page, Access::Read).is_ok();
+        uffd.can_write_protect =
+            uffd.has_write_protect && uffd.open(arena, page, Access::Read).is_ok();
         uffd.unwatch(arena, page)?;
         Ok(uffd)
     }
@@ -58,7 +59,7 @@ impl Userfaultfd {
         let uffd = Userfaultfd {
             fd: out_of_the_way(fd),
             serves_system_calls,
-            can_protect: false,
+            can_write_protect: false,
             has_write_protect: features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM != 0,
         };
         let mut api = uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 };
@@ -107,8 +108,8 @@ impl Userfaultfd {
 }
 
 impl Protection for Userfaultfd {
-    fn can_protect(&self) -> bool {
-        self.can_protect
+    fn can_write_protect(&self) -> bool {
+        self.can_write_protect
     }
 
     fn max_runs(&self) -> usize {
@@ -145,7 +146,7 @@ impl Protection for Userfaultfd {
 
     /// `UFFDIO_CONTINUE` maps only small pages, and an ordinary fault maps a huge one. All of `span`
     /// is to be writable, so it does no harm that it goes unwatched for a moment.
-    fn open_whole(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
+    fn open_huge(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
         // It takes up to two more mappings meanwhile, which the process may not have to spare.
         if self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).is_err() {
             return self.open(arena, span, Access::Write).and_then(|()| self.wake(span));
@@ -155,7 +156,7 @@ impl Protection for Userfaultfd {
     }
 
     fn protect(&self, _: &Arena, span: Span, access: Access) -> Result<(), PagesError> {
-        if access == Access::Write && !self.can_protect {
+        if access == Access::Write && !self.can_write_protect {
             return self.wake(span);
         }
         self.write_protect(span, access)

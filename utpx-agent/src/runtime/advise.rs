@@ -3,14 +3,15 @@
 
 use std::ffi::c_int;
 
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+use utpx_mirror::{AddressFilter, DeviceError, UnmirroredMemory};
+
 use super::Runtime;
 use super::driver::{Context, Driver, Stream};
 use super::kernel::{Invocation, Needs};
 use super::unmirrored::Home;
-use crate::addr::{HostAddr, PAGE, Span};
 use crate::injected;
 use crate::log::log_once;
-use crate::mirror::{DeviceError, Interest, SmallAllocations};
 use crate::status::STATUS;
 
 pub fn allocation(driver: &Driver, span: Span, context: Context, device: c_int) {
@@ -24,7 +25,7 @@ pub fn before_launch(runtime: &Runtime, invocation: Invocation, stream: Stream) 
     if bounds.is_empty() {
         return;
     }
-    let needs = Needs { closing: Span::EMPTY, pointers: Some(Interest(bounds, Span::EMPTY)) };
+    let needs = Needs { closing: Span::EMPTY, pointers: Some(AddressFilter(bounds, Span::EMPTY)) };
     let Ok(Some(arguments)) = invocation.stage(runtime, needs) else { return };
     prefetch(runtime, &arguments.addresses(), stream);
 }

@@ -5,18 +5,19 @@ use std::sync::atomic::Ordering;
 
 use utpx_common::api::Arg;
 use utpx_common::settings::{Choice, Fallback, Mode};
+use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE, Span};
+use utpx_mirror::{DeviceError, Reason};
 
 use super::driver::Context;
+use super::environment::LOST_ATOMICS;
 use super::failure::code_for;
 use super::ffi::{Code, INVALID_VALUE, OUT_OF_MEMORY};
 use super::own::forward_staged;
 use super::session::Session;
 use super::unmirrored::Home;
 use super::{Runtime, advise, forward, start};
-use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use crate::hook::{self, Call, Pointer};
 use crate::log::{log, log_once};
-use crate::mirror::{DeviceError, LOST_ATOMICS, Reason};
 use crate::stats::size;
 use crate::status::STATUS;
 use crate::{config, interpose, lifecycle};

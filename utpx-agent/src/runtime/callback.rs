@@ -10,15 +10,15 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use utpx_common::api::Arg;
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+use utpx_mirror::{Device, Work};
 
 use super::dialect::Copies;
 use super::failure::stop;
 use super::ffi::{Code, SUCCESS};
 use super::session::Session;
 use super::{Runtime, forward, result};
-use crate::addr::{HostAddr, PAGE, Span};
 use crate::hook::{self, ABANDONED, Call, Pointer};
-use crate::mirror::{Device, Work};
 use crate::{log, sanitizers, sys};
 
 /// The threads that are inside a host function now.
@@ -151,11 +151,11 @@ fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
 
 /// The library takes no calls from the thread that runs a host function.
 fn recall_elsewhere(session: &'static Session) {
-    if session.mirror.has_loans() {
+    if session.mirror.has_shadow_copies() {
         // Not a channel: a thread's first wait on one takes the loader's lock.
         let done = Arc::new(OnceLock::new());
         let theirs = done.clone();
-        let recall = move || _ = theirs.set(hook::on_own_thread(|| session.mirror.recall()));
+        let recall = move || _ = theirs.set(hook::on_own_thread(|| session.mirror.write_back()));
         if let Err(error) = sys::spawn(c"utpx-recall", recall) {
             log::stop(format_args!(
                 "cannot start a thread to upload what a host function wrote: {error}; raise \
@@ -184,10 +184,10 @@ pub fn unwrap_node(call: &Call, params: Arg, at: usize) -> Result<(), Code> {
 /// After any call, since many tell the program that GPU work is over. A page that a running host
 /// function has borrowed is open to every thread, and may be older than that work.
 pub fn recall_after_call(runtime: &Runtime) {
-    if let Some(session) = runtime.session().filter(|session| session.mirror.has_loans())
+    if let Some(session) = runtime.session().filter(|session| session.mirror.has_shadow_copies())
         && !is_running_on(sys::thread_id())
     {
-        session.mirror.recall().unwrap_or_else(|error| stop(&error));
+        session.mirror.write_back().unwrap_or_else(|error| stop(&error));
     }
 }
 

@@ -11,13 +11,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{iter, ptr};
 
 use utpx_common::api::{Op, Query, Vendor};
+use utpx_mirror::addr::HostAddr;
+use utpx_mirror::{Reason, UnmirroredMemory};
 
 use super::ffi::Code;
 use super::{Runtime, query};
-use crate::addr::HostAddr;
 use crate::hook::{self, Call};
 use crate::log::log;
-use crate::mirror::{Reason, SmallAllocations};
 
 static FIRST: OnceLock<&Runtime> = OnceLock::new();
 static COUNT: AtomicUsize = AtomicUsize::new(0);

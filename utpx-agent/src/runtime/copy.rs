@@ -5,13 +5,13 @@
 //! addresses. Only those bytes move: the rest of the allocation keeps its state.
 
 use utpx_common::api::{Arg, Direction, Rows, Shape, ShapeEnd};
+use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::{Access, Operand, Work};
 
 use super::ffi::{Code, SUCCESS};
 use super::session::Session;
 use super::{forward, result};
-use crate::addr::{HostAddr, Span};
 use crate::hook::{Call, Pointer};
-use crate::mirror::{Access, Operand, Work};
 use crate::sanitizers;
 
 /// Values of `CUmemorytype`.
@@ -93,7 +93,7 @@ fn search_source(session: &Session, source: Pointer, len: u64) -> Result<(), Cod
     for first in (0..count).step_by(PIECE) {
         let wanted = PIECE.min(count - first);
         let read = source.element(first).try_read_into(&mut words[..wanted]);
-        session.reveal(&words[..read])?;
+        session.note_stored_pointers(&words[..read])?;
         if read < wanted {
             break;
         }

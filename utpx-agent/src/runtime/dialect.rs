@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use utpx_common::api::Teardown;
+use utpx_mirror::addr::{DeviceAddr, HostAddr};
 
 use super::driver::{Context, Driver, Kernel, Stream};
 use super::ffi::{Code, Result};
 use super::unmirrored::Managed;
-use crate::addr::{DeviceAddr, HostAddr};
 use crate::hook::{Call, Pointer};
 
 /// What becomes of another thread's copy, and of its wait for it, while a host function is running.

@@ -5,9 +5,10 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+
 use super::dialect::{Constants, Dialect};
 use super::ffi::{Code, NOT_SUPPORTED, Result, SUCCESS, call, check, code, functions};
-use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 use crate::hook::{self, Originals};
 
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;

@@ -6,16 +6,17 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard};
 
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
+use utpx_mirror::{AddressFilter, UnmirroredMemory};
+
 use super::driver::Stream;
 use super::kernel::{Invocation, Needs};
 use super::unmirrored::Home;
 use super::{Runtime, advise, query};
-use crate::addr::{HostAddr, PAGE, Span};
-use crate::mirror::{Interest, SmallAllocations};
 
 /// Where Linux places mappings. A pair of small integers lies below.
-const ADDRESSES: Interest =
-    Interest(Span { start: HostAddr(1 << 44), end: HostAddr(1 << 47) }, Span::EMPTY);
+const ADDRESSES: AddressFilter =
+    AddressFilter(Span { start: HostAddr(1 << 44), end: HostAddr(1 << 47) }, Span::EMPTY);
 const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]

@@ -1,14 +1,15 @@
 //! What the mirror's errors mean for the program: a call that fails, or a stop with the reason.
 
+use utpx_mirror::{DeviceError, Failure};
+
 use super::ffi::{Code, INVALID_VALUE, SUCCESS};
 use crate::hook::ABANDONED;
 use crate::log::{self, log, log_once};
-use crate::mirror::{self, DeviceError, Failure};
 
 /// What the program's call returns when the mirror could not do its part.
-pub fn code_for(error: mirror::Error) -> Code {
+pub fn code_for(error: utpx_mirror::Error) -> Code {
     match error {
-        mirror::Error::Device(error) => {
+        utpx_mirror::Error::Device(error) => {
             // The other kinds are the program's own, and it would get them without the agent.
             if matches!(error.failure, Failure::OutOfMemory | Failure::Other)
                 && error.code != ABANDONED
@@ -18,11 +19,11 @@ pub fn code_for(error: mirror::Error) -> Code {
             debug_assert_ne!(error.code, SUCCESS);
             error.code
         }
-        mirror::Error::NotAllocated(_) => {
+        utpx_mirror::Error::NotAllocated(_) => {
             log!(Info, "a call fails because {error}");
             INVALID_VALUE
         }
-        mirror::Error::Pages(_) | mirror::Error::Busy => stop(&error),
+        _ => stop(&error),
     }
 }
 
@@ -34,12 +35,12 @@ pub fn untracked(error: DeviceError) -> Result<(), Code> {
     }
 }
 
-pub fn stop(error: &mirror::Error) -> ! {
+pub fn stop(error: &utpx_mirror::Error) -> ! {
     let hint = match error {
-        mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
+        utpx_mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {
             " (the program has closed a descriptor of the agent's)"
         }
-        mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::ENOMEM) => {
+        utpx_mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::ENOMEM) => {
             " (the process may be out of memory, or of mappings: see `vm.max_map_count`)"
         }
         _ => "",

@@ -1,7 +1,7 @@
 //! Tables of a GPU library's functions that the agent itself calls, past hooks and uprobes.
 //! CUDA and HIP number their errors alike.
 
-use crate::mirror::{DeviceError, Failure};
+use utpx_mirror::{DeviceError, Failure};
 
 /// A `CUresult` or a `hipError_t`.
 pub type Code = u32;

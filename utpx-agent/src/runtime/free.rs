@@ -1,11 +1,11 @@
 //! Freeing, where the pointer may be to a managed allocation.
 
 use utpx_common::api::Arg;
+use utpx_mirror::addr::DeviceAddr;
 
 use super::ffi::{Code, INVALID_VALUE};
 use super::unmirrored::Home;
 use super::{Runtime, forward, query};
-use crate::addr::DeviceAddr;
 use crate::hook::Call;
 
 /// `host` marks a function that frees pinned memory only.

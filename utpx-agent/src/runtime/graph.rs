@@ -4,6 +4,7 @@
 //! each launch of the graph then counts as a kernel's.
 
 use utpx_common::api::{Arg, KernelNode, Node, Operand, When};
+use utpx_mirror::Work;
 
 use super::driver::Kernel;
 use super::ffi::Code;
@@ -11,7 +12,6 @@ use super::kernel::Invocation;
 use super::session::Session;
 use super::{Runtime, callback, forward, uses};
 use crate::hook::{Call, Pointer};
-use crate::mirror::Work;
 
 /// `CUgraphNodeParams` and `hipGraphNodeParams`: the size, the offset of the union, and the types
 /// that matter here.

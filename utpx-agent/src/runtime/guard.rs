@@ -4,14 +4,14 @@
 //! or pass the pointer to a system call. So what its host pointers name stays open for the call.
 
 use utpx_common::api::{Check, Guard, MAX_VALUE_LEN};
+use utpx_mirror::addr::HostAddr;
+use utpx_mirror::{Access, Reason};
 
 use super::Runtime;
 use super::ffi::{Code, INVALID_VALUE};
 use crate::access::{self, Hold};
-use crate::addr::HostAddr;
 use crate::hook::{Pointer, Words};
 use crate::log::log_once;
-use crate::mirror::{Access, Reason};
 
 /// A length that takes in the rest of the allocation, past which no hold reaches.
 const REST: u64 = u64::MAX;

@@ -6,11 +6,11 @@
 use std::path::Path;
 
 use utpx_common::api::{Arg, Target};
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 use super::driver::{Context, Stream};
 use super::ffi::{Code, INVALID_CONTEXT, INVALID_DEVICE, INVALID_VALUE};
 use super::{Runtime, forward, query};
-use crate::addr::{HostAddr, PAGE, Span};
 use crate::hook::{Call, Staged};
 
 /// Advice that names no location: to set and unset read-mostly, and to unset the preferred one.

@@ -5,14 +5,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, RwLock};
 
+use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::arguments::Pointers;
+use utpx_mirror::{AddressFilter, Reason};
+
 use super::Runtime;
 use super::driver::{Driver, Kernel};
 use super::ffi::Code;
 use super::session::{Admitted, Session};
-use crate::addr::{HostAddr, Span};
 use crate::hook::{self, Pointer, Staged};
-use crate::mirror::arguments::Pointers;
-use crate::mirror::{Interest, Reason};
 use crate::sanitizers;
 use crate::status::STATUS;
 
@@ -87,7 +88,7 @@ pub struct Needs {
     /// Memory that the launch will close, where the library must not read them.
     pub closing: Span,
     /// The pointers to look for among them.
-    pub pointers: Option<Interest>,
+    pub pointers: Option<AddressFilter>,
 }
 
 impl Invocation {
@@ -105,7 +106,7 @@ impl Invocation {
     /// `None` when the program's own arguments will do.
     pub fn stage_for(self, session: &Session) -> Result<Option<Arguments>, Code> {
         let runtime = session.runtime;
-        let pointers = session.rewrites().then(|| runtime.interest(session));
+        let pointers = session.rewrites().then(|| runtime.filter(session));
         self.stage(runtime, Needs { closing: session.mirror.arena(), pointers }).or_else(|why| {
             if session.rewrites() {
                 runtime
@@ -186,7 +187,7 @@ fn stage_extra(
 }
 
 fn find(values: &mut Staged, places: impl Iterator<Item = Range<usize>>, needs: Needs) -> Pointers {
-    let find = |interest| Pointers::find(values.bytes_mut(), places, interest);
+    let find = |filter| Pointers::find(values.bytes_mut(), places, filter);
     needs.pointers.map(find).unwrap_or_default()
 }
 

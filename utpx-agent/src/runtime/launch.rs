@@ -2,6 +2,7 @@
 
 use utpx_common::api::{Arg, Place};
 use utpx_common::settings::Mode;
+use utpx_mirror::Work;
 
 use super::driver::{Kernel, Stream};
 use super::ffi::Code;
@@ -10,7 +11,6 @@ use super::session::Session;
 use super::{Runtime, advise, forward};
 use crate::config;
 use crate::hook::{Call, Pointer, Staged};
-use crate::mirror::Work;
 
 /// `CUlaunchConfig`: its size, the offsets of its attributes and their number, and the size of one.
 const CONFIG_LEN: usize = 56;

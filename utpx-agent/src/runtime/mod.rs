@@ -8,6 +8,7 @@ mod copy;
 pub mod dialect;
 pub mod driver;
 mod earlier;
+mod environment;
 pub mod failure;
 pub mod ffi;
 mod free;
@@ -35,6 +36,7 @@ use std::sync::atomic::AtomicBool;
 
 use utpx_common::api::Arg;
 use utpx_common::settings::{Addressing, Mode};
+use utpx_mirror::{AddressFilter, Reason, UnmirroredMemory};
 
 use self::dialect::Dialect;
 use self::driver::{Driver, Stream};
@@ -45,7 +47,6 @@ use self::route::is_hooked;
 use self::session::Session;
 use self::unmirrored::Unmirrored;
 use crate::hook::{self, Call, Hooks, Library, Originals};
-use crate::mirror::{Interest, Reason, SmallAllocations};
 use crate::{config, injected, status};
 
 pub struct Runtime {
@@ -116,8 +117,8 @@ impl Runtime {
     }
 
     /// Where managed memory may lie.
-    fn interest(&self, session: &Session) -> Interest {
-        Interest(session.mirror.arena(), self.unmirrored.bounds())
+    fn filter(&self, session: &Session) -> AddressFilter {
+        AddressFilter(session.mirror.arena(), self.unmirrored.bounds())
     }
 
     /// The stream that a call's argument names. Without one, the call uses its default stream.

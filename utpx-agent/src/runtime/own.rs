@@ -23,7 +23,7 @@ pub fn allocate(
         // A request that would fail anyway, as an allocator's probing does, must cost nothing.
         let Ok((free, _)) = driver.memory() else { return result };
         let at_home = session.gpu.is_home(driver.current_context());
-        if !(at_home && session.mirror.make_room(wanted.saturating_sub(free)).map_err(code_for)?) {
+        if !(at_home && session.mirror.evict(wanted.saturating_sub(free)).map_err(code_for)?) {
             return result;
         }
     }

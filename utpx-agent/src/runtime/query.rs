@@ -2,12 +2,12 @@
 //! memory; the answers here are those for managed memory.
 
 use utpx_common::api::{Arg, Query};
+use utpx_mirror::addr::{HostAddr, Span};
 
 use super::dialect::Question;
 use super::ffi::{Code, INVALID_VALUE};
 use super::unmirrored::{Home, Managed};
 use super::{Runtime, forward, result};
-use crate::addr::{HostAddr, Span};
 use crate::hook::{Call, Pointer};
 
 /// `CU_DEVICE_INVALID` and `hipInvalidDeviceId`.

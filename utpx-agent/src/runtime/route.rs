@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering;
 
 use utpx_common::api::{Guard, Memory, Op, Symbol, Target, When};
 use utpx_common::settings::Mode;
+use utpx_mirror::addr::HostAddr;
+use utpx_mirror::{ReadbackId, Reason};
 
 use super::copy::{self, Copy, Extent};
 use super::driver::Stream;
@@ -16,9 +18,7 @@ use super::{
     Runtime, alloc, callback, forward, free, graph, guard, hint, own, query, result, staging,
     teardown, uses, wait,
 };
-use crate::addr::HostAddr;
 use crate::hook::{ABANDONED, Call, Handler, Words};
-use crate::mirror::{Reason, Ticket};
 use crate::{config, events};
 
 /// `CUDA_HOST_NODE_PARAMS` and `hipHostNodeParams`: a function and its data.
@@ -70,14 +70,14 @@ impl Handler for Runtime {
         result.map_or_else(|code| self.fail_with(code), |()| SUCCESS)
     }
 
-    fn before_wait(&'static self, call: &Call) -> Option<Ticket> {
+    fn before_wait(&'static self, call: &Call) -> Option<ReadbackId> {
         self.session()?.demote_caller_stack();
         wait::before(self.active()?, call)
     }
 
-    fn after_wait(&'static self, ticket: Option<Ticket>) {
-        if let Some((session, ticket)) = self.session().zip(ticket) {
-            wait::after(session, ticket);
+    fn after_wait(&'static self, readback: Option<ReadbackId>) {
+        if let Some((session, readback)) = self.session().zip(readback) {
+            wait::after(session, readback);
         }
         callback::recall_after_call(self);
     }

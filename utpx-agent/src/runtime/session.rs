@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::api::Arg;
 use utpx_common::settings::Addressing;
+use utpx_mirror::addr::HostAddr;
+use utpx_mirror::{Failure, Fault, Mirror, PagesError, Reason, Work};
 
 use super::driver::Stream;
 use super::failure::{code_for, stop, untracked};
@@ -13,13 +15,11 @@ use super::ffi::{Code, SUCCESS};
 use super::gpu::Gpu;
 use super::unmirrored::Home;
 use super::{Runtime, callback, query};
-use crate::addr::HostAddr;
 use crate::hook::{self, ABANDONED, Call};
-use crate::mirror::{self, Failure, Fault, Mirror, PagesError, Reason, Work};
 use crate::pages::{Pages, Serve};
 use crate::{lifecycle, log, sys};
 
-pub type Admitted<'a> = mirror::Admitted<'a, &'static Gpu, Pages>;
+pub type Admitted<'a> = utpx_mirror::Admitted<'a, &'static Gpu, Pages>;
 
 pub struct Session {
     pub runtime: &'static Runtime,
@@ -95,10 +95,14 @@ impl Session {
     }
 
     /// Under `rewrite`: the GPU is about to be given memory that holds these words as they are.
-    pub fn reveal(&self, words: &[u64]) -> Result<(), Code> {
-        let interest = self.runtime.interest(self);
-        let found: Vec<_> = interest.matches(words).map(|(_, word)| HostAddr(word)).collect();
-        if found.is_empty() { Ok(()) } else { self.mirror.reveal(found).map_err(code_for) }
+    pub fn note_stored_pointers(&self, words: &[u64]) -> Result<(), Code> {
+        let filter = self.runtime.filter(self);
+        let found: Vec<_> = filter.matches(words).map(|(_, word)| HostAddr(word)).collect();
+        if found.is_empty() {
+            Ok(())
+        } else {
+            self.mirror.note_stored_pointers(found).map_err(code_for)
+        }
     }
 
     /// Readies memory for `work`, lets `queue` put it in `stream`, and remembers that it did.
@@ -210,7 +214,7 @@ impl Serve for Session {
         };
         match served {
             Ok(ours) => ours,
-            Err(mirror::Error::Device(error)) if error.failure == Failure::ShutDown => {
+            Err(utpx_mirror::Error::Device(error)) if error.failure == Failure::ShutDown => {
                 log::stop(format_args!(
                     "the program uses managed memory after the driver has shut down, in an exit \
                      handler or a destructor, and its contents went with the driver: use it \

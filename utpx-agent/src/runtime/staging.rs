@@ -4,10 +4,10 @@
 //! itself. A hold will not do, since the call's own work may need the same block.
 
 use utpx_common::api::Staging;
+use utpx_mirror::addr::Span;
 
 use super::ffi::Code;
 use super::session::Session;
-use crate::addr::Span;
 use crate::hook::{Call, Staged};
 
 /// An index that the library never stores: it has no such element, and means "none" by all ones.

@@ -7,14 +7,15 @@ use std::io;
 
 use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::settings::{Addressing, Choice};
+use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE, Span};
+use utpx_mirror::{Device, DeviceError, EXTENT, HostPages, KEPT_BITS, Mirror, PagesError};
 
 use super::driver::Context;
+use super::environment::ThisProcess;
 use super::gpu::Gpu;
 use super::session::Session;
 use super::{Runtime, scratch};
-use crate::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use crate::log::log;
-use crate::mirror::{Device, DeviceError, EXTENT, HostPages, KEPT_BITS, Mirror, PagesError};
 use crate::pages::{Arena, Pages, Placement};
 use crate::stats::size;
 use crate::status::{self, STATUS};
@@ -86,7 +87,7 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
         (pages.fault_source(), pages.faults, pages.serves_system_calls());
     let unused = unused_addresses(runtime, addressing, &pages);
     let gpu: &Gpu = Box::leak(Box::new(gpu));
-    let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, STATUS);
+    let mirror = Mirror::new(gpu, pages, &runtime.unmirrored, addressing, STATUS, &ThisProcess);
     let session: &Session =
         Box::leak(Box::new(Session::new(runtime, gpu, mirror, serves_system_calls, unused)));
     faults.start(session)?;

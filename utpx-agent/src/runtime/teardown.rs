@@ -1,13 +1,13 @@
 //! The end of a context, which frees its managed allocations.
 
 use utpx_common::api::Teardown;
+use utpx_mirror::{Device, UnmirroredMemory};
 
 use super::failure::code_for;
 use super::ffi::Code;
 use super::{Runtime, forward};
 use crate::hook::Call;
 use crate::lifecycle;
-use crate::mirror::{Device, SmallAllocations};
 
 pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Code> {
     // At exit the pages stay as they are: a late destructor then reads its data or stops loudly.

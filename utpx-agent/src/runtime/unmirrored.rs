@@ -8,9 +8,10 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{RwLock, RwLockReadGuard};
 
+use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::{MAX_RESCANNED, UnmirroredMemory};
+
 use super::driver::Context;
-use crate::addr::{HostAddr, Span};
-use crate::mirror::{MAX_SEARCHED_AGAIN, SmallAllocations};
 
 /// What the program may ask about a managed allocation.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +90,7 @@ impl Unmirrored {
     }
 }
 
-impl SmallAllocations for Unmirrored {
+impl UnmirroredMemory for Unmirrored {
     fn bounds(&self) -> Span {
         let [start, end] =
             [&self.lowest, &self.highest].map(|bound| HostAddr(bound.load(Ordering::Acquire)));
@@ -98,7 +99,7 @@ impl SmallAllocations for Unmirrored {
 
     fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)> {
         let (found, _lock) =
-            self.locate(addr).filter(|(found, _)| found.span.len() <= MAX_SEARCHED_AGAIN)?;
+            self.locate(addr).filter(|(found, _)| found.span.len() <= MAX_RESCANNED)?;
         let mut words = vec![0u64; found.span.len() as usize / size_of::<u64>()];
         let (from, to) = (found.span.start.0 as *const u8, words.as_mut_ptr().cast());
         // SAFETY: the host can read any managed memory, and an allocation leaves this set, for

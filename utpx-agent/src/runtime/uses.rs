@@ -3,12 +3,12 @@
 //! taken for a pointer, and the call is treated as a kernel that gets those.
 
 use utpx_common::api::{Arg, Operand, Place, When};
+use utpx_mirror::Work;
 
 use super::ffi::Code;
 use super::forward;
 use super::session::{Admitted, Session};
 use crate::hook::{Call, Staged};
-use crate::mirror::Work;
 
 /// More elements than this in an array are the driver's to refuse.
 const MAX_ELEMENTS: u32 = 1 << 20;
@@ -42,7 +42,7 @@ pub fn run(
             Words::Copied(_, staged) | Words::Nested(staged) => staged.words(),
         };
         if matches!(words, Words::Nested(_)) && session.rewrites() {
-            session.reveal(all)?;
+            session.note_stored_pointers(all)?;
         }
         addresses.extend(all.iter().filter_map(|word| session.in_arena(*word)));
     }

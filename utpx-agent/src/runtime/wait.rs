@@ -1,29 +1,29 @@
 //! The program's waits, after which it tends to read the same few pages.
 
 use utpx_common::api::Awaited;
+use utpx_mirror::ReadbackId;
 
 use super::failure::stop;
 use super::session::Session;
 use crate::hook::Call;
-use crate::mirror::Ticket;
 use crate::sys::without_signals;
 
 /// Signals are put off, since a handler that touched managed memory while its thread had the gate
 /// would wait for ever.
-pub fn before(session: &Session, call: &Call) -> Option<Ticket> {
+pub fn before(session: &Session, call: &Call) -> Option<ReadbackId> {
     let mirror = &session.mirror;
-    if !mirror.has_habits() || !can_peek(session, call) {
+    if !mirror.expects_readback() || !can_read_back(session, call) {
         return None;
     }
     without_signals(|| mirror.before_wait(|| covers(session, call)))
 }
 
-pub fn after(session: &Session, ticket: Ticket) {
-    without_signals(|| session.mirror.after_wait(ticket)).unwrap_or_else(|error| stop(&error));
+pub fn after(session: &Session, readback: ReadbackId) {
+    without_signals(|| session.mirror.after_wait(readback)).unwrap_or_else(|error| stop(&error));
 }
 
 /// Whether copies could ever be queued behind such a wait. This takes no lock.
-fn can_peek(session: &Session, call: &Call) -> bool {
+fn can_read_back(session: &Session, call: &Call) -> bool {
     // The gate is closed while they are queued, so that must not block.
     call.symbol().awaited != Some(Awaited::Event)
         && !session.runtime.driver.constants().small_copies_may_block

@@ -10,10 +10,11 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, offset_of};
 
+use utpx_mirror::addr::PAGE;
+
 use super::entry::Call;
 use super::memory;
 use crate::access::{self, Access, Hold, Reason};
-use crate::addr::PAGE;
 use crate::hook;
 use crate::interpose::cleanup::finally;
 

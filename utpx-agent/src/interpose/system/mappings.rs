@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
 use nix::errno::Errno;
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 use super::entry::{Call, FAILED, fail};
 use crate::access::{self, Access, Reason};
-use crate::addr::{HostAddr, PAGE, Span};
 use crate::hook;
 use crate::log::log_once;
 use crate::runtime::failure::stop;

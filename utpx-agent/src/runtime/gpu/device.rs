@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
+use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
+use utpx_mirror::{Device, MAX_READBACK};
+
 use super::{Gpu, Home};
-use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
-use crate::mirror::{Device, MAX_PEEK};
 use crate::runtime::ffi::{NOT_SUPPORTED, Result, SUCCESS, check};
 
 impl Device for &Gpu {
@@ -58,11 +59,11 @@ impl Device for &Gpu {
         self.at_home(|home| self.driver.wait_for_stream(home.stream))
     }
 
-    fn peek(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
-        assert!(ranges.iter().map(|(_, len)| len).sum::<u64>() <= MAX_PEEK);
+    fn queue_readback(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
+        assert!(ranges.iter().map(|(_, len)| len).sum::<u64>() <= MAX_READBACK);
         let mut queued = false;
         let result = self.at_home(|home| {
-            let mut to = self.peek_buffer(home)?;
+            let mut to = self.readback_buffer(home)?;
             // Locked throughout, so that the stream is neither destroyed nor put to capturing.
             let pending = self.pending();
             let stream = pending.only_stream().filter(|_| !self.captures.load(Ordering::SeqCst));
@@ -77,9 +78,9 @@ impl Device for &Gpu {
         result.is_ok() && queued
     }
 
-    fn collect(&self, to: AliasAddr, offset: u64, len: u64) {
-        assert!(offset + len <= MAX_PEEK);
-        let buffer = self.lock().and_then(|home| home.peeked).expect("a peek came first");
+    fn copy_readback(&self, to: AliasAddr, offset: u64, len: u64) {
+        assert!(offset + len <= MAX_READBACK);
+        let buffer = self.lock().and_then(|home| home.readback_buffer).expect("a peek came first");
         self.driver.copy_pinned(to, buffer + offset, len);
     }
 
@@ -128,10 +129,11 @@ impl Gpu {
         self.describe().map_or_else(release, |(context, ..)| self.driver.within(context, release))
     }
 
-    fn peek_buffer(&self, home: Home) -> Result<HostAddr> {
-        let buffer = home.peeked.map_or_else(|| self.driver.allocate_pinned(MAX_PEEK), Ok)?;
+    fn readback_buffer(&self, home: Home) -> Result<HostAddr> {
+        let buffer =
+            home.readback_buffer.map_or_else(|| self.driver.allocate_pinned(MAX_READBACK), Ok)?;
         if let Some(home) = self.lock().as_mut() {
-            home.peeked = Some(buffer);
+            home.readback_buffer = Some(buffer);
         }
         Ok(buffer)
     }

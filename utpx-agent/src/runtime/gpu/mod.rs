@@ -11,10 +11,11 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
+use utpx_mirror::addr::HostAddr;
+
 use self::pending::Pending;
 use super::driver::{Context, Driver, Stream};
 use super::ffi::Result;
-use crate::addr::HostAddr;
 
 const NO_STREAM: u64 = u64::MAX;
 
@@ -47,8 +48,8 @@ struct Home {
     has_host_atomics: bool,
     /// For the mirror's own copies.
     stream: Stream,
-    /// The pinned buffer for `peek`, once there has been one.
-    peeked: Option<HostAddr>,
+    /// The pinned buffer for `queue_readback`, once there has been one.
+    readback_buffer: Option<HostAddr>,
 }
 
 impl Gpu {
@@ -82,7 +83,14 @@ impl Gpu {
             let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
             let stream = driver.create_stream()?;
             let has_host_atomics = driver.has_host_atomics(device);
-            Ok(Home { context, device, total_memory, has_host_atomics, stream, peeked: None })
+            Ok(Home {
+                context,
+                device,
+                total_memory,
+                has_host_atomics,
+                stream,
+                readback_buffer: None,
+            })
         })?;
         let old = self.lock().replace(new);
         self.context.store(context.0, Ordering::Release);
@@ -100,7 +108,7 @@ impl Gpu {
     fn destroy(&self, home: Option<Home>) {
         if let Some(home) = home {
             self.driver.destroy_stream(home.stream);
-            let _ = home.peeked.map(|buffer| self.driver.free_pinned(buffer));
+            let _ = home.readback_buffer.map(|buffer| self.driver.free_pinned(buffer));
             mem::take(&mut *self.pending()).destroy(self.driver);
         }
     }

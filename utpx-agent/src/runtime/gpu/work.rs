@@ -3,8 +3,9 @@
 
 use std::sync::atomic::Ordering;
 
+use utpx_mirror::Device;
+
 use super::Gpu;
-use crate::mirror::Device;
 use crate::runtime::driver::Stream;
 use crate::runtime::ffi::Result;
 

@@ -1,0 +1,57 @@
+//! The mirror's [`Environment`]: this process's threads, and the log.
+
+use utpx_mirror::{Environment, Event};
+
+use crate::log::{log, log_once};
+use crate::stats::size;
+use crate::{hook, sys};
+
+/// What a warning says of memory that goes to the host on a device without native host atomics.
+pub const LOST_ATOMICS: &str = "this GPU lacks native host atomics, so on host memory a kernel's \
+    atomics can undo those that the host makes meanwhile (make the host wait for such kernels)";
+
+pub struct ThisProcess;
+
+impl Environment for ThisProcess {
+    fn thread_id(&self) -> u32 {
+        sys::thread_id()
+    }
+
+    fn defer_cancellation(&self) {
+        hook::defer_cancellation();
+    }
+
+    fn report(&self, event: Event<'_>) {
+        match event {
+            Event::Allocated(span) => log!(Debug, "allocated {span:?}"),
+            Event::Exposed(span) => log!(Debug, "exposed {span:?}"),
+            Event::Freed(span) => log!(Debug, "freed {span:?}"),
+            Event::Fault(fault) => log!(Trace, "{fault:?}"),
+            Event::Demoted(span, reason) => log!(Debug, "demoted {span:?}: {reason:?}"),
+            Event::FirstDemotion { bytes, reason, has_host_atomics } => log!(
+                Warn,
+                "{} of managed memory now stays on the host, where kernels reach it slowly, and \
+                 more may follow: {reason}{}",
+                size(bytes),
+                if has_host_atomics { String::new() } else { format!("; {LOST_ATOMICS}") }
+            ),
+            Event::Retired(span, error) => log!(Debug, "retired {span:?}: {error}"),
+            Event::PinFailed(span, error) => {
+                log!(Debug, "{span:?} is copied without pinning: {error}")
+            }
+            Event::ExtendFailed(span, error) => log!(Info, "cannot map {span:?}: {error}"),
+            Event::DeviceCrashed(error) => log_once!(
+                Warn,
+                "the program's GPU work failed ({}), and its results went with the device's \
+                 memory: managed memory now shows what the host last had",
+                error.meaning
+            ),
+            Event::DeviceAddressStored => log_once!(
+                Warn,
+                "a kernel has stored a pointer to managed memory, and it holds a device address, \
+                 which the host can neither use nor compare with its own: store offsets instead, \
+                 or run with UTPX_MODE=HOST"
+            ),
+        }
+    }
+}
