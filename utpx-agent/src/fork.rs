@@ -9,12 +9,12 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{self, ManuallyDrop};
-use std::sync::Once;
 use std::{ptr, slice};
 
 use utpx_mirror::addr::{HostAddr, Span};
 
-use crate::{access, hook, lifecycle, pages};
+use crate::runtime::access;
+use crate::{boundary, pages, state};
 
 #[derive(Default)]
 struct Inherited {
@@ -36,27 +36,9 @@ fn register_copy() {
     unsafe { libc::pthread_atfork(Some(copy), Some(in_parent), Some(in_child)) };
 }
 
-/// Called once the GPU's library has started.
-pub fn register_download() {
-    static DONE: Once = Once::new();
-    // SAFETY: as in `register_copy`.
-    DONE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(download), None, None) });
-}
-
-extern "C" fn download() {
-    if hook::is_program() {
-        hook::shielded(|| {
-            // A host function is GPU work that is still running, and may not ask the library.
-            for session in access::sessions().filter(|_| !access::in_host_function()) {
-                lifecycle::unless_exiting(|| session.mirror.fetch_for_snapshot());
-            }
-        });
-    }
-}
-
 extern "C" fn copy() {
     if access::has_mirrors() {
-        hook::shielded(|| {
+        boundary::enter(|| {
             let mirrors = || access::sessions().map(|session| &session.mirror);
             let arenas = mirrors().map(|mirror| mirror.arena()).collect();
             let copies = mirrors().flat_map(|mirror| mirror.snapshot(Private::new)).collect();
@@ -67,14 +49,14 @@ extern "C" fn copy() {
 
 extern "C" fn in_parent() {
     if access::has_mirrors() {
-        hook::shielded(|| drop(INHERITED.with(|slot| slot.take())));
+        boundary::enter(|| drop(INHERITED.with(|slot| slot.take())));
     }
 }
 
 extern "C" fn in_child() {
     let Some(Inherited { arenas, copies }) = INHERITED.with(|slot| slot.take()) else { return };
-    hook::disable();
-    hook::shielded(|| {
+    state::disable();
+    boundary::enter(|| {
         copies.into_iter().for_each(|(start, copy)| copy.move_to(start));
         pages::segv::explain_faults_in(arenas);
     });

@@ -1,16 +1,23 @@
 //! `libutpx.so`: the agent that mirrors a program's managed memory on the GPU.
 //!
-//! A call flows one way: `hook` catches it, `runtime` decodes it by the API table, and `mirror`
-//! keeps the two copies coherent through a `Device` (in `runtime`) and `HostPages` (in `pages`).
-//! `cuda` and `hip` hold what is each vendor's own.
+//! The modules form layers. Each uses only its own layer and those below it, with no cycle.
+//!
+//! | Layer | Modules | Job |
+//! |---|---|---|
+//! | Entry points | `lifecycle`, `attach`, `fork`, `libraries`, `capi` | Start-up, injection, detection of GPU libraries, and `utpx.h` |
+//! | Interposers and vendors | `interpose`, `vendors` | Wrappers of libc, MPI and libibverbs; what is specific to each GPU API |
+//! | Runtime | `runtime` | Decodes a hooked call by the API table, and drives `utpx-mirror` |
+//! | Pages and hooks | `pages`, `hook`, `got`, `next` | Host pages and their faults; inline patches, GOT patches and symbol lookup |
+//! | Process services | `stats`, `log`, `boundary`, `status`, `config`, `injected`, `state`, `loader`, `sanitizers`, `unwinder` | Settings, counters, messages, and running on the program's threads |
+//! | Platform | `sys`, `arch` | Wrappers of libc and system calls; machine code |
 
-mod access;
+mod arch;
+mod attach;
+mod boundary;
 mod capi;
 mod config;
-mod cuda;
-mod events;
 mod fork;
-mod hip;
+mod got;
 mod hook;
 mod injected;
 mod interpose;
@@ -18,10 +25,13 @@ mod libraries;
 mod lifecycle;
 mod loader;
 mod log;
+mod next;
 mod pages;
 mod runtime;
 mod sanitizers;
+mod state;
 mod stats;
 mod status;
 mod sys;
 mod unwinder;
+mod vendors;

@@ -2,20 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int};
-use std::sync::RwLock;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::settings::Fallback;
 
 use crate::libraries::{self, Patching, listen};
-use crate::{config, hook, injected, interpose, loader, pages, stats, status, sys};
+use crate::{boundary, config, got, injected, loader, pages, state, stats, status, sys};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
-static ENGAGED: AtomicBool = AtomicBool::new(false);
-static EXITING: AtomicBool = AtomicBool::new(false);
-/// Held shared around the driver calls that no thread of the program's is waiting for.
-static UNASKED: RwLock<()> = RwLock::new(());
 
 #[ctor::ctor(unsafe)]
 fn start() {
@@ -24,27 +19,29 @@ fn start() {
     config::get();
     pages::segv::prepare();
     // Two would patch the same functions. The second's wrappers only pass calls on.
-    if !injected::is_late() && first_agent().is_some_and(|first| !is_own(first)) {
+    if !injected::is_late()
+        && loader::first_agent().is_some_and(|first| !loader::is_in_agent(first))
+    {
         return;
     }
     sys::at_exit(report);
     if injected::is_late() {
         // Here the loader's lock keeps every library as it is.
-        hook::set_dormant(true);
-        hook::shielded(|| {
-            status::share();
+        state::set_dormant(true);
+        boundary::enter(|| {
+            stats::share();
             libraries::hook_new(Patching::ByInjector);
-            interpose::rebind::new_objects();
+            got::rebind_new_objects();
             listen_further();
         });
         STARTED.store(true, Ordering::Release);
         return;
     }
-    hook::shielded(|| libraries::hook_new(Patching::Now));
+    boundary::enter(|| libraries::hook_new(Patching::Now));
     if injected::is_injected() {
-        hook::shielded(status::share);
+        boundary::enter(stats::share);
     }
-    if !cfg!(test) && !hook::shielded(listen_further) && !status::is_hooked() {
+    if !cfg!(test) && !boundary::enter(listen_further) && !status::is_hooked() {
         libraries::cannot_hook(format_args!(
             "the agent cannot see a GPU library being loaded: preload it, and build the program \
              without -pg"
@@ -55,12 +52,12 @@ fn start() {
 /// Listens to the loader itself, where `__gmon_start__` is not heard or no load may be missed.
 /// Returns whether loads are heard of one way or the other.
 fn listen_further() -> bool {
-    let hears = hears_of_loads();
+    let hears = loader::receives_gmon_start();
     if hears && config::get().fallback == Fallback::Native {
         return true;
     }
     // Outside the global scope, the agent stands in front of none of libc's functions.
-    first_agent().is_some() && listen::to_every_load().is_ok() || hears
+    loader::first_agent().is_some() && listen::to_every_load().is_ok() || hears
 }
 
 /// The C runtime's `_init` calls this profiling hook, if anything defines it, in each library that
@@ -70,12 +67,12 @@ pub extern "C" fn __gmon_start__() {
     if !injected::is_late() {
         if sys::has_environment() {
             injected::clean_up();
-            hook::shielded(|| libraries::hook_new(Patching::Now));
+            boundary::enter(|| libraries::hook_new(Patching::Now));
         }
     } else if STARTED.load(Ordering::Acquire) {
-        hook::shielded(|| {
+        boundary::enter(|| {
             libraries::hook_new(Patching::Now);
-            interpose::rebind::new_objects();
+            got::rebind_new_objects();
         });
     }
 }
@@ -87,63 +84,9 @@ pub extern "C" fn utpx_prevents_managed() -> c_int {
     (status::is_hooked() && config::get().fallback != Fallback::Native).into()
 }
 
-/// Whether other libraries' calls of `__gmon_start__` come here.
-pub fn hears_of_loads() -> bool {
-    first_definition(c"__gmon_start__").is_some_and(is_own)
-}
-
-/// An address in the agent that was preloaded first, which may be another copy.
-pub fn first_agent() -> Option<usize> {
-    // No program refers to this one, so none has a stand-in for it.
-    first_definition(c"utpx_attach")
-}
-
-fn first_definition(name: &CStr) -> Option<usize> {
-    let program = libloading::os::unix::Library::this();
-    // SAFETY: the symbol is only compared, never called.
-    let first = unsafe { program.get::<extern "C" fn()>(name) };
-    first.ok().map(|first| *first as usize)
-}
-
-pub fn is_own(address: usize) -> bool {
-    loader::same_object(address, report as *const () as usize)
-}
-
-/// Called when the agent takes its first allocation, by which time the driver has started.
-pub fn engage() {
-    // Neither the driver nor the mirror's threads and mappings survive in a child.
-    extern "C" fn forked() {
-        hook::disable();
-    }
-    // Registered after the driver's and its runtime's own handlers, so it runs before them.
-    extern "C" fn exiting() {
-        EXITING.store(true, Ordering::Release);
-        // A forked child may have the lock without the thread that holds it.
-        if !hook::is_disabled() {
-            drop(UNASKED.write());
-        }
-    }
-    // A child that was forked before any allocation has no shared block yet.
-    status::share();
-    if !ENGAGED.swap(true, Ordering::AcqRel) {
-        sys::in_forked_child(forked);
-        sys::at_exit(exiting);
-    }
-}
-
-pub fn is_exiting() -> bool {
-    EXITING.load(Ordering::Acquire)
-}
-
-/// Runs `body` so that the driver does not shut down under it, or not at all.
-pub fn unless_exiting<T>(body: impl FnOnce() -> T) -> Option<T> {
-    let _unasked = UNASKED.read();
-    (!is_exiting()).then(body)
-}
-
 extern "C" fn report() {
     // A forked child has its parent's counters, and nothing of its own to add.
-    if !hook::is_disabled() {
-        hook::shielded(|| stats::report(libraries::saw_any()));
+    if !state::is_disabled() {
+        boundary::enter(|| stats::report(libraries::saw_any()));
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt::Arguments;
 
 use utpx_common::settings::Choice;
-pub use utpx_common::settings::LogLevel;
 
-use crate::{config, hook, status, sys};
+use crate::{boundary, config, status, sys};
+pub use utpx_common::settings::LogLevel;
 
 pub fn enabled(level: LogLevel) -> bool {
     level <= config::get().log
@@ -13,9 +13,7 @@ pub fn enabled(level: LogLevel) -> bool {
 
 /// Prints whatever the log level.
 pub fn print(message: Arguments<'_>) {
-    hook::shielded(|| {
-        sys::write_stderr(format!("utpx[{}]: {message}\n", std::process::id()).as_bytes());
-    });
+    boundary::enter(|| sys::print_line(message));
 }
 
 pub fn write(level: LogLevel, message: Arguments<'_>) {
@@ -25,7 +23,7 @@ pub fn write(level: LogLevel, message: Arguments<'_>) {
 
 /// Stops the program where going on could give it a wrong value.
 pub fn stop(message: Arguments<'_>) -> ! {
-    status::note_stop();
+    status::set_stopped();
     write(LogLevel::Error, message);
     sys::abort()
 }

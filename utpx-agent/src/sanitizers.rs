@@ -27,7 +27,7 @@ macro_rules! weak {
 
 /// Leaks a value that only machine code or a library refers to, where a leak checker can see it.
 /// One that is linked statically may export nothing for `ignore` to call.
-pub fn keep<T: ?Sized>(value: Box<T>) -> &'static mut T {
+pub fn leak<T: ?Sized>(value: Box<T>) -> &'static mut T {
     static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
     let value = Box::leak(value);
     KEPT.lock().expect("a panic ends the process").push(ptr::from_mut(value).addr());

@@ -1,4 +1,4 @@
-//! The report of the counters at exit.
+//! Publishes the counters: to the tracer while the program runs, and in a report at exit.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -15,6 +15,13 @@ use crate::status::{self, STATUS, addressing};
 
 /// The version of the JSON line.
 const SCHEMA: u32 = 1;
+
+/// Lets the tracer read the counters. Nothing may be counted before this.
+pub fn share() {
+    if let Err(error) = status::share() {
+        log!(Info, "the tracer cannot read the agent's counters: {error}");
+    }
+}
 
 pub fn report(loaded_gpu_library: bool) {
     let config = config::get();

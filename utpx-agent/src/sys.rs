@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
+use std::fmt::Arguments;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
@@ -10,10 +11,16 @@ use std::ptr;
 use std::sync::atomic::AtomicU32;
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 /// Not `ulimit -s`, which jobs raise to gigabytes, all of which `ulimit -v` would count.
 const STACK_LEN: usize = 8 << 20;
+
+/// Writes one line to standard error, with the agent's prefix.
+pub fn print_line(message: Arguments<'_>) {
+    write_stderr(format!("utpx[{}]: {message}\n", std::process::id()).as_bytes());
+}
 
 pub fn write_stderr(mut bytes: &[u8]) {
     while !bytes.is_empty() {
@@ -53,7 +60,12 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-pub fn in_forked_child(handler: unsafe extern "C" fn()) {
+pub fn before_fork(handler: extern "C" fn()) {
+    // SAFETY: as in `at_exit`.
+    unsafe { libc::pthread_atfork(Some(handler), None, None) };
+}
+
+pub fn in_forked_child(handler: extern "C" fn()) {
     // SAFETY: as in `at_exit`.
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
@@ -150,8 +162,21 @@ pub fn read_own(address: u64, bytes: &mut [u8]) -> nix::Result<()> {
     (Errno::result(read)?.cast_unsigned() == bytes.len()).then_some(()).ok_or(Errno::EFAULT)
 }
 
+/// Whether the host can read the word at `address`.
+pub fn is_readable(address: u64) -> bool {
+    // SAFETY: the kernel reads the mask before it rejects the operation, and changes nothing.
+    let result =
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, size_of::<u64>()) };
+    Errno::result(result) == Err(Errno::EINVAL)
+}
+
+/// The longest file that the process may make. Trying for more would kill it.
+pub fn max_file_size() -> u64 {
+    getrlimit(Resource::RLIMIT_FSIZE).map_or(0, |(soft, _)| soft)
+}
+
 /// Takes a range of addresses out of use, if all of it is free.
-pub fn occupy(address: u64, len: u64) {
+pub fn reserve_addresses(address: u64, len: u64) {
     let flags =
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
     // SAFETY: with these flags the call never replaces a mapping.

@@ -2,8 +2,8 @@
 
 use utpx_common::api::{Memory, Vendor};
 
-use crate::access;
-use crate::events::Allocation;
+use crate::runtime::access;
+use crate::runtime::events::Allocation;
 use crate::runtime::unmirrored::Home;
 
 const VENDOR_CUDA: u32 = 1;

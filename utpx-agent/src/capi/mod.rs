@@ -11,10 +11,10 @@ use std::sync::LazyLock;
 use utpx_mirror::addr::HostAddr;
 
 use self::allocation::Description;
-use crate::access::{self, Access, Hold};
-use crate::events::{self, Allocation, Event};
+use crate::runtime::access::{self, Access, Hold};
+use crate::runtime::events::{self, Allocation, Event};
 use crate::status::STATUS;
-use crate::{hook, pages};
+use crate::{boundary, pages, state};
 
 const API_VERSION: u32 = 1;
 
@@ -39,7 +39,7 @@ type Callback =
 
 /// A forked child must not come near the locks that it inherited.
 fn status(body: impl FnOnce() -> Result<(), Error>) -> c_int {
-    let result = if hook::is_disabled() { Err(Error::Forked) } else { hook::shielded(body) };
+    let result = if state::is_disabled() { Err(Error::Forked) } else { boundary::enter(body) };
     result.map_or_else(|error| error as c_int, |()| OK)
 }
 
@@ -94,7 +94,9 @@ pub unsafe extern "C-unwind" fn utpx_subscribe(
             };
             let described = Description::of(allocation);
             // SAFETY: the caller's promise.
-            hook::unshielded(|| unsafe { callback(event, &described, context as *mut c_void) });
+            boundary::call_program(|| unsafe {
+                callback(event, &described, context as *mut c_void)
+            });
         };
         // SAFETY: the caller's promise; it is not null.
         events::subscribe(listener, |subscription| unsafe { out.write(subscription) });
@@ -126,7 +128,7 @@ pub unsafe extern "C-unwind" fn utpx_hold(
             ACCESS_READ_WRITE => Access::Write,
             _ => return Err(Error::Invalid),
         };
-        pages::queues::trust_program();
+        pages::io_queues::trust_program();
         if size == 0 || !access::is_mirrored(start) {
             return Ok(());
         }
@@ -143,7 +145,7 @@ pub unsafe extern "C-unwind" fn utpx_hold(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn utpx_release(held: Option<Box<Hold>>) {
-    hook::shielded(|| drop(held));
+    boundary::enter(|| drop(held));
 }
 
 /// # Safety
@@ -166,5 +168,5 @@ pub extern "C" fn utpx_counter_name(index: usize) -> *const c_char {
     static NAMES: LazyLock<Vec<CString>> = LazyLock::new(|| {
         STATUS.iter().map(|(name, _)| CString::new(name).expect("it is an identifier")).collect()
     });
-    hook::shielded(|| NAMES.get(index).map_or(ptr::null(), |name| name.as_ptr()))
+    boundary::enter(|| NAMES.get(index).map_or(ptr::null(), |name| name.as_ptr()))
 }

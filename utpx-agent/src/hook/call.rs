@@ -6,19 +6,16 @@
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use utpx_common::api::{Arg, Guard, MAX_ARGS, Op, Place, Symbol};
 use utpx_mirror::ReadbackId;
 
 use super::route::Route;
-use super::shield::{self, Thread};
-use super::shim::{REGISTER_ARGS, word_shim};
 use super::user::{Pointer, Staged};
+use crate::arch::{REGISTER_ARGS, word_shim};
+use crate::boundary::{self, Thread};
 use crate::log::log;
-
-static DISABLED: AtomicBool = AtomicBool::new(false);
-static DORMANT: AtomicBool = AtomicBool::new(false);
+use crate::state;
 
 /// A call's arguments. Those past the function's last are garbage, and are passed on unused.
 pub type Words = [u64; MAX_ARGS];
@@ -50,9 +47,9 @@ impl Call {
         symbol: &'static Symbol,
         words: &Words,
     ) -> u32 {
-        shield::shielded_hot(thread, move || {
+        boundary::enter_cancellable(thread, move || {
             if !matches!(symbol.op, Op::Launch { .. }) {
-                shield::defer_cancellation();
+                boundary::defer_cancellation();
             }
             let code = route.handler.handle(&mut Call { thread, route, symbol, words: *words });
             trace(symbol, words, code);
@@ -71,14 +68,14 @@ impl Call {
         /// Apart, so that the thread is looked up again.
         #[inline(never)]
         fn on_current_thread(body: impl FnOnce()) {
-            shield::shielded(body);
+            boundary::enter(body);
         }
-        let readback = shield::shielded(|| {
+        let readback = boundary::enter(|| {
             route.handler.before_wait(&Call { thread, route, symbol, words: *words })
         });
         let code = invoke(route.original, words);
         on_current_thread(|| {
-            if code == 0 && !is_disabled() {
+            if code == 0 && !state::is_disabled() {
                 route.handler.after_wait(readback);
             }
             trace(symbol, words, code);
@@ -122,7 +119,7 @@ impl Call {
         Pointer::new(self.word_at(place)?)
     }
 
-    /// Calls the original function with the words as they are now. See also [`shield::ABANDONED`].
+    /// Calls the original function with the words as they are now. See also [`boundary::ABANDONED`].
     pub fn forward(&self) -> u32 {
         self.route.forward(self.thread, &self.words)
     }
@@ -144,34 +141,6 @@ pub(super) fn invoke(original: u64, words: &Words) -> u32 {
         let original = mem::transmute::<u64, Original>(original);
         original(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
     }
-}
-
-/// Whether this thread's calls go straight to their originals.
-pub(super) fn passes_through(thread: &Thread) -> bool {
-    is_dormant() || thread.is_inside() || is_disabled()
-}
-
-/// Whether a call comes from the program, and not from the agent or from a GPU call that it makes.
-pub fn is_program() -> bool {
-    !passes_through(shield::thread())
-}
-
-/// Dormant hooks pass every call on, so it does no harm that only some of them are in.
-pub fn set_dormant(dormant: bool) {
-    DORMANT.store(dormant, Ordering::SeqCst);
-}
-
-pub fn is_dormant() -> bool {
-    DORMANT.load(Ordering::SeqCst)
-}
-
-/// From now on every call goes straight to its original.
-pub fn disable() {
-    DISABLED.store(true, Ordering::Relaxed);
-}
-
-pub fn is_disabled() -> bool {
-    DISABLED.load(Ordering::Relaxed)
 }
 
 pub fn entry_address() -> u64 {

@@ -7,8 +7,8 @@ use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use utpx_common::api::Vendor;
 
-use super::{Error, MappedFile};
-use crate::loader::{self, Object, Origin};
+use super::Error;
+use crate::loader::{self, MappedFile, Object, Origin};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
@@ -37,7 +37,7 @@ impl Library {
     }
 
     /// Keeps the library loaded permanently. This may take the loader's lock.
-    pub fn pin(&self) {
+    pub fn keep_loaded(&self) {
         loader::keep_loaded(self.origin.start);
     }
 

@@ -7,13 +7,8 @@ mod call;
 mod code;
 mod detour;
 mod library;
-mod mapped_file;
 mod relay;
 mod route;
-mod shield;
-mod shim;
-mod stack;
-mod switch;
 mod target;
 mod user;
 
@@ -23,22 +18,14 @@ use std::io;
 use utpx_common::api::{Guard, Symbol};
 use utpx_common::injection::Site;
 
-pub use self::call::{
-    Call, Handler, Words, disable, is_disabled, is_dormant, is_program, set_dormant,
-};
+pub use self::call::{Call, Handler, Words};
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError, Way};
 use self::library::Function;
 pub use self::library::Library;
-pub use self::mapped_file::MappedFile;
 use self::route::Route;
-pub use self::shield::{
-    ABANDONED, caller_stack, contained, defer_cancellation, on_own_thread, shielded, unshielded,
-};
-pub use self::shim::REGISTER_ARGS;
-pub(crate) use self::shim::word_shim;
 use self::target::Target;
-pub use self::user::{Pointer, Staged, is_readable};
+pub use self::user::{Pointer, Staged};
 use crate::log::log;
 
 #[derive(Debug, thiserror::Error)]

@@ -31,7 +31,7 @@ pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("the addresses within 1 GiB are all in use"))?;
 
     // Only the pages with entries take memory.
-    let table = sanitizers::keep(vec![0u8; 2 * (last - first) as usize + WORD].into_boxed_slice());
+    let table = sanitizers::leak(vec![0u8; 2 * (last - first) as usize + WORD].into_boxed_slice());
     for (patch, stub) in stubs {
         table[2 * (patch - first) as usize..][..WORD].copy_from_slice(&stub.to_le_bytes());
     }

@@ -8,7 +8,7 @@ use std::ptr;
 use utpx_common::api::{Guard, Op, Symbol};
 
 use super::call::{self, Call, Handler, Words};
-use super::shield::{self, ABANDONED, Thread};
+use crate::boundary::{self, ABANDONED, Thread};
 use crate::sanitizers;
 
 pub struct Route {
@@ -21,13 +21,13 @@ pub struct Route {
 impl Route {
     /// The word that a stub must pass to `call::entry`.
     pub fn leak(self) -> u64 {
-        ptr::from_mut(sanitizers::keep(Box::new(self))) as u64
+        ptr::from_mut(sanitizers::leak(Box::new(self))) as u64
     }
 
     pub fn enter(&'static self, words: &Words) -> u32 {
-        let thread = shield::thread();
+        let thread = boundary::thread();
         match self.symbol {
-            _ if call::passes_through(thread) => call::invoke(self.original, words),
+            _ if thread.passes_through() => call::invoke(self.original, words),
             Some(symbol @ Symbol { op: Op::Wait, .. }) => Call::wait(thread, self, symbol, words),
             Some(symbol) => Call::handle(thread, self, symbol, words),
             None => self.guard_only(words),
@@ -35,7 +35,7 @@ impl Route {
     }
 
     pub(super) fn forward(&self, thread: &Thread, words: &Words) -> u32 {
-        let proceed = || shield::forwarded(thread, || call::invoke(self.original, words));
+        let proceed = || boundary::forward(thread, || call::invoke(self.original, words));
         match &self.guard {
             Some(guard) => self.handler.guard(guard, words, &proceed),
             None => proceed(),
@@ -46,9 +46,9 @@ impl Route {
     fn guard_only(&self, words: &Words) -> u32 {
         let invoke = || call::invoke(self.original, words);
         match self.guard.as_ref().filter(|guard| self.handler.applies(guard, words)) {
-            Some(guard) => shield::shielded(|| {
+            Some(guard) => boundary::enter(|| {
                 self.handler
-                    .guard(guard, words, &|| shield::unshielded(invoke).unwrap_or(ABANDONED))
+                    .guard(guard, words, &|| boundary::call_program(invoke).unwrap_or(ABANDONED))
             }),
             None => invoke(),
         }

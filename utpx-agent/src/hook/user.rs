@@ -7,11 +7,11 @@
 use std::ffi::CStr;
 use std::{ptr, slice};
 
-use nix::errno::Errno;
 use utpx_common::api::Arg;
 use utpx_mirror::addr::{HostAddr, PAGE};
 
 use super::call::Words;
+use crate::sys;
 
 /// A pointer that the program passed to a hooked function, directly or inside what it passed.
 ///
@@ -85,7 +85,7 @@ impl Pointer {
     /// Whether every page of `len` bytes from here can be read.
     pub fn is_readable(self, len: usize) -> bool {
         let end = self.0.saturating_add(len as u64);
-        (self.0 - self.0 % PAGE..end).step_by(PAGE as usize).all(is_readable)
+        (self.0 - self.0 % PAGE..end).step_by(PAGE as usize).all(sys::is_readable)
     }
 
     /// Reads as many words as lie in ordinary host memory, where the pointer may also be the
@@ -106,14 +106,6 @@ impl Pointer {
         self.read_into(staged.bytes_mut());
         staged
     }
-}
-
-/// Whether the host can read the word at `address`.
-pub fn is_readable(address: u64) -> bool {
-    // SAFETY: the kernel reads the mask before it rejects the operation, and changes nothing.
-    let result =
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0, size_of::<u64>()) };
-    Errno::result(result) == Err(Errno::EINVAL)
 }
 
 /// A private, word-aligned buffer to pass in place of the program's. Moving it keeps its address.

@@ -3,7 +3,6 @@
 //! The injector loads a copy of the agent's file in which it has filled in a request, so the agent
 //! knows how it came, and its settings, from its first instruction.
 
-mod attach;
 mod environment;
 mod request;
 
@@ -13,7 +12,7 @@ use std::sync::Once;
 
 use utpx_common::injection::Arrival;
 
-use self::request::REQUEST;
+pub use self::request::REQUEST;
 
 pub fn arrival() -> Arrival {
     Arrival::from_code(REQUEST.arrival).unwrap_or(Arrival::Preloaded)

@@ -2,15 +2,11 @@
 //! program's memory, where no fault can be served.
 //!
 //! The agent exports these under their own names, which is enough when it is preloaded; otherwise
-//! `rebind` sends the calls here. Each ends in the definition that the caller would have reached
+//! `got` sends the calls here. Each ends in the definition that the caller would have reached
 //! without the agent.
 
 mod cleanup;
 mod io;
 mod mpi;
-mod next;
-pub mod rebind;
 mod system;
 mod verbs;
-
-pub use self::next::hidden_definition;

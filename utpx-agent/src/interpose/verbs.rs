@@ -8,9 +8,10 @@ use std::mem;
 
 use nix::errno::Errno;
 
-use super::next::Next;
 use crate::log::log;
-use crate::{access, hook};
+use crate::next::Next;
+use crate::runtime::access;
+use crate::{boundary, state};
 
 /// `IBV_REREG_MR_CHANGE_TRANSLATION`: without it, the address and the length mean nothing.
 const CHANGES_RANGE: c_int = 1;
@@ -59,10 +60,10 @@ exports! {
 
 /// Whether the range is now safe to register.
 fn demote(start: u64, len: u64) -> bool {
-    if !access::is_mirrored(start) || hook::is_disabled() {
+    if !access::is_mirrored(start) || state::is_disabled() {
         return true;
     }
-    hook::shielded(|| {
+    boundary::enter(|| {
         let refuse = |code: &u32| {
             log!(
                 Warn,

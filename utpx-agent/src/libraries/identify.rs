@@ -4,34 +4,10 @@
 //! library that they lead to is looked at in its turn.
 
 use goblin::elf::dynamic::{DT_NEEDED, DT_SONAME};
-use utpx_common::api::Vendor;
 
 use crate::hook::Library;
 use crate::loader::Object;
-
-struct Api {
-    vendor: Vendor,
-    prefix: &'static str,
-    managed_allocator: &'static str,
-    /// What a whole library has besides.
-    basics: [&'static str; 4],
-}
-
-/// Those with managed memory.
-const APIS: [Api; 2] = [
-    Api {
-        vendor: Vendor::Cuda,
-        prefix: "cu",
-        managed_allocator: "cuMemAllocManaged",
-        basics: ["cuCtxGetDevice", "cuMemHostAlloc", "cuPointerGetAttribute", "cuLaunchKernel"],
-    },
-    Api {
-        vendor: Vendor::Hip,
-        prefix: "hip",
-        managed_allocator: "hipMallocManaged",
-        basics: ["hipGetDevice", "hipHostMalloc", "hipPointerGetAttribute", "hipLaunchKernel"],
-    },
-];
+use crate::vendors::APIS;
 
 /// The libraries that lead to no GPU library, by the starts of their names.
 const LANGUAGE_RUNTIMES: [&str; 8] =

@@ -9,13 +9,13 @@ use std::sync::{Once, OnceLock};
 
 use super::{Patching, cannot_hook, hook_new};
 use crate::loader::breakpoint;
-use crate::{hook, interpose, lifecycle, sys};
+use crate::{boundary, loader, next, sys};
 
 /// This changes the loader's code, so it is kept for the processes that need it.
 pub fn to_every_load() -> Result<(), &'static io::Error> {
     static DIVERTED: OnceLock<io::Result<()>> = OnceLock::new();
     extern "C" fn changed() {
-        hook::shielded(|| hook_new(Patching::Now));
+        boundary::enter(|| hook_new(Patching::Now));
     }
     DIVERTED.get_or_init(|| breakpoint::divert(changed)).as_ref().copied()
 }
@@ -46,12 +46,11 @@ pub unsafe extern "C" fn dlmopen() {
 
 /// Returns the address of libc's.
 extern "C" fn before_dlmopen(namespace: libc::Lmid_t) -> usize {
-    hook::shielded(|| {
-        if namespace != libc::LM_ID_BASE && lifecycle::first_agent().is_some_and(lifecycle::is_own)
-        {
+    boundary::enter(|| {
+        if namespace != libc::LM_ID_BASE && loader::first_agent().is_some_and(loader::is_in_agent) {
             before_namespace();
         }
-        interpose::hidden_definition(c"dlmopen")
+        next::hidden_definition(c"dlmopen")
     })
 }
 

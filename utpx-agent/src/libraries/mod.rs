@@ -8,7 +8,6 @@ use std::fmt::Arguments;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use utpx_common::api::Vendor;
 use utpx_common::injection::Site;
 use utpx_common::settings::{Choice, Fallback};
 
@@ -17,7 +16,7 @@ use self::lock::Lock;
 use crate::hook::{self, Hooks, Library};
 use crate::log::{self, LogLevel, log};
 use crate::runtime::copies;
-use crate::{config, cuda, hip, injected, loader, status, sys};
+use crate::{config, injected, loader, stats, status, sys, vendors};
 
 static KNOWN: Lock<Known> = Lock::new(Known { libraries: Vec::new(), unloads: 0, examined: 0 });
 /// How many loads there had been when the libraries were last looked at.
@@ -102,7 +101,7 @@ impl Known {
         let (mut earlier, mut problem) = (Earlier::default(), None);
         for candidate in new {
             SAW_ANY.store(true, Ordering::Relaxed);
-            status::share();
+            stats::share();
             let library = &candidate.library;
             let hooks = hook_one(library, patching, &mut earlier);
             match &hooks {
@@ -122,7 +121,7 @@ impl Known {
             EARLIER.get_or_init(|| problem.map_or(Ok(earlier), Err));
         }
         let has_hooks = self.libraries.iter().any(|(_, hooks)| hooks.is_some());
-        status::note_hooked(has_hooks && self.unhooked().next().is_none());
+        status::set_hooked(has_hooks && self.unhooked().next().is_none());
     }
 
     /// Those whose own managed memory the program can reach.
@@ -138,12 +137,11 @@ fn hook_one(
     patching: Patching,
     earlier: &mut Earlier,
 ) -> Result<&'static Hooks, hook::Error> {
-    let prepare = if library.vendor == Vendor::Hip { hip::prepare } else { cuda::prepare };
-    let hooks: &Hooks = Box::leak(Box::new(prepare(library)?));
+    let hooks: &Hooks = Box::leak(Box::new(vendors::prepare(library)?));
     match patching {
         Patching::Now => hooks.apply()?,
         Patching::ByInjector => {
-            library.pin();
+            library.keep_loaded();
             earlier.sites.extend(hooks.sites()?);
             earlier.hooks.push(hooks);
         }
@@ -164,7 +162,7 @@ pub fn cannot_hook(cause: Arguments<'_>) {
         log!(Warn, "{cause}; the program runs without the agent");
     } else {
         let setting = format_args!("{}={}", Fallback::VARIABLE, fallback.name());
-        status::note_stop();
+        status::set_stopped();
         log::write(
             LogLevel::Error,
             format_args!(

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::slice;
 
 use goblin::elf::dynamic::{DT_NULL, DT_STRTAB};
@@ -28,6 +28,13 @@ pub struct Origin {
     /// Where the start of its file is mapped.
     pub start: u64,
     pub name: PathBuf,
+}
+
+impl Origin {
+    /// The path that the object was opened by. The program's is empty.
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
 }
 
 impl<'a> Object<'a> {

@@ -12,14 +12,13 @@ use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use nix::unistd::{Whence, ftruncate, lseek};
 use utpx_mirror::addr::{AliasAddr, HostAddr, PAGE, Span};
 use utpx_mirror::{Access, GRANULE, PagesError};
 
 use super::failed;
-use super::mapping::{self, Placement};
+use super::mapping::{self, ArenaLayout};
 use super::permissions::Permissions;
 
 /// Since Linux 6.1.
@@ -30,19 +29,15 @@ pub struct Arena {
     inode: (u64, u64),
     span: Span,
     alias: AliasAddr,
-    placement: Placement,
+    placement: ArenaLayout,
     permissions: Mutex<Permissions>,
     /// Whether the kernel has `MADV_POPULATE_READ` and `_WRITE`, as it does since Linux 5.14.
     can_populate: bool,
 }
 
 impl Arena {
-    /// The longest file that the process may make. Trying for more would kill it.
-    pub fn max_len() -> u64 {
-        getrlimit(Resource::RLIMIT_FSIZE).map_or(0, |(soft, _)| soft)
-    }
-
-    pub fn new(placement: Placement, len: u64) -> Result<Arena, PagesError> {
+    pub fn new(placement: ArenaLayout) -> Result<Arena, PagesError> {
+        let len = placement.len;
         // SAFETY: the name is a C string, and a successful call returns a new descriptor.
         let file = unsafe {
             let fd = libc::memfd_create(c"utpx".as_ptr(), libc::MFD_CLOEXEC);
@@ -68,7 +63,7 @@ impl Arena {
         self.span
     }
 
-    pub fn placement(&self) -> Placement {
+    pub fn placement(&self) -> ArenaLayout {
         self.placement
     }
 
@@ -141,6 +136,17 @@ impl Arena {
     /// Allows `access`, whatever the program does.
     pub fn force_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
         protect(self.span.start.0 + self.offset(span), span.len(), access)
+    }
+
+    /// Writes the first words through the program's view. They must be accessible.
+    pub fn write_first_words(&self, words: [u64; 4]) {
+        // SAFETY: the first part of the view is always mapped, and no reference to it exists.
+        unsafe { (self.span.start.0 as *mut [u64; 4]).write_volatile(words) }
+    }
+
+    pub fn read_first_words(&self) -> [u64; 4] {
+        // SAFETY: as in `write_first_words`.
+        unsafe { (self.span.start.0 as *const [u64; 4]).read_volatile() }
     }
 
     /// The range must be accessible. The program may be writing there, and then gets what it

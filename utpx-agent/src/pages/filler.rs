@@ -15,7 +15,7 @@ use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 use super::arena::Arena;
 use super::front::{Fill, Progress};
-use crate::{hook, sys};
+use crate::{boundary, sys};
 
 /// A smaller allocation is full before a front could get ahead.
 const MIN_LEN: u64 = 4 * GRANULE;
@@ -86,7 +86,7 @@ impl Filler {
             for index in 0..(sys::cpu_count() / 2).clamp(1, MAX_THREADS) {
                 let filler = self.clone();
                 let _ = sys::spawn(c"utpx-filler", move || {
-                    hook::on_own_thread(|| filler.run(index == 0))
+                    boundary::enter_own_thread(|| filler.run(index == 0))
                 });
             }
         });

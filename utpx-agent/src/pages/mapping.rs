@@ -15,17 +15,32 @@ use utpx_mirror::{EXTENT, GRANULE, PagesError};
 use super::failed;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Placement {
+pub struct ArenaLayout {
     /// Of the view.
-    pub start: HostAddr,
+    pub(super) start: HostAddr,
+    pub(super) len: u64,
     /// Whether the GPU's driver reserves each part of the view for the agent before it is mapped.
     /// Otherwise nothing may be there.
-    pub is_reserved: bool,
+    is_reserved: bool,
     /// Under a limit on the address space: how much of the arena may be mapped.
-    pub budget: Option<u64>,
+    pub(super) budget: Option<u64>,
 }
 
-impl Placement {
+impl ArenaLayout {
+    /// An arena of `len` bytes at addresses that are free. Mapping it fails if they are not.
+    pub fn new(start: HostAddr, len: u64, budget: Option<u64>) -> ArenaLayout {
+        ArenaLayout { start, len, is_reserved: false, budget }
+    }
+
+    /// Makes the view replace whatever is mapped at its addresses.
+    ///
+    /// # Safety
+    ///
+    /// The GPU driver must have reserved each part of the view for the agent before it is mapped.
+    pub unsafe fn reserved(self) -> ArenaLayout {
+        ArenaLayout { is_reserved: true, ..self }
+    }
+
     /// How much of an arena of `len` bytes is mapped from the start.
     pub fn first_len(self, len: u64) -> u64 {
         if self.budget.is_some() { EXTENT } else { len }

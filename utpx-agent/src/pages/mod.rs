@@ -5,10 +5,10 @@ mod arena;
 mod filler;
 mod front;
 mod instruction;
+pub mod io_queues;
 mod mapping;
 mod permissions;
 mod protection;
-pub mod queues;
 mod scan;
 pub mod segv;
 mod server;
@@ -25,9 +25,9 @@ use utpx_mirror::{Access, AddressFilter, Fault, GRANULE, HostPages, PagesError};
 
 pub use self::arena::Arena;
 use self::filler::Filler;
-pub use self::mapping::Placement;
+pub use self::mapping::ArenaLayout;
 use self::protection::Protection;
-pub use self::server::{FaultSource, Serve};
+pub use self::server::{FaultHandler, FaultSource};
 use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::log::log;
@@ -72,6 +72,15 @@ impl Pages {
     /// A granule outside the arena, for start-up checks.
     pub fn scratch(&self) -> Span {
         scratch(&self.arena)
+    }
+
+    /// Writes the start of the scratch granule through the program's view.
+    pub fn write_scratch(&self, words: [u64; 4]) {
+        self.arena.write_first_words(words);
+    }
+
+    pub fn read_scratch(&self) -> [u64; 4] {
+        self.arena.read_first_words()
     }
 
     pub fn serves_system_calls(&self) -> bool {
@@ -150,7 +159,7 @@ impl HostPages for Pages {
     }
 
     fn has_untracked_io(&self) -> bool {
-        queues::any_is_hidden()
+        io_queues::any_is_untracked()
     }
 
     fn is_atomic(&self, fault: Fault) -> Option<bool> {

@@ -10,7 +10,7 @@ use utpx_mirror::AddressFilter;
 use utpx_mirror::addr::Span;
 
 use super::arena::Arena;
-use crate::{hook, sys};
+use crate::{boundary, sys};
 
 /// What a thread takes at a time, and the least that pays for starting one.
 const SHARE: u64 = 1 << 20;
@@ -47,7 +47,7 @@ pub fn scan(arena: &Arc<Arena>, span: Span, unit: u64, filter: AddressFilter) ->
     };
     for _ in 1..shares.min(sys::cpu_count()).min(MAX_THREADS) {
         let (work, team) = (work.clone(), team.clone());
-        let _ = sys::spawn(c"utpx-search", move || hook::on_own_thread(|| work(&team)));
+        let _ = sys::spawn(c"utpx-search", move || boundary::enter_own_thread(|| work(&team)));
     }
     work(&team);
     let found = team.found.lock().expect(UNPOISONED);

@@ -20,7 +20,7 @@ use utpx_mirror::Access;
 use utpx_mirror::addr::{HostAddr, Span};
 
 use super::signal::Signals;
-use crate::interpose::hidden_definition;
+use crate::next::hidden_definition;
 use crate::sys;
 
 /// Bits of the processor's page-fault code.

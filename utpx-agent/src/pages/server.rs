@@ -16,7 +16,7 @@ use utpx_mirror::{Fault, PagesError};
 use super::arena::Arena;
 use super::protection::Protection;
 use crate::log::log;
-use crate::{hook, sys};
+use crate::{boundary, sys};
 
 /// A fault that takes between one and two of these draws a warning.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ pub struct FaultSource {
     pub(super) arena: Arc<Arena>,
 }
 
-pub trait Serve: Sync {
+pub trait FaultHandler: Sync {
     /// Whether an ordinary fault could be waiting for this one.
     fn is_urgent(&self, fault: Fault) -> bool;
     /// Returns whether the fault was the mirror's.
@@ -39,7 +39,7 @@ pub trait Serve: Sync {
 struct Servers {
     protection: &'static dyn Protection,
     arena: Arc<Arena>,
-    serve: &'static dyn Serve,
+    serve: &'static dyn FaultHandler,
     /// The ordinary faults that wait their turn; `None` while no server is busy with any.
     queue: Mutex<Option<VecDeque<Fault>>>,
     /// Odd while a server is busy with one, or is working ahead.
@@ -47,13 +47,13 @@ struct Servers {
 }
 
 impl FaultSource {
-    pub fn start(self, serve: &'static dyn Serve) -> io::Result<()> {
+    pub fn start(self, serve: &'static dyn FaultHandler) -> io::Result<()> {
         let FaultSource { protection, arena } = self;
         let (queue, progress) = Default::default();
         let servers = Servers { protection, arena, serve, queue, progress };
         let servers: &Servers = Box::leak(Box::new(servers));
         for _ in 0..2 {
-            sys::spawn(c"utpx-faults", || hook::on_own_thread(|| servers.run()))?;
+            sys::spawn(c"utpx-faults", || boundary::enter_own_thread(|| servers.run()))?;
         }
         sys::spawn(c"utpx-watchdog", || servers.warn_of_a_stall())?;
         protection.start(servers.arena.span())

@@ -16,11 +16,11 @@ use super::own::forward_staged;
 use super::session::Session;
 use super::unmirrored::Home;
 use super::{Runtime, advise, forward, start};
-use crate::hook::{self, Call, Pointer};
+use crate::hook::{Call, Pointer};
 use crate::log::{log, log_once};
-use crate::stats::size;
+use crate::stats::{self, size};
 use crate::status::STATUS;
-use crate::{config, interpose, lifecycle};
+use crate::{config, got, state, sys};
 
 /// Attached globally, or to the host.
 const ATTACH_FLAGS: [u32; 2] = [1, 2];
@@ -81,7 +81,9 @@ pub fn managed(
     let result = call.pointer(out).filter(|_| len > 0 && ATTACH_FLAGS.contains(&flags));
     let result = result.ok_or(INVALID_VALUE)?;
     let request = Request { runtime, len, context: driver.current_context(), device, result };
-    lifecycle::engage();
+    // A child that was forked before any allocation has no shared status block yet.
+    stats::share();
+    state::watch_fork_and_exit();
 
     let placed = match config.mode {
         _ if !config.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),
@@ -140,7 +142,7 @@ impl Request {
         let start = driver.within(self.context, || {
             let at = driver.dialect.allocate(DeviceAddr(0), self.len, self.device)?;
             let release = || driver.dialect.release(at, self.len, false);
-            if !hook::is_readable(at.0) {
+            if !sys::is_readable(at.0) {
                 return release().map(|()| None);
             }
             let stream = driver.constants().default_stream;
@@ -170,8 +172,8 @@ impl Request {
                 return Ok(Err(Declined::Refused(*reason)));
             }
             // Outside the `OnceLock`: a thread that holds the loader's lock may be waiting on that.
-            runtime.library.pin();
-            interpose::rebind::lazy_slots();
+            runtime.library.keep_loaded();
+            got::rebind_lazy_slots();
         }
         let session = runtime.session.get_or_init(|| {
             let started = start::start(runtime, self.context);

@@ -18,8 +18,9 @@ use super::failure::stop;
 use super::ffi::{Code, SUCCESS};
 use super::session::Session;
 use super::{Runtime, forward, result};
-use crate::hook::{self, ABANDONED, Call, Pointer};
-use crate::{log, sanitizers, sys};
+use crate::boundary::ABANDONED;
+use crate::hook::{Call, Pointer};
+use crate::{boundary, log, sanitizers, sys};
 
 /// The threads that are inside a host function now.
 static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
@@ -34,7 +35,7 @@ struct Callback {
 
 impl Callback {
     fn into_raw(self) -> *mut Callback {
-        if self.once { Box::into_raw(Box::new(self)) } else { sanitizers::keep(Box::new(self)) }
+        if self.once { Box::into_raw(Box::new(self)) } else { sanitizers::leak(Box::new(self)) }
     }
 }
 
@@ -129,7 +130,7 @@ extern "C-unwind" fn run_with_status(stream: u64, status: u32, callback: *mut Ca
 }
 
 fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
-    hook::shielded(|| {
+    boundary::enter(|| {
         // SAFETY: the library hands back the box that this module gave it.
         let Callback { runtime, function, data, once } = unsafe { callback.read() };
         if once {
@@ -140,7 +141,7 @@ fn around(callback: *mut Callback, call: impl FnOnce(u64, u64)) {
         // What another function has borrowed may be older than the work that this one follows.
         runtime.session().inspect(|session| recall_elsewhere(session));
         running().push(thread);
-        hook::unshielded(|| call(function, data));
+        boundary::call_program(|| call(function, data));
         let mut running = running();
         let index = running.iter().position(|other| *other == thread);
         running.swap_remove(index.expect("it was pushed above"));
@@ -155,7 +156,8 @@ fn recall_elsewhere(session: &'static Session) {
         // Not a channel: a thread's first wait on one takes the loader's lock.
         let done = Arc::new(OnceLock::new());
         let theirs = done.clone();
-        let recall = move || _ = theirs.set(hook::on_own_thread(|| session.mirror.write_back()));
+        let recall =
+            move || _ = theirs.set(boundary::enter_own_thread(|| session.mirror.write_back()));
         if let Err(error) = sys::spawn(c"utpx-recall", recall) {
             log::stop(format_args!(
                 "cannot start a thread to upload what a host function wrote: {error}; raise \

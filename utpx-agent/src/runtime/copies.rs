@@ -16,8 +16,9 @@ use utpx_mirror::{Reason, UnmirroredMemory};
 
 use super::ffi::Code;
 use super::{Runtime, query};
-use crate::hook::{self, Call};
+use crate::hook::Call;
 use crate::log::log;
+use crate::{boundary, state};
 
 static FIRST: OnceLock<&Runtime> = OnceLock::new();
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -59,7 +60,7 @@ fn others(runtime: &Runtime) -> impl Iterator<Item = &'static Runtime> {
 
 /// The work of a copy that has no hooks cannot be seen coming.
 pub fn give_way_to_unhooked(vendor: Vendor) {
-    for runtime in all().filter(|it| it.library.vendor == vendor && !hook::is_disabled()) {
+    for runtime in all().filter(|it| it.library.vendor == vendor && !state::is_disabled()) {
         // A failure has been logged, and shows in the program's next call.
         let _ = runtime.stand_down(|| Reason::OtherCopy);
     }
@@ -88,7 +89,7 @@ fn intercept_among(count: usize, runtime: &Runtime, call: &Call) -> Option<Code>
         runtime.place.probed_at.store(count, Ordering::Release);
     }
     if runtime.place.forwards.load(Ordering::Relaxed) {
-        return Some(hook::unshielded(|| call.forward()).unwrap_or(hook::ABANDONED));
+        return Some(boundary::call_program(|| call.forward()).unwrap_or(boundary::ABANDONED));
     }
     let mut exposed = others(runtime).filter(|it| it.active().is_some() && may_reach(call, it));
     let code = exposed.try_for_each(|other| other.stand_down(|| Reason::OtherCopy)).err()?;
@@ -102,7 +103,7 @@ fn probe(runtime: &Runtime) {
     }
     let driver = &runtime.driver;
     PROBE.set(Probe::Sent);
-    let ask = || Ok(hook::unshielded(|| driver.managed_span(HostAddr(0))));
+    let ask = || Ok(boundary::call_program(|| driver.managed_span(HostAddr(0))));
     let _ = driver.within(driver.current_context(), ask);
     if PROBE.replace(Probe::None) == Probe::Arrived
         && !runtime.place.forwards.swap(true, Ordering::Relaxed)

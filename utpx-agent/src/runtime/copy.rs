@@ -147,7 +147,7 @@ fn fill_by_copy(
     })?;
     // A graph reads the bytes at each launch.
     if driver.is_capturing(queue) {
-        sanitizers::keep(Box::new(bytes));
+        sanitizers::leak(Box::new(bytes));
         return Ok(());
     }
     driver.wait_for_stream(queue).map_err(|error| error.code)

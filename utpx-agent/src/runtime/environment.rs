@@ -4,7 +4,7 @@ use utpx_mirror::{Environment, Event};
 
 use crate::log::{log, log_once};
 use crate::stats::size;
-use crate::{hook, sys};
+use crate::{boundary, sys};
 
 /// What a warning says of memory that goes to the host on a device without native host atomics.
 pub const LOST_ATOMICS: &str = "this GPU lacks native host atomics, so on host memory a kernel's \
@@ -18,7 +18,7 @@ impl Environment for ThisProcess {
     }
 
     fn defer_cancellation(&self) {
-        hook::defer_cancellation();
+        boundary::defer_cancellation();
     }
 
     fn report(&self, event: Event<'_>) {

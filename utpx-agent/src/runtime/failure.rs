@@ -3,7 +3,7 @@
 use utpx_mirror::{DeviceError, Failure};
 
 use super::ffi::{Code, INVALID_VALUE, SUCCESS};
-use crate::hook::ABANDONED;
+use crate::boundary::ABANDONED;
 use crate::log::{self, log, log_once};
 
 /// What the program's call returns when the mirror could not do its part.

@@ -66,7 +66,7 @@ macro_rules! functions {
 /// at every launch.
 macro_rules! code {
     ($this:ident.$field:ident($($argument:expr),*)) => {
-        $crate::hook::contained(|| code!(quick $this.$field($($argument),*)))
+        $crate::boundary::call_library(|| code!(quick $this.$field($($argument),*)))
     };
     (quick $this:ident.$field:ident($($argument:expr),*)) => {
         match $this.table.$field.entry {

@@ -9,9 +9,9 @@ use utpx_mirror::{Access, Reason};
 
 use super::Runtime;
 use super::ffi::{Code, INVALID_VALUE};
-use crate::access::{self, Hold};
 use crate::hook::{Pointer, Words};
 use crate::log::log_once;
+use crate::runtime::access::{self, Hold};
 
 /// A length that takes in the rest of the allocation, past which no hold reaches.
 const REST: u64 = u64::MAX;

@@ -13,9 +13,9 @@ use super::Runtime;
 use super::driver::{Driver, Kernel};
 use super::ffi::Code;
 use super::session::{Admitted, Session};
-use crate::hook::{self, Pointer, Staged};
-use crate::sanitizers;
+use crate::hook::{Pointer, Staged};
 use crate::status::STATUS;
+use crate::{boundary, sanitizers};
 
 /// The keys of a launch's `extra` list.
 const BUFFER_POINTER: u64 = 1;
@@ -41,7 +41,7 @@ impl Layouts {
         if let Some(layout) = self.all.read().expect("a panic ends the process").get(&kernel.0) {
             return Ok(layout.clone());
         }
-        hook::defer_cancellation();
+        boundary::defer_cancellation();
         let layout: Layout = driver.dialect.parameters(kernel)?.into();
         self.all.write().expect("a panic ends the process").insert(kernel.0, layout.clone());
         Ok(layout)
@@ -110,7 +110,7 @@ impl Invocation {
         self.stage(runtime, Needs { closing: session.mirror.arena(), pointers }).or_else(|why| {
             if session.rewrites() {
                 runtime
-                    .stand_down(|| Reason::UnknownLayout(sanitizers::keep(why.into_boxed_str())))?;
+                    .stand_down(|| Reason::UnknownLayout(sanitizers::leak(why.into_boxed_str())))?;
             }
             Ok(None)
         })

@@ -1,5 +1,6 @@
 //! The agent's state for one GPU library. `route` sends each hooked call to its module.
 
+pub mod access;
 mod advise;
 mod alloc;
 pub mod callback;
@@ -9,8 +10,10 @@ pub mod dialect;
 pub mod driver;
 mod earlier;
 mod environment;
+pub mod events;
 pub mod failure;
 pub mod ffi;
+mod fork;
 mod free;
 mod gpu;
 mod graph;
@@ -22,7 +25,6 @@ mod own;
 pub mod query;
 mod route;
 mod rows;
-mod scratch;
 pub mod session;
 mod staging;
 mod start;
@@ -47,7 +49,7 @@ use self::route::is_hooked;
 use self::session::Session;
 use self::unmirrored::Unmirrored;
 use crate::hook::{self, Call, Hooks, Library, Originals};
-use crate::{config, injected, status};
+use crate::{config, injected, state, status};
 
 pub struct Runtime {
     library: Library,
@@ -74,7 +76,7 @@ pub fn prepare(
     dialect: impl FnOnce(&Originals) -> Box<dyn Dialect>,
 ) -> Result<Hooks, hook::Error> {
     let mirrors = config::get().mode == Mode::Mirror;
-    let was_in_use = injected::is_late() && hook::is_dormant();
+    let was_in_use = injected::is_late() && state::is_dormant();
     let guards = if mirrors { library.vendor.guards().collect() } else { Vec::new() };
     // The libc of its namespace has none of the agent's wrappers in front of it.
     let isolation = library.is_isolated.then_some(Reason::OtherNamespace);
@@ -91,7 +93,7 @@ pub fn prepare(
             earlier: was_in_use.then(Earlier::default),
             place: copies::Place::default(),
         };
-        status::note_addressing(runtime.addressing());
+        status::set_addressing(runtime.addressing());
         let runtime: &Runtime = Box::leak(Box::new(runtime));
         copies::add(runtime);
         Ok(runtime)

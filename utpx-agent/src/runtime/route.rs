@@ -9,6 +9,7 @@ use utpx_mirror::{ReadbackId, Reason};
 
 use super::copy::{self, Copy, Extent};
 use super::driver::Stream;
+use super::events;
 use super::failure::untracked;
 use super::ffi::{Code, SUCCESS};
 use super::launch::{self, Launch};
@@ -18,8 +19,9 @@ use super::{
     Runtime, alloc, callback, forward, free, graph, guard, hint, own, query, result, staging,
     teardown, uses, wait,
 };
-use crate::hook::{ABANDONED, Call, Handler, Words};
-use crate::{config, events};
+use crate::boundary::ABANDONED;
+use crate::config;
+use crate::hook::{Call, Handler, Words};
 
 /// `CUDA_HOST_NODE_PARAMS` and `hipHostNodeParams`: a function and its data.
 const HOST_NODE_LEN: usize = 16;

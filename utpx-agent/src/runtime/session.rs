@@ -15,9 +15,10 @@ use super::ffi::{Code, SUCCESS};
 use super::gpu::Gpu;
 use super::unmirrored::Home;
 use super::{Runtime, callback, query};
-use crate::hook::{self, ABANDONED, Call};
-use crate::pages::{Pages, Serve};
-use crate::{lifecycle, log, sys};
+use crate::boundary::ABANDONED;
+use crate::hook::Call;
+use crate::pages::{FaultHandler, Pages};
+use crate::{boundary, log, state, sys};
 
 pub type Admitted<'a> = utpx_mirror::Admitted<'a, &'static Gpu, Pages>;
 
@@ -78,7 +79,8 @@ impl Session {
     /// wrapper. Closing it would make the thread fault while it has the gate.
     #[inline]
     pub fn demote_caller_stack(&self) {
-        if let Some(found) = self.mirror.find(hook::caller_stack()).filter(|found| !found.demoted)
+        if let Some(found) =
+            self.mirror.find(boundary::caller_stack()).filter(|found| !found.demoted)
             && !callback::is_running_on(sys::thread_id())
         {
             self.mirror.demote(found.span, Reason::Stack).unwrap_or_else(|error| stop(&error));
@@ -192,13 +194,13 @@ impl Session {
     }
 }
 
-impl Serve for Session {
+impl FaultHandler for Session {
     fn is_urgent(&self, fault: Fault) -> bool {
         callback::is_running_on(fault.thread)
     }
 
     fn work_ahead(&self) -> bool {
-        let more = lifecycle::unless_exiting(|| self.mirror.read_ahead());
+        let more = state::unless_exiting(|| self.mirror.read_ahead());
         more.is_some_and(|more| more.unwrap_or_else(|error| self.fail(error)))
     }
 

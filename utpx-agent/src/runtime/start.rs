@@ -10,16 +10,17 @@ use utpx_common::settings::{Addressing, Choice};
 use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE, Span};
 use utpx_mirror::{Device, DeviceError, EXTENT, HostPages, KEPT_BITS, Mirror, PagesError};
 
+use super::access;
 use super::driver::Context;
 use super::environment::ThisProcess;
 use super::gpu::Gpu;
 use super::session::Session;
-use super::{Runtime, scratch};
+use super::{Runtime, fork};
 use crate::log::log;
-use crate::pages::{Arena, Pages, Placement};
+use crate::pages::{Arena, ArenaLayout, Pages};
 use crate::stats::size;
 use crate::status::{self, STATUS};
-use crate::{access, config, fork};
+use crate::{config, sys};
 
 /// Addresses only: a limit on file sizes makes it shorter. Where the device picks its own addresses,
 /// the mirror spreads out more.
@@ -93,8 +94,8 @@ pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static Ses
     faults.start(session)?;
     access::note_session(session);
     fork::register_download();
-    status::note_back_end(back_end);
-    status::note_addressing(addressing);
+    status::set_back_end(back_end);
+    status::set_addressing(addressing);
     Ok(session)
 }
 
@@ -120,7 +121,7 @@ fn set_up(
     let longest = if reserves { RESERVED_ARENA_LEN } else { SPARSE_ARENA_LEN };
     let mut placed = Err(Error::FileSizeLimit);
     let lengths = (0..).map(|halvings| longest >> halvings).take_while(|len| *len >= EXTENT);
-    for len in lengths.filter(|len| *len <= Arena::max_len()) {
+    for len in lengths.filter(|len| *len <= sys::max_file_size()) {
         placed = place(runtime, addressing, len);
         if placed.is_ok() {
             break;
@@ -140,11 +141,8 @@ fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, 
     if let Ok((limit @ ..AMPLE_ADDRESS_SPACE, _)) = getrlimit(Resource::RLIMIT_AS) {
         return place_growing(runtime, addressing, len, limit / SHARE_OF_ADDRESS_SPACE);
     }
-    let whole = |start, is_reserved| {
-        Arena::new(Placement { start: HostAddr(start), is_reserved, budget: None }, len)
-    };
     let apart = || {
-        let at = |base| whole(base, false);
+        let at = |base| Arena::new(ArenaLayout::new(HostAddr(base), len, None));
         let [first, others @ ..] = REWRITE_BASES;
         others.into_iter().fold(at(first), |arena, base| arena.or_else(|_| at(base)))
     };
@@ -155,7 +153,9 @@ fn place(runtime: &Runtime, addressing: Addressing, len: u64) -> Result<(Arena, 
     let reserved_len = if addressing == Addressing::Same { len } else { len + KEPT_BITS };
     let reserved = dialect.reserve(DeviceAddr(0), reserved_len)?;
     let arena = match addressing {
-        Addressing::Same => whole(reserved.0, true),
+        Addressing::Same => {
+            Arena::new(in_reservation(ArenaLayout::new(HostAddr(reserved.0), len, None)))
+        }
         Addressing::Rewrite => apart(),
     };
     let arena = arena.inspect_err(|_| dialect.unreserve(reserved, reserved_len))?;
@@ -176,12 +176,20 @@ fn place_growing(
     let is_apart = !is_reserved && runtime.driver.constants().reserves_addresses;
     let distance = if is_apart { (2 * len).next_multiple_of(KEPT_BITS) } else { 0 };
     let has_room =
-        |start: &HostAddr| Placement::has_room_to_grow(*start, (2 * len).max(distance + len));
+        |start: &HostAddr| ArenaLayout::has_room_to_grow(*start, (2 * len).max(distance + len));
     let start =
         REWRITE_BASES.map(HostAddr).into_iter().find(has_room).ok_or(Error::NoRoomToGrow)?;
     runtime.driver.reserve_at(DeviceAddr(start.0 + distance), EXTENT)?;
     let budget = Some(if is_reserved { share } else { share / 2 });
-    Ok((Arena::new(Placement { start, is_reserved, budget }, len)?, distance))
+    let layout = ArenaLayout::new(start, len, budget);
+    Ok((Arena::new(if is_reserved { in_reservation(layout) } else { layout })?, distance))
+}
+
+#[allow(unsafe_code)]
+fn in_reservation(layout: ArenaLayout) -> ArenaLayout {
+    // SAFETY: both callers have just had the driver reserve the view's first part, and the mirror
+    // calls `Device::reserve` before it extends the arena.
+    unsafe { layout.reserved() }
 }
 
 /// Tries each step of a mirror's life on the scratch granule.
@@ -189,7 +197,7 @@ fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     const MARK: u64 = 0x7574_7078_7574_7078;
     let scratch = pages.scratch();
     let alias = pages.alias(scratch.start);
-    scratch::write(pages, [MARK, 0, MARK, 0]);
+    pages.write_scratch([MARK, 0, MARK, 0]);
 
     let device = gpu.allocate(scratch)?;
     let queued =
@@ -197,7 +205,7 @@ fn check(gpu: &Gpu, pages: &Pages) -> Result<(), Error> {
     // The pages are released only once nothing is queued on them.
     gpu.finish()?;
     queued.and(gpu.release(device, scratch.len()))?;
-    if scratch::read(pages) != [MARK, 0, 0, MARK] {
+    if pages.read_scratch() != [MARK, 0, 0, MARK] {
         return Err(Error::NotSeparate);
     }
     // As in a demotion. Left in place, since undoing it would wait for the program's kernels.

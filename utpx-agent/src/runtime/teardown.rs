@@ -7,12 +7,12 @@ use super::failure::code_for;
 use super::ffi::Code;
 use super::{Runtime, forward};
 use crate::hook::Call;
-use crate::lifecycle;
+use crate::state;
 
 pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Code> {
     // At exit the pages stay as they are: a late destructor then reads its data or stops loudly.
     let idle = runtime.session().is_none() && runtime.unmirrored.bounds().is_empty();
-    if idle || lifecycle::is_exiting() {
+    if idle || state::is_exiting() {
         return forward(call);
     }
     let (dialect, word) = (&runtime.driver.dialect, call.word(0));

@@ -9,8 +9,7 @@ use nix::errno::Errno;
 use utpx_common::settings::{Addressing, Choice, Faults};
 use utpx_common::status::{Block, Status};
 
-use crate::log::log;
-use crate::{config, hook, injected, sys};
+use crate::{config, injected, state, sys};
 
 static BLOCK: Block = Block::new();
 pub static STATUS: &Status = &BLOCK.counters;
@@ -19,7 +18,7 @@ pub static STATUS: &Status = &BLOCK.counters;
 static SHARED: AtomicBool = AtomicBool::new(false);
 
 /// The addressing in use, which may not be the one asked for.
-pub fn note_addressing(addressing: Addressing) {
+pub fn set_addressing(addressing: Addressing) {
     BLOCK.addressing.store(addressing.code(), Ordering::Relaxed);
 }
 
@@ -27,7 +26,7 @@ pub fn addressing() -> Addressing {
     Addressing::from_code(BLOCK.addressing.load(Ordering::Relaxed)).unwrap_or_default()
 }
 
-pub fn note_back_end(faults: Faults) {
+pub fn set_back_end(faults: Faults) {
     BLOCK.back_end.store(faults.code(), Ordering::Relaxed);
 }
 
@@ -35,49 +34,48 @@ pub fn back_end() -> Option<Faults> {
     Faults::from_code(BLOCK.back_end.load(Ordering::Relaxed)).filter(|it| *it != Faults::Auto)
 }
 
-pub fn note_hooked(hooked: bool) {
+pub fn set_hooked(hooked: bool) {
     BLOCK.hooked.store(hooked.into(), Ordering::Release);
 }
 
 pub fn is_hooked() -> bool {
-    BLOCK.hooked.load(Ordering::Acquire) == 1 && !hook::is_dormant()
+    BLOCK.hooked.load(Ordering::Acquire) == 1 && !state::is_dormant()
 }
 
-pub fn note_active() {
+pub fn set_active() {
     BLOCK.active.store(1, Ordering::Release);
 }
 
-pub fn note_stop() {
+pub fn set_stopped() {
     BLOCK.stopped.store(1, Ordering::Release);
 }
 
 /// Shares the block, once. Nothing may be counted before this.
-pub fn share() {
+pub fn share() -> nix::Result<()> {
     static SHARING: Mutex<()> = Mutex::new(());
     static WATCH_FORKS: Once = Once::new();
     if SHARED.load(Ordering::Acquire) {
-        return;
+        return Ok(());
     }
     let _one_at_a_time = SHARING.lock();
     if SHARED.load(Ordering::Acquire) {
-        return;
+        return Ok(());
     }
     BLOCK.arrival.store(injected::arrival() as u32, Ordering::Relaxed);
     BLOCK.mode.store(config::get().mode.code(), Ordering::Relaxed);
     BLOCK.fallback.store(config::get().fallback.code(), Ordering::Relaxed);
-    BLOCK.active.store((!hook::is_dormant()).into(), Ordering::Relaxed);
+    BLOCK.active.store((!state::is_dormant()).into(), Ordering::Relaxed);
     WATCH_FORKS.call_once(|| sys::in_forked_child(leave_parent));
-    if let Err(error) = page::map_file() {
-        log!(Info, "the tracer cannot read the agent's counters: {error}");
-    }
+    let mapped = page::map_file();
     SHARED.store(true, Ordering::Release);
+    mapped
 }
 
 /// A forked child must not write into its parent's block.
 extern "C" fn leave_parent() {
     let errno = Errno::last_raw();
     if page::make_private().is_err() {
-        hook::disable();
+        state::disable();
     }
     SHARED.store(false, Ordering::Release);
     Errno::set_raw(errno);

@@ -14,13 +14,13 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use utpx_common::status::{Block, FILE_NAME};
 
 use super::BLOCK;
-use crate::pages::Arena;
+use crate::sys;
 
 const LEN: usize = size_of::<Block>();
 const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 pub fn map_file() -> nix::Result<()> {
-    if Arena::max_len() < LEN as u64 {
+    if sys::max_file_size() < LEN as u64 {
         return Err(Errno::EFBIG);
     }
     let name = CString::new(FILE_NAME).expect("it has no NUL");

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 use libc::iovec;
 
 use super::{Direction, may_be_closed};
-use crate::access::{self, Access};
+use crate::runtime::access::{self, Access};
 
 /// The most that Linux moves in one call.
 const MAX_TRANSFER: usize = 0x7fff_f000;

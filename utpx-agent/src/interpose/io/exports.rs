@@ -11,8 +11,9 @@ use super::buffers::Buffers;
 use super::message::{self, Address, Messages};
 use super::transfer::Transfer;
 use super::{may_be_closed, stdio};
-use crate::interpose::hidden_definition;
-use crate::{access, sys};
+use crate::next::hidden_definition;
+use crate::runtime::access;
+use crate::sys;
 
 /// Exports functions. A body gives `Some` result if it has served the call, and `None` to pass it
 /// on untouched. It calls the next definition by the name between the bars.

@@ -20,8 +20,9 @@ mod scratch;
 mod stdio;
 mod transfer;
 
+use crate::runtime::access;
+
 pub use self::raw::system_call;
-use crate::access;
 
 /// Whether a system call could fail on what lies at `pointer`.
 fn may_be_closed<T>(pointer: *const T) -> bool {

@@ -11,7 +11,7 @@ use libc::{
 };
 
 use super::exports::*;
-use crate::access;
+use crate::runtime::access;
 
 /// Makes the call through the function that libc has for it, or gives `None` to leave it as it is.
 pub fn system_call(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -> Option<u64> {

@@ -3,9 +3,9 @@
 use std::mem;
 
 use super::entry::{Arg, Call};
-use crate::access::{self, Access, Hold};
-use crate::hook;
+use crate::boundary;
 use crate::log::log_once;
+use crate::runtime::access::{self, Access, Hold};
 
 #[derive(Clone, Copy)]
 pub struct Buffer {
@@ -91,13 +91,13 @@ impl Holds {
             })
             .ok()
         };
-        Holds(hook::shielded(|| ranges.iter().filter_map(hold).collect()))
+        Holds(boundary::enter(|| ranges.iter().filter_map(hold).collect()))
     }
 }
 
 impl Drop for Holds {
     fn drop(&mut self) {
-        hook::shielded(|| drop(mem::take(&mut self.0)));
+        boundary::enter(|| drop(mem::take(&mut self.0)));
     }
 }
 

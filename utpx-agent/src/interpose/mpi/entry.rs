@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 
 use super::buffer::Extents;
 use super::{Effect, SUCCESS};
-use crate::hook;
-use crate::interpose::next::Next;
+use crate::next::Next;
+use crate::{arch, boundary};
 
 /// An argument's position.
 pub type Arg = usize;
@@ -55,7 +55,7 @@ macro_rules! exports {
 }
 pub(super) use exports;
 
-hook::word_shim!(pub fn enter: MAX_ARGS => dispatch);
+arch::word_shim!(pub fn enter: MAX_ARGS => dispatch);
 
 /// An error handler may throw a C++ exception through here.
 extern "C-unwind" fn dispatch(export: &Export, words: &[u64; MAX_ARGS], caller: u64) -> i32 {
@@ -122,7 +122,7 @@ impl Call {
         static TRUE_EXTENT: Next = Next::new(c"PMPI_Type_get_true_extent", None);
 
         let ask = |query: &Next| {
-            let query = hook::shielded(|| query.beside(self.function))?;
+            let query = boundary::enter(|| query.beside(self.function))?;
             let (mut lower, mut extent) = (0, 0);
             // SAFETY: both functions have this signature, whatever a handle's width.
             let code = unsafe {
@@ -150,7 +150,7 @@ impl Call {
         if let Some(wide) = WIDE.get() {
             return Some(*wide);
         }
-        let find = |next: &Next| hook::shielded(|| next.beside(self.function));
+        let find = |next: &Next| boundary::enter(|| next.beside(self.function));
         // SAFETY: each takes a pointer to a handle, which is at most a word.
         let run = |function, info: &mut u64| unsafe {
             mem::transmute::<u64, Function>(function)(info) == SUCCESS

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use super::buffer::{Holds, Range};
-use crate::hook;
+use crate::boundary;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
@@ -114,7 +114,7 @@ fn keys(owner: Owner) -> RangeInclusive<Key> {
 }
 
 fn with_entries<T>(body: impl FnOnce(&mut BTreeMap<Key, Entry>) -> T) -> T {
-    hook::shielded(|| {
+    boundary::enter(|| {
         let mut all = ENTRIES.lock().unwrap_or_else(PoisonError::into_inner);
         let result = body(&mut all);
         IS_EMPTY.store(all.is_empty(), Ordering::Relaxed);

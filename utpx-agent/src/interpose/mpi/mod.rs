@@ -13,7 +13,7 @@ mod table;
 use self::buffer::{Buffer, Holds, Range};
 use self::entry::{Arg, Call};
 use self::ledger::{Mark, Owner};
-use crate::hook;
+use crate::state;
 
 const SUCCESS: i32 = 0;
 
@@ -75,7 +75,7 @@ enum Report {
 
 fn serve(call: &Call, effect: Effect) -> i32 {
     match effect {
-        _ if hook::is_disabled() => call.forward(),
+        _ if state::is_disabled() => call.forward(),
         Effect::Uses(buffers, until) => uses(call, buffers, until),
         _ if ledger::is_empty() => call.forward(),
         Effect::Starts(requests) => starts(call, requests),

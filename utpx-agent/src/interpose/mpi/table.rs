@@ -10,7 +10,7 @@ use super::Requests::{Array, One};
 use super::Until::{self, Complete, EachComplete, Ended, Return};
 use super::buffer::{Buffer, Extent};
 use super::entry::{Arg, exports};
-use crate::access::Access::{self, Read, Write};
+use crate::runtime::access::Access::{self, Read, Write};
 
 /// A buffer whose count and datatype follow it.
 const fn items(access: Access, start: Arg) -> Buffer {

@@ -11,10 +11,10 @@ use nix::errno::Errno;
 use super::buffers::{Buffer, hold_all, holding, opened};
 use super::entry::Call;
 use super::memory;
-use crate::access::{self, Access, Hold, Reason};
 use crate::interpose::cleanup::finally;
-use crate::pages::queues;
-use crate::{hook, sys};
+use crate::pages::io_queues;
+use crate::runtime::access::{self, Access, Hold, Reason};
+use crate::{boundary, sys};
 
 /// Where glibc's `struct aiocb` has what `aio_error` returns.
 const ERROR_CODE: u64 = 112;
@@ -44,7 +44,7 @@ fn requests() -> MutexGuard<'static, BTreeMap<(u64, u64), Requests>> {
 }
 
 fn is_watching() -> bool {
-    access::has_mirrors() && hook::is_program()
+    access::has_mirrors() && boundary::is_program()
 }
 
 /// `aio_read` and `aio_write`.
@@ -72,14 +72,14 @@ fn queue_all(call: &Call, blocks: impl Iterator<Item = u64>) -> u64 {
         }
         Some((access::hold(start, Some(len), Access::Write).ok()?, block))
     };
-    let holds = ManuallyDrop::new(Cell::new(hook::shielded(|| blocks.filter_map(hold).collect())));
+    let holds = ManuallyDrop::new(Cell::new(boundary::enter(|| blocks.filter_map(hold).collect())));
     let hand_over = || {
         let holds: Vec<(Hold, u64)> = holds.take();
         for (hold, block) in holds {
             hold.release_when(Box::new(move || is_finished(block)));
         }
     };
-    finally(|| hook::shielded(hand_over), || call.forward())
+    finally(|| boundary::enter(hand_over), || call.forward())
 }
 
 /// A block that is in use must stay as it is, so one that has been freed or reused is finished.
@@ -94,9 +94,10 @@ fn is_finished(block: u64) -> bool {
 /// `io_setup`.
 pub fn set_up(call: &Call) -> Option<u64> {
     let result = opened(call, &[Buffer::Value(1)]).unwrap_or_else(|| call.forward());
-    if let Some(context) = memory::read(call.args[1]).filter(|_| result == 0 && hook::is_program())
+    if let Some(context) =
+        memory::read(call.args[1]).filter(|_| result == 0 && boundary::is_program())
     {
-        hook::shielded(|| queues::note_context(context));
+        boundary::enter(|| io_queues::note_context(context));
     }
     Some(result)
 }
@@ -107,7 +108,7 @@ pub fn submit(call: &Call) -> Option<u64> {
     if !is_watching() {
         return None;
     }
-    let blocks: Vec<u64> = hook::shielded(|| {
+    let blocks: Vec<u64> = boundary::enter(|| {
         let blocks: Vec<_> = memory::pointers(list, count).collect();
         // Before the call, since another thread may take the event before it returns.
         for &block in &blocks {
@@ -128,7 +129,7 @@ pub fn submit(call: &Call) -> Option<u64> {
     };
     let result = holding(described, || call.forward());
     let accepted = usize::try_from(result.cast_signed()).unwrap_or(0);
-    hook::shielded(|| blocks.into_iter().skip(accepted).for_each(|block| finish(context, block)));
+    boundary::enter(|| blocks.into_iter().skip(accepted).for_each(|block| finish(context, block)));
     Some(result)
 }
 
@@ -163,7 +164,7 @@ pub fn get_events(call: &Call) -> Option<u64> {
         return None;
     }
     let result = opened(call, &[Buffer::Items(3, 2, EVENT_LEN)]).unwrap_or_else(|| call.forward());
-    hook::shielded(|| {
+    boundary::enter(|| {
         let indices = 0..u64::try_from(result.cast_signed()).unwrap_or(0);
         let blocks = indices.filter_map(|index| memory::read(events + index * EVENT_LEN + 8));
         blocks.for_each(|block| finish(context, block));
@@ -176,7 +177,7 @@ pub fn destroy(call: &Call) -> Option<u64> {
     let context = call.args[0];
     let result = is_watching().then(|| call.forward())?;
     if result == 0 {
-        hook::shielded(|| {
+        boundary::enter(|| {
             let own = (context, 0)..=(context, u64::MAX);
             let finished: Vec<_> = requests().extract_if(own, |_, _| true).collect();
             drop(finished);

@@ -14,9 +14,9 @@ use utpx_mirror::addr::PAGE;
 
 use super::entry::Call;
 use super::memory;
-use crate::access::{self, Access, Hold, Reason};
-use crate::hook;
+use crate::boundary;
 use crate::interpose::cleanup::finally;
+use crate::runtime::access::{self, Access, Hold, Reason};
 
 /// Room for any of libc's locks, and for a `timespec`.
 const VALUE_LEN: u64 = 64;
@@ -56,13 +56,14 @@ pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
         let all = buffers.iter().flat_map(|buffer| buffer.ranges(call.args));
         all.filter(|(start, len)| *len > 0 && access::may_be_closed(*start))
     };
-    (ranges().next().is_some() && hook::is_program()).then(|| holding(ranges, || call.forward()))
+    (ranges().next().is_some() && boundary::is_program())
+        .then(|| holding(ranges, || call.forward()))
 }
 
 /// For a call of which the agent does not know which of these words are pointers.
 pub fn guessed(call: &Call, words: &[u64]) -> Option<u64> {
     let pointers = || words.iter().enumerate().filter(|(_, word)| access::may_be_closed(**word));
-    pointers().next().filter(|_| hook::is_program())?;
+    pointers().next().filter(|_| boundary::is_program())?;
     // A length tends to follow its pointer, and may leave out a header.
     let len =
         |index: usize| words.get(index + 1).filter(|len| **len < 1 << 32).map_or(0, |len| *len);
@@ -79,8 +80,8 @@ pub fn holding<R: Iterator<Item = (u64, u64)>>(
     ranges: impl FnOnce() -> R,
     body: impl FnOnce() -> u64,
 ) -> u64 {
-    let holds = ManuallyDrop::new(Cell::new(hook::shielded(|| hold_all(ranges(), Access::Write))));
-    finally(|| hook::shielded(|| drop(holds.take())), body)
+    let holds = ManuallyDrop::new(Cell::new(boundary::enter(|| hold_all(ranges(), Access::Write))));
+    finally(|| boundary::enter(|| drop(holds.take())), body)
 }
 
 pub fn lock_mutex(call: &Call) -> Option<u64> {

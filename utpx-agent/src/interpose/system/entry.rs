@@ -12,9 +12,10 @@ use std::{mem, ptr};
 
 use nix::errno::Errno;
 
-use crate::interpose::hidden_definition;
-use crate::interpose::next::Next;
-use crate::{access, loader};
+use crate::loader;
+use crate::next::Next;
+use crate::next::hidden_definition;
+use crate::runtime::access;
 
 /// What most of these functions return for an error.
 pub const FAILED: u64 = u64::MAX;

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::entry::Call;
 use super::memory;
-use crate::{access, hook};
+use crate::boundary;
+use crate::runtime::access;
 
 /// What the limit in force has had added to it.
 static ADDED: AtomicU64 = AtomicU64::new(0);
@@ -30,7 +31,7 @@ pub fn exchange(call: &Call) -> Option<u64> {
 /// The arguments are positions: of the resource, and of the pointers to the new and the old limits.
 fn change(call: &Call, resource: usize, new: Option<usize>, old: Option<usize>) -> Option<u64> {
     let surplus = access::unused_addresses();
-    if call.args[resource] as u32 != libc::RLIMIT_AS || surplus == 0 || !hook::is_program() {
+    if call.args[resource] as u32 != libc::RLIMIT_AS || surplus == 0 || !boundary::is_program() {
         return None;
     }
     let wanted = new.and_then(|arg| memory::read::<[u64; 2]>(call.args[arg]));

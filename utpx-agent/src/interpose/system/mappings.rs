@@ -13,9 +13,9 @@ use nix::errno::Errno;
 use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 use super::entry::{Call, FAILED, fail};
-use crate::access::{self, Access, Reason};
-use crate::hook;
+use crate::boundary;
 use crate::log::log_once;
+use crate::runtime::access::{self, Access, Reason};
 use crate::runtime::failure::stop;
 use crate::runtime::session::Session;
 
@@ -39,7 +39,7 @@ impl Pages {
         let session = access::session_of(start)?;
         let span = Span::at(HostAddr(start), len.checked_next_multiple_of(PAGE)?);
         let is_valid = start.is_multiple_of(PAGE) && len > 0 && session.mirror.arena().covers(span);
-        (is_valid && hook::is_program()).then_some(Pages { session, span })
+        (is_valid && boundary::is_program()).then_some(Pages { session, span })
     }
 
     fn of(call: &Call) -> Option<Pages> {
@@ -54,30 +54,30 @@ impl Pages {
         };
         self.session.is_restricted.fetch_or(allowed != Some(Access::Write), Ordering::Relaxed);
         let permit = || self.session.mirror.permit(self.span, allowed);
-        hook::shielded(|| permit().unwrap_or_else(|error| stop(&error)));
+        boundary::enter(|| permit().unwrap_or_else(|error| stop(&error)));
     }
 
     fn clear(&self) {
-        if hook::shielded(access::in_host_function) {
+        if boundary::enter(access::in_host_function) {
             // SAFETY: the program asks for these bytes to be zeros. The mirror would wait for the
             // function, whereas a fault is served.
             return unsafe {
                 (self.span.start.0 as *mut u8).write_bytes(0, self.span.len() as usize)
             };
         }
-        hook::shielded(|| {
+        boundary::enter(|| {
             self.session.mirror.clear(self.span).unwrap_or_else(|error| stop(&error))
         });
     }
 
     fn remapped(&self) -> Vec<Span> {
-        hook::shielded(|| self.session.mirror.remapped(self.span))
+        boundary::enter(|| self.session.mirror.remapped(self.span))
     }
 
     /// Makes a call that puts other pages there.
     fn remap(&self, call: &Call) -> u64 {
         let (mut result, mut errno) = (FAILED, Errno::last());
-        hook::shielded(|| {
+        boundary::enter(|| {
             if access::in_host_function() {
                 crate::log::stop(format_args!(
                     "a host function maps other pages over managed memory, which would wait for \
@@ -122,7 +122,7 @@ pub fn map(call: &Call) -> Option<u64> {
         let is_read_only =
             flags & MAP_ANONYMOUS == 0 && protection & PROT_WRITE == 0 && mode() == libc::O_RDONLY;
         if is_read_only && flags & MAP_TYPE != MAP_PRIVATE {
-            hook::shielded(|| {
+            boundary::enter(|| {
                 log_once!(
                     Warn,
                     "a read-only file that is mapped over managed memory becomes a private copy, \
@@ -157,7 +157,7 @@ pub fn unmap(call: &Call) -> Option<u64> {
 
 pub fn remap(call: &Call) -> Option<u64> {
     if Pages::named(call.args[0], 1).is_some() {
-        hook::shielded(|| {
+        boundary::enter(|| {
             log_once!(
                 Warn,
                 "mremap fails on managed memory, whose pages the GPU would lose: allocate and copy"
@@ -212,7 +212,7 @@ pub fn advise(call: &Call) -> Option<u64> {
         libc::MADV_REMOVE => return Some(fail(Errno::EINVAL)),
         advice @ (libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK) => {
             let wipes = advice == libc::MADV_WIPEONFORK;
-            hook::shielded(|| pages.session.mirror.wipe_on_fork(pages.span, wipes));
+            boundary::enter(|| pages.session.mirror.wipe_on_fork(pages.span, wipes));
         }
         // A hint would split the mapping, and the agent gives its own.
         ..=LAST_HINT => {}
@@ -228,7 +228,7 @@ pub fn advise(call: &Call) -> Option<u64> {
 pub fn lock(call: &Call) -> Option<u64> {
     let offset = call.args[0] % PAGE;
     let pages = Pages::named(call.args[0] - offset, call.args[1].checked_add(offset)?)?;
-    let alias = hook::shielded(|| pages.session.mirror.alias(pages.span));
+    let alias = boundary::enter(|| pages.session.mirror.alias(pages.span));
     // SAFETY: the alias is as long as the view, and locking changes no contents.
     Some(unsafe { call.with(0, alias.0 + offset) }.forward())
 }

@@ -5,7 +5,8 @@
 
 use std::ptr;
 
-use crate::{access, hook};
+use crate::runtime::access;
+use crate::sys;
 
 const MAX_VECTOR: u64 = libc::UIO_MAXIOV as u64;
 
@@ -18,7 +19,7 @@ impl<T: Plain, const N: usize> Plain for [T; N] {}
 /// `None` for memory that is not there. Mirrored memory is read as the program would, by a fault.
 pub fn read<T: Plain>(address: u64) -> Option<T> {
     let last = address.checked_add(size_of::<T>() as u64 - 1)?;
-    let is_there = |at: u64| access::is_mirrored(at) || hook::is_readable(at - at % 8);
+    let is_there = |at: u64| access::is_mirrored(at) || sys::is_readable(at - at % 8);
     // SAFETY: both ends are mapped, a `T` is shorter than a page, and any bytes are one.
     (address != 0 && is_there(address) && is_there(last))
         .then(|| unsafe { ptr::read_unaligned(address as *const T) })

@@ -12,8 +12,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::entry::{Call, FAILED};
 use super::memory::{self, read};
-use crate::pages::queues;
-use crate::{access, hook};
+use crate::boundary;
+use crate::pages::io_queues;
+use crate::runtime::access;
 
 const SETUP_SQPOLL: u32 = 1 << 1;
 const SETUP_SQE128: u32 = 1 << 10;
@@ -64,16 +65,16 @@ fn entry_len(flags: u32) -> u64 {
 
 /// Runs `body` if the call may concern a mirror, and then passes the call on.
 fn before(body: impl FnOnce() -> Option<()>) -> Option<u64> {
-    if access::has_mirrors() && hook::is_program() {
-        hook::shielded(body);
+    if access::has_mirrors() && boundary::is_program() {
+        boundary::enter(body);
     }
     None
 }
 
 fn hide(fd: c_int) {
-    if hook::is_program() {
-        hook::shielded(|| {
-            queues::note_ring(fd, false);
+    if boundary::is_program() {
+        boundary::enter(|| {
+            io_queues::note_ring(fd, false);
             access::demote_for_hidden_queue();
         });
     }
@@ -98,7 +99,7 @@ fn serve_entry(entry: u64) -> Option<()> {
 
 /// `io_uring_setup`.
 pub fn set_up(call: &Call) -> Option<u64> {
-    let result = hook::is_program().then(|| call.forward())?;
+    let result = boundary::is_program().then(|| call.forward())?;
     // `struct io_uring_params`, up to the end of the submission queue's offsets.
     if let Some(params) = read::<[u32; 17]>(call.args[1]).filter(|_| result != FAILED) {
         let [entries, _, flags, .., head, tail, _, _, _, _, array] = params;
@@ -106,9 +107,9 @@ pub fn set_up(call: &Call) -> Option<u64> {
         if flags & (SETUP_SQPOLL | SETUP_NO_MMAP | SETUP_REGISTERED_FD_ONLY) != 0 {
             hide(fd);
         } else {
-            hook::shielded(|| {
+            boundary::enter(|| {
                 layouts().insert(fd, Layout { entries, flags, head, tail, array });
-                queues::note_ring(fd, true);
+                io_queues::note_ring(fd, true);
             });
         }
     }
@@ -125,7 +126,7 @@ pub fn enter(call: &Call) -> Option<u64> {
         let layout = layouts().get(&fd).copied();
         // The descriptor may be a copy, or older than the agent.
         if layout.and_then(|layout| serve_queue(fd, layout)).is_none() {
-            queues::note_ring(fd, false);
+            io_queues::note_ring(fd, false);
             access::demote_for_hidden_queue();
         }
         None
@@ -204,9 +205,9 @@ fn describe(ring: u64) -> Option<(u32, c_int)> {
 
 /// liburing's calls that make a ring, which they take second.
 pub fn init(call: &Call) -> Option<u64> {
-    let result = hook::is_program().then(|| call.forward())?;
+    let result = boundary::is_program().then(|| call.forward())?;
     if let Some((_, fd)) = describe(call.args[1]).filter(|_| result as i32 >= 0) {
-        hook::shielded(|| queues::note_ring(fd, true));
+        boundary::enter(|| io_queues::note_ring(fd, true));
     }
     Some(result)
 }

@@ -120,7 +120,7 @@ pub unsafe extern "C" fn leave(frames: &Frames, top: usize, body: Body, data: *m
         "mov eax, 1",
         pop_frame!(),
         end_function!(),
-        personality = sym super::shield::personality,
+        personality = sym super::personality,
     )
 }
 

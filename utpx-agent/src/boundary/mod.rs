@@ -7,6 +7,9 @@
 
 #![allow(unsafe_code)]
 
+mod stack;
+mod switch;
+
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -15,9 +18,9 @@ use std::ptr;
 
 use utpx_mirror::addr::HostAddr;
 
-use super::stack::{Spare, Stack};
-use super::switch::{self, Body, Frames};
-use crate::{log, sanitizers};
+use self::stack::{Spare, Stack};
+use self::switch::{Body, Frames};
+use crate::{sanitizers, state, status, sys};
 
 /// The status of a library's call that did not return. No library has this code.
 pub const ABANDONED: u32 = u32::MAX;
@@ -47,7 +50,7 @@ enum Code {
 }
 
 /// Finding it takes a call into the loader, so a launch passes it on.
-pub(super) struct Thread {
+pub struct Thread {
     /// The innermost, or null.
     entry: Cell<*const Entry>,
     spare: Spare,
@@ -87,8 +90,8 @@ struct Task<F, T> {
 
 /// Runs the agent's code: hooked functions go straight to their originals, and a panic ends the
 /// process.
-pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
-    shielded_hot(thread(), || {
+pub fn enter<T>(body: impl FnOnce() -> T) -> T {
+    enter_cancellable(thread(), || {
         defer_cancellation();
         body()
     })
@@ -96,7 +99,7 @@ pub fn shielded<T>(body: impl FnOnce() -> T) -> T {
 
 /// The same for a launch, where disabling cancellation would cost as much as all the rest. `body`
 /// must call `defer_cancellation` before it comes to a cancellation point.
-pub(super) fn shielded_hot<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
+pub fn enter_cancellable<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
     unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
         // SAFETY: it is the task below, which is run once.
         let task = unsafe { &mut *task.cast::<Task<F, T>>() };
@@ -106,29 +109,29 @@ pub(super) fn shielded_hot<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
     let mut task = Task::<F, T>::new(body);
     // SAFETY: `run` takes this task and does not unwind. It has run when `enter` returns.
     unsafe {
-        enter(thread, run::<F, T>, (&raw mut task).cast());
+        enter_erased(thread, run::<F, T>, (&raw mut task).cast());
         task.result.assume_init()
     }
 }
 
 /// Runs the body of a thread that the agent started, which needs no other stack.
-pub fn on_own_thread<T>(body: impl FnOnce() -> T) -> T {
+pub fn enter_own_thread<T>(body: impl FnOnce() -> T) -> T {
     thread().in_place(|| catch_panic(body))
 }
 
 /// Runs the program's code from within the agent's, with the hooks at work again. `None` if it did
 /// not return.
-pub fn unshielded<T>(body: impl FnOnce() -> T) -> Option<T> {
+pub fn call_program<T>(body: impl FnOnce() -> T) -> Option<T> {
     call_out(thread(), Code::Program, true, body)
 }
 
 /// Makes the program's call of a library's function.
-pub(super) fn forwarded(thread: &Thread, call: impl FnOnce() -> u32) -> u32 {
+pub fn forward(thread: &Thread, call: impl FnOnce() -> u32) -> u32 {
     call_out(thread, Code::Library, true, call).unwrap_or(ABANDONED)
 }
 
 /// Makes a call of the agent's own to a library. It is not cancelled, and has a large stack.
-pub fn contained(call: impl FnOnce() -> u32) -> u32 {
+pub fn call_library(call: impl FnOnce() -> u32) -> u32 {
     call_out(thread(), Code::Library, false, call).unwrap_or(ABANDONED)
 }
 
@@ -139,18 +142,30 @@ pub fn defer_cancellation() {
 
 /// An address in the stack that the agent was entered from, on which the program's call will run.
 pub fn caller_stack() -> HostAddr {
-    let entry = thread().entry().filter(|entry| entry.stack.is_some());
-    HostAddr(entry.map_or(&raw const entry as usize, |entry| entry.frames.caller_top()) as u64)
+    thread().caller_stack()
 }
 
-pub(super) fn thread() -> &'static Thread {
+pub fn thread() -> &'static Thread {
     // SAFETY: it has no destructor, and no reference to it leaves its thread.
     unsafe { &*THREAD.with(ptr::from_ref) }
 }
 
+/// Whether a call comes from the program, and not from the agent or from a GPU call that it makes.
+pub fn is_program() -> bool {
+    !thread().passes_through()
+}
+
+/// As `log::stop`, which cannot be used from here because it enters the agent.
+fn stop(message: std::fmt::Arguments<'_>) -> ! {
+    defer_cancellation();
+    status::set_stopped();
+    sys::print_line(format_args!("error: {message}"));
+    sys::abort()
+}
+
 fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
-        log::stop(format_args!(
+        stop(format_args!(
             "the agent has hit a bug of its own; please report it, and run with UTPX_MODE=HOST \
              or without the agent"
         ))
@@ -161,7 +176,7 @@ fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
 ///
 /// `body` must take `task`, and must not unwind.
 #[inline(never)]
-unsafe fn enter(thread: &Thread, body: Body, task: *mut c_void) {
+unsafe fn enter_erased(thread: &Thread, body: Body, task: *mut c_void) {
     let errno = thread.errno().get();
     // SAFETY: the caller's promise. A spare stack is free, and is given back only by `finish`.
     // The link is taken off before this frame goes: here, by `personality`, or by glibc.
@@ -242,7 +257,7 @@ unsafe extern "C" fn abandon(entry: *const c_void) {
     // agent's code is running.
     unsafe {
         if (*entry).running.get() == Code::Agent {
-            log::stop(format_args!(
+            stop(format_args!(
                 "a signal handler has jumped out of the agent's code, which may hold locks: block \
                  that signal during GPU calls, or run without the agent"
             ));
@@ -255,7 +270,7 @@ unsafe extern "C" fn abandon(entry: *const c_void) {
 
 /// What an unwinder calls as it passes `switch::leave`. A forced unwinding is glibc's, which
 /// goes by the link.
-pub(super) unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const FORCED: c_int = 8;
     const CONTINUE_UNWINDING: c_int = 8;
@@ -278,8 +293,19 @@ impl<F, T> Task<F, T> {
 }
 
 impl Thread {
+    /// See [`caller_stack`].
+    pub fn caller_stack(&self) -> HostAddr {
+        let entry = self.entry().filter(|entry| entry.stack.is_some());
+        HostAddr(entry.map_or(&raw const entry as usize, |entry| entry.frames.caller_top()) as u64)
+    }
+
+    /// Whether its calls go straight to their originals.
+    pub fn passes_through(&self) -> bool {
+        state::is_dormant() || self.is_inside() || state::is_disabled()
+    }
+
     /// Whether it is running the agent's code, or the library's on the agent's behalf.
-    pub fn is_inside(&self) -> bool {
+    fn is_inside(&self) -> bool {
         self.entry().is_some_and(|entry| entry.running.get() != Code::Program)
     }
 

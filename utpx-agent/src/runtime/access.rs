@@ -1,6 +1,6 @@
 //! Managed memory as seen by code that is not a GPU call: libc, MPI and users of `utpx.h`.
 //!
-//! Call these inside `hook::shielded`, but for those up to `permitted_len`, which take no lock, and
+//! Call these inside `boundary::enter`, but for those up to `permitted_len`, which take no lock, and
 //! `demote_or_warn`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,7 +15,7 @@ use crate::runtime::ffi::{Code, NOT_SUPPORTED};
 use crate::runtime::session::Session;
 use crate::runtime::unmirrored::Managed;
 use crate::runtime::{Runtime, callback, copies, query};
-use crate::{hook, pages, sys};
+use crate::{boundary, pages, state, sys};
 
 /// No address outside these two bounds is `may_be_closed`. Assembly code reads them.
 pub static CLOSED_BOUNDS: [AtomicU64; 2] = [AtomicU64::new(u64::MAX), AtomicU64::new(0)];
@@ -31,7 +31,7 @@ pub fn note_session(session: &Session) {
 
 fn runtimes() -> impl Iterator<Item = &'static Runtime> {
     // A forked child has the records, but not the memory.
-    copies::all().filter(|_| !hook::is_disabled())
+    copies::all().filter(|_| !state::is_disabled())
 }
 
 pub fn sessions() -> impl Iterator<Item = &'static Session> {
@@ -70,8 +70,8 @@ pub fn unused_addresses() -> u64 {
 /// program that has never restricted a mirror.
 pub fn permitted_len(address: u64, len: u64, access: Access) -> u64 {
     let is_restricted = |session: &&Session| session.is_restricted.load(Ordering::Relaxed);
-    match session_of(address).filter(is_restricted).filter(|_| hook::is_program()) {
-        Some(session) => hook::shielded(|| {
+    match session_of(address).filter(is_restricted).filter(|_| boundary::is_program()) {
+        Some(session) => boundary::enter(|| {
             session.mirror.permitted_len(Span::at(HostAddr(address), len), access)
         }),
         None => len,
@@ -121,7 +121,7 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let Some((session, id)) = self.0.filter(|_| !hook::is_disabled()) {
+        if let Some((session, id)) = self.0.filter(|_| !state::is_disabled()) {
             session.mirror.release(id);
         }
     }
@@ -142,8 +142,8 @@ pub fn demote(address: u64, len: u64, reason: Reason) -> Result<(), Code> {
 
 /// The same for a call that goes ahead in any case.
 pub fn demote_or_warn(address: u64, len: u64, reason: Reason) {
-    if is_mirrored(address) && hook::is_program() {
-        hook::shielded(|| warn_unless_demoted(address, len, reason));
+    if is_mirrored(address) && boundary::is_program() {
+        boundary::enter(|| warn_unless_demoted(address, len, reason));
     }
 }
 
@@ -169,7 +169,7 @@ pub fn demote_for_io(address: u64) {
 /// The process may have got a queue for I/O whose requests the agent does not see.
 pub fn demote_for_hidden_queue() {
     for arena in sessions().map(|session| session.mirror.arena()) {
-        if pages::queues::any_is_hidden() {
+        if pages::io_queues::any_is_untracked() {
             warn_unless_demoted(arena.start.0, arena.len(), Reason::UnseenIo);
         }
     }

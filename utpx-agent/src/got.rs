@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock};
 
-use super::hidden_definition;
 use crate::loader::{self, Object};
 use crate::log::log_once;
+use crate::next::hidden_definition;
 
 /// Libraries are loaded above this, and the slots of one that is not relocated yet hold less.
 const LOWEST_LIBRARY: u64 = 1 << 32;
@@ -21,7 +21,7 @@ struct Export {
 static EXPORTS: OnceLock<HashMap<&CStr, Export>> = OnceLock::new();
 
 /// The caller has the loader's lock.
-pub fn new_objects() {
+pub fn rebind_new_objects() {
     /// The count of unloads, and how much of the loader's list has been done since the last.
     static DONE: Mutex<(u64, usize)> = Mutex::new((0, 0));
     let exports = EXPORTS.get_or_init(exports);
@@ -36,7 +36,7 @@ pub fn new_objects() {
 }
 
 /// A thread that was binding a function lazily at that moment has undone the change to its slot.
-pub fn lazy_slots() {
+pub fn rebind_lazy_slots() {
     if let Some(exports) = EXPORTS.get() {
         loader::with_objects(|all| all.iter().for_each(|object| rebind(object, exports, false)));
     }

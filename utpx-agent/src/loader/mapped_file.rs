@@ -16,8 +16,8 @@ use goblin::elf::section_header::SHT_NOBITS;
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr};
 use utpx_mirror::addr::PAGE;
 
-use super::is_readable;
-use crate::loader::{Origin, maps};
+use super::{Origin, maps, with_objects};
+use crate::sys;
 
 /// It leads to the program's file even when that is deleted.
 const OWN_PROGRAM: &str = "/proc/thread-self/exe";
@@ -35,6 +35,17 @@ impl MappedFile {
         let at =
             unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
         Ok(MappedFile { at: checked(at)?, len })
+    }
+
+    /// The file of an object of the program's namespace, unless that has been unloaded.
+    pub fn of_object(origin: &Origin) -> io::Result<MappedFile> {
+        with_objects(|all| {
+            if all.iter().any(|it| it.start() == origin.start && it.origin() == *origin) {
+                MappedFile::of_loaded(origin)
+            } else {
+                Err(io::Error::other("it has been unloaded"))
+            }
+        })
     }
 
     /// The file of an object that stays loaded meanwhile, wherever that file is now.
@@ -102,7 +113,7 @@ impl MappedFile {
             (self.at, self.len) = (checked(at)?, len as usize);
         }
         let last_page = self.at as u64 + (self.len as u64 - 1) / PAGE * PAGE;
-        if is_readable(last_page) { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if sys::is_readable(last_page) { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
     /// A table of ELF headers, as far as it lies in the file.

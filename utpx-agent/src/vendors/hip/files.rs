@@ -2,9 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-use std::io;
-
-use crate::hook::MappedFile;
 use crate::loader::{self, Object, Origin};
 
 /// The object at `address` comes first.
@@ -13,15 +10,5 @@ pub fn loaded(address: u64) -> Vec<Origin> {
         let mut files: Vec<_> = all.iter().filter(|it| it.name != c"linux-vdso.so.1").collect();
         files.sort_by_key(|object| !object.contains(address));
         files.into_iter().map(Object::origin).collect()
-    })
-}
-
-pub fn open(origin: &Origin) -> io::Result<MappedFile> {
-    loader::with_objects(|all| {
-        if all.iter().any(|it| it.start() == origin.start && it.origin() == *origin) {
-            MappedFile::of_loaded(origin)
-        } else {
-            Err(io::Error::other("it has been unloaded"))
-        }
     })
 }

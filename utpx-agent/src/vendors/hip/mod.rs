@@ -198,7 +198,7 @@ impl Dialect for Hip {
         if retire {
             // Device addresses come out of the process's own, so taking them there keeps them from
             // being handed out again, unless the runtime has held on to them.
-            sys::occupy(at.0, len);
+            sys::reserve_addresses(at.0, len);
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ macro_rules! word_shim {
                 ".cfi_def_cfa rsp, 8",
                 "ret",
                 ".cfi_endproc",
-                stack_words = const $words - $crate::hook::REGISTER_ARGS,
+                stack_words = const $words - $crate::arch::REGISTER_ARGS,
                 dispatch = sym $dispatch,
             )
         }

@@ -18,8 +18,8 @@ use utpx_codeobject::{ArgumentKind, code_objects, image_len};
 use utpx_common::api::{Module, Op};
 
 use super::files;
-use crate::hook::{Call, MappedFile, Pointer};
-use crate::loader;
+use crate::hook::{Call, Pointer};
+use crate::loader::{self, MappedFile};
 use crate::runtime::driver::Kernel;
 use crate::runtime::ffi::{Code, SUCCESS};
 
@@ -145,7 +145,7 @@ impl Kernels {
     fn catalog_of(&self, file: loader::Origin) -> Arc<Catalog> {
         let cached = self.lock().files.get(&file).cloned();
         cached.unwrap_or_else(|| {
-            let catalog = Arc::new(Catalog::of_file(&file.name, files::open(&file)));
+            let catalog = Arc::new(Catalog::of_file(file.name(), MappedFile::of_object(&file)));
             self.lock().files.insert(file, catalog.clone());
             catalog
         })

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use crate::loader::{self, Dependencies, Object};
-use crate::{hook, injected, lifecycle, log};
+use crate::{boundary, injected, log};
 
 /// How many objects the program started with.
 static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loader::with_objects(|all| all.len()));
@@ -63,7 +63,7 @@ impl Next {
     /// resort is any library's definition.
     pub fn called_from(&self, caller: u64) -> u64 {
         self.remembered(caller).unwrap_or_else(|| {
-            hook::shielded(|| {
+            boundary::enter(|| {
                 let anywhere = || self.first_among(|all| (0..all.len()).collect());
                 self.search(caller, anywhere).unwrap_or_else(|| {
                     log::stop(format_args!(
@@ -144,8 +144,8 @@ impl Next {
 
 fn leads_back(function: usize) -> bool {
     // The first agent passes its calls on to a second, so they must not go back.
-    let is_first = || lifecycle::first_agent().is_some_and(|it| loader::same_object(function, it));
-    lifecycle::is_own(function) || is_first() || is_stand_in(function)
+    let is_first = || loader::first_agent().is_some_and(|it| loader::same_object(function, it));
+    loader::is_in_agent(function) || is_first() || is_stand_in(function)
 }
 
 /// A program with a fixed address that takes a function's address exports its own jump to the

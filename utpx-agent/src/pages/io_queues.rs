@@ -77,7 +77,7 @@ pub fn trust_program() {
 }
 
 /// Whether there is a queue whose requests the agent does not see.
-pub fn any_is_hidden() -> bool {
+pub fn any_is_untracked() -> bool {
     let mut queues = queues();
     if queues.is_trusted {
         return false;

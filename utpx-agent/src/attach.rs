@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use utpx_common::injection::{MESSAGE_LEN, Mailbox, state};
+use utpx_common::injection::{MESSAGE_LEN, Mailbox, state as progress};
 
-use super::request::REQUEST;
+use crate::injected::REQUEST;
 use crate::libraries::{self, Earlier};
-use crate::{hook, lifecycle, status};
+use crate::{boundary, loader, state, status};
 
 /// Longer than the injector takes, if it is alive.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// `mailbox` must stay valid, and only the injector may use it meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn utpx_attach(mailbox: *mut Mailbox) {
-    hook::shielded(|| {
+    boundary::enter(|| {
         // SAFETY: the caller's promise.
         let outcome = attach(unsafe { &*mailbox });
         // SAFETY: the same. The message stays ended by a NUL.
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn utpx_attach(mailbox: *mut Mailbox) {
             let state = outcome.unwrap_or_else(|why| {
                 let message = (&raw mut (*mailbox).message).cast::<u8>();
                 message.copy_from(why.as_ptr(), why.len().min(MESSAGE_LEN - 1));
-                state::FAILED
+                progress::FAILED
             });
             (*mailbox).state.store(state, Ordering::Release);
         }
@@ -37,14 +37,14 @@ pub unsafe extern "C" fn utpx_attach(mailbox: *mut Mailbox) {
 }
 
 fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
-    let Some(earlier) = libraries::earlier().filter(|_| hook::is_dormant()) else {
-        return Ok(state::ALREADY_ACTIVE);
+    let Some(earlier) = libraries::earlier().filter(|_| state::is_dormant()) else {
+        return Ok(progress::ALREADY_ACTIVE);
     };
     let Earlier { hooks, sites } = earlier.as_ref().map_err(String::as_str)?;
     if mailbox.settings != REQUEST.settings {
         return Err("an unfinished injection has loaded it with other settings; use those");
     }
-    if hooks.is_empty() && !lifecycle::hears_of_loads() {
+    if hooks.is_empty() && !loader::receives_gmon_start() {
         return Err("it cannot see a GPU library being loaded into a program built with -pg; \
                     inject once the library is loaded");
     }
@@ -52,9 +52,10 @@ fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
     if !are_in() {
         mailbox.sites.store(sites.as_ptr() as u64, Ordering::Relaxed);
         mailbox.site_count.store(sites.len() as u32, Ordering::Relaxed);
-        mailbox.state.store(state::OFFERED, Ordering::Release);
+        mailbox.state.store(progress::OFFERED, Ordering::Release);
         let start = Instant::now();
-        while mailbox.state.load(Ordering::Acquire) == state::OFFERED && start.elapsed() < PATIENCE
+        while mailbox.state.load(Ordering::Acquire) == progress::OFFERED
+            && start.elapsed() < PATIENCE
         {
             sleep(Duration::from_millis(1));
         }
@@ -62,7 +63,7 @@ fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
             return Err("its hooks were not put in; inject again");
         }
     }
-    hook::set_dormant(false);
-    status::note_active();
-    Ok(state::ACTIVE)
+    state::set_dormant(false);
+    status::set_active();
+    Ok(progress::ACTIVE)
 }
