@@ -5,9 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use utpx_common::api::{Class, Kind, SYMBOLS, Symbol, Vendor};
+use utpx_common::api::{Class, Kind, SYMBOLS, Vendor};
 
 const MARK: &str = "<!-- `cargo xtask coverage` writes the rest of this page. -->\n";
+/// The page lists a function once, without its per-thread variant.
+const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
 
 pub fn write() -> Result<()> {
     fs::write(page(), up_to_date()?).with_context(|| format!("cannot write {}", page().display()))
@@ -29,7 +31,7 @@ fn section(vendor: Vendor) -> String {
     let stopping = vendor.guards().filter(|guard| guard.stops()).map(|guard| guard.name);
     let mut groups: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for name in rows.clone().map(|symbol| symbol.name).chain(stopping) {
-        let kind = rows.clone().find(|symbol| symbol.name == name).and_then(|it| it.kind());
+        let kind = rows.clone().find(|symbol| symbol.name == name).and_then(|it| it.kind);
         let class = vendor.class(name).filter(|_| vendor != Vendor::Xpu);
         groups.entry((kind.is_none(), kind, class)).or_default().insert(without_suffix(name));
     }
@@ -53,7 +55,7 @@ fn section(vendor: Vendor) -> String {
 }
 
 fn without_suffix(name: &str) -> &str {
-    Symbol::PER_THREAD_SUFFIXES.iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name)
+    PER_THREAD_SUFFIXES.iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name)
 }
 
 #[cfg(test)]

@@ -1,15 +1,15 @@
 //! The HIP runtime API's rows of the table. A `dim3` passed by value takes two words; a larger
 //! structure goes to the stack whole.
 
-use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Kind};
+use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Kind as ByKind};
 use super::Memory::{Device, Managed, Pinned};
 use super::Op::*;
 use super::Operand::{Grown, Pointer, Struct};
 use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Awaited, Function, Geometry, KernelNode, Kind as Sort, Module, Node, Observation as Seen,
-    Op, Operand, Place, Query as Ask, Target, Teardown as End,
+    Arg, Awaited, Function, Geometry, KernelNode, Kind, Lifetime, Module, Node,
+    Observation as Seen, Op, Operand, Place, Query as Ask, Target, Teardown as End,
 };
 
 /// `hipKernelNodeParams`.
@@ -38,21 +38,22 @@ const fn memset_node(arg: Arg) -> Operand {
 }
 
 const fn to_symbol(stream: Option<Arg>) -> Op {
-    Copy { direction: Kind(4), dst: None, src: Some(1), size: 2, stream }
+    Copy { direction: ByKind(4), dst: None, src: Some(1), size: 2, stream }
 }
 
 const fn from_symbol(stream: Option<Arg>) -> Op {
-    Copy { direction: Kind(4), dst: Some(0), src: None, size: 2, stream }
+    Copy { direction: ByKind(4), dst: Some(0), src: None, size: 2, stream }
 }
 
 /// The width, the height and the kind follow each other.
 const fn pitched(dst: Option<Arg>, src: Option<Arg>, width: Arg, stream: Option<Arg>) -> Op {
-    CopyPitched { direction: Kind(width + 2), dst, src, width, height: width + 1, stream }
+    CopyPitched { direction: ByKind(width + 2), dst, src, width, height: width + 1, stream }
 }
 
 pub(super) const FUNCTIONS: &[Function] = table! {
-    "hipMalloc", "hipExtMallocWithFlags", "hipMallocAsync", "hipMallocFromPoolAsync"
-        => Alloc { memory: Device, out: 0, size: 1 };
+    "hipMalloc", "hipExtMallocWithFlags" => Alloc { memory: Device, out: 0, size: 1 };
+    "hipMallocAsync", "hipMallocFromPoolAsync"
+        => Alloc { memory: Device, out: 0, size: 1 }, lifetime: Lifetime::Pool;
     "hipMallocManaged" => Alloc { memory: Managed, out: 0, size: 1 };
     "hipHostMalloc", "hipHostAlloc", "hipMallocHost", "hipMemAllocHost"
         => Alloc { memory: Pinned, out: 0, size: 1 };
@@ -63,13 +64,14 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => AllocOpaque { size: None };
     // Each of these frees every kind of memory.
     "hipFree", "hipFreeAsync", "hipHostFree", "hipFreeHost" => Free { pointer: 0, host: false };
-    "hipMemMap" => Map { memory: Device, pointer: 0, size: 1 };
+    "hipMemMap" => Map { memory: Device, pointer: 0, size: 1 }, lifetime: Lifetime::Mapping;
     "hipHostRegister" => Map { memory: Pinned, pointer: 0, size: 1 };
     "hipMemUnmap" => Unmap { pointer: 0, size: Some(1) };
     "hipHostUnregister" => Unmap { pointer: 0, size: None };
 
-    "hipMemcpy" + "_spt" => copy(Kind(3), None);
-    "hipMemcpyAsync" + "_spt", "hipMemcpyWithStream" => copy(Kind(3), Some(4));
+    "hipMemcpy" / "_spt" => copy(ByKind(3), None);
+    "hipMemcpyAsync" / "_spt" => copy(ByKind(3), Some(4));
+    "hipMemcpyWithStream" => copy(ByKind(3), Some(4)), blocking: true;
     "hipMemcpyHtoD" => copy(HostToDevice, None);
     "hipMemcpyHtoDAsync" => copy(HostToDevice, Some(3));
     "hipMemcpyDtoH" => copy(DeviceToHost, None);
@@ -78,10 +80,10 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemcpyDtoDAsync" => copy(DeviceToDevice, Some(3));
     "hipMemcpyPeer" => peer(None);
     "hipMemcpyPeerAsync" => peer(Some(5));
-    "hipMemcpyToSymbol" + "_spt" => to_symbol(None);
-    "hipMemcpyToSymbolAsync" + "_spt" => to_symbol(Some(5));
-    "hipMemcpyFromSymbol" + "_spt" => from_symbol(None);
-    "hipMemcpyFromSymbolAsync" + "_spt" => from_symbol(Some(5));
+    "hipMemcpyToSymbol" / "_spt" => to_symbol(None);
+    "hipMemcpyToSymbolAsync" / "_spt" => to_symbol(Some(5));
+    "hipMemcpyFromSymbol" / "_spt" => from_symbol(None);
+    "hipMemcpyFromSymbolAsync" / "_spt" => from_symbol(Some(5));
     "hipMemcpyHtoA" => to_array(HostToDevice, None);
     "hipMemcpyHtoAAsync" => to_array(HostToDevice, Some(4));
     "hipMemcpyDtoA" => to_array(DeviceToDevice, None);
@@ -89,39 +91,40 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemcpyAtoHAsync" => from_array(DeviceToHost, Some(4));
     "hipMemcpyAtoD" => from_array(DeviceToDevice, None);
     "hipMemcpyAtoA" => BETWEEN_ARRAYS;
-    "hipMemcpyToArray" => Copy { direction: Kind(5), dst: None, src: Some(3), size: 4, stream: None };
-    "hipMemcpyFromArray" + "_spt"
-        => Copy { direction: Kind(5), dst: Some(0), src: None, size: 4, stream: None };
-    "hipMemcpy2D" + "_spt" => pitched(Some(0), Some(2), 4, None);
-    "hipMemcpy2DAsync" + "_spt" => pitched(Some(0), Some(2), 4, Some(7));
-    "hipMemcpy2DToArray" + "_spt" => pitched(None, Some(3), 5, None);
-    "hipMemcpy2DToArrayAsync" + "_spt" => pitched(None, Some(3), 5, Some(8));
-    "hipMemcpy2DFromArray" + "_spt" => pitched(Some(0), None, 5, None);
-    "hipMemcpy2DFromArrayAsync" + "_spt" => pitched(Some(0), None, 5, Some(8));
+    "hipMemcpyToArray" => Copy { direction: ByKind(5), dst: None, src: Some(3), size: 4, stream: None };
+    "hipMemcpyFromArray" / "_spt"
+        => Copy { direction: ByKind(5), dst: Some(0), src: None, size: 4, stream: None };
+    "hipMemcpy2D" / "_spt" => pitched(Some(0), Some(2), 4, None);
+    "hipMemcpy2DAsync" / "_spt" => pitched(Some(0), Some(2), 4, Some(7));
+    "hipMemcpy2DToArray" / "_spt" => pitched(None, Some(3), 5, None);
+    "hipMemcpy2DToArrayAsync" / "_spt" => pitched(None, Some(3), 5, Some(8));
+    "hipMemcpy2DFromArray" / "_spt" => pitched(Some(0), None, 5, None);
+    "hipMemcpy2DFromArrayAsync" / "_spt" => pitched(Some(0), None, 5, Some(8));
     "hipMemcpy2DArrayToArray" => pitched(None, None, 6, None);
-    "hipMemcpyParam2D", "hipDrvMemcpy2DUnaligned" => uses!(plane(0); DefaultStream);
-    "hipMemcpyParam2DAsync" => uses!(plane(0); InStream(1));
-    "hipMemcpy3D" + "_spt" => uses!(volume(0); DefaultStream);
-    "hipMemcpy3DAsync" + "_spt" => uses!(volume(0); InStream(1));
-    "hipDrvMemcpy3D" => uses!(driver_volume(0); DefaultStream);
-    "hipDrvMemcpy3DAsync" => uses!(driver_volume(0); InStream(1));
+    "hipMemcpyParam2D", "hipDrvMemcpy2DUnaligned"
+        => uses!(plane(0); DefaultStream), kind: Some(Kind::Copy);
+    "hipMemcpyParam2DAsync" => uses!(plane(0); InStream(1)), kind: Some(Kind::Copy);
+    "hipMemcpy3D" / "_spt" => uses!(volume(0); DefaultStream), kind: Some(Kind::Copy);
+    "hipMemcpy3DAsync" / "_spt" => uses!(volume(0); InStream(1)), kind: Some(Kind::Copy);
+    "hipDrvMemcpy3D" => uses!(driver_volume(0); DefaultStream), kind: Some(Kind::Copy);
+    "hipDrvMemcpy3DAsync" => uses!(driver_volume(0); InStream(1)), kind: Some(Kind::Copy);
 
-    "hipMemset" + "_spt", "hipMemsetD8" => memset(1, None);
+    "hipMemset" / "_spt", "hipMemsetD8" => memset(1, None);
     "hipMemsetD16" => memset(2, None);
     "hipMemsetD32" => memset(4, None);
-    "hipMemsetAsync" + "_spt", "hipMemsetD8Async" => memset(1, Some(3));
+    "hipMemsetAsync" / "_spt", "hipMemsetD8Async" => memset(1, Some(3));
     "hipMemsetD16Async" => memset(2, Some(3));
     "hipMemsetD32Async" => memset(4, Some(3));
-    "hipMemset2D" + "_spt", "hipMemsetD2D8" => memset_2d(1, None);
+    "hipMemset2D" / "_spt", "hipMemsetD2D8" => memset_2d(1, None);
     "hipMemsetD2D16" => memset_2d(2, None);
     "hipMemsetD2D32" => memset_2d(4, None);
-    "hipMemset2DAsync" + "_spt", "hipMemsetD2D8Async" => memset_2d(1, Some(5));
+    "hipMemset2DAsync" / "_spt", "hipMemsetD2D8Async" => memset_2d(1, Some(5));
     "hipMemsetD2D16Async" => memset_2d(2, Some(5));
     "hipMemsetD2D32Async" => memset_2d(4, Some(5));
-    "hipMemset3D" + "_spt" => uses!(Pointer(6); DefaultStream);
-    "hipMemset3DAsync" + "_spt" => uses!(Pointer(6); InStream(1));
+    "hipMemset3D" / "_spt" => uses!(Pointer(6); DefaultStream), kind: Some(Kind::Memset);
+    "hipMemset3DAsync" / "_spt" => uses!(Pointer(6); InStream(1)), kind: Some(Kind::Memset);
 
-    "hipLaunchKernel" + "_spt", "hipExtLaunchKernel", "hipLaunchCooperativeKernel" + "_spt"
+    "hipLaunchKernel" / "_spt", "hipExtLaunchKernel", "hipLaunchCooperativeKernel" / "_spt"
         => Launch {
             kernel: 0, stream: Place::Arg(7), params: 5, extra: None, geometry: Geometry::Dim3,
         };
@@ -134,14 +137,14 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipLaunchByPtr", "hipLaunchCooperativeKernelMultiDevice", "hipExtLaunchMultiKernelMultiDevice",
     "hipModuleLaunchCooperativeKernelMultiDevice", "hipLaunchKernelExC", "hipDrvLaunchKernelEx"
         => LaunchIndirect;
-    "hipLaunchHostFunc" + "_spt" => HostFunction { with_status: false };
-    "hipStreamAddCallback" + "_spt" => HostFunction { with_status: true };
+    "hipLaunchHostFunc" / "_spt" => HostFunction { with_status: false };
+    "hipStreamAddCallback" / "_spt" => HostFunction { with_status: true };
     "hipGraphAddHostNode" => HostNode { params: 4 };
     "hipGraphHostNodeGetParams" => ReadNode { params: 1, at: 0 };
     "hipGraphHostNodeSetParams" => HostNode { params: 1 };
     "hipGraphExecHostNodeSetParams" => HostNode { params: 2 };
 
-    "hipGraphLaunch" + "_spt" => GraphLaunch { stream: 1 };
+    "hipGraphLaunch" / "_spt" => GraphLaunch { stream: 1 };
     "hipGraphAddKernelNode" => GraphNode { node: KERNEL, params: 4 };
     "hipGraphKernelNodeSetParams" => GraphNode { node: KERNEL, params: 1 };
     "hipGraphExecKernelNodeSetParams" => GraphNode { node: KERNEL, params: 2 };
@@ -177,10 +180,10 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipBindTexture", "hipBindTexture2D", "hipTexRefSetAddress", "hipTexRefSetAddress2D"
         => uses!(Pointer(2); Later);
 
-    "hipDeviceSynchronize" => Wait, for Awaited::Context(None);
-    "hipStreamSynchronize" + "_spt" => Wait, for Awaited::Stream(0);
-    "hipEventSynchronize" => Wait, for Awaited::Event;
-    "hipStreamQuery" + "_spt", "hipEventQuery" => Poll;
+    "hipDeviceSynchronize" => Wait, awaited: Some(Awaited::Context(None));
+    "hipStreamSynchronize" / "_spt" => Wait, awaited: Some(Awaited::Stream(0));
+    "hipEventSynchronize" => Wait, awaited: Some(Awaited::Event);
+    "hipStreamQuery" / "_spt", "hipEventQuery" => Poll;
     "hipMemPrefetchAsync" => Prefetch { pointer: 0, size: 1, to: Target::Device };
     "hipMemPrefetchAsync_v2" => Prefetch { pointer: 0, size: 1, to: Target::Location };
     "hipMemAdvise" => Advise { pointer: 0, size: 1, to: Target::Device };
@@ -196,7 +199,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "__hipUnregisterFatBinary" => Unregister;
     "hipDeviceReset" => Teardown(End::Current);
     "hipStreamDestroy" => StreamDestroy;
-    "hipStreamBeginCapture" + "_spt", "hipStreamBeginCaptureToGraph" => BeginCapture;
+    "hipStreamBeginCapture" / "_spt", "hipStreamBeginCaptureToGraph" => BeginCapture;
 
     "hipPointerGetAttribute" => Query(Ask::Attribute);
     "hipDrvPointerGetAttributes" => Query(Ask::Attributes);
@@ -216,17 +219,17 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipCtxPushCurrent" => Observed(Seen::PushContext);
     "hipCtxPopCurrent" => Observed(Seen::PopContext);
     "hipStreamCreate", "hipStreamCreateWithFlags", "hipStreamCreateWithPriority",
-    "hipExtStreamCreateWithCUMask" => Observed(Seen::NewHandle(Sort::Stream));
-    "hipStreamWaitEvent" + "_spt", "hipEventRecord" + "_spt"
-        => Observed(Seen::Handle(Sort::Stream));
+    "hipExtStreamCreateWithCUMask" => Observed(Seen::NewHandle(Kind::Stream));
+    "hipStreamWaitEvent" / "_spt", "hipEventRecord" / "_spt"
+        => Observed(Seen::Handle(Kind::Stream));
     "hipGraphInstantiate", "hipGraphInstantiateWithFlags", "hipGraphInstantiateWithParams"
-        => Observed(Seen::NewHandle(Sort::Graph));
-    "hipStreamEndCapture" + "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"
-        => Observed(Seen::Handle(Sort::Graph));
-    "hipMemPoolCreate", "hipMemAddressReserve" => Observed(Seen::NewHandle(Sort::Alloc));
+        => Observed(Seen::NewHandle(Kind::Graph));
+    "hipStreamEndCapture" / "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"
+        => Observed(Seen::Handle(Kind::Graph));
+    "hipMemPoolCreate", "hipMemAddressReserve" => Observed(Seen::NewHandle(Kind::Alloc));
     "hipMemImportFromShareableHandle" => Observed(Seen::ImportMemory);
     "hipMemRetainAllocationHandle" => Observed(Seen::RetainMemory);
     "hipMemRelease" => Observed(Seen::ReleaseMemory);
     "hipMemPoolDestroy", "hipMemPoolTrimTo", "hipMemAddressFree", "hipFreeArray",
-    "hipArrayDestroy" => Observed(Seen::Handle(Sort::Free));
+    "hipArrayDestroy" => Observed(Seen::Handle(Kind::Free));
 };

@@ -1,6 +1,6 @@
 //! The kinds of call, by which a user picks what to see.
 
-use super::{Observation, Op, Symbol};
+use super::{Observation, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -44,12 +44,10 @@ impl Kind {
     pub fn named(name: &str) -> Option<Kind> {
         Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
-}
 
-impl Symbol {
-    /// `None` for a function that the tracer does not report.
-    pub fn kind(&self) -> Option<Kind> {
-        Some(match *self.op {
+    /// The kind of a row that names none. `None` for a function that the tracer does not report.
+    pub(super) const fn of(op: &Op) -> Option<Kind> {
+        Some(match *op {
             Op::Alloc { .. }
             | Op::AllocPitched { .. }
             | Op::AllocVolume { .. }
@@ -75,9 +73,6 @@ impl Symbol {
             Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => Kind::Alloc,
             Op::Observed(Observation::ReleaseMemory) => Kind::Free,
             Op::Teardown(_) | Op::Observed(_) => Kind::Device,
-            Op::Uses { .. } if self.name.contains("Graph") => return None,
-            Op::Uses { .. } if self.name.contains("Memcpy") => Kind::Copy,
-            Op::Uses { .. } if self.name.contains("Memset") => Kind::Memset,
             // Registration happens in every process that links a library with kernels, and is no
             // use of the GPU. The rest only describe or ask.
             Op::KernelRegister { .. }

@@ -1,6 +1,6 @@
 //! The API table: every GPU function that utpx probes or hooks, declared once.
 //!
-//! A [`Function`] lists its symbols and says what a call does, as an [`Op`]. [`SYMBOLS`] is the
+//! A row lists its symbols and says what a call does, as an [`Op`]. [`SYMBOLS`] is the
 //! same table with one row for each symbol; a row's index identifies it within one build. A
 //! [`Guard`] holds the checks that only the agent makes.
 
@@ -75,31 +75,67 @@ impl Vendor {
     }
 }
 
-/// Symbols that take the same arguments, as far as `op` reads them, and do the same thing.
-#[derive(Debug)]
-pub struct Function {
-    pub symbols: &'static [&'static str],
-    pub op: Op,
+/// One row of the table: symbols that do the same thing, and take the same arguments as far as
+/// `op` names them. The other fields are those of [`Symbol`].
+struct Function {
+    /// Each name, and whether it uses the per-thread default stream.
+    symbols: &'static [(&'static str, bool)],
+    op: Op,
+    kind: Option<Kind>,
+    blocking: bool,
+    lifetime: Lifetime,
+    awaited: Option<Awaited>,
+    staging: &'static [Staging],
+}
+
+impl Function {
+    /// A row with the defaults that follow from `op`.
+    const fn new(symbols: &'static [(&'static str, bool)], op: Op) -> Function {
+        Function {
+            symbols,
+            kind: Kind::of(&op),
+            blocking: op.transfers_in_default_stream(),
+            lifetime: Lifetime::Context,
+            awaited: None,
+            staging: &[],
+            op,
+        }
+    }
+
+    const fn symbol(&'static self, vendor: Vendor, index: usize) -> Symbol {
+        let Function { symbols, ref op, kind, blocking, lifetime, awaited, staging } = *self;
+        let (name, per_thread) = symbols[index];
+        Symbol { vendor, name, op, kind, per_thread, blocking, lifetime, awaited, staging }
+    }
+}
+
+/// One exported function, and what a call of it does.
+#[derive(Clone, Copy, Debug)]
+pub struct Symbol {
+    pub vendor: Vendor,
+    /// For symbol lookup and for display. No behaviour is derived from it.
+    pub name: &'static str,
+    pub op: &'static Op,
+    /// `None` for a function that the tracer does not report.
+    pub kind: Option<Kind>,
+    /// Whether the null stream means the calling thread's default stream, not the legacy one.
+    pub per_thread: bool,
+    /// Whether it is a copy or a memset that, on managed memory, has completed when it returns.
+    pub blocking: bool,
+    /// The lifetime of the memory that it allocates or maps, if any.
+    pub lifetime: Lifetime,
     /// Set exactly for an [`Op::Wait`].
     pub awaited: Option<Awaited>,
     pub staging: &'static [Staging],
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Symbol {
-    pub vendor: Vendor,
-    pub name: &'static str,
-    pub op: &'static Op,
-    pub awaited: Option<Awaited>,
-    pub staging: &'static [Staging],
-}
-
 impl Symbol {
-    pub const PER_THREAD_SUFFIXES: [&str; 3] = ["_ptsz", "_ptds", "_spt"];
+    pub fn kind(&self) -> Option<Kind> {
+        self.kind
+    }
 
-    /// Whether the null stream means the calling thread's own stream, not the legacy one.
     pub fn per_thread(&self) -> bool {
-        Self::PER_THREAD_SUFFIXES.iter().any(|suffix| self.name.ends_with(suffix))
+        self.per_thread
     }
 }
 
@@ -110,19 +146,17 @@ pub const SYMBOL_COUNT: usize = flatten::<0>().1;
 
 /// The first `N` rows, and how many there are in all.
 const fn flatten<const N: usize>() -> ([Symbol; N], usize) {
-    let mut rows =
-        [Symbol { vendor: Vendor::Cuda, name: "", op: &Op::Poll, awaited: None, staging: &[] }; N];
+    let mut rows = [cuda::FUNCTIONS[0].symbol(Vendor::Cuda, 0); N];
     let (mut count, mut v) = (0, 0);
     while v < Vendor::ALL.len() {
         let vendor = Vendor::ALL[v];
         let mut f = 0;
         while f < vendor.functions().len() {
-            let Function { symbols, op, awaited, staging } = &vendor.functions()[f];
+            let function = &vendor.functions()[f];
             let mut s = 0;
-            while s < symbols.len() {
+            while s < function.symbols.len() {
                 if count < N {
-                    rows[count] =
-                        Symbol { vendor, name: symbols[s], op, awaited: *awaited, staging };
+                    rows[count] = function.symbol(vendor, s);
                 }
                 count += 1;
                 s += 1;
@@ -150,6 +184,34 @@ mod tests {
     fn each_wait_and_nothing_else_says_what_it_waits_for() {
         for symbol in &SYMBOLS {
             assert_eq!(symbol.awaited.is_some(), *symbol.op == Op::Wait, "{}", symbol.name);
+        }
+    }
+
+    /// The vendors name their functions consistently, so a mismatch is a mistake in a row.
+    #[test]
+    fn the_fields_agree_with_the_vendors_naming_conventions() {
+        for &Symbol { name, op, kind, per_thread, blocking, lifetime, .. } in &SYMBOLS {
+            let has_suffix = ["_ptsz", "_ptds", "_spt"].iter().any(|it| name.ends_with(it));
+            assert_eq!(per_thread, has_suffix, "{name}");
+
+            let blocks = op.transfers_in_default_stream() || name.ends_with("WithStream");
+            assert_eq!(blocking, blocks, "{name}");
+            assert!(!(blocking && name.contains("Async")), "{name}");
+
+            let expected = match op {
+                Op::Map { memory: Memory::Device, .. } => Lifetime::Mapping,
+                _ if kind == Some(Kind::Alloc) && name.contains("Async") => Lifetime::Pool,
+                _ => Lifetime::Context,
+            };
+            assert_eq!(lifetime, expected, "{name}");
+
+            let expected = match op {
+                Op::Uses { .. } if name.contains("Graph") => None,
+                Op::Uses { .. } if name.contains("Memcpy") => Some(Kind::Copy),
+                Op::Uses { .. } if name.contains("Memset") => Some(Kind::Memset),
+                _ => Kind::of(op),
+            };
+            assert_eq!(kind, expected, "{name}");
         }
     }
 

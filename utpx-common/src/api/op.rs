@@ -45,6 +45,17 @@ impl Direction {
     }
 }
 
+/// What frees an allocation, besides the call that the program makes for that purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// The end of the context that was current when it was made.
+    Context,
+    /// It is stream-ordered: it comes from a device's memory pool, and outlives the context.
+    Pool,
+    /// It is a mapping of physical memory, which belongs to the device and outlives the context.
+    Mapping,
+}
+
 /// When the GPU uses what a call gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -309,4 +320,18 @@ pub enum Op {
     },
     /// The agent does not route it.
     Observed(Observation),
+}
+
+impl Op {
+    /// Whether it is a copy or a memset that takes no stream.
+    pub(super) const fn transfers_in_default_stream(&self) -> bool {
+        matches!(
+            self,
+            Op::Copy { stream: None, .. }
+                | Op::CopyPitched { stream: None, .. }
+                | Op::CopyShaped { stream: None, .. }
+                | Op::Memset { stream: None, .. }
+                | Op::Uses { when: When::DefaultStream, .. }
+        )
+    }
 }

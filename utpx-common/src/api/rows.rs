@@ -10,20 +10,24 @@ macro_rules! symbols {
     };
 }
 
-/// A wait's row ends with `, for` and what it waits for. Any row may end with `, staging` and its
-/// [`Staging`]s.
+/// Each row is `symbols => op`, followed by those fields of [`Function`](super::Function) that
+/// differ from their defaults.
+///
+/// `"name" + "suffix"` is as in `symbols!`. `"name" / "suffix"` is the same, except that the symbol
+/// with the suffix uses the per-thread default stream.
 macro_rules! table {
-    (@staging) => { &[] };
-    (@staging $staging:expr) => { &$staging };
-    (@awaited) => { None };
-    (@awaited $awaited:expr) => { Some($awaited) };
-    ($($($name:literal $(+ $suffix:literal)?),+ => $op:expr
-        $(, for $awaited:expr)? $(, staging $staging:expr)?;)+) => {
+    ($($($name:literal $(+ $suffix:literal)? $(/ $per_thread:literal)?),+
+        => $op:expr $(, $field:ident: $value:expr)*;)+) => {
         &[$(Function {
-            symbols: symbols!($($name $(+ $suffix)?),+),
-            op: $op,
-            awaited: table!(@awaited $($awaited)?),
-            staging: table!(@staging $($staging)?),
+            $($field: $value,)*
+            ..Function::new(
+                &[$(
+                    ($name, false)
+                    $(, (concat!($name, $suffix), false))?
+                    $(, (concat!($name, $per_thread), true))?
+                ),+],
+                $op,
+            )
         }),+]
     };
 }
