@@ -1,19 +1,21 @@
 //! The command line.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Parser, Subcommand};
+use utpx_collect::files;
+use utpx_inject::Settings;
 
 use crate::daemon::DaemonArgs;
 use crate::doctor::DoctorArgs;
-use crate::inject::{InjectArgs, Settings};
+use crate::failure;
+use crate::inject::InjectArgs;
+use crate::inspect::InspectArgs;
 use crate::report::ReportArgs;
 use crate::run::RunArgs;
 use crate::trace::TraceArgs;
-use crate::{failure, files};
 
 pub const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, live
        sudo utpx-trace [OPTIONS] --pid PID   trace a running process
@@ -59,21 +61,6 @@ pub enum Verb {
     ReadFiles,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
-#[derive(Args)]
-pub struct InspectArgs {
-    /// The form of the report
-    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    pub format: Format,
-    /// A HIP program or shared library, an offload bundle or a code object
-    pub file: PathBuf,
-}
-
 /// A trace takes the agent's settings for `--inject` alone.
 fn only_with_inject(arg: Arg) -> Arg {
     let is_setting = arg.get_long().is_some_and(|name| Settings::NAMES.contains(&name));
@@ -113,56 +100,13 @@ fn one_line(error: &clap::Error) -> String {
     format!("{}{remedy}", lines.join(" ").trim_start_matches("error: "))
 }
 
-/// The kernel takes only powers of two, so the size is rounded up to one.
-pub fn buffer_size(text: &str) -> Result<u32, &'static str> {
-    let lower = text.to_ascii_lowercase();
-    let bare = lower.trim_end_matches("ib").trim_end_matches('b');
-    let with_unit = |(unit, shift)| Some((bare.strip_suffix(unit)?, shift));
-    let (number, shift) =
-        [('k', 10), ('m', 20), ('g', 30)].into_iter().find_map(with_unit).unwrap_or((bare, 0));
-    let bytes = number.parse::<u32>().ok().map(|number| u64::from(number) << shift);
-    let bytes = bytes.filter(|bytes| (64 << 10..=1 << 30).contains(bytes));
-    bytes.map(|bytes| bytes.next_power_of_two() as u32).ok_or("use a size from 64K to 1G")
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-    let with_unit = |(unit, seconds)| Some((text.strip_suffix(unit)?, seconds));
-    let (number, seconds) = units.into_iter().find_map(with_unit).unwrap_or((text, 1.0));
-    let number = number.parse::<f64>().ok();
-    number
-        .and_then(|number| Duration::try_from_secs_f64(number * seconds).ok())
-        .filter(|duration| !duration.is_zero())
-        .ok_or("use a positive time, such as 10, 2.5s, 500ms, 3m or 1h")
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
     use utpx_common::settings::{Addressing, Choice, Fallback, Faults, LogLevel, Mode};
 
     use super::*;
-
-    #[test]
-    fn a_duration_is_in_seconds_unless_it_has_a_unit() {
-        for (text, millis) in [("10", 10_000), ("2.5s", 2500), ("500ms", 500), ("3m", 180_000)] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
-        }
-        for text in ["", "0", "-1", "s", "nan", "inf", "1e30", "5 minutes"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_buffer_is_rounded_up_to_a_power_of_two() {
-        assert_eq!(
-            ["64K", "100MiB", "1g", "65537"].map(buffer_size),
-            [16, 27, 30, 17].map(|it| Ok(1 << it))
-        );
-        for text in ["", "4K", "2G", "-1M", "1.5M", "big"] {
-            assert!(buffer_size(text).is_err(), "{text}");
-        }
-    }
+    use crate::options::Format;
 
     #[test]
     fn only_a_word_that_is_no_option_is_taken_for_a_command() {

@@ -8,7 +8,7 @@ use std::path::{self, Path};
 use anyhow::{Context, Result, anyhow};
 
 use crate::failure;
-use crate::trace::User;
+use crate::user::User;
 
 pub enum Destination {
     Stream(Box<dyn Write>),

@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::text;
+use utpx_model::text;
 
 const USAGE: u8 = 2;
 pub const OWN_FAILURE: u8 = 125;

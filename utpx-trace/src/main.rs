@@ -1,35 +1,26 @@
 //! The `utpx-trace` command: traces GPU programs, and starts them under the agent.
 //!
-//! Data flows one way. [`discover`] finds GPU libraries and [`probe`] watches their calls. A
-//! [`session`] posts both to the [`journal`], where [`model`] adds them up, and [`verdict`] and
-//! [`findings`] judge the totals. [`output`], [`view`] and [`recording`] show or keep the result.
+//! It has the verbs, the renderers and the daemon. `utpx_collect` produces a trace's entries and
+//! `utpx_model` turns them into a report, which [`output`] and [`view`] show.
 
 mod agent;
 mod cli;
 mod daemon;
-mod demangle;
 mod destination;
-mod discover;
 mod doctor;
 mod exec;
 mod failure;
-mod files;
-mod findings;
 mod inject;
 mod inspect;
-mod journal;
-mod kinds;
 mod manual;
-mod model;
+mod options;
 mod output;
-mod probe;
-mod recording;
+mod preflight;
+mod recorder;
 mod report;
 mod run;
-mod session;
-mod text;
 mod trace;
-mod verdict;
+mod user;
 mod view;
 
 use std::process::ExitCode;
@@ -48,7 +39,7 @@ fn main() -> ExitCode {
         Some(Verb::AgentPath) => agent::print_path(),
         Some(Verb::Completions { shell }) => manual::print_completions(shell),
         Some(Verb::ManPages { directory }) => manual::write_man_pages(&directory),
-        Some(Verb::ReadFiles) => files::serve(),
+        Some(Verb::ReadFiles) => utpx_collect::files::serve(),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))
 }

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use utpx_model::journal::{Journal, Listener};
+use utpx_model::recorded::Kinds;
+use utpx_model::recording::Recording;
+use utpx_model::report::Report;
+use utpx_model::text;
 
-use crate::cli::Format;
 use crate::destination::{self, Destination};
-use crate::journal::{Journal, Listener};
-use crate::kinds::Kinds;
-use crate::output::{self, Flames, Printer, Report, Timeline, Weight};
-use crate::recording::Recording;
-use crate::{failure, text};
+use crate::options::Format;
+use crate::output::{Flames, Printer, Timeline, Weight};
+use crate::{failure, output};
 
 #[derive(Args)]
 pub struct ReportArgs {
@@ -75,20 +77,21 @@ pub fn report(args: &ReportArgs) -> Result<u8> {
         (Some(format), Some(kinds)) => {
             let printer = Printer::new(destination.begin()?, kinds, format);
             let (mut journal, report) = replay(recording, printer).with_context(cannot_read)?;
-            output::settle(journal.listener.flush())?;
+            output::settle(journal.listener_mut().flush())?;
             note_gaps(&report);
         }
         (None, _) if args.format == Rendering::Perfetto => {
             let timeline = Timeline::new(BufWriter::new(destination.begin()?));
             let (journal, report) = replay(recording, timeline).with_context(cannot_read)?;
-            output::settle(journal.listener.finish(&journal.ledger))?;
+            let (aggregator, timeline) = journal.into_parts();
+            output::settle(timeline.finish(&aggregator))?;
             note_gaps(&report);
         }
         (None, _) => {
             let flames = Flames::new(args.weight.unwrap_or(Weight::Time));
             let (journal, report) = replay(recording, flames).with_context(cannot_read)?;
             let mut drawing = Vec::new();
-            journal.listener.write(&report, &mut drawing)?;
+            journal.into_parts().1.write(&report, &mut drawing)?;
             output::settle(destination.begin()?.write_all(&drawing))?;
             note_gaps(&report);
         }
@@ -101,7 +104,7 @@ fn replay<L: Listener>(
     listener: L,
 ) -> io::Result<(Journal<L>, Report)> {
     let (journal, condition) = recording.replay(listener)?;
-    let report = Report { recording: Some(condition), ..journal.ledger.report() };
+    let report = Report { recording: Some(condition), ..journal.aggregator().report() };
     Ok((journal, report))
 }
 

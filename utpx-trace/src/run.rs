@@ -11,12 +11,12 @@ use std::process::{self, Command};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use utpx_common::settings;
+use utpx_model::AGENT_FILE_NAME;
 
 use crate::agent::{AgentFile, PRELOAD_SEPARATORS, is_split};
-use crate::discover::AGENT_FILE_NAME;
 use crate::exec::exec;
 use crate::failure;
-use crate::inject::SettingsArgs;
+use crate::options::SettingsArgs;
 
 #[derive(Args)]
 pub struct RunArgs {

@@ -5,7 +5,7 @@
 
 mod toolchain;
 
-#[path = "../../utpx-trace/bpf/sources.rs"]
+#[path = "../../utpx-collect/bpf/sources.rs"]
 mod sources;
 
 use std::fs;
@@ -19,7 +19,7 @@ use self::toolchain::Toolchain;
 use crate::shell::run;
 
 const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "utpx-trace/bpf/probes.o";
+const OBJECT: &str = "utpx-collect/bpf/probes.o";
 
 /// Rebuilds the object, first installing what that needs.
 pub fn build() -> Result<()> {

@@ -13,10 +13,10 @@ use std::{env, process};
 use anyhow::{Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{AccessFlags, eaccess, geteuid};
+use utpx_model::AGENT_FILE_NAME;
 
 use super::trust::Trust;
 use super::{is_noexec, variable};
-use crate::discover::AGENT_FILE_NAME;
 
 const VARIABLE: &str = "UTPX_CACHE_DIR";
 /// Root's `HOME` may be another user's, and root's commands often become one who cannot enter it.

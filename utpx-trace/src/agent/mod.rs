@@ -18,9 +18,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use goblin::elf::Elf;
 use goblin::elf::header::EM_X86_64;
 use nix::sys::statvfs::{FsFlags, statvfs};
+use utpx_inject::AgentImage;
+use utpx_model::AGENT_FILE_NAME;
 
 use self::cache::Cache;
-use crate::discover::AGENT_FILE_NAME;
 use crate::failure;
 
 pub const PRELOAD_SEPARATORS: &[u8] = b" :";
@@ -73,6 +74,12 @@ impl AgentFile {
             None => Cache::choose()?.store(EMBEDDED_DIRECTORY, &self.bytes),
         }
     }
+}
+
+/// The agent, for injection.
+pub fn image() -> Result<AgentImage, String> {
+    let AgentFile { path, bytes } = AgentFile::find().map_err(|error| format!("{error:#}"))?;
+    Ok(AgentImage { path, bytes: bytes.into_owned() })
 }
 
 fn flaw(bytes: &[u8]) -> Option<&'static str> {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::policy::Policy;
-use crate::cli::{Format, duration};
+use crate::options::{Format, duration};
 
 const USUAL_POLICY: &str = "/etc/utpx/policy.toml";
 

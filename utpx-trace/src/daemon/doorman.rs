@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
+use utpx_collect::files;
+use utpx_inject::{Settings, Start, Starts};
+use utpx_linux::cgroup::Cgroup;
+use utpx_linux::located::{FileKey, Located};
+use utpx_linux::process::{Pidfd, ProcessHandle};
+use utpx_linux::procfs;
+use utpx_linux::procfs::Variables;
 
 use super::judge::{Judge, Moment, Warrant};
-use super::pidfd::Pidfd;
 use super::program::{Candidate, Program};
-use crate::discover::cgroup::Cgroup;
-use crate::discover::procfs::{self, Variables};
-use crate::files::{self, FileKey, Located};
-use crate::inject::{Settings, Start, Starts, Target};
 
 /// When this many files have been watched, which of them are is forgotten.
 const MAX_KNOWN: usize = 1 << 16;
@@ -34,9 +36,10 @@ impl Doorman {
                 cgroup.as_ref().is_none_or(|cgroup| cgroup.holds(start.pid) == Some(true));
             is_ours.then(|| decide(&deciding, start)).flatten()
         };
-        let starts = Starts::watch(decide, move |(warrant, process), outcome| {
-            concluding.conclude(warrant, Some(process), outcome.map(drop));
-        });
+        let starts =
+            Starts::watch(crate::agent::image, decide, move |(warrant, process), outcome| {
+                concluding.conclude(warrant, Some(process), outcome.map(drop));
+            });
         let starts = starts.context(
             "cannot hold programs' starts, which needs CAP_SYS_ADMIN and the agent's file",
         )?;
@@ -101,9 +104,10 @@ fn decide(judge: &Judge, start: &Start) -> Option<(Settings, (Warrant, Pidfd))> 
     let (link, build_id) =
         (procfs::descriptor_path(&start.executable), files::build_id(&start.executable)?);
     let candidate = Candidate::read(start.pid, &link, build_id, &arguments, &variables)?;
-    let process = Pidfd::open(start.pid)?;
-    let judgement = judge.recalled(&candidate)?;
-    judge.note_start(Target::pin(start.pid)?);
-    let (settings, warrant) = judge.decide(&candidate, &judgement, Moment::Start)?;
+    let target = ProcessHandle::pin(start.pid)?;
+    let process = target.pidfd()?;
+    let assessment = judge.recalled(&candidate)?;
+    judge.note_start(target);
+    let (settings, warrant) = judge.decide(&candidate, &assessment, Moment::Start)?;
     Some((settings, (warrant, process)))
 }

@@ -8,11 +8,10 @@ use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-
-use super::connector::Connector;
-use super::pidfd::Pidfd;
-use crate::probe;
-use crate::session::{Cause, Succession};
+use utpx_collect::session::{Cause, Succession};
+use utpx_linux::connector::ProcessConnector;
+use utpx_linux::process::Pidfd;
+use utpx_linux::{clock, kernel};
 
 const CRASHES: [Signal; 7] = {
     use Signal::*;
@@ -37,7 +36,7 @@ struct Watch<T> {
 
 pub struct Exits<T> {
     watched: Vec<Watch<T>>,
-    connector: Option<Connector>,
+    connector: Option<ProcessConnector>,
     /// What the connector has told of the watched processes.
     told: HashMap<u32, i32>,
 }
@@ -45,17 +44,17 @@ pub struct Exits<T> {
 impl<T> Exits<T> {
     /// With an error if crashes cannot be seen on this machine.
     pub fn new() -> (Self, nix::Result<()>) {
-        let connector = (probe::kernel_version() < [6, 15, 0]).then(Connector::open).transpose();
+        let connector = (kernel::version() < [6, 15, 0]).then(ProcessConnector::open).transpose();
         let state = connector.as_ref().map(drop).map_err(|error| *error);
         (Self::with(connector.ok().flatten()), state)
     }
 
-    fn with(connector: Option<Connector>) -> Self {
+    fn with(connector: Option<ProcessConnector>) -> Self {
         Self { watched: Vec::new(), connector, told: HashMap::new() }
     }
 
     pub fn watch(&mut self, process: Pidfd, token: T) {
-        self.watched.push(Watch { process, token, since: Some(probe::now()) });
+        self.watched.push(Watch { process, token, since: Some(clock::now()) });
     }
 
     /// Forgets a process that has become another program. Successions must come in the order of
@@ -83,7 +82,7 @@ impl<T> Exits<T> {
         let is_gone =
             |(fd, watch): (&PollFd, &Watch<T>)| fd.any() == Some(true) && watch.process.is_reaped();
         let gone: Vec<_> = fds.iter().zip(&self.watched).map(is_gone).collect();
-        let failures = self.connector.iter().flat_map(Connector::failures);
+        let failures = self.connector.iter().flat_map(ProcessConnector::failures);
         let is_watched = |pid| self.watched.iter().any(|watch| watch.process.pid == pid);
         self.told.extend(failures.filter(|(pid, _)| is_watched(*pid)));
 
@@ -121,6 +120,8 @@ impl Ending {
 mod tests {
     use std::process::{Command, Stdio};
 
+    use utpx_linux::process::ProcessHandle;
+
     use super::*;
 
     const CASES: [(&str, Ending); 7] = [
@@ -136,14 +137,16 @@ mod tests {
     #[test]
     fn a_crash_is_told_from_a_kill_and_from_a_failure_in_each_way_that_the_machine_has() {
         let (usual, state) = Exits::new();
-        let ways =
-            [state.ok().map(|()| usual), Connector::open().ok().map(|it| Exits::with(Some(it)))];
+        let ways = [
+            state.ok().map(|()| usual),
+            ProcessConnector::open().ok().map(|it| Exits::with(Some(it))),
+        ];
         for mut exits in ways.into_iter().flatten() {
             for (command, _) in CASES {
                 let script = format!("ulimit -c 0; read line; {command}");
                 let mut child =
                     Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
-                exits.watch(Pidfd::open(child.id()).unwrap(), command);
+                exits.watch(ProcessHandle::pin(child.id()).unwrap().pidfd().unwrap(), command);
                 child.wait().unwrap();
             }
             let endings = exits.endings().into_iter().map(|(_, command, ending)| (command, ending));
@@ -157,11 +160,11 @@ mod tests {
         let pid = std::process::id();
         let is_watched_after = |successions: &[Succession]| {
             let mut exits = Exits::with(None);
-            exits.watch(Pidfd::open(pid).unwrap(), ());
+            exits.watch(ProcessHandle::pin(pid).unwrap().pidfd().unwrap(), ());
             successions.iter().for_each(|it| exits.note_succession(*it));
             !exits.watched.is_empty()
         };
-        let [earlier, later] = [probe::now(), u64::MAX];
+        let [earlier, later] = [clock::now(), u64::MAX];
         let exec = |time| Succession { pid, time, cause: Cause::Exec };
         let fork = |time| Succession { pid, time, cause: Cause::Fork };
         assert!(!is_watched_after(&[fork(earlier), exec(earlier), exec(later)]));

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use utpx_common::api::Op;
+use utpx_model::aggregate::memory_name;
+use utpx_model::recorded::{Function, Gpu, ProcessId};
+use utpx_model::report::ProcessReport;
+use utpx_model::text;
+use utpx_model::text::Raw;
+use utpx_model::verdict::Verdict;
 
 use super::metrics::{self, Metric, Page};
-use crate::discover::Gpu;
-use crate::journal::ProcessId;
-use crate::model::{Function, memory_name};
-use crate::output::ProcessReport;
-use crate::text::{self, Raw};
-use crate::verdict::Verdict;
 
 const MAX_LABEL_CHARS: usize = 128;
 
@@ -62,7 +62,7 @@ impl Fleet {
         self.added.remove(&process.id);
         self.add(
             labels(process, main_gpu(process)),
-            (&metrics::EXITS, process.judgement.verdict.name()),
+            (&metrics::EXITS, process.assessment.verdict.name()),
             1.0,
             now,
         );
@@ -83,7 +83,7 @@ impl Fleet {
             let findings =
                 process.findings.iter().map(|it| ((&metrics::FINDINGS, it.kind.into()), 1));
             let gauges = [
-                ((&metrics::PROCESSES, process.judgement.verdict.name()), 1),
+                ((&metrics::PROCESSES, process.assessment.verdict.name()), 1),
                 ((&metrics::STRANDED, ""), stranded_bytes(process)),
                 ((&metrics::AGENT_PROCESSES, ""), process.agent.into()),
             ];
@@ -201,7 +201,7 @@ impl Fleet {
 fn stranded_bytes(process: &ProcessReport) -> u64 {
     let mirrored = process.agent_status.as_ref().map_or(0, |agent| agent.mirrored_bytes);
     let live = process.totals.all_managed().live_bytes.saturating_sub(mirrored);
-    if process.judgement.verdict == Verdict::Mirror { live } else { 0 }
+    if process.assessment.verdict == Verdict::Mirror { live } else { 0 }
 }
 
 /// The only one that it has, or the one on which it has had the most memory.

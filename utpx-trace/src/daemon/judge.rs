@@ -4,16 +4,17 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
+use utpx_collect::session::Succession;
+use utpx_inject::{Outcome, Settings};
+use utpx_linux::process::{Pidfd, ProcessHandle};
+use utpx_model::recorded::Topology;
+use utpx_model::verdict::{Assessment, Placement, Platform, Verdict};
+
 use super::exits::{Ending, Exits};
 use super::log::{Action, Decision, Log};
 use super::memory::Memory;
-use super::pidfd::Pidfd;
 use super::policy::Policy;
 use super::program::{Candidate, OPT_OUT, Program};
-use crate::discover::kfd::Topology;
-use crate::inject::{self, Outcome, Settings, Target};
-use crate::session::Succession;
-use crate::verdict::{Judgement, Placement, Platform, Verdict};
 
 /// Injections into running processes at one time.
 const MAX_AT_ONCE: usize = 16;
@@ -36,7 +37,7 @@ pub struct Books {
     /// Each with the failures that its program had when it got the agent.
     exits: Exits<(Program, u32)>,
     /// The latest processes whose case was decided at their start.
-    started: VecDeque<Target>,
+    started: VecDeque<ProcessHandle>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +67,13 @@ impl Judge {
             ));
         }
         let books = Mutex::new(Books { policy, memory, exits, started: VecDeque::new() });
-        Self { log, is_dry, topology: Topology::read().ok(), books, under_way: Arc::default() }
+        Self {
+            log,
+            is_dry,
+            topology: utpx_collect::discover::kfd::topology().ok(),
+            books,
+            under_way: Arc::default(),
+        }
     }
 
     pub fn books(&self) -> MutexGuard<'_, Books> {
@@ -74,24 +81,24 @@ impl Judge {
     }
 
     /// By what an earlier run showed. `None`, and nothing logged, if there was none.
-    pub fn recalled(&self, candidate: &Candidate) -> Option<Judgement> {
+    pub fn recalled(&self, candidate: &Candidate) -> Option<Assessment> {
         let record = self.books().memory.recall(&candidate.program.key)?;
         let evidence =
             record.evidence.iter().map(|line| format!("an earlier run: {line}")).collect();
-        candidate.program.is_recognisable().then_some(Judgement {
+        candidate.program.is_recognisable().then_some(Assessment {
             verdict: record.verdict,
             evidence,
             command: None,
         })
     }
 
-    pub fn note_start(&self, target: Target) {
+    pub fn note_start(&self, target: ProcessHandle) {
         let started = &mut self.books().started;
         started.push_front(target);
         started.truncate(MAX_STARTED);
     }
 
-    pub fn was_decided_at_start(&self, target: &Target) -> bool {
+    pub fn was_decided_at_start(&self, target: &ProcessHandle) -> bool {
         self.books().started.contains(target)
     }
 
@@ -99,14 +106,14 @@ impl Judge {
     pub fn decide(
         &self,
         candidate: &Candidate,
-        judgement: &Judgement,
+        assessment: &Assessment,
         moment: Moment,
     ) -> Option<(Settings, Warrant)> {
         let Candidate { pid, program, .. } = candidate;
-        let evidence = &judgement.evidence;
+        let evidence = &assessment.evidence;
         // Its last run may have crashed only just now.
         self.look_for_crashes();
-        let (action, reason) = match self.weigh(candidate, judgement.verdict, moment) {
+        let (action, reason) = match self.weigh(candidate, assessment.verdict, moment) {
             Err(reason) => (Action::Leave, reason),
             Ok((_, reason)) if self.is_dry => (Action::WouldInject, reason),
             Ok((settings, reason)) => {
@@ -119,11 +126,11 @@ impl Judge {
     }
 
     /// Returns at once.
-    pub fn inject(self: &Arc<Self>, target: Target, settings: Settings, warrant: Warrant) {
-        let process = Pidfd::open(target.pid).filter(|_| target.has_pid());
+    pub fn inject(self: &Arc<Self>, target: ProcessHandle, settings: Settings, warrant: Warrant) {
+        let process = target.pidfd();
         let (judge, ticket) = (self.clone(), self.under_way.clone());
         let spawned = thread::Builder::new().spawn(move || {
-            match inject::into_running(&target, &settings) {
+            match utpx_inject::into_running(&target, crate::agent::image, &settings) {
                 Ok(Outcome::AlreadyThere) => {}
                 outcome => judge.conclude(warrant, process, outcome.map(drop)),
             }
@@ -150,7 +157,7 @@ impl Judge {
         &self,
         warrant: Warrant,
         process: Option<Pidfd>,
-        outcome: Result<(), inject::Error>,
+        outcome: Result<(), utpx_inject::Error>,
     ) {
         let Warrant { pid, program, moment, reason, evidence } = warrant;
         let (action, reason) = match (&outcome, moment) {
@@ -166,7 +173,7 @@ impl Judge {
             evidence: &evidence,
         });
         if let Some(process) =
-            process.filter(|_| !matches!(outcome, Err(inject::Error::Refused(_))))
+            process.filter(|_| !matches!(outcome, Err(utpx_inject::Error::Refused(_))))
         {
             let mut books = self.books();
             let failures = books.memory.recall(&program.key).map_or(0, |record| record.failures);
@@ -223,7 +230,7 @@ impl Judge {
             return Err(format!("under the agent, {how}"));
         }
         let because = format!("the verdict is {}", verdict.name());
-        if !verdict.needs_help() {
+        if !verdict.needs_agent() {
             return Err(because);
         }
         let rule = books.policy.rule_for(&candidate.program, &candidate.cgroup);

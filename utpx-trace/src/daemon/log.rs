@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
+use utpx_model::text;
+use utpx_model::units::counted;
 
 use super::program::Program;
 use super::spool::{Item, Spool};
-use crate::cli::Format;
-use crate::output::units::counted;
-use crate::{failure, text};
+use crate::failure;
+use crate::options::Format;
 
 /// What may wait for a slow reader: about ten thousand lines.
 const MAX_WAITING_BYTES: usize = 4 << 20;

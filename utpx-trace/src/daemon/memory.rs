@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use utpx_model::verdict::{Assessment, Verdict};
 
 use super::program::{Key, Program};
-use crate::verdict::{Judgement, Verdict};
 
 const MAX_PROGRAMS: usize = 10_000;
 /// So that one user's rebuilds cannot push out everyone else's programs.
@@ -58,15 +58,15 @@ impl Memory {
     }
 
     /// A crash stays on record.
-    pub fn remember(&mut self, program: &Program, judgement: &Judgement) {
+    pub fn remember(&mut self, program: &Program, assessment: &Assessment) {
         let known = self.recall(&program.key);
         if known
             .as_ref()
-            .is_some_and(|it| (it.verdict, &it.program) == (judgement.verdict, program))
+            .is_some_and(|it| (it.verdict, &it.program) == (assessment.verdict, program))
         {
             return;
         }
-        let (verdict, evidence) = (judgement.verdict, judgement.evidence.clone());
+        let (verdict, evidence) = (assessment.verdict, assessment.evidence.clone());
         let (failures, crash) = known.map(|it| (it.failures, it.crash)).unwrap_or_default();
         let record = Record {
             program: program.clone(),
@@ -136,14 +136,15 @@ mod tests {
 
     #[test]
     fn a_users_many_builds_push_out_neither_a_crash_nor_another_users_program() {
-        let judgement = Judgement { verdict: Verdict::Mirror, evidence: Vec::new(), command: None };
+        let assessment =
+            Assessment { verdict: Verdict::Mirror, evidence: Vec::new(), command: None };
         let mut memory = Memory::default();
-        memory.remember(&program(1, 0), &judgement);
+        memory.remember(&program(1, 0), &assessment);
         assert!(memory.note_crash(&program(2, 0), "SIGSEGV"));
-        (0..MAX_OF_A_USER + 50).for_each(|build| memory.remember(&program(2, build), &judgement));
+        (0..MAX_OF_A_USER + 50).for_each(|build| memory.remember(&program(2, build), &assessment));
         assert_eq!(memory.take_changed().unwrap().len(), 1 + MAX_OF_A_USER);
         assert_eq!(memory.recall(&program(2, 0).key).unwrap().crash.unwrap(), "SIGSEGV");
-        memory.remember(&program(1, 0), &judgement);
+        memory.remember(&program(1, 0), &assessment);
         assert_eq!(memory.take_changed(), None);
     }
 }

@@ -5,7 +5,6 @@
 //! [`guarding`] decides when there is a doorman, and [`publishing`] makes the page of metrics.
 
 mod args;
-mod connector;
 mod doorman;
 mod exits;
 mod fleet;
@@ -15,7 +14,6 @@ mod judge;
 mod log;
 mod memory;
 mod metrics;
-mod pidfd;
 mod policy;
 mod program;
 mod publishing;
@@ -32,25 +30,24 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use utpx_common::api::Kind;
-
 pub use args::DaemonArgs;
-pub use policy::settings_for;
-pub use program::{OPT_OUT, opts_out};
-
-use crate::discover::cgroup::Cgroup;
-use crate::kinds::Kinds;
-use crate::probe::{Options, Returns};
-use crate::session::{Reach, Session};
-use crate::{output, trace};
 use fleet::Fleet;
 use judge::Judge;
 use log::Log;
 use memory::Memory;
+pub use policy::settings_for;
+pub use program::{OPT_OUT, opts_out};
 use sampler::Sampler;
 use service::{Order, Service};
 use state_file::StateFile;
 use steward::{Arrivals, Steward};
+use utpx_collect::probe::{Options, Returns};
+use utpx_collect::session::{Reach, Session};
+use utpx_common::api::Kind;
+use utpx_linux::cgroup::Cgroup;
+use utpx_model::recorded::Kinds;
+
+use crate::{output, preflight};
 
 /// How often the buffers are read, and how often verdicts and metrics are brought up to date.
 const TICK: Duration = Duration::from_millis(40);
@@ -83,7 +80,7 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
     if args.check {
         return output::settle(writeln!(io::stdout(), "{}", policy.summary())).map(|()| 0);
     }
-    trace::ensure_able()?;
+    preflight::ensure_able()?;
     let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
     let file = (!args.dry_run).then(|| StateFile::lock(&args.state)).transpose()?;
     let memory = Memory::of(state_file::read(&args.state)?);
@@ -105,7 +102,7 @@ fn serve(
 
     let returns = if args.no_returns { Returns::None } else { Returns::ExceptLaunches };
     let options = Options {
-        returns: trace::safe_returns(returns, None),
+        returns: preflight::safe_returns(returns, None),
         buffer: BUFFER,
         probed: Kinds::of([
             Kind::Alloc,
@@ -168,20 +165,20 @@ impl Daemon<'_> {
     /// Deals with the processes that have come and gone.
     fn receive(&mut self) {
         self.judge.note_successions(self.session.take_successions());
-        for id in std::mem::take(&mut self.session.journal.listener.0) {
-            if let Some((facts, _)) = self.session.journal.ledger.process(id) {
+        for id in std::mem::take(&mut self.session.journal.listener_mut().0) {
+            if let Some((facts, _)) = self.session.journal.aggregator().process(id) {
                 let (pid, has_agent) = (facts.pid, facts.has_agent);
                 self.steward.receive(id, pid, has_agent, &mut self.session);
             }
         }
-        for process in self.session.journal.ledger.take_departed() {
+        for process in self.session.journal.take_finished() {
             self.steward.review(&process);
             let unseen =
                 self.sampler.as_ref().map(|it| it.since_window(process.pid, Instant::now()));
             self.fleet.estimate(process.pid, unseen.unwrap_or(0));
             self.fleet.retire(&process, Instant::now());
         }
-        let alerts = self.session.journal.ledger.take_alerts();
+        let alerts = self.session.journal.take_alerts();
         let alerts = alerts.iter().map(|alert| output::alerts::lines(alert).join(";"));
         for note in self.session.take_notes().into_iter().chain(alerts) {
             self.judge.log.note(&note);
@@ -191,7 +188,7 @@ impl Daemon<'_> {
     fn round(&mut self) -> Result<()> {
         self.session.count()?;
         self.judge.look_for_crashes();
-        let report = self.session.journal.ledger.report();
+        let report = self.session.journal.aggregator().report();
         let running = || report.processes.iter().map(|process| &**process).filter(|it| !it.exited);
         running().for_each(|process| self.steward.review(process));
         self.fleet.round(running(), Instant::now());
@@ -203,7 +200,7 @@ impl Daemon<'_> {
     /// Returns the time until it is needed again.
     fn sample(&mut self) -> Result<Duration> {
         let Some(sampler) = &mut self.sampler else { return Ok(DOZE) };
-        let is_awaited = self.session.journal.ledger.awaits_launch();
+        let is_awaited = self.session.journal.aggregator().awaits_launch();
         if sampler.time_left(Instant::now(), is_awaited).is_zero() {
             self.session.probe_launches(true);
             let launches = self.session.launches()?;

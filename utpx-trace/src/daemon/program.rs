@@ -7,11 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-
-use crate::discover::address_space::without_deleted;
-use crate::discover::procfs::{self, Variables};
-use crate::discover::{Environment, cgroup};
-use crate::text;
+use utpx_linux::procfs::{Variables, without_deleted};
+use utpx_linux::{cgroup, procfs};
+use utpx_model::recorded::Environment;
+use utpx_model::text;
 
 /// A job sets this to 0 to be left alone.
 pub const OPT_OUT: &str = "UTPX_INJECT";
@@ -83,7 +82,8 @@ impl Candidate {
         let executable = text::plain(executable.as_os_str().as_bytes());
         let program =
             Program { key: Key { uid: procfs::user(pid)?, build_id, script }, executable };
-        let (opts_out, environment) = (opts_out(variables), Environment::of(variables));
+        let (opts_out, environment) =
+            (opts_out(variables), utpx_collect::discover::environment(variables));
         Some(Self { pid, program, cgroup: cgroup_of(pid)?, opts_out, environment })
     }
 

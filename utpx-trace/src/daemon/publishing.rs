@@ -1,9 +1,10 @@
 //! Makes the page that a scrape reads: the fleet's metrics, and the daemon's own.
 
+use utpx_model::recorded::TraceMissed;
+
 use super::Daemon;
 use super::metrics::{self, Page};
 use super::sampler::Sampler;
-use crate::journal::TraceMissed;
 
 impl Daemon<'_> {
     pub(super) fn publish(&self, missed: TraceMissed) {

@@ -8,9 +8,9 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use utpx_linux::regular_file;
 
 use super::memory::Record;
-use crate::discover::regular_file;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 256 << 20;

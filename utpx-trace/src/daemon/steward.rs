@@ -3,26 +3,28 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use utpx_collect::session::Session;
+use utpx_linux::located::Located;
+use utpx_linux::process::ProcessHandle;
+use utpx_linux::procfs;
+use utpx_linux::procfs::Variables;
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::{Entry, ProcessId};
+use utpx_model::report::ProcessReport;
+use utpx_model::verdict::{Assessment, Verdict};
+
 use super::doorman::Doorman;
 use super::judge::{Judge, Moment};
 use super::program::Candidate;
-use crate::discover::procfs::{self, Variables};
-use crate::files::Located;
-use crate::inject::Target;
-use crate::journal::{Entry, Ledger, Listener, ProcessId};
-use crate::output::ProcessReport;
-use crate::session::Session;
-use crate::text::Raw;
-use crate::verdict::{Judgement, Verdict};
 
 /// The processes that have loaded a GPU library as a program that they were not before.
 #[derive(Default)]
 pub struct Arrivals(pub Vec<ProcessId>);
 
 impl Listener for Arrivals {
-    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
-        if let Entry::Described(id, facts) = entry
-            && ledger.process(*id).is_none_or(|(known, _)| known.identity != facts.identity)
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        if let Entry::ProcessInfo(id, facts) = entry
+            && aggregator.process(*id).is_none_or(|(known, _)| known.identity != facts.identity)
         {
             self.0.push(*id);
         }
@@ -30,7 +32,7 @@ impl Listener for Arrivals {
 }
 
 struct Case {
-    target: Target,
+    target: ProcessHandle,
     candidate: Candidate,
     file: Arc<Located>,
     /// The verdict that has been acted on.
@@ -59,37 +61,37 @@ impl Steward {
         let Some(mut case) = Case::open(pid, session) else { return };
         // A remembered program that was not held at its start, such as a copy, is injected now,
         // which is often still before it allocates.
-        if let Some(judgement) = self.judge.recalled(&case.candidate).filter(|_| !has_agent)
-            && (self.judge.was_decided_at_start(&case.target) || self.act(&mut case, &judgement))
+        if let Some(assessment) = self.judge.recalled(&case.candidate).filter(|_| !has_agent)
+            && (self.judge.was_decided_at_start(&case.target) || self.act(&mut case, &assessment))
         {
-            case.settled = Some(judgement.verdict);
+            case.settled = Some(assessment.verdict);
         }
         self.cases.insert(id, case);
     }
 
     pub fn review(&mut self, process: &ProcessReport) {
         let Some(mut case) = self.cases.remove(&process.id) else { return };
-        let judgement = &process.judgement;
+        let assessment = &process.assessment;
         if process.agent_status.as_ref().is_some_and(|status| status.injected && status.stopped) {
             self.judge.ban(process.pid, &case.candidate.program, "the agent had to stop it");
         }
-        let needs_help = judgement.verdict.needs_help();
-        if needs_help && case.settled != Some(judgement.verdict) && !process.agent {
+        let needs_agent = assessment.verdict.needs_agent();
+        if needs_agent && case.settled != Some(assessment.verdict) && !process.agent {
             let is_settled = if process.exited {
-                self.close(&case, judgement)
+                self.close(&case, assessment)
             } else {
-                self.act(&mut case, judgement)
+                self.act(&mut case, assessment)
             };
-            case.settled = is_settled.then_some(judgement.verdict);
+            case.settled = is_settled.then_some(assessment.verdict);
             if case.candidate.program.is_recognisable() {
-                self.judge.books().memory.remember(&case.candidate.program, judgement);
+                self.judge.books().memory.remember(&case.candidate.program, assessment);
             }
         } else if process.exited
             && case.settled.is_none()
             && !process.agent
             && process.totals.all_managed().allocations != 0
         {
-            self.judge.decide(&case.candidate, judgement, Moment::Ended);
+            self.judge.decide(&case.candidate, assessment, Moment::Ended);
         }
         if !process.exited {
             self.cases.insert(process.id, case);
@@ -106,13 +108,13 @@ impl Steward {
     }
 
     /// Returns whether the case was decided. If not, it comes up again in the next round.
-    fn act(&mut self, case: &mut Case, judgement: &Judgement) -> bool {
+    fn act(&mut self, case: &mut Case, assessment: &Assessment) -> bool {
         if self.judge.is_busy() || !case.refresh() {
             return false;
         }
         self.watch(case);
         if let Some((settings, warrant)) =
-            self.judge.decide(&case.candidate, judgement, Moment::Running)
+            self.judge.decide(&case.candidate, assessment, Moment::Running)
         {
             self.judge.inject(case.target, settings, warrant);
         }
@@ -120,9 +122,9 @@ impl Steward {
     }
 
     /// For a process that ended before its verdict was in.
-    fn close(&mut self, case: &Case, judgement: &Judgement) -> bool {
+    fn close(&mut self, case: &Case, assessment: &Assessment) -> bool {
         self.watch(case);
-        self.judge.decide(&case.candidate, judgement, Moment::Ended);
+        self.judge.decide(&case.candidate, assessment, Moment::Ended);
         true
     }
 
@@ -148,11 +150,11 @@ impl Case {
 
     /// `None` if the process is gone.
     fn open(pid: u32, session: &mut Session<Arrivals>) -> Option<Self> {
-        let (target, thread) = (Target::pin(pid)?, procfs::live_thread(pid));
+        let (target, thread) = (ProcessHandle::pin(pid)?, procfs::live_thread(pid));
         let link = procfs::path(thread, "exe");
         let (file, arguments, variables) =
             (Located::at(&link).ok()?, procfs::command(thread), Variables::of(thread)?);
-        let arguments: Vec<_> = arguments.iter().map(|word: &Raw| &word[..]).collect();
+        let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
         let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
         // It may have become another program since the notice, and the verdict will not be that one's.
         session.may_have_gpu_code(pid, &procfs::regions(pid).ok()?).then_some(())?;

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use utpx_collect::discover;
+use utpx_collect::discover::{Library, gpus};
+use utpx_collect::files::Reader;
+use utpx_linux::procfs::Variables;
+use utpx_model::recorded::Topology;
+use utpx_model::text;
+use utpx_model::verdict::{Placement, Platform};
+
 use super::Check;
-use crate::discover::kfd::Topology;
-use crate::discover::procfs::Variables;
-use crate::discover::{self, Environment, Library, gpus};
-use crate::files::Reader;
-use crate::text;
-use crate::verdict::{Placement, Platform};
 
 pub fn checks() -> Vec<Check> {
     let mut checks = libraries();
@@ -21,7 +23,7 @@ pub fn checks() -> Vec<Check> {
         );
         checks.push(Check::ok("NVIDIA GPUs", found));
     }
-    match Topology::read() {
+    match discover::kfd::topology() {
         Ok(topology) => checks.push(xnack(&topology)),
         Err(why) if Path::new("/dev/kfd").exists() => {
             checks.push(Check::limited("XNACK", format!("unknown: {why}"), "mount /sys"));
@@ -71,10 +73,10 @@ fn libraries() -> Vec<Check> {
 /// As a program would find it that was started with this environment.
 fn xnack(topology: &Topology) -> Check {
     let environment =
-        Variables::of(std::process::id()).map(|variables| Environment::of(&variables));
+        Variables::of(std::process::id()).map(|variables| discover::environment(&variables));
     match (Platform { topology: Ok(topology), environment: environment.as_ref() }).placement() {
         Ok((Placement::Migrates | Placement::Shared, why)) => Check::ok("XNACK", why),
-        Ok((Placement::Stranded, why)) => Check::limited(
+        Ok((Placement::HostOnly, why)) => Check::limited(
             "XNACK",
             why,
             "start programs that use managed memory with `utpx-trace run`, or turn XNACK on if the GPU has it",

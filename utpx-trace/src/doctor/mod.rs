@@ -11,9 +11,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
+use utpx_model::text;
 
-use crate::cli::Format;
-use crate::{output, text};
+use crate::options::Format;
+use crate::output;
 
 #[derive(Args)]
 pub struct DoctorArgs {

@@ -5,11 +5,13 @@ use std::path::Path;
 
 use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags};
 use nix::unistd::geteuid;
+use utpx_collect::probe;
+use utpx_collect::probe::Options;
+use utpx_linux::cgroup::Cgroup;
+use utpx_linux::lifecycle::Lifecycle;
+use utpx_linux::{kernel, procfs};
 
 use super::Check;
-use crate::discover::cgroup::Cgroup;
-use crate::discover::{Lifecycle, procfs};
-use crate::probe::{self, Options};
 
 const OLDEST: [u32; 3] = [5, 15, 0];
 const NEWER: &str = "use Linux 5.15 or later";
@@ -30,7 +32,7 @@ pub fn checks() -> Vec<Check> {
 }
 
 fn kernel() -> Check {
-    let version @ [major, minor, patch] = probe::kernel_version();
+    let version @ [major, minor, patch] = kernel::version();
     let found = format!("Linux {major}.{minor}.{patch}");
     if version < OLDEST {
         Check::limited(
@@ -63,7 +65,7 @@ fn processes() -> Check {
             "/proc is missing, or is another pid namespace's",
             "mount -t proc proc /proc",
         )
-    } else if probe::own_pid_namespace().is_some() {
+    } else if procfs::own_pid_namespace().is_some() {
         let found = "inside a pid namespace, so only its own processes can be traced";
         Check::limited(
             "processes",
@@ -91,7 +93,7 @@ fn probes() -> Vec<Check> {
         Ok((attacher, _)) => attacher,
         Err(error) => {
             let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-            let remedy = if probe::kernel_version() < OLDEST {
+            let remedy = if kernel::version() < OLDEST {
                 NEWER
             } else if lockdown.contains("[confidentiality]") {
                 "boot with lockdown=integrity"

@@ -9,8 +9,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::{Serialize, Serializer};
 use utpx_codeobject::{self as parsed, ArgumentKind, CodeObject, Skipped};
-
-use crate::{demangle, text};
+use utpx_model::{demangle, text};
 
 /// Compression and mangling both let a small file stand for a vast report.
 const MAX_BYTES: usize = 1 << 30;

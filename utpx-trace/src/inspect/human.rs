@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::{Result, Write};
 
+use utpx_model::units::counted;
+
 use super::Report;
 use super::catalog::{Argument, Kernel, Layout, Target};
-use crate::output::units::counted;
 
 pub fn write(Report { file, catalog, .. }: &Report, out: &mut impl Write) -> Result<()> {
     let kernels = counted(catalog.kernels.len() as u64, "kernel", "kernels");

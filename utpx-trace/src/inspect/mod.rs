@@ -6,17 +6,20 @@ mod nvidia;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use catalog::Catalog;
+use clap::Args;
 use serde::Serialize;
 use utpx_codeobject::limits::MAX_IMAGE_LEN;
 use utpx_codeobject::{Error, code_objects};
+use utpx_linux::regular_file;
+use utpx_model::text;
+use utpx_model::units::counted;
 
-use crate::cli::InspectArgs;
-use crate::discover::regular_file;
-use crate::output::units::counted;
-use crate::{failure, output, text};
-use catalog::Catalog;
+use crate::options::Format;
+use crate::{failure, output};
 
 const SCHEMA: u32 = 1;
 
@@ -29,6 +32,15 @@ struct Report {
     file: String,
     #[serde(flatten)]
     catalog: Catalog,
+}
+
+#[derive(Args)]
+pub struct InspectArgs {
+    /// The form of the report
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    pub format: Format,
+    /// A HIP program or shared library, an offload bundle or a code object
+    pub file: PathBuf,
 }
 
 /// Returns the exit status.

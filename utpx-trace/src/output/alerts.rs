@@ -1,9 +1,10 @@
 //! What the user is told at once, without waiting for the report.
 
+use utpx_model::findings;
+use utpx_model::journal::Alert;
+use utpx_model::recorded::{FaultCause, ReturnFault};
+
 use super::memory;
-use crate::findings;
-use crate::journal::Alert;
-use crate::model::{FaultCause, ReturnFault};
 
 pub fn lines(alert: &Alert) -> Vec<String> {
     match alert {

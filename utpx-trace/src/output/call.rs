@@ -4,9 +4,8 @@ use std::fmt;
 use std::rc::Rc;
 
 use serde::{Serialize, Serializer};
-
-use crate::model::{Action, Call, Copied, End, Shape};
-use crate::text;
+use utpx_model::recorded::{Action, Call, Endpoint, Shape, Transfer};
+use utpx_model::text;
 
 const MAX_KERNEL_CHARS: usize = 160;
 
@@ -94,10 +93,12 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
         Action::Free { address, bytes }
         | Action::Prefetch { address, bytes }
         | Action::Advise { address, bytes } => (range(address, bytes), None),
-        Action::Copy { copied: Copied { dst, src, bytes }, stream } => {
+        Action::Copy { copied: Transfer { dst, src, bytes }, stream } => {
             let end = |end| match end {
-                End::Host(address) | End::Device(address) | End::At(address) => Address(address),
-                End::Opaque => Word("array or symbol"),
+                Endpoint::Host(address) | Endpoint::Device(address) | Endpoint::At(address) => {
+                    Address(address)
+                }
+                Endpoint::Opaque => Word("array or symbol"),
             };
             let mut fields = vec![("dst", end(dst)), ("src", end(src)), ("bytes", Number(bytes))];
             fields.extend(direction(src, dst).map(|direction| ("direction", Word(direction))));
@@ -147,8 +148,9 @@ fn is_placed(call: &Call) -> bool {
     matches!(call.function.op, utpx_common::api::Op::Map { .. })
 }
 
-fn direction(src: End, dst: End) -> Option<&'static str> {
-    let is_host = |end| (!matches!(end, End::At(_))).then_some(matches!(end, End::Host(_)));
+fn direction(src: Endpoint, dst: Endpoint) -> Option<&'static str> {
+    let is_host =
+        |end| (!matches!(end, Endpoint::At(_))).then_some(matches!(end, Endpoint::Host(_)));
     Some(match (is_host(src)?, is_host(dst)?) {
         (true, false) => "HtoD",
         (false, true) => "DtoH",

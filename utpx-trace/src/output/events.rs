@@ -3,14 +3,15 @@
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
+use utpx_model::aggregate::Stack;
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::{Call, Entry, Event, Function, Kinds, ProcessInfo};
+use utpx_model::text::Raw;
+use utpx_model::{aggregate, units};
 
 use super::call::{Fields, fields};
-use super::{tables, units};
-use crate::cli::Format;
-use crate::journal::{Entry, Facts, Ledger, Listener};
-use crate::kinds::Kinds;
-use crate::model::{self, Call, Event, Function, Stack};
-use crate::text::Raw;
+use super::tables;
+use crate::options::Format;
 
 /// After an error it prints nothing more.
 pub struct Printer {
@@ -67,7 +68,8 @@ impl Printer {
         write!(self.out, "{at_seconds:.6} {name}[{pid}/{thread}] {function}({arguments}) = ")?;
         match line.status.zip(line.seconds) {
             Some((status, seconds)) => {
-                let failed = if model::is_failure(&line.function, status) { " FAILED" } else { "" };
+                let failed =
+                    if aggregate::is_failure(&line.function, status) { " FAILED" } else { "" };
                 let comma = if results.0.is_empty() { "" } else { ", " };
                 writeln!(
                     self.out,
@@ -85,25 +87,30 @@ impl Printer {
 }
 
 impl Listener for Printer {
-    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
-        if let Entry::Did(id, Event::Call(call)) = entry
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        if let Entry::Event(id, Event::Call(call)) = entry
             && self.kinds.covers(&call.function)
             && self.state.is_ok()
-            && let Some((facts, model)) = ledger.process(*id)
+            && let Some((facts, model)) = aggregator.process(*id)
         {
             if let Some(unshown) = &mut self.unshown {
                 return *unshown += 1;
             }
-            let has_stack = ledger.beginning().stacks.covers(&call.function);
+            let has_stack = aggregator.header().stacks.covers(&call.function);
             self.state = self.print(&line(call, facts, model, has_stack));
         }
     }
 }
 
-fn line<'a>(call: &Call, facts: &'a Facts, model: &'a model::Process, has_stack: bool) -> Line<'a> {
+fn line<'a>(
+    call: &Call,
+    facts: &'a ProcessInfo,
+    model: &'a aggregate::Process,
+    has_stack: bool,
+) -> Line<'a> {
     let (arguments, results) = fields(call, model.kernel_of(call));
     Line {
-        at_seconds: model::seconds(call.entered),
+        at_seconds: aggregate::seconds(call.entered),
         pid: facts.pid,
         thread: call.thread,
         name: &facts.name,
@@ -112,7 +119,7 @@ fn line<'a>(call: &Call, facts: &'a Facts, model: &'a model::Process, has_stack:
         arguments,
         status: call.status,
         results,
-        seconds: call.status.map(|_| model::seconds(call.nanoseconds)),
+        seconds: call.status.map(|_| aggregate::seconds(call.nanoseconds)),
         stack: model.stack_of(call).filter(|_| has_stack),
     }
 }

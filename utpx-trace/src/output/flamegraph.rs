@@ -8,11 +8,14 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use inferno::flamegraph::{self, Options};
+use utpx_model::aggregate::{Stack, memory_name};
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::{Entry, Event, ProcessId};
+use utpx_model::report::Report;
+use utpx_model::text;
+use utpx_model::text::Raw;
 
-use super::{Report, settle, tables};
-use crate::journal::{Entry, Ledger, Listener, ProcessId};
-use crate::model::{Event, Stack, memory_name};
-use crate::text::{self, Raw};
+use super::{settle, tables};
 
 const MAX_KERNEL_CHARS: usize = 200;
 
@@ -80,9 +83,9 @@ impl Flames {
 }
 
 impl Listener for Flames {
-    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
-        let Entry::Did(id, Event::Call(call)) = entry else { return };
-        let Some((facts, model)) = ledger.process(*id) else { return };
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        let Entry::Event(id, Event::Call(call)) = entry else { return };
+        let Some((facts, model)) = aggregator.process(*id) else { return };
         let weight = match self.weight {
             Weight::Time => call.nanoseconds,
             Weight::Calls => 1,

@@ -2,13 +2,13 @@
 
 use std::io::{Result, Write};
 
-use super::units::{bytes, counted};
-use super::{ProcessReport, Report, memory, tables};
-use crate::inject::status::AgentStatus;
-use crate::journal::TraceMissed;
-use crate::model::Missed;
-use crate::recording::Condition;
-use crate::text;
+use utpx_model::aggregate::Missed;
+use utpx_model::recorded::{AgentStatus, TraceMissed};
+use utpx_model::report::{Condition, ProcessReport, Report};
+use utpx_model::text;
+use utpx_model::units::{bytes, counted};
+
+use super::{memory, tables};
 
 /// The JSON report has every row, and whole names.
 const MAX_KERNELS: usize = 20;
@@ -60,15 +60,15 @@ pub fn assessment(process: &ProcessReport) -> Vec<String> {
     for finding in &process.findings {
         lines.push(format!("finding: {}", finding.summary));
         // The verdict is about to give the same.
-        if finding.evidence != process.judgement.evidence {
+        if finding.evidence != process.assessment.evidence {
             lines.extend(finding.evidence.iter().map(point));
             lines.push(format!("  remedy: {}", finding.remedy));
         }
     }
     lines.extend(missed(process.totals.missed).map(|line| format!("missed: {line}")));
-    lines.push(format!("verdict: {}", process.judgement.verdict.name()));
-    lines.extend(process.judgement.evidence.iter().map(point));
-    lines.extend(process.judgement.command.iter().map(|command| format!("  run: {command}")));
+    lines.push(format!("verdict: {}", process.assessment.verdict.name()));
+    lines.extend(process.assessment.evidence.iter().map(point));
+    lines.extend(process.assessment.command.iter().map(|command| format!("  run: {command}")));
     lines
 }
 

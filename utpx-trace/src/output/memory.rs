@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use super::ProcessReport;
+use utpx_model::aggregate::{Live, MemoryUse, Origin, Usage, memory_name};
+use utpx_model::report::{Holder, ProcessReport, Shortage};
+use utpx_model::text;
+use utpx_model::units::{bytes, counted, seconds};
+
 use super::tables::{frames, more, titled};
-use super::units::{bytes, counted, seconds};
-use crate::journal::{Holder, Shortage};
-use crate::model::{Live, MemoryUse, Origin, Usage, memory_name};
-use crate::text;
 
 const MAX_LIBRARY_CHARS: usize = 48;
 

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::{Action, Call, Entry, Event, ProcessId, ProcessInfo};
+use utpx_model::{aggregate, text};
 
 use super::call::{self, fields};
 use super::tables;
-use crate::journal::{Entry, Facts, Ledger, Listener, ProcessId};
-use crate::model::{self, Call, Event};
-use crate::text;
 
 const MAX_NAME_CHARS: usize = 200;
 
@@ -34,22 +34,22 @@ impl<W: Write> Timeline<W> {
         Self { out, state, is_empty: true, owners, changed: None, shown_bytes }
     }
 
-    pub fn finish(mut self, ledger: &Ledger) -> io::Result<()> {
-        self.show_memory(ledger);
+    pub fn finish(mut self, aggregator: &Aggregator) -> io::Result<()> {
+        self.show_memory(aggregator);
         self.state?;
         self.out.write_all(b"\n]}\n")?;
         self.out.flush()
     }
 
-    fn pid(&mut self, id: ProcessId, facts: &Facts) -> u64 {
+    fn pid(&mut self, id: ProcessId, facts: &ProcessInfo) -> u64 {
         let owner = *self.owners.entry(facts.pid).or_insert(id);
         if owner == id { facts.pid.into() } else { FIRST_SPARE_PID.saturating_add(id) }
     }
 
-    fn show_call(&mut self, pid: u64, call: &Call, model: &model::Process) {
+    fn show_call(&mut self, pid: u64, call: &Call, model: &aggregate::Process) {
         let kernel = model.kernel_of(call);
         let name = match (&kernel, call.action) {
-            (Some(kernel), model::Action::Launch { .. }) => text::cut(kernel, MAX_NAME_CHARS),
+            (Some(kernel), Action::Launch { .. }) => text::cut(kernel, MAX_NAME_CHARS),
             _ => tables::function(call.function.0.name),
         };
         let (mut details, results) = fields(call, kernel);
@@ -68,10 +68,10 @@ impl<W: Write> Timeline<W> {
         }));
     }
 
-    /// A call's effect is in the ledger only once the next entry is heard.
-    fn show_memory(&mut self, ledger: &Ledger) {
+    /// A call's effect is in the aggregator only once the next entry is heard.
+    fn show_memory(&mut self, aggregator: &Aggregator) {
         let Some((id, time)) = self.changed.take() else { return };
-        let Some((facts, model)) = ledger.process(id) else { return };
+        let Some((facts, model)) = aggregator.process(id) else { return };
         let bytes = model.live_bytes();
         if self.shown_bytes.insert(id, bytes).unwrap_or(0) != bytes {
             let pid = self.pid(id, facts);
@@ -91,17 +91,17 @@ impl<W: Write> Timeline<W> {
 }
 
 impl<W: Write> Listener for Timeline<W> {
-    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
-        self.show_memory(ledger);
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        self.show_memory(aggregator);
         match entry {
-            Entry::Described(id, facts) => {
+            Entry::ProcessInfo(id, facts) => {
                 let (pid, name) = (self.pid(*id, facts), &facts.name);
                 self.write(
                     &json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}),
                 );
             }
-            Entry::Did(id, Event::Call(call)) => {
-                let Some((facts, model)) = ledger.process(*id) else { return };
+            Entry::Event(id, Event::Call(call)) => {
+                let Some((facts, model)) = aggregator.process(*id) else { return };
                 let pid = self.pid(*id, facts);
                 self.show_call(pid, call, model);
                 self.changed = Some((*id, call.ended()));

@@ -1,8 +1,8 @@
 //! A process's calls, copies, kernels and stacks, as lines for the report and the live view.
 
-use super::units::{bytes, counted, seconds};
-use crate::model::{Calls, Stack, Totals};
-use crate::{demangle, text};
+use utpx_model::aggregate::{Calls, Stack, Totals};
+use utpx_model::units::{bytes, counted, seconds};
+use utpx_model::{demangle, text};
 
 const MAX_NAME_CHARS: usize = 160;
 const MAX_FRAMES: usize = 32;

@@ -2,13 +2,33 @@
 
 use serde_json::{Value, json};
 use utpx_common::api::Memory;
-use utpx_common::event::Lost;
+use utpx_model::journal::Aggregator;
+use utpx_model::recorded::{
+    Action, Call, Counters, Endpoint, Entry, Event, Function, Kinds, Lost, Outcome, ProcessInfo,
+    Scope, Tally, TraceHeader, TraceMissed, Transfer,
+};
+use utpx_model::text::Raw;
 
 use super::*;
-use crate::journal::{Beginning, Entry, Facts, Ledger, Scope};
-use crate::kinds::Kinds;
-use crate::model::tests::{alloc, copy, free};
-use crate::model::{Counters, Event, Function, Outcome, Tally};
+
+/// A call that succeeded in no time.
+fn call(function: &str, entered: u64, action: Action) -> Call {
+    let (function, status) = (Function::named(function).unwrap(), Some(0));
+    Call { function, thread: 1, entered, nanoseconds: 0, status, launches: 0, action, stack: None }
+}
+
+fn alloc(memory: Memory, address: u64, bytes: u64, time: u64) -> Call {
+    call("cuMemAlloc_v2", time, Action::Allocate { memory, address, bytes, pooled: false })
+}
+
+fn free(address: u64, entered: u64) -> Call {
+    call("cuMemFree_v2", entered, Action::Free { address, bytes: 0 })
+}
+
+fn copy(dst: u64, src: u64, bytes: u64) -> Call {
+    let copied = Transfer { dst: Endpoint::At(dst), src: Endpoint::At(src), bytes };
+    call("cuMemcpyAsync", 0, Action::Copy { copied, stream: Some(0) })
+}
 
 fn tally(name: &str, outcome: Outcome, calls: u64, bytes: u64) -> Tally {
     let nanoseconds = if let Outcome::Returned { .. } = outcome { 1000 } else { 0 };
@@ -21,28 +41,29 @@ fn lookup(handle: u64, name: &str) -> Event {
 
 /// One process, attached late, that did this.
 fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report {
-    let mut ledger = Ledger::new(Beginning {
+    let mut aggregator = Aggregator::new(TraceHeader {
         unix_nanoseconds: 2_000_000_000,
         scope: Scope::Command(vec![Raw::new("./app")]),
         topology: Err(String::new()),
         has_returns: true,
         stacks: Kinds::NONE,
     });
-    let facts = Facts { pid: 42, name: Raw::new("app"), late_attach: true, ..Facts::default() };
+    let facts =
+        ProcessInfo { pid: 42, name: Raw::new("app"), late_attach: true, ..ProcessInfo::default() };
     let missed = TraceMissed { dropped_notices: 7, ..TraceMissed::default() };
-    ledger.apply(Entry::Reached { time: 1_500_000_000, missed });
-    ledger.apply(Entry::Described(1, facts.into()));
-    events.into_iter().for_each(|event| ledger.apply(Entry::Did(1, event)));
+    aggregator.apply(Entry::Progress { time: 1_500_000_000, missed });
+    aggregator.apply(Entry::ProcessInfo(1, facts.into()));
+    events.into_iter().for_each(|event| aggregator.apply(Entry::Event(1, event)));
     for &(handle, _) in &counters.handles {
         let guess = Raw::default();
-        ledger.apply(Entry::Did(
+        aggregator.apply(Entry::Event(
             1,
-            Event::Sighting { handle, generation: 0, earlier_launches: 0, guess },
+            Event::FirstLaunch { handle, generation: 0, earlier_launches: 0, guess },
         ));
     }
-    ledger.apply(Entry::Counted(1, counters));
-    ledger.apply(Entry::Left { process: 1, exited: true });
-    ledger.report()
+    aggregator.apply(Entry::Counters(1, counters));
+    aggregator.apply(Entry::ProcessEnd { process: 1, exited: true });
+    aggregator.report()
 }
 
 fn usual() -> Report {

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use utpx_collect::probe::{Options, Returns};
+use utpx_collect::session::can_probe_alone;
+use utpx_model::recorded::Kinds;
 
-use crate::cli::{Format, buffer_size, duration};
-use crate::inject::SettingsArgs;
-use crate::kinds::Kinds;
-use crate::probe::{Options, Returns};
-use crate::session::can_probe_alone;
+use crate::options::{Format, SettingsArgs, buffer_size, duration};
 
 /// Room for about 300,000 calls, or 900 with stacks.
 const LARGE_BUFFER: u32 = 64 << 20;
@@ -95,7 +94,10 @@ impl TraceArgs {
         let (stacks, usual) = (self.stacks.unwrap_or_default(), Options::default());
         let buffer = if sent.with(stacks) == Kinds::NONE { usual.buffer } else { LARGE_BUFFER };
         Options {
-            returns: super::safe_returns(returns, self.pid.filter(|&pid| can_probe_alone(pid))),
+            returns: crate::preflight::safe_returns(
+                returns,
+                self.pid.filter(|&pid| can_probe_alone(pid)),
+            ),
             perf_events: self.perf_events,
             buffer: self.buffer.unwrap_or(buffer),
             sent,

@@ -14,9 +14,9 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
-use super::user::User;
 use crate::exec::exec;
 use crate::failure;
+use crate::user::User;
 
 pub struct Child {
     pid: Pid,

@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
+use utpx_collect::session::Reach;
+use utpx_model::text::Raw;
 
 use super::child::Child;
 use super::signals::Interrupts;
 use super::tracer::{Files, Tracer};
-use super::{Deadline, TraceArgs, User};
+use super::{Deadline, TraceArgs};
 use crate::failure;
-use crate::session::Reach;
-use crate::text::Raw;
+use crate::user::User;
 
 /// How long an interrupted command gets to end before the report is written without it.
 const GRACE: Duration = Duration::from_secs(2);

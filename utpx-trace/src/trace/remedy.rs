@@ -3,16 +3,17 @@
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
+use utpx_inject::{Outcome, Settings};
+use utpx_linux::process::ProcessHandle;
+use utpx_linux::procfs::Variables;
+use utpx_model::report::Report;
 
 use super::TraceArgs;
 use crate::agent::AgentFile;
 use crate::daemon::{OPT_OUT, opts_out, settings_for};
-use crate::discover::procfs::Variables;
-use crate::inject::{self, Outcome, Settings, Target};
-use crate::output::Report;
 
 pub struct Remedy {
-    target: Target,
+    target: ProcessHandle,
     settings: Settings,
     is_dry: bool,
     state: State,
@@ -21,7 +22,7 @@ pub struct Remedy {
 enum State {
     Waiting,
     /// The trace goes on meanwhile.
-    Injecting(JoinHandle<Result<Outcome, inject::Error>>),
+    Injecting(JoinHandle<Result<Outcome, utpx_inject::Error>>),
     Done,
 }
 
@@ -29,7 +30,7 @@ impl Remedy {
     pub fn prepare(pid: u32, args: &TraceArgs) -> Result<Self> {
         let settings = args.settings.check()?;
         AgentFile::find()?;
-        let target = Target::pin(pid).with_context(|| format!("pid {pid} has ended"))?;
+        let target = ProcessHandle::pin(pid).with_context(|| format!("pid {pid} has ended"))?;
         Ok(Self { target, settings, is_dry: args.dry_run, state: State::Waiting })
     }
 
@@ -42,9 +43,9 @@ impl Remedy {
             _ => return None,
         }
         let process = report.processes.iter().find(|it| !it.exited && !it.agent)?;
-        let verdict = Some(process.judgement.verdict).filter(|it| it.needs_help())?;
+        let verdict = Some(process.assessment.verdict).filter(|it| it.needs_agent())?;
         let evidence: String =
-            process.judgement.evidence.iter().map(|line| format!(" [{line}]")).collect();
+            process.assessment.evidence.iter().map(|line| format!(" [{line}]")).collect();
         self.state = State::Done;
         let action = if Variables::of(pid).is_none_or(|variables| opts_out(&variables)) {
             format!("leaving pid {pid}, which opts out with {OPT_OUT}")
@@ -52,8 +53,9 @@ impl Remedy {
             format!("would inject pid {pid}")
         } else {
             let (target, settings) = (self.target, settings_for(verdict, self.settings.clone()));
-            self.state =
-                State::Injecting(thread::spawn(move || inject::into_running(&target, &settings)));
+            self.state = State::Injecting(thread::spawn(move || {
+                utpx_inject::into_running(&target, crate::agent::image, &settings)
+            }));
             format!("injecting pid {pid}")
         };
         Some((format!("{action}: the verdict is {}{evidence}", verdict.name()), false))

@@ -1,23 +1,26 @@
 //! Traces processes that are already running: one, a cgroup's, or the whole machine's.
 
 use anyhow::{Context, Result, bail, ensure};
+use utpx_collect::discover::Catalog;
+use utpx_collect::files::Reader;
+use utpx_collect::session::Reach;
 use utpx_common::api::Vendor;
+use utpx_linux::cgroup::Cgroup;
+use utpx_linux::process::ProcessHandle;
+use utpx_linux::procfs;
+use utpx_linux::procfs::Region;
+use utpx_model::text;
 
 use super::remedy::Remedy;
 use super::signals::Interrupts;
 use super::tracer::{Files, Tracer};
-use super::{Deadline, TraceArgs, User};
-use crate::discover::Catalog;
-use crate::discover::cgroup::Cgroup;
-use crate::discover::procfs::{self, Region};
-use crate::files::Reader;
-use crate::session::Reach;
-use crate::text;
+use super::{Deadline, TraceArgs};
+use crate::user::User;
 
 /// Returns the exit status, as does [`all`].
 pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
-    let target = procfs::Handle::open(pid);
-    let Some(target) = target.filter(procfs::Handle::is_running) else {
+    let target = ProcessHandle::pin(pid);
+    let Some(target) = target.filter(ProcessHandle::is_running) else {
         bail!("no process has pid {pid}; find the right one with `ps` or `pgrep`");
     };
     if let Some(process) = procfs::process_of(pid).filter(|&process| process != pid) {

@@ -7,8 +7,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-
-use crate::discover::procfs;
+use utpx_linux::procfs;
 
 pub struct Interrupts {
     fd: SignalFd,

@@ -5,18 +5,20 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use utpx_collect::session::{Reach, Session, TICK};
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::Entry;
 
+use super::TraceArgs;
 use super::outlet::Outlet;
 use super::remedy::Remedy;
 use super::signals::Interrupts;
-use super::{TraceArgs, User};
-use crate::cli::Format;
 use crate::destination::{self, Destination};
 use crate::failure;
-use crate::journal::{Entry, Ledger, Listener};
+use crate::options::Format;
 use crate::output::{self, Printer};
-use crate::recording::Recorder;
-use crate::session::{Reach, Session, TICK};
+use crate::recorder::Recorder;
+use crate::user::User;
 use crate::view::View;
 
 /// How often the kernel's counts are read for a recording or a verdict, unless there is a live view.
@@ -28,9 +30,9 @@ pub struct Outputs {
 }
 
 impl Listener for Outputs {
-    fn hear(&mut self, entry: &Entry, ledger: &Ledger) {
-        self.recorder.hear(entry, ledger);
-        self.printer.hear(entry, ledger);
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        self.recorder.on_entry(entry, aggregator);
+        self.printer.on_entry(entry, aggregator);
     }
 }
 
@@ -123,12 +125,12 @@ impl<'a> Tracer<'a> {
 
     /// Says that the probes are in, and starts the live view if there is to be one.
     pub fn announce(&mut self, what: &str) {
-        self.session.journal.listener.recorder.iter_mut().for_each(Recorder::commit);
+        self.session.journal.listener_mut().recorder.iter_mut().for_each(Recorder::commit);
         self.deliver();
         failure::note(&format!("tracing {what}; Ctrl-C prints the report"));
         let TraceArgs { quiet, events, format, .. } = *self.args;
         if !quiet && events.is_none() && matches!(format, Format::Text) {
-            self.view = Some(View::open(what, self.session.journal.ledger.report()));
+            self.view = Some(View::open(what, self.session.journal.aggregator().report()));
         }
     }
 
@@ -139,11 +141,12 @@ impl<'a> Tracer<'a> {
         if shown.or(needed).is_some_and(|interval| self.counted.elapsed() >= interval) {
             self.counted = Instant::now();
             self.session.count()?;
-            let ledger = &self.session.journal.ledger;
-            let said = self.remedy.as_mut().and_then(|remedy| remedy.consider(&ledger.report()));
+            let aggregator = self.session.journal.aggregator();
+            let said =
+                self.remedy.as_mut().and_then(|remedy| remedy.consider(&aggregator.report()));
             self.hear(said);
             if let Some(view) = &mut self.view {
-                view.update(self.session.journal.ledger.report());
+                view.update(self.session.journal.aggregator().report());
             }
         }
         self.deliver();
@@ -160,22 +163,22 @@ impl<'a> Tracer<'a> {
         } else {
             io::stderr().is_terminal()
         };
-        if let Some(printer) = self.session.journal.listener.printer.as_mut() {
+        if let Some(printer) = self.session.journal.listener_mut().printer.as_mut() {
             // A terminal could take many seconds over a full buffer.
             printer.unshown = (is_interrupted && is_slow).then_some(0);
         }
         let said = self.remedy.as_mut().and_then(Remedy::finish);
         self.hear(said);
         self.session.finish(is_interrupted)?;
-        let recorder = self.session.journal.listener.recorder.as_mut();
+        let recorder = self.session.journal.listener_mut().recorder.as_mut();
         recorder.filter(|_| is_wanted).into_iter().for_each(Recorder::commit);
         self.deliver();
-        let printer = self.session.journal.listener.printer.as_ref();
+        let printer = self.session.journal.listener().printer.as_ref();
         if let Some(unshown @ 1..) = printer.and_then(|printer| printer.unshown) {
             failure::note(&format!("the last {unshown} calls are counted, but not shown"));
         }
         if let Some(destination) = self.destination.take().filter(|_| is_wanted) {
-            let report = self.session.journal.ledger.report();
+            let report = self.session.journal.aggregator().report();
             if let Err(error) =
                 destination.begin().and_then(|it| output::write(&report, self.args.format, it))
             {
@@ -196,13 +199,13 @@ impl<'a> Tracer<'a> {
     fn deliver(&mut self) {
         let mut notes = [self.session.take_notes(), std::mem::take(&mut self.notes)].concat();
         let journal = &mut self.session.journal;
-        if let Some(Err(error)) = journal.listener.recorder.as_mut().map(Recorder::flush) {
+        if let Some(Err(error)) = journal.listener_mut().recorder.as_mut().map(Recorder::flush) {
             notes.push(format!(
                 "cannot write the recording: {error}; it opens up to here, and the trace goes on"
             ));
             self.has_failed = true;
         }
-        match journal.listener.printer.as_mut().map(Printer::flush) {
+        match journal.listener_mut().printer.as_mut().map(Printer::flush) {
             Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
                 self.is_dismissed = true
             }
@@ -212,7 +215,7 @@ impl<'a> Tracer<'a> {
             }
             _ => {}
         }
-        notes.extend(journal.ledger.take_alerts().iter().flat_map(output::alerts::lines));
+        notes.extend(journal.take_alerts().iter().flat_map(output::alerts::lines));
         match &mut self.view {
             Some(view) => view.tell(notes),
             None => notes.iter().for_each(|note| failure::note(note)),

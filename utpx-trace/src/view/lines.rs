@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
+use utpx_model::recorded::ProcessId;
+use utpx_model::units::bytes;
+
 use super::rates::{Rates, Row};
-use crate::journal::ProcessId;
-use crate::output::units::bytes;
 
 #[derive(Default)]
 pub struct Lines {
@@ -29,7 +30,7 @@ impl Lines {
                 "{start}: {calls:.0} calls/s, {launches:.0} launches/s, {}/s copied, {} live, verdict {}{}\n",
                 bytes(*copied_bytes as u64),
                 bytes(row.live_bytes()),
-                process.judgement.verdict.name(),
+                process.assessment.verdict.name(),
                 if process.exited { ", exited" } else { "" },
             );
             for finding in

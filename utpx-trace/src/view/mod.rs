@@ -6,12 +6,13 @@ mod screen;
 mod state;
 mod terminal;
 
-use crate::failure;
-use crate::output::Report;
 use lines::Lines;
 use rates::Rates;
 use state::State;
 use terminal::Terminal;
+use utpx_model::report::Report;
+
+use crate::failure;
 
 pub struct View {
     rates: Rates,

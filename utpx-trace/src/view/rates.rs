@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::journal::ProcessId;
-use crate::output::{ProcessReport, Report};
+use utpx_model::recorded::ProcessId;
+use utpx_model::report::{ProcessReport, Report};
 
 pub struct Rates {
     pub report: Report,

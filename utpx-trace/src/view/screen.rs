@@ -6,12 +6,14 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Cell, Paragraph, Table, TableState, Tabs, Wrap};
+use utpx_model::report::ProcessReport;
+use utpx_model::units::{bytes, counted, seconds};
+use utpx_model::verdict::Verdict;
 
 use super::rates::{Rates, Row};
 use super::state::{ORDERS, State, TABS};
-use crate::output::units::{bytes, counted, seconds};
-use crate::output::{self, ProcessReport, memory, tables};
-use crate::verdict::Verdict;
+use crate::output;
+use crate::output::{memory, tables};
 
 const OVERVIEW_KERNELS: usize = 8;
 const MAX_ROWS: usize = 1000;
@@ -78,7 +80,7 @@ fn draw_list(frame: &mut Frame, area: Rect, rows: &[&Row], chosen: usize) {
         }))
     };
     let lines = rows.iter().map(|row| {
-        let colour = match row.process.judgement.verdict {
+        let colour = match row.process.assessment.verdict {
             Verdict::Ok => Color::Green,
             Verdict::Mirror => Color::Red,
             Verdict::Advise => Color::Yellow,
@@ -119,7 +121,7 @@ fn cells(Row { process, calls, launches, copied_bytes, .. }: &Row) -> [String; 1
         device,
         managed,
         pinned,
-        process.judgement.verdict.name().into(),
+        process.assessment.verdict.name().into(),
         notes.join(", "),
     ]
 }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use utpx_model::recorded::ProcessId;
+
 use super::rates::{Rates, Row};
 use super::terminal::Key;
-use crate::journal::ProcessId;
 
 pub const TABS: [&str; 5] = ["Overview", "Kernels", "Copies", "Allocations", "Calls"];
 pub const ORDERS: [&str; 3] = ["calls", "memory", "pid"];

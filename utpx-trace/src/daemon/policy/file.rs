@@ -9,12 +9,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::User;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use utpx_inject::Settings;
+use utpx_linux::regular_file;
+use utpx_model::verdict::Verdict;
 
 use super::pattern::Pattern;
 use super::{Policy, Rule};
-use crate::discover::regular_file;
-use crate::inject::Settings;
-use crate::verdict::Verdict;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;

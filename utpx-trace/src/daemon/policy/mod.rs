@@ -4,12 +4,12 @@
 mod file;
 mod pattern;
 
+use pattern::Pattern;
 use utpx_common::settings::Mode;
+use utpx_inject::Settings;
+use utpx_model::verdict::Verdict;
 
 use super::program::Program;
-use crate::inject::Settings;
-use crate::verdict::Verdict;
-use pattern::Pattern;
 
 /// The first rule that matches decides. Without one, a process is only observed.
 #[derive(Default)]

@@ -1,0 +1,192 @@
+//! Whose a process is: its user, container, Kubernetes pod and Slurm job.
+//!
+//! The ids come from the names of its cgroups. The names behind them come from files that the
+//! kubelet and Docker keep, so no service is asked, and none can hold the tracer up.
+
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use nix::unistd::{Uid, User};
+use utpx_linux::procfs::Variables;
+use utpx_linux::{cgroup, procfs, regular_file};
+use utpx_model::recorded::Identity;
+use utpx_model::text::Raw;
+
+/// Each entry is `POD_NAMESPACE_CONTAINER-ID.log`.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+/// Each entry is `NAMESPACE_POD_UID`.
+const POD_LOGS: &str = "/var/log/pods";
+const DOCKER_CONTAINERS: &str = "/var/lib/docker/containers";
+
+const MAX_ENTRIES: usize = 100_000;
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_NAME_LEN: usize = 253;
+
+/// What can still be learnt of a process that may be ending.
+pub fn of(pid: u32, variables: &Variables) -> Identity {
+    let executable = fs::read_link(procfs::path(pid, "exe")).ok();
+    let mut identity = Identity {
+        executable: executable.map(|path| Raw::new(path.as_os_str().as_bytes())),
+        arguments: procfs::command(pid).into_iter().map(Raw::new).collect(),
+        ..Identity::default()
+    };
+    set_user(&mut identity, procfs::user(pid));
+    set_cgroups(&mut identity, &fs::read(procfs::path(pid, "cgroup")).unwrap_or_default());
+    // The process's own word, for what leaves no mark on its cgroup.
+    let variable = |names: [&str; 2]| {
+        let value = names.into_iter().find_map(|name| variables.get(name));
+        value.filter(|value| value.len() <= MAX_NAME_LEN)
+    };
+    let job = variable(["SLURM_JOB_ID", "SLURM_JOBID"]).filter(|id| is_number(id));
+    identity.job = identity.job.or(job.map(Raw::new));
+    identity.container =
+        identity.container.or(variable(["APPTAINER_NAME", "SINGULARITY_NAME"]).map(Raw::new));
+    identity
+}
+
+/// Fills in, from what the probes saw, for a process that ended before it could be asked.
+pub fn complete(identity: &mut Identity, uid: u32, cgroup_id: u64) {
+    if identity.uid.is_none() {
+        set_user(identity, Some(uid));
+    }
+    if identity.cgroup.is_none()
+        && let Some(path) = cgroup::path_of(cgroup_id)
+    {
+        set_cgroups(identity, &[b"0::", path.as_os_str().as_bytes()].concat());
+    }
+}
+
+fn set_user(identity: &mut Identity, uid: Option<u32>) {
+    let account = uid.and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok()?);
+    (identity.uid, identity.user) = (uid, account.map(|account| Raw::new(account.name)));
+}
+
+fn set_cgroups(identity: &mut Identity, listing: &[u8]) {
+    read_cgroups(identity, listing);
+    let entry = |directory, suffix: &[u8]| {
+        let entries = fs::read_dir(directory).ok()?.flatten().take(MAX_ENTRIES);
+        entries.map(|entry| entry.file_name().into_vec()).find_map(|name| {
+            let parts = name.strip_suffix(suffix)?.split(|&byte| byte == b'_');
+            Some(parts.map(Raw::new).collect::<Vec<_>>())
+        })
+    };
+    if let Some(uid) = &identity.pod_uid
+        && let Some([namespace, pod]) = entry(POD_LOGS, &[b"_", &**uid].concat()).as_deref()
+    {
+        (identity.namespace, identity.pod) = (Some(namespace.clone()), Some(pod.clone()));
+    }
+    let Some(id) = &identity.container_id else { return };
+    if let Some([pod, namespace, container]) =
+        entry(CONTAINER_LOGS, &[b"-", &**id, b".log"].concat()).as_deref()
+    {
+        (identity.namespace, identity.pod) = (Some(namespace.clone()), Some(pod.clone()));
+        identity.container = Some(container.clone());
+    } else if let Some(name) = docker_name(id) {
+        identity.container = Some(name);
+    }
+}
+
+/// The outermost mark of each kind counts: a job may make cgroups of any name below its own.
+fn read_cgroups(identity: &mut Identity, listing: &[u8]) {
+    identity.cgroup = cgroup::unified(listing).map(Raw::new);
+    for line in String::from_utf8_lossy(listing).lines() {
+        let (mut in_slurm, mut in_kubernetes) = (false, false);
+        for name in line.splitn(3, ':').nth(2).unwrap_or_default().split('/') {
+            let name = name.trim_end_matches(".scope").trim_end_matches(".slice");
+            in_slurm |= name.contains("slurm");
+            // Inside a cgroup namespace, the upper directories show as `..`.
+            in_kubernetes |= name.contains("kubepods") || name == "..";
+            if let Some(job) =
+                name.strip_prefix("job_").filter(|id| in_slurm && is_number(id.as_bytes()))
+            {
+                identity.job.get_or_insert(Raw::new(job));
+            }
+            if let Some(uid) = pod_uid(name).filter(|_| in_kubernetes && identity.pod_uid.is_none())
+            {
+                (identity.pod, identity.pod_uid) = (Some(Raw::new(&uid)), Some(Raw::new(uid)));
+            }
+            if let Some(id) = container_id(name).filter(|_| identity.container.is_none()) {
+                (identity.container, identity.container_id) =
+                    (Some(Raw::new(&id[..12])), Some(Raw::new(id)));
+            }
+            if let Some(name) = name.strip_prefix("lxc.payload.") {
+                identity.container.get_or_insert(Raw::new(name));
+            }
+        }
+    }
+}
+
+fn is_number(text: &[u8]) -> bool {
+    (1..=20).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
+}
+
+/// systemd's names have underscores for the uid's dashes.
+fn pod_uid(name: &str) -> Option<String> {
+    let uid =
+        name.rsplit_once("pod")?.1.split(':').next()?.trim_end_matches(".slice").replace('_', "-");
+    let is_uid =
+        matches!(uid.len(), 32 | 36) && uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    is_uid.then_some(uid)
+}
+
+/// Alone, or after a runtime's name. `conmon` watches a container from outside.
+fn container_id(name: &str) -> Option<&str> {
+    let id = name.rsplit(['-', ':']).next()?;
+    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !name.contains("conmon"))
+        .then_some(id)
+}
+
+fn docker_name(id: &Raw) -> Option<Raw> {
+    let path = Path::new(DOCKER_CONTAINERS).join(id.to_string()).join("config.v2.json");
+    let config = regular_file::read(&path, MAX_CONFIG_BYTES).ok()?;
+    let config: serde_json::Value = serde_json::from_slice(&config).ok()?;
+    Some(Raw::new(config["Name"].as_str()?.trim_start_matches('/')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+    const UID: &str = "6f1c2d3e-0a1b-4c5d-8e9f-001122334455";
+
+    fn places(listing: &str) -> String {
+        let listing = listing.replace("ID", "#").replace("U#", UID).replace('#', ID);
+        let mut identity = Identity::default();
+        read_cgroups(&mut identity, listing.replace("U_D", &UID.replace('-', "_")).as_bytes());
+        identity.places().collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn each_runtimes_cgroup_gives_its_container() {
+        for path in [
+            "0::/system.slice/docker-ID.scope",
+            "4:memory:/docker/ID\n0::/",
+            "0::/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope/container",
+        ] {
+            assert_eq!(places(path), "container 0123456789ab", "{path}");
+        }
+        assert_eq!(places("0::/lxc.payload.web/system.slice/a.service"), "container web");
+        assert_eq!(places("0::/machine.slice/libpod-conmon-ID.scope"), "");
+    }
+
+    #[test]
+    fn both_of_the_kubelets_drivers_give_the_pod() {
+        for path in [
+            "0::/kubepods/burstable/podUID/ID",
+            "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_D.slice/cri-containerd-ID.scope",
+            "0::/../../kubepods-besteffort-podU_D.slice/crio-ID.scope",
+            "0::/system.slice/containerd.service/kubepods-podU_D.slice:cri-containerd:ID",
+        ] {
+            assert_eq!(places(path), format!("pod {UID}, container 0123456789ab"), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_job_is_slurms_outermost() {
+        assert_eq!(places("0::/system.slice/slurmstepd.scope/job_17/step_0/job_99"), "job 17");
+        assert_eq!(places("7:cpuset:/slurm/uid_1000/job_4711/step_batch\n0::/"), "job 4711");
+        assert_eq!(places("0::/user.slice/job_3"), "");
+    }
+}

@@ -1,0 +1,207 @@
+//! What a call was asked to do, from its row of the API table and the words that the probes sent.
+//!
+//! An argument of 32 bits shares its word with garbage.
+
+use utpx_common::api::{
+    Arg, Direction, Geometry, Memory, Observation, Op, Place, Symbol, Teardown, Vendor,
+};
+use utpx_common::event::Call;
+use utpx_model::recorded::{Action, Endpoint, Shape, Transfer};
+
+/// Values of `CUmemorytype`.
+const MEMORY_HOST: u64 = 1;
+const MEMORY_DEVICE: u64 = 2;
+const MEMORY_UNIFIED: u64 = 4;
+
+/// Values of `CUmemLocationType`, which HIP shares.
+const LOCATION_DEVICE: u32 = 1;
+const LOCATIONS_ON_HOST: std::ops::RangeInclusive<u32> = 2..=4;
+
+/// Values of `hipMemAllocationType`: pinned and uncached.
+const HIP_ALLOCATION_TYPES: [u32; 2] = [1, 0x4000_0000];
+
+pub fn of(symbol: &Symbol, call: &Call) -> Action {
+    let Call { bytes, words, .. } = *call;
+    let arg = |arg: Arg| call.args.get(usize::from(arg)).copied().unwrap_or(0);
+    let (succeeded, is_readable) = (call.status == 0, call.has_operands != 0);
+    if succeeded && !is_readable {
+        return Action::Other;
+    }
+    let output = if succeeded { words[0] } else { 0 };
+    // The pitch of one that failed is unknown, so its width stands in.
+    let pitched = |sides: &[Arg]| Action::Allocate {
+        memory: Memory::Device,
+        address: output,
+        bytes: if succeeded {
+            bytes
+        } else {
+            sides.iter().map(|side| arg(*side)).fold(1, u64::saturating_mul)
+        },
+        pooled: false,
+    };
+    match *symbol.op {
+        Op::Alloc { memory: Memory::Managed, size, .. } if call.status == Call::NO_STATUS => {
+            Action::RequestManaged { bytes: arg(size) }
+        }
+        Op::Alloc { memory, size, .. } => {
+            let pooled = symbol.name.contains("Async");
+            Action::Allocate { memory, address: output, bytes: arg(size), pooled }
+        }
+        Op::Map { memory: Memory::Device, pointer, size } => Action::MapMemory {
+            address: arg(pointer),
+            bytes: arg(size),
+            offset: arg(2),
+            handle: arg(3),
+        },
+        Op::Map { memory, pointer, .. } => {
+            Action::Allocate { memory, address: arg(pointer), bytes, pooled: false }
+        }
+        Op::AllocPitched { height, .. } => pitched(&[height - 1, height]),
+        Op::AllocVolume { height, depth, .. } => pitched(&[height - 1, height, depth]),
+        Op::AllocOpaque { size: None } => Action::AllocateOpaque { handle: output, bytes: 0 },
+        Op::AllocOpaque { size: Some(size) } => {
+            let properties = if is_readable { [words[1], words[2]] } else { [0; 2] };
+            let (memory, device) = location(symbol.vendor, properties);
+            Action::CreateMemory { memory, device, handle: output, bytes: arg(size) }
+        }
+        Op::Free { pointer, .. } | Op::Unmap { pointer, .. } => {
+            Action::Free { address: arg(pointer), bytes }
+        }
+        Op::Copy { direction, dst, src, stream, .. }
+        | Op::CopyPitched { direction, dst, src, stream, .. } => {
+            let direction = match (direction, symbol.vendor) {
+                (Direction::Kind(kind), Vendor::Xpu) => Direction::of_xpu_kind(arg(kind) as u32),
+                (Direction::Kind(kind), _) => Direction::of_kind(arg(kind) as u32),
+                (direction, _) => direction,
+            };
+            let [from, to] = ends(direction);
+            let end = |pointer: Option<Arg>, end: fn(u64) -> Endpoint| {
+                pointer.map(arg).map_or(Endpoint::Opaque, end)
+            };
+            let copied = Transfer { dst: end(dst, to), src: end(src, from), bytes };
+            Action::Copy { copied, stream: stream.map(arg) }
+        }
+        Op::CopyShaped { stream, .. } if is_readable => {
+            let [dst, src] = [0, 3].map(|at| match words[at] {
+                MEMORY_HOST => Endpoint::Host(words[at + 1]),
+                MEMORY_DEVICE => Endpoint::Device(words[at + 2]),
+                MEMORY_UNIFIED => Endpoint::At(words[at + 2]),
+                _ => Endpoint::Opaque,
+            });
+            Action::Copy { copied: Transfer { dst, src, bytes }, stream: stream.map(arg) }
+        }
+        Op::Memset { pointer, stream, .. } => {
+            Action::Set { address: arg(pointer), bytes, stream: stream.map(arg) }
+        }
+        Op::Launch { kernel, stream, geometry, .. } => {
+            let stream = if let Place::Arg(stream) = stream { arg(stream) } else { words[5] };
+            Action::Launch {
+                kernel: arg(kernel),
+                shape: is_readable.then(|| shape(geometry, call, stream)),
+            }
+        }
+        Op::GraphLaunch { stream } => Action::LaunchGraph { graph: arg(0), stream: arg(stream) },
+        Op::Prefetch { pointer, .. } => Action::Prefetch { address: arg(pointer), bytes },
+        Op::HintBatch { prefetch: true, .. } => Action::Prefetch { address: 0, bytes: 0 },
+        Op::Advise { pointer, .. } => Action::Advise { address: arg(pointer), bytes },
+        Op::KernelByName { .. } => Action::FindKernel { handle: output, of: None },
+        Op::KernelByHandle { kernel, .. } => {
+            Action::FindKernel { handle: output, of: Some(arg(kernel)) }
+        }
+        Op::Teardown(Teardown::Context) => Action::EndContext(arg(0)),
+        Op::Teardown(Teardown::Reset) => Action::ResetDevice(Some(arg(0) as u32)),
+        Op::Teardown(Teardown::Current) => Action::ResetDevice(None),
+        Op::Load { .. } => Action::Create(output),
+        Op::Wait if ["cuCtxSynchronize", "hipDeviceSynchronize"].contains(&symbol.name) => {
+            Action::Other
+        }
+        Op::Wait
+        | Op::Poll
+        | Op::Unload
+        | Op::StreamDestroy
+        | Op::BeginCapture
+        | Op::HostFunction { .. } => Action::Use(arg(0)),
+        Op::Observed(observation) => match observation {
+            Observation::SetDevice => Action::UseDevice(arg(0) as u32),
+            Observation::GetDevice => Action::UseDevice(output as u32),
+            Observation::NewContext { device, primary } => {
+                Action::NewContext { context: output, device: arg(device) as u32, primary }
+            }
+            Observation::SetContext => Action::SetContext(arg(0)),
+            Observation::PushContext => Action::PushContext(arg(0)),
+            Observation::PopContext => Action::PopContext,
+            Observation::Launch => Action::Launch { kernel: arg(0), shape: None },
+            Observation::Handle(_) => Action::Use(arg(0)),
+            Observation::NewHandle(_) => Action::Create(output),
+            Observation::ImportMemory => Action::ImportMemory(output),
+            Observation::RetainMemory => Action::RetainMemory { address: arg(1), handle: output },
+            Observation::ReleaseMemory => Action::ReleaseMemory(arg(0)),
+        },
+        _ => Action::Other,
+    }
+}
+
+/// The kind of memory and the device that the first two words of a `CUmemAllocationProp` ask for.
+fn location(vendor: Vendor, [first, second]: [u64; 2]) -> (Memory, Option<u32>) {
+    // ROCm 5's structure starts with its compression, not its type, and has the location next.
+    let is_rocm_5 = vendor == Vendor::Hip && !HIP_ALLOCATION_TYPES.contains(&low(first));
+    match if is_rocm_5 { (high(first), low(second)) } else { (low(second), high(second)) } {
+        (LOCATION_DEVICE, device) => (Memory::Device, Some(device)),
+        (kind, _) if LOCATIONS_ON_HOST.contains(&kind) => (Memory::Pinned, None),
+        _ => (Memory::Device, None),
+    }
+}
+
+fn low(word: u64) -> u32 {
+    word as u32
+}
+
+fn high(word: u64) -> u32 {
+    (word >> 32) as u32
+}
+
+/// What a copy's source and destination are.
+fn ends(direction: Direction) -> [fn(u64) -> Endpoint; 2] {
+    match direction {
+        Direction::HostToDevice => [Endpoint::Host, Endpoint::Device],
+        Direction::DeviceToHost => [Endpoint::Device, Endpoint::Host],
+        Direction::DeviceToDevice => [Endpoint::Device, Endpoint::Device],
+        Direction::HostToHost => [Endpoint::Host, Endpoint::Host],
+        Direction::Unified | Direction::Kind(_) => [Endpoint::At, Endpoint::At],
+    }
+}
+
+fn shape(geometry: Geometry, Call { args, words, .. }: &Call, stream: u64) -> Shape {
+    let (grid, block, shared) = match geometry {
+        Geometry::Words | Geometry::Threads => {
+            ([1, 2, 3].map(|at| low(args[at])), [4, 5, 6].map(|at| low(args[at])), args[7])
+        }
+        Geometry::Dim3 => {
+            let dim3 = |at: usize| [low(args[at]), high(args[at]), low(args[at + 1])];
+            (dim3(1), dim3(3), args[6])
+        }
+        Geometry::Config => {
+            let [_, a, b, c, shared, _] = *words;
+            ([low(a), high(a), low(b)], [high(b), low(c), high(c)], shared)
+        }
+    };
+    let grid = match geometry {
+        Geometry::Threads => [0, 1, 2].map(|axis| grid[axis].div_ceil(block[axis].max(1))),
+        _ => grid,
+    };
+    Shape { grid, block, shared_bytes: low(shared), stream }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_is_read_from_each_layout_of_the_properties() {
+        let of = |vendor, [a, b, c, d]: [u64; 4]| location(vendor, [a | b << 32, c | d << 32]);
+        assert_eq!(of(Vendor::Cuda, [1, 8, 1, 3]), (Memory::Device, Some(3)));
+        assert_eq!(of(Vendor::Hip, [0x4000_0000, 1, 1, 2]), (Memory::Device, Some(2)));
+        assert_eq!(of(Vendor::Hip, [1, 0, 2, 0]), (Memory::Pinned, None));
+        assert_eq!(of(Vendor::Hip, [0, 1, 2, 0]), (Memory::Device, Some(2)));
+    }
+}

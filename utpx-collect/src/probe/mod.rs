@@ -1,0 +1,113 @@
+//! Loads the probes, attaches them to libraries and reads what they record.
+
+mod action;
+mod attach;
+mod batch;
+mod decode;
+mod links;
+mod loaded;
+mod maps;
+mod multi;
+mod plain;
+mod plan;
+mod returns;
+mod successor;
+
+use anyhow::{Result, anyhow};
+pub use attach::{Attacher, Probed};
+use aya::EbpfLoader;
+pub use decode::{Record, StackCopy};
+pub use maps::Maps;
+pub use returns::{Returns, seccomp_breaks_returns};
+use utpx_common::api::{Kind, SYMBOL_COUNT};
+use utpx_model::recorded::Kinds;
+
+/// Built from `utpx-ebpf` by `cargo xtask ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
+const ENTRY_PROGRAM: &str = "on_entry";
+const RETURN_PROGRAM: &str = "on_return";
+const SESSION_PROGRAM: &str = "on_call";
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Probe this process alone, not every process that maps a library.
+    pub only_pid: Option<u32>,
+    /// Record this process alone, whichever others are probed.
+    pub wanted_pid: Option<u32>,
+    /// Record only the processes in or below the cgroup with this id.
+    pub cgroup: Option<u64>,
+    pub returns: Returns,
+    /// Use perf events even where the kernel has multi-uprobe links.
+    pub perf_events: bool,
+    /// The ring buffer's size, a power of two.
+    pub buffer: u32,
+    pub probed: Kinds,
+    /// Every call of these kinds is sent, not only those that the totals need.
+    pub sent: Kinds,
+    /// Every call of these kinds is sent with its stack.
+    pub stacks: Kinds,
+    /// Allocations are sent with enough of their stack to name the calling library.
+    pub callers: bool,
+    /// The probes in launch functions can be taken out by themselves.
+    pub samples: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            only_pid: None,
+            wanted_pid: None,
+            cgroup: None,
+            returns: Returns::ExceptLaunches,
+            perf_events: false,
+            buffer: 32 << 20,
+            probed: Kinds::ALL,
+            sent: Kinds::NONE,
+            stacks: Kinds::NONE,
+            callers: true,
+            samples: false,
+        }
+    }
+}
+
+pub fn load(options: Options) -> Result<(Attacher, Maps)> {
+    let load = || {
+        let mut loader = EbpfLoader::new();
+        if !options.probed.has(Kind::Module) {
+            // It stays empty, and reading a map takes as long as its size.
+            loader.map_max_entries("KERNELS", 1);
+        }
+        let mut ebpf = loader
+            .btf(None)
+            .map_max_entries("SPECS", SYMBOL_COUNT as u32)
+            .map_max_entries("EVENTS", options.buffer)
+            .load(OBJECT)?;
+        let programs = links::Programs::load(&mut ebpf, options.perf_events)?;
+        let maps = Maps::take(&mut ebpf, options)?;
+        if options.returns != Returns::None {
+            returns::watch_for_harm(&mut ebpf)?;
+        }
+        anyhow::Ok((Attacher::new(links::Linker { ebpf, programs, options }), maps))
+    };
+    // The errors above the root cause can hold megabytes of the verifier's log.
+    load().map_err(|error| {
+        anyhow!(
+            "cannot load the probes: {}; they need Linux 5.15 or later with eBPF and uprobes, and \
+             a container must be privileged",
+            error.root_cause()
+        )
+    })
+}
+
+#[cfg(test)]
+#[path = "../../bpf/sources.rs"]
+mod sources;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_object_was_built_from_the_present_sources() {
+        let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+        assert_eq!(super::sources::check(root.as_ref()).map_err(|e| e.to_string()), Ok(()));
+    }
+}

@@ -1,0 +1,192 @@
+//! Turns a row of the API table into instructions for the probes. They send a call's arguments as
+//! they are, and fetch as words only what lies in memory, which `action` reads back in this order.
+
+use utpx_common::api::{Arg, Geometry, Kind, Memory, Observation, Op, Symbol, Teardown, Vendor};
+use utpx_common::event::{Source, Spec};
+
+use super::{Options, Returns};
+
+/// `None` for a symbol that is not probed.
+pub fn spec(symbol: &Symbol, options: &Options) -> Option<Spec> {
+    let mut spec = basic(symbol);
+    let wanted = match symbol.kind() {
+        Some(kind) => options.probed.has(kind),
+        // Registration names kernels.
+        None => spec.flags != 0 && options.probed.has(Kind::Module),
+    };
+    if !wanted {
+        return None;
+    }
+    if spec.has(Spec::LAUNCH) && !options.probed.has(Kind::Module) {
+        // Without lookups, nobody wants kernels told apart.
+        spec.words = Default::default();
+    }
+    let is_sent = options.sent.with(options.stacks).covers(symbol);
+    let watched = match options.returns {
+        Returns::All => true,
+        Returns::ExceptLaunches => !spec.has(Spec::LAUNCH) || is_sent || may_call_exports(symbol),
+        Returns::None => false,
+    };
+    let takes_memory = symbol.kind() == Some(Kind::Alloc) && spec.has(Spec::SEND_CALL);
+    let flags = [
+        (watched, Spec::RETURNS),
+        // A failed allocation is told at once.
+        (is_sent || (watched && takes_memory), Spec::SEND_ALWAYS),
+        (bears_on_verdict(symbol), Spec::SEND_UNWATCHED),
+        (options.stacks.covers(symbol), Spec::DEEP_STACK),
+        (options.callers && takes_memory, Spec::SHALLOW_STACK),
+    ];
+    spec.flags |= flags.into_iter().filter(|row| row.0).fold(0, |all, row| all | row.1);
+    Some(spec)
+}
+
+/// What the totals need.
+fn basic(symbol: &Symbol) -> Spec {
+    const SEND: u32 = Spec::SEND_CALL;
+    match *symbol.op {
+        Op::Alloc { out, size, .. } => new(SEND, &[arg(size)], &[output(out)]),
+        Op::AllocPitched { out, pitch_out, height } => {
+            new(SEND, &[output(pitch_out), arg(height)], &[output(out)])
+        }
+        Op::AllocVolume { out, height, depth } => {
+            new(SEND, &[wide(out, 8), arg(height), arg(depth)], &[output(out)])
+        }
+        Op::AllocOpaque { size: Some(size) } => {
+            new(SEND, &[arg(size)], &[output(0), wide(2, 0), wide(2, 8)])
+        }
+        Op::AllocOpaque { size: None }
+        | Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => {
+            new(SEND, &[], &[output(0)])
+        }
+        Op::Free { .. } | Op::Unmap { size: None, .. } => new(SEND, &[], &[]),
+        Op::Map { size, .. }
+        | Op::Unmap { size: Some(size), .. }
+        | Op::Copy { size, .. }
+        | Op::Prefetch { size, .. } => new(SEND, &[arg(size)], &[]),
+        Op::CopyPitched { width, height, .. } => new(SEND, &[arg(width), arg(height)], &[]),
+        Op::CopyShaped { shape, params, .. } => {
+            let at = |offset| wide(params, offset);
+            let sizes =
+                [at(shape.width), at(shape.height), shape.depth.map(at).unwrap_or_default()];
+            let ends = [&shape.dst, &shape.src]
+                .map(|end| [narrow(params, end.memory_type), at(end.host), at(end.device)]);
+            new(SEND, &sizes, ends.as_flattened())
+        }
+        Op::CopyBatch { dsts, srcs, sizes, count, .. } => {
+            new(Spec::SEND_BATCH, &[], &[dsts, srcs, sizes, count].map(arg))
+        }
+        Op::Memset { element, count, rows, .. } => {
+            let rows = rows.map(|rows| arg(rows.count)).unwrap_or_default();
+            Spec { scale: element.into(), ..new(0, &[arg(count), rows], &[]) }
+        }
+        Op::Launch { kernel, geometry, .. } => {
+            let named = if symbol.vendor == Vendor::Cuda { Spec::NAME_IN_HANDLE } else { 0 };
+            let config = [0, 8, 16, 24, 32].map(|offset| wide(0, offset));
+            let config = if geometry == Geometry::Config { &config[..] } else { &[] };
+            new(Spec::LAUNCH | named, &[], &[&[arg(kernel)], config].concat())
+        }
+        Op::Observed(Observation::Launch) => new(Spec::LAUNCH, &[], &[arg(0)]),
+        Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
+        Op::Advise { size, .. } => new(0, &[arg(size)], &[]),
+        Op::HintBatch { prefetch: true, .. } => new(SEND, &[], &[]),
+        Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
+        Op::KernelByHandle { out, .. } => new(SEND, &[], &[output(out)]),
+        // Read at the return: until then the name may lie in a page that is not resident.
+        Op::KernelRegister { kernel, name } => {
+            new(Spec::SEND_NAME | Spec::NO_STATUS, &[], &[arg(kernel), arg(name)])
+        }
+        Op::Unregister => new(Spec::UNLOAD | Spec::NO_STATUS, &[], &[]),
+        Op::Unload | Op::Teardown(Teardown::Release) => new(Spec::UNLOAD, &[], &[]),
+        Op::Teardown(_) => new(Spec::UNLOAD | SEND, &[], &[]),
+        Op::Load { out, .. } => new(0, &[], &[output(out)]),
+        Op::Observed(Observation::NewHandle(_)) => new(0, &[], &[output(0)]),
+        Op::Observed(Observation::Handle(_)) => new(0, &[], &[]),
+        Op::Observed(Observation::NewContext { .. }) => new(SEND, &[], &[output(0)]),
+        Op::Observed(Observation::GetDevice) => new(SEND, &[], &[narrow(0, 0)]),
+        Op::Observed(_) => new(SEND, &[], &[]),
+        _ => new(0, &[], &[]),
+    }
+}
+
+fn bears_on_verdict(symbol: &Symbol) -> bool {
+    matches!(
+        symbol.op,
+        Op::Alloc { memory: Memory::Managed, .. }
+            | Op::Free { host: false, .. }
+            | Op::Prefetch { .. }
+            | Op::HintBatch { prefetch: true, .. }
+            | Op::Teardown(Teardown::Context | Teardown::Reset | Teardown::Current)
+    )
+}
+
+/// Whether a launch may be made through another function of the table, as `hipLaunchByPtr` is
+/// through `hipModuleLaunchKernel`. Only a return probe tells that call from the program's next.
+fn may_call_exports(launch: &Symbol) -> bool {
+    launch.vendor == Vendor::Hip && *launch.op == Op::LaunchIndirect
+}
+
+fn new(flags: u32, factors: &[Source], words: &[Source]) -> Spec {
+    let mut spec = Spec { flags, scale: (!factors.is_empty()).into(), ..Spec::default() };
+    spec.factors[..factors.len()].copy_from_slice(factors);
+    spec.words[..words.len()].copy_from_slice(words);
+    spec
+}
+
+fn arg(arg: Arg) -> Source {
+    Source { kind: Source::ARG, arg, offset: 0 }
+}
+
+/// What the call stored through the argument.
+fn output(arg: Arg) -> Source {
+    wide(arg, 0)
+}
+
+fn wide(arg: Arg, offset: u16) -> Source {
+    Source { kind: Source::FIELD_64, arg, offset }
+}
+
+fn narrow(arg: Arg, offset: u16) -> Source {
+    Source { kind: Source::FIELD_32, arg, offset }
+}
+
+#[cfg(test)]
+mod tests {
+    use utpx_common::api::SYMBOLS;
+    use utpx_common::event::{REGISTER_ARGS, SAVED_ARGS};
+    use utpx_model::recorded::{Function, Kinds};
+
+    use super::*;
+
+    #[test]
+    fn the_probes_keep_every_argument_that_the_table_needs() {
+        for symbol in &SYMBOLS {
+            let spec = basic(symbol);
+            let kept = if spec.has(Spec::LAUNCH) { REGISTER_ARGS } else { SAVED_ARGS };
+            for source in spec.factors.iter().chain(&spec.words) {
+                assert!(usize::from(source.arg) < kept, "{}", symbol.name);
+            }
+        }
+    }
+
+    #[test]
+    fn a_launch_gets_a_return_probe_only_on_request() {
+        let watched = |name, returns, sent| {
+            let options = Options { returns, sent, ..Options::default() };
+            spec(&Function::named(name).unwrap(), &options).unwrap().has(Spec::RETURNS)
+        };
+        assert!(!watched("cuLaunchKernel", Returns::ExceptLaunches, Kinds::NONE));
+        assert!(watched("cuLaunchKernel", Returns::ExceptLaunches, Kinds::ALL));
+        assert!(watched("cuLaunchKernel", Returns::All, Kinds::NONE));
+        assert!(watched("cuMemAlloc_v2", Returns::ExceptLaunches, Kinds::NONE));
+        assert!(!watched("cuMemAlloc_v2", Returns::None, Kinds::ALL));
+        assert!(!watched("hipLaunchKernel", Returns::ExceptLaunches, Kinds::NONE));
+    }
+
+    #[test]
+    fn a_name_is_sought_through_no_handle_but_nvidias() {
+        for symbol in SYMBOLS.iter().filter(|symbol| matches!(symbol.op, Op::Launch { .. })) {
+            let sought = basic(symbol).has(Spec::NAME_IN_HANDLE);
+            assert_eq!(sought, symbol.vendor == Vendor::Cuda, "{}", symbol.name);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Which calls get a return probe, and the kernels on which one is dangerous.
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::programs::RawTracePoint;
+use utpx_linux::kernel;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    None,
+    ExceptLaunches,
+    All,
+}
+
+/// Attaches the programs that notice a thread which a return probe has harmed.
+pub(super) fn watch_for_harm(ebpf: &mut Ebpf) -> Result<()> {
+    for tracepoint in ["signal_deliver", "sched_process_exit"] {
+        let program = ebpf.program_mut(tracepoint).context("the object lacks a program")?;
+        let program: &mut RawTracePoint = program.try_into()?;
+        program.load()?;
+        program.attach(tracepoint)?;
+    }
+    Ok(())
+}
+
+/// Whether a return probe could kill a process that has a seccomp filter.
+///
+/// From Linux 6.11 the probed thread returns through a system call of its own, which a filter
+/// written earlier forbids. Later kernels do not show that call to filters.
+pub fn seccomp_breaks_returns() -> bool {
+    is_affected(kernel::version())
+}
+
+fn is_affected(version: [u32; 3]) -> bool {
+    matches!(version, [6, 11, _] | [6, 12, ..14] | [6, 13, ..3])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_kernels_between_the_system_call_and_its_exemption_are_affected() {
+        for release in ["6.11.0-29-generic", "6.12.13", "6.12-rc1", "6.13.2-arch1-1"] {
+            assert!(is_affected(kernel::parse(release)), "{release}");
+        }
+        for release in ["6.1.0-37-amd64", "6.10.14", "6.12.14+deb13", "6.13.3", "6.18.2", "7.3"] {
+            assert!(!is_affected(kernel::parse(release)), "{release}");
+        }
+    }
+}

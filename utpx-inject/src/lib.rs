@@ -1,0 +1,22 @@
+//! Puts the agent into another process: one that is [`running`], or one that [`starts`].
+//!
+//! Whenever a thread's registers are not its own, it is on a path that gives them back without the
+//! injector's help. So the injector may give up, or die, after any step.
+
+mod agent;
+mod error;
+mod glibc;
+mod memory;
+mod remote;
+mod running;
+mod seccomp;
+mod settings;
+mod starts;
+mod target;
+mod tracee;
+
+pub use agent::{AgentImage, AgentSource};
+pub use error::Error;
+pub use running::{Outcome, into_running};
+pub use settings::Settings;
+pub use starts::{Start, Starts};

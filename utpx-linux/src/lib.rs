@@ -1,0 +1,18 @@
+//! The Linux interfaces that the tracer and the injector use. Nothing here knows about GPUs.
+
+pub mod cgroup;
+pub mod channel;
+pub mod clock;
+pub mod connector;
+pub mod kernel;
+pub mod lifecycle;
+pub mod located;
+pub mod mapped;
+pub mod memfd;
+pub mod mounts;
+mod perf_ring;
+pub mod privileges;
+pub mod process;
+pub mod procfs;
+pub mod regular_file;
+mod statx;

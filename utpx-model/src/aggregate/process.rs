@@ -1,0 +1,278 @@
+//! One process: hands each event to the parts that it concerns, and gathers their totals.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use utpx_common::api::{Kind, Memory, Op, Symbol, Vendor};
+
+use super::copies::{self, Manner};
+use super::devices::{self, Place};
+use super::{Missed, Site, Stack, Totals, calls, kernels, managed, memory, stacks, unwatched};
+use crate::recorded::{Action, Call, Counters, Event, Outcome, ReturnFault};
+
+/// Whether the function copies or sets memory in a way that the table does not describe.
+fn is_unmeasured(symbol: &Symbol) -> bool {
+    matches!(symbol.op, Op::Uses { .. })
+}
+
+fn is_hip_managed_allocation(symbol: &Symbol) -> bool {
+    symbol.vendor == Vendor::Hip && matches!(symbol.op, Op::Alloc { memory: Memory::Managed, .. })
+}
+
+/// Whether the function can free managed memory.
+fn is_any_free(symbol: &Symbol) -> bool {
+    matches!(symbol.op, Op::Free { host: false, .. })
+}
+
+#[derive(Default)]
+pub struct Process {
+    /// The device of a thread that has not been seen to choose one.
+    pub default_device: Option<u32>,
+    allocations: memory::Allocations,
+    copies: copies::Copies,
+    devices: devices::Devices,
+    kernels: kernels::Kernels,
+    managed: managed::Tracker,
+    requests: unwatched::Requests,
+    return_faults: Vec<ReturnFault>,
+    stacks: stacks::Stacks,
+    /// An exec whose launches are yet to be shared out: the most that can have come before it, and
+    /// whether there was managed memory then.
+    exec: Option<(u64, bool)>,
+    first_managed: Option<(u64, u64)>,
+    /// Only events give these.
+    batch_bytes: BTreeMap<&'static str, u64>,
+}
+
+impl Process {
+    /// Events must come in the order of their times.
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Call(call) => self.apply_call(&call),
+            Event::Batch { function, copies } => {
+                let total = self.batch_bytes.entry(function.0.name).or_default();
+                for copy in copies {
+                    *total = total.saturating_add(copy.bytes);
+                    self.copies.add(copy, Manner::default(), &self.allocations);
+                }
+            }
+            Event::Lookup { handle, generation, name } => {
+                self.kernels.look_up(handle, generation, name);
+            }
+            Event::FirstLaunch { handle, generation, earlier_launches, guess } => {
+                self.kernels.sight(handle, generation, earlier_launches, guess);
+            }
+            Event::Stack(frames) => self.stacks.define(frames),
+            Event::Exec { launches } => {
+                self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
+                self.allocations.clear();
+                self.requests.clear();
+                self.kernels.forget_lookups();
+                self.devices = devices::Devices::default();
+            }
+            Event::ThreadEnded(thread) => self.devices.end_thread(thread),
+            Event::ReturnFault(fault) => {
+                self.return_faults.extend(self.is_new(&fault).then_some(fault));
+            }
+        }
+    }
+
+    /// Whether the process has had no fault with that cause.
+    pub fn is_new(&self, fault: &ReturnFault) -> bool {
+        self.return_faults.iter().all(|known| known.cause != fault.cause)
+    }
+
+    /// Whether a lookup or a registration has named the handle.
+    pub fn knows_kernel(&self, handle: u64) -> bool {
+        self.kernels.knows(handle)
+    }
+
+    /// The name of the kernel that a call launches or finds.
+    pub fn kernel_of(&self, call: &Call) -> Option<Rc<str>> {
+        match call.action {
+            Action::Launch { kernel, .. } => self.kernels.name(kernel),
+            Action::FindKernel { handle, of } => {
+                self.kernels.looked_up(of.unwrap_or(handle)).map(Rc::from)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn stack_of(&self, call: &Call) -> Option<&Stack> {
+        self.stacks.get(call.stack)
+    }
+
+    pub fn device_of(&self, thread: u32) -> Option<u32> {
+        self.devices.place(thread, self.default_device).device
+    }
+
+    pub fn sites(&self) -> &[Site] {
+        self.allocations.sites.all()
+    }
+
+    pub fn live_bytes(&self) -> u64 {
+        self.allocations.sites.live_bytes()
+    }
+
+    /// When managed memory was first allocated, and how many launches there had been, if some is live.
+    pub fn managed_since(&self) -> Option<(u64, u64)> {
+        self.first_managed.filter(|_| self.has_managed_memory())
+    }
+
+    /// Adds the call to those of its stack.
+    pub fn count_stack(&mut self, call: &Call) {
+        self.stacks.count(call);
+    }
+
+    /// `missed` holds what the tracer knows of; the process's own losses are added to it.
+    pub fn totals(&self, counters: &Counters, missed: Missed, now: u64) -> Totals {
+        let Counters { tallies, handles, lost, .. } = counters;
+        let entries = |counts: fn(&Symbol) -> bool| {
+            let entered = tallies.iter().filter(|t| matches!(t.outcome, Outcome::Entered { .. }));
+            let counted = entered.filter(|tally| counts(&tally.function));
+            counted.fold(0, |sum, tally| tally.calls.saturating_add(sum))
+        };
+        let launches = entries(|symbol| symbol.kind() == Some(Kind::Launch));
+        let missed = Missed {
+            dropped_events: lost.events,
+            dropped_calls: lost.calls,
+            dropped_stacks: lost.stacks,
+            unwatched_calls: lost.returns,
+            dropped_updates: lost.updates.saturating_add(self.allocations.untracked),
+            unmeasured_calls: lost.operands.saturating_add(entries(is_unmeasured)),
+            early_releases: self.allocations.early_releases,
+            ..missed
+        };
+        let sites = &self.allocations.sites;
+        let mut allocation_sites = sites.all().to_vec();
+        allocation_sites
+            .sort_by_key(|site| std::cmp::Reverse((site.usage.live_bytes, site.usage.peak_bytes)));
+        Totals {
+            calls: calls::by_symbol(tallies, &self.batch_bytes),
+            memory: sites.total(),
+            memory_by_device: sites.by_device(),
+            memory_by_library: sites.by_library(),
+            allocation_sites,
+            largest_live: self.allocations.largest(),
+            copied_bytes: self.copies.bytes(tallies, !missed.hides_calls()),
+            copies: self.copies.usage(!missed.hides_calls()),
+            launches,
+            graph_launches: entries(|symbol| matches!(symbol.op, Op::GraphLaunch { .. })),
+            kernels: self.kernels.totals(handles, launches),
+            stacks: self.stacks.totals(),
+            missed,
+            // A lost free looks like a leak.
+            growth: self.allocations.growth(now).filter(|_| lost.events == 0 && lost.returns == 0),
+            managed: self.advanced(counters.launches).usage(),
+            managed_requests: self.requests.usage(),
+            return_faults: self.return_faults.clone(),
+            managed_by_hip: entries(is_hip_managed_allocation) != 0,
+        }
+    }
+
+    fn apply_call(&mut self, call: &Call) {
+        let Call { function, thread, entered, nanoseconds, action, .. } = *call;
+        (self.managed, self.exec) = (self.advanced(call.launches), None);
+        if call.status.is_none() {
+            self.apply_unwatched(call);
+        }
+        if !call.succeeded() {
+            return;
+        }
+        let place = self.devices.place(thread, self.default_device);
+        let (stack, time) = (call.stack.zip(self.stacks.get(call.stack)), call.ended());
+        let request = |memory, bytes, pooled| memory::Request {
+            memory,
+            bytes,
+            pooled,
+            place,
+            stack,
+            time,
+            nanoseconds,
+        };
+        match action {
+            Action::Allocate { memory, address, bytes, pooled } => {
+                self.allocations.add(address, &request(memory, bytes, pooled));
+                if memory == Memory::Managed {
+                    self.first_managed.get_or_insert((time, call.launches));
+                }
+            }
+            Action::CreateMemory { memory, device, handle, bytes } => {
+                let mut request = request(memory, bytes, true);
+                request.place.device = device.or(place.device);
+                self.allocations.create(handle, &request);
+            }
+            Action::ImportMemory(handle) => self.allocations.import(handle, time),
+            Action::RetainMemory { address, handle } => {
+                self.allocations.retain(handle, address, time);
+            }
+            Action::ReleaseMemory(handle) => self.allocations.release(handle, entered),
+            Action::MapMemory { address, bytes, offset, handle } => {
+                self.allocations.map(
+                    address,
+                    handle,
+                    offset,
+                    &request(Memory::Device, bytes, true),
+                );
+            }
+            Action::Free { address, bytes } => {
+                self.allocations.free(address, bytes, entered, nanoseconds);
+            }
+            Action::Copy { copied, stream } => {
+                let (declared, asynchronous) = (copies::is_declared(function.op), stream.is_some());
+                self.copies.add(
+                    copied,
+                    Manner { declared, asynchronous, nanoseconds },
+                    &self.allocations,
+                );
+            }
+            Action::Prefetch { .. } => self.managed.prefetch(),
+            Action::FindKernel { handle, of: Some(of) } => self.kernels.alias(handle, of),
+            Action::EndContext(context) => {
+                self.allocations
+                    .end_context(entered, |its| its.context.is_none_or(|it| it == context));
+            }
+            Action::ResetDevice(device) => {
+                let device = device.or(place.device);
+                let is_there = |its: Place| device.zip(its.device).is_none_or(|(a, b)| a == b);
+                self.allocations.end_context(entered, |its| !its.secondary && is_there(its));
+            }
+            _ => {}
+        }
+        self.devices.apply(thread, action);
+    }
+
+    /// Keeps what the verdict needs of a call that is taken to succeed.
+    fn apply_unwatched(&mut self, call: &Call) {
+        match call.action {
+            Action::RequestManaged { bytes } => {
+                self.requests.add(bytes);
+                self.first_managed.get_or_insert((call.entered, call.launches));
+            }
+            Action::Free { address, .. } if self.allocations.memory_at(address).is_some() => {
+                self.allocations.free(address, 0, call.entered, 0);
+            }
+            Action::Free { address: 1.., .. } if is_any_free(&call.function) => {
+                self.requests.free()
+            }
+            Action::EndContext(_) | Action::ResetDevice(_) => self.requests.clear(),
+            Action::Prefetch { .. } => self.managed.prefetch(),
+            _ => {}
+        }
+    }
+
+    /// The use of managed memory, once the process has made `launches` launches.
+    fn advanced(&self, launches: u64) -> managed::Tracker {
+        let mut managed = self.managed;
+        if let Some((most, had_managed_memory)) = self.exec {
+            managed.advance(most.min(launches), had_managed_memory);
+        }
+        managed.advance(launches, self.has_managed_memory());
+        managed
+    }
+
+    fn has_managed_memory(&self) -> bool {
+        self.allocations.sites.total().managed.live_bytes != 0
+            || self.requests.usage().live_bytes != 0
+    }
+}

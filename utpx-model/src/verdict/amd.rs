@@ -1,0 +1,188 @@
+//! Where a process's managed memory lives on a machine with AMD GPUs.
+//!
+//! Pages migrate on demand only with XNACK, the retry of an access that faulted. The kernel sets
+//! that for a whole process, and only if every GPU of gfx9 or later can follow, hidden ones too
+//! (`kfd_process_xnack_mode`).
+
+use crate::recorded::{AmdGpu, Environment, Topology};
+use crate::text;
+
+/// A Ryzen's GPU mostly has a node of its own, like a card, so these are known by their version.
+const APU_VERSIONS: &[u64] = &[
+    70000, 80001, 90002, 90009, 90012, 100103, 100303, 100305, 100306, 100307, 110003, 110500,
+    110501, 110502, 110503,
+];
+/// The APU among the chips of version gfx942.
+const MI300A: u64 = 0x74a0;
+
+const GFX9: u64 = 90000;
+const GFX10: u64 = 100000;
+/// From here on, chips may have XNACK again, under rules that are not settled.
+const GFX1250: u64 = 120500;
+
+#[derive(Clone, Copy)]
+pub struct Platform<'a> {
+    /// Or why it could not be read.
+    pub topology: Result<&'a Topology, &'a String>,
+    pub environment: Option<&'a Environment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// On the host, across the link from the GPU.
+    HostOnly,
+    Migrates,
+    /// In the one memory of an APU.
+    Shared,
+}
+
+impl Platform<'_> {
+    /// With the reason for it; or else the reason why that cannot be said.
+    pub fn placement(self) -> Result<(Placement, String), String> {
+        let topology = self
+            .topology
+            .map_err(|why| format!("the GPUs are unknown: {}", text::one_line(why)))?;
+        let environment =
+            self.environment.ok_or("the process ended before its HSA_XNACK could be read")?;
+        let gpus = environment.visible_of(&topology.gpus);
+        let placements = gpus.iter().map(|gpu| place(gpu, topology, environment.xnack));
+        let mut placements = placements.collect::<Result<Vec<_>, _>>()?;
+        placements.dedup_by_key(|(placement, _)| *placement == Placement::HostOnly);
+        match placements.len() {
+            0 => Err("the process's lists of visible devices leave it no GPU".into()),
+            1 => Ok(placements.remove(0)),
+            _ => Err(format!(
+                "the process sees GPUs that need a mirror and GPUs that do not ({}); name the one \
+                 that it uses in HIP_VISIBLE_DEVICES, and trace it again",
+                gpus.iter().map(name).collect::<Vec<_>>().join(", ")
+            )),
+        }
+    }
+}
+
+fn place(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Result<(Placement, String), String> {
+    let chip = name(gpu);
+    if gpu.shares_node || gpu.pci_id == MI300A || APU_VERSIONS.contains(&gpu.version) {
+        return Ok((Placement::Shared, format!("{chip} is an APU: it shares the host's memory")));
+    }
+    if gpu.version == 0 || gpu.version >= GFX1250 {
+        return Err(format!("it is not known whether {chip} migrates managed pages"));
+    }
+    Ok(match obstacle(gpu, all, asked) {
+        None => (Placement::Migrates, format!("XNACK is on, so pages migrate to the {chip}")),
+        Some(obstacle) => (
+            Placement::HostOnly,
+            format!(
+                "{chip} is a discrete GPU and {obstacle}, so managed pages stay on the host, and \
+                 kernels reach them over the link"
+            ),
+        ),
+    })
+}
+
+/// What keeps pages from migrating to a discrete GPU.
+fn obstacle(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Option<String> {
+    let is_gfx9 = |gpu: &AmdGpu| (GFX9..GFX10).contains(&gpu.version);
+    // gfx90a and its successors can choose for each process. The others do as they were booted.
+    let can_choose = |gpu: &AmdGpu| matches!(gpu.version, 90010 | 90400..GFX10);
+    let can_follow = |gpu: &AmdGpu| is_gfx9(gpu) && (all.retries || can_choose(gpu));
+    let holdout = all.gpus.iter().find(|other| other.version >= GFX9 && !can_follow(other));
+    Some(match (holdout, asked) {
+        _ if !is_gfx9(gpu) => "has no XNACK".into(),
+        _ if !gpu.has_svm => "the kernel cannot migrate its pages".into(),
+        (Some(other), _) if !is_gfx9(other) => format!("the {} beside it bars XNACK", name(other)),
+        (Some(_), _) => "XNACK is off (it needs amdgpu.noretry=0)".into(),
+        (None, Some(false)) => "XNACK is off (HSA_XNACK=0)".into(),
+        (None, None) if !all.retries => "XNACK is off (HSA_XNACK is not 1)".into(),
+        (None, _) => return None,
+    })
+}
+
+fn name(&AmdGpu { version, .. }: &AmdGpu) -> String {
+    match version {
+        0 => "a GPU of unstated version".into(),
+        _ => format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Placement::{HostOnly, Migrates, Shared};
+    use super::*;
+
+    fn card(version: u64) -> AmdGpu {
+        AmdGpu { version, pci_id: 0, shares_node: false, has_svm: true }
+    }
+
+    fn placement(gpus: &[AmdGpu], retries: bool, variables: &str) -> (Option<Placement>, String) {
+        let topology = Topology { gpus: gpus.to_vec(), retries };
+        let environment = Environment::of_block(variables.replace(' ', "\0").as_bytes());
+        match (Platform { topology: Ok(&topology), environment: Some(&environment) }).placement() {
+            Ok((placement, why)) => (Some(placement), why),
+            Err(why) => (None, why),
+        }
+    }
+
+    #[test]
+    fn pages_migrate_only_where_chip_driver_and_process_all_agree() {
+        let without_svm = AmdGpu { has_svm: false, ..card(90010) };
+        for (gpus, retries, variables, expected, phrase) in [
+            (&[card(90010)][..], false, "", HostOnly, "HSA_XNACK is not 1"),
+            (&[card(90010)], false, "HSA_XNACK=1", Migrates, "gfx90a"),
+            (
+                &[card(90402), card(80003)],
+                false,
+                "HSA_XNACK=1 HIP_VISIBLE_DEVICES=0",
+                Migrates,
+                "gfx942",
+            ),
+            (&[card(90006)], false, "HSA_XNACK=1", HostOnly, "amdgpu.noretry=0"),
+            (&[card(90006)], true, "", Migrates, "gfx906"),
+            (&[card(90006)], true, "HSA_XNACK=0", HostOnly, "HSA_XNACK=0"),
+            (&[card(100300)], true, "HSA_XNACK=1", HostOnly, "has no XNACK"),
+            (&[card(80003)], true, "HSA_XNACK=1", HostOnly, "has no XNACK"),
+            (&[without_svm], false, "HSA_XNACK=1", HostOnly, "kernel cannot migrate"),
+            (
+                &[card(90010), card(110000)],
+                false,
+                "HSA_XNACK=1 ROCR_VISIBLE_DEVICES=0",
+                HostOnly,
+                "gfx1100",
+            ),
+        ] {
+            let (placement, why) = placement(gpus, retries, variables);
+            assert!(placement == Some(expected) && why.contains(phrase), "{variables}: {why}");
+        }
+    }
+
+    #[test]
+    fn an_apu_is_known_by_its_node_its_version_or_its_id() {
+        let (on_cpu_node, mi300a) =
+            (AmdGpu { shares_node: true, ..card(90010) }, AmdGpu { pci_id: MI300A, ..card(90402) });
+        for gpu in [on_cpu_node, card(110501), mi300a] {
+            assert_eq!(placement(&[gpu], false, "").0, Some(Shared), "{gpu:?}");
+        }
+    }
+
+    #[test]
+    fn a_mixed_machine_is_judged_by_the_gpus_that_the_process_sees() {
+        for (variables, expected) in [
+            ("", None),
+            ("ROCR_VISIBLE_DEVICES=GPU-1f", None),
+            ("HIP_VISIBLE_DEVICES=0,7,1", Some(HostOnly)),
+            ("HIP_VISIBLE_DEVICES=1", Some(Shared)),
+            ("ROCR_VISIBLE_DEVICES=1,0 HIP_VISIBLE_DEVICES=1", Some(HostOnly)),
+            ("ROCR_VISIBLE_DEVICES=1 HIP_VISIBLE_DEVICES=1", None),
+        ] {
+            let (placement, why) = placement(&[card(110000), card(100306)], false, variables);
+            assert_eq!(placement, expected, "{variables}: {why}");
+        }
+    }
+
+    #[test]
+    fn a_chip_of_no_known_kind_is_not_judged() {
+        for version in [0, GFX1250] {
+            assert_eq!(placement(&[card(version)], false, "").0, None);
+        }
+    }
+}

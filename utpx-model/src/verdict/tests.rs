@@ -1,0 +1,114 @@
+//! The verdict for each kind of totals, on NVIDIA and on AMD.
+
+use super::*;
+use crate::aggregate::{Missed, Usage};
+use crate::recorded::{AmdGpu, Environment, Topology};
+
+const ALONE: Circumstances = Circumstances {
+    under_agent: false,
+    trace_has_gaps: false,
+    command: "./app -n 3",
+    amd: Platform { topology: Err(&String::new()), environment: None },
+};
+
+fn managed(before_prefetch: u64, after_prefetch: u64) -> Totals {
+    let managed = ManagedUse { before_prefetch, after_prefetch };
+    let mut totals = Totals { managed, ..Totals::default() };
+    totals.memory.managed = Usage { allocations: 1, peak_bytes: 3 << 30, ..Usage::default() };
+    totals
+}
+
+#[test]
+fn launches_that_follow_no_prefetch_get_advice_and_no_promise() {
+    let Assessment { verdict, evidence, command } = judge(&managed(100, 0), &ALONE);
+    assert_eq!(verdict, Verdict::Advise);
+    assert_eq!(
+        evidence[0],
+        "up to 3.0 GiB of managed memory, and 100 launches with no prefetch before"
+    );
+    assert!(evidence[1].contains("no speed-up is promised"));
+    assert_eq!(command.unwrap(), "utpx-trace run --mode ADVISE -- ./app -n 3");
+}
+
+#[test]
+fn prefetched_unused_or_absent_managed_memory_is_ok() {
+    for totals in [managed(1, 99), managed(0, 0), Totals::default()] {
+        let Assessment { verdict, evidence, command } = judge(&totals, &ALONE);
+        assert_eq!((verdict, evidence.len(), command), (Verdict::Ok, 1, None));
+    }
+}
+
+#[test]
+fn a_process_under_the_agent_is_not_sent_there_again() {
+    let assessment = judge(&managed(100, 0), &Circumstances { under_agent: true, ..ALONE });
+    assert_eq!((assessment.verdict, assessment.command), (Verdict::Ok, None));
+    assert_eq!(assessment.evidence[1], "the process already runs under the agent");
+}
+
+#[test]
+fn a_late_attach_is_never_ok_and_asks_for_a_rerun() {
+    let missed = Missed { late_attach: true, ..Missed::default() };
+    for under_agent in [false, true] {
+        let circumstances = Circumstances { under_agent, ..ALONE };
+        let assessment = judge(&Totals { missed, ..managed(0, 5) }, &circumstances);
+        assert_eq!(assessment.verdict, Verdict::Unknown);
+        assert_eq!(assessment.command.unwrap(), "sudo utpx-trace -- ./app -n 3");
+    }
+    assert_eq!(judge(&Totals { missed, ..managed(5, 0) }, &ALONE).verdict, Verdict::Advise);
+}
+
+#[test]
+fn an_incomplete_trace_is_unknown() {
+    let none = Missed::default();
+    for totals in [
+        Totals { missed: Missed { dropped_events: 1, ..none }, ..managed(100, 0) },
+        Totals { missed: Missed { dropped_updates: 1, ..none }, ..managed(100, 0) },
+        Totals { missed: Missed { returns: true, ..none }, ..Totals::default() },
+        Totals { missed: Missed { unprobed_library: true, ..none }, ..Totals::default() },
+    ] {
+        assert_eq!(judge(&totals, &ALONE).verdict, Verdict::Unknown);
+    }
+    let gaps = Circumstances { trace_has_gaps: true, ..ALONE };
+    assert_eq!(judge(&Totals::default(), &gaps).verdict, Verdict::Unknown);
+}
+
+/// Judges HIP's managed memory on one gfx90a card.
+fn on_a_card(totals: Totals, variables: &[u8], under_agent: bool) -> Assessment {
+    let card = AmdGpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true };
+    let topology = Topology { gpus: vec![card], retries: false };
+    let environment = Environment::of_block(variables);
+    let amd = Platform { topology: Ok(&topology), environment: Some(&environment) };
+    judge(&Totals { managed_by_hip: true, ..totals }, &Circumstances { amd, under_agent, ..ALONE })
+}
+
+#[test]
+fn managed_memory_in_use_on_an_amd_card_without_xnack_needs_a_mirror() {
+    let Assessment { verdict, evidence, command } = on_a_card(managed(100, 0), b"", false);
+    assert_eq!(verdict, Verdict::Mirror);
+    assert_eq!(evidence[0], "up to 3.0 GiB of managed memory, and 100 launches meanwhile");
+    assert!(evidence[1].starts_with("gfx90a is a discrete GPU and XNACK is off"));
+    assert_eq!(command.unwrap(), "utpx-trace run -- ./app -n 3");
+    assert_eq!(on_a_card(managed(0, 100), b"", false).verdict, Verdict::Mirror);
+}
+
+#[test]
+fn xnack_the_agent_or_no_launch_makes_an_amd_card_ok() {
+    assert_eq!(on_a_card(managed(100, 0), b"HSA_XNACK=1", false).verdict, Verdict::Ok);
+    assert_eq!(on_a_card(managed(100, 0), b"", true).verdict, Verdict::Ok);
+    assert_eq!(on_a_card(managed(0, 0), b"", false).verdict, Verdict::Ok);
+}
+
+#[test]
+fn a_late_attach_on_amd_can_find_a_need_but_not_rule_one_out() {
+    let late =
+        || Totals { missed: Missed { late_attach: true, ..Missed::default() }, ..managed(5, 0) };
+    assert_eq!(on_a_card(late(), b"", false).verdict, Verdict::Mirror);
+    assert_eq!(on_a_card(late(), b"HSA_XNACK=1", false).verdict, Verdict::Unknown);
+}
+
+#[test]
+fn without_a_topology_hips_managed_memory_is_not_judged() {
+    let assessment = judge(&Totals { managed_by_hip: true, ..managed(100, 0) }, &ALONE);
+    assert_eq!((assessment.verdict, assessment.command), (Verdict::Unknown, None));
+    assert!(assessment.evidence[1].starts_with("the GPUs are unknown"));
+}

@@ -1,0 +1,35 @@
+//! The checks that come before any tracing.
+
+use anyhow::{Result, ensure};
+use nix::unistd::geteuid;
+use utpx_collect::probe::{self, Returns};
+use utpx_linux::procfs;
+
+use crate::failure;
+
+pub fn ensure_able() -> Result<()> {
+    ensure!(
+        geteuid().is_root(),
+        "tracing needs root; run the same command with sudo, or see --help for what does not"
+    );
+    ensure!(
+        procfs::is_ours(),
+        "/proc is missing, or is another pid namespace's; mount it with `mount -t proc proc /proc`"
+    );
+    Ok(())
+}
+
+/// `wanted`, unless return probes could kill a process. Without `only_pid`, the probes fire in every
+/// process that uses the same library.
+pub fn safe_returns(wanted: Returns, only_pid: Option<u32>) -> Returns {
+    let is_dangerous =
+        probe::seccomp_breaks_returns() && only_pid.is_none_or(procfs::has_seccomp_filter);
+    if wanted == Returns::None || !is_dangerous {
+        return wanted;
+    }
+    failure::note(
+        "on this kernel a return probe kills a process that has a seccomp filter, so only calls are \
+         counted; Linux 6.12.14 and 6.13.3 fix that",
+    );
+    Returns::None
+}

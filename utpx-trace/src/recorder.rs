@@ -1,0 +1,73 @@
+//! Writes a recording as the trace goes.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::Entry;
+use utpx_model::recording::{MAGIC, VERSION};
+
+const BUFFER_LEN: usize = 1 << 20;
+
+/// After an error it writes nothing more, so that the file has no hole.
+pub struct Recorder {
+    file: Option<File>,
+    /// Until then the file keeps what it held.
+    is_committed: bool,
+    buffer: Vec<u8>,
+    error: Option<io::Error>,
+}
+
+impl Recorder {
+    pub fn new(file: File) -> Self {
+        Self {
+            file: Some(file),
+            is_committed: false,
+            buffer: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            error: None,
+        }
+    }
+
+    /// Says that there will be a recording, which the first process says too.
+    pub fn commit(&mut self) {
+        let file = self.file.as_ref().filter(|_| !std::mem::replace(&mut self.is_committed, true));
+        if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|it| it.is_file())) {
+            // Some filesystems have no permissions.
+            let _ = file.set_permissions(Permissions::from_mode(0o600));
+            if let Err(error) = file.set_len(0) {
+                (self.file, self.error) = (None, Some(error));
+            }
+        }
+    }
+
+    /// Hands all that was heard to the kernel. An error is returned once.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.is_committed {
+            self.write();
+        }
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    fn write(&mut self) {
+        if let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.buffer)) {
+            (self.file, self.error) = (None, Some(error));
+        }
+        self.buffer.clear();
+    }
+}
+
+impl Listener for Recorder {
+    fn on_entry(&mut self, entry: &Entry, _: &Aggregator) {
+        let start = self.buffer.len();
+        self.buffer.extend([0; 8]);
+        rmp_serde::encode::write(&mut self.buffer, entry).expect("an entry can be serialised");
+        let (head, payload) = self.buffer[start..].split_at_mut(8);
+        let numbers = [payload.len() as u32, crc32fast::hash(payload)];
+        head.copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
+        if matches!(entry, Entry::ProcessInfo(..)) || self.buffer.len() >= BUFFER_LEN {
+            self.commit();
+            self.write();
+        }
+    }
+}
