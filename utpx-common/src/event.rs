@@ -1,13 +1,15 @@
 //! Layouts that the probes and the tracer exchange.
 //!
-//! The probes compile this file and nothing else of the crate, so it uses only `core`. Every
-//! structure is made of integers, without padding: any bytes of the right length are a value.
+//! The probes compile this file and nothing else of the crate, so it uses only `core` and bytemuck.
+//! Every structure is [`Pod`]: it has no padding, and any bytes of the right length are a value.
+
+use bytemuck::{Pod, Zeroable};
 
 /// The one entry of the `CONFIG` map.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
-    /// The tracer's pid namespace, which gives processes their numbers. Zero for the initial one.
+    /// The tracer's pid namespace, in which pids are reported. Zero for the initial one.
     pub namespace_device: u64,
     pub namespace_inode: u64,
     /// When not zero, only processes in or below the cgroup with this id are recorded.
@@ -20,23 +22,23 @@ pub struct Config {
     pub wanted_pid: u32,
 }
 
-/// In an attach cookie: the library may pass its calls on to another.
+/// In an attach cookie: the library may forward its calls to another.
 pub const FORWARDER: u64 = 1 << 32;
-/// In an attach cookie: an ordinary probe inside the function's frame, which stands for its return.
+/// In an attach cookie: an ordinary uprobe inside the function's frame, used as its return probe.
 pub const EXIT: u64 = 1 << 33;
-/// From this bit up, the cookie of a probe inside a frame says how far the stack pointer is below
-/// where it is at the entry, or after the return.
+/// From this bit up, the cookie of a probe inside a frame holds how far the stack pointer is below
+/// its value at the function's entry or, for an [`EXIT`], after its return.
 pub const DEPTH_SHIFT: u32 = 40;
 
 /// What the probes do for one symbol. An attach cookie's low half is its index in the `SPECS` map.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Spec {
     pub flags: u32,
-    /// A call's bytes are the product of `scale` and the `factors` that are present.
+    /// A call's size in bytes is the product of `scale` and the `factors` that are present.
     pub scale: u32,
     pub factors: [Source; 3],
-    /// Their meaning depends on `flags`.
+    /// Further values to fetch. Their meaning depends on `flags`.
     pub words: [Source; WORDS],
 }
 
@@ -45,7 +47,7 @@ impl Spec {
     pub const RETURNS: u32 = 1 << 0;
     /// The call starts work on the GPU. Word 0, if present, is the kernel's handle.
     pub const LAUNCH: u32 = 1 << 1;
-    /// Kernel handles may mean something else after the call.
+    /// The call may invalidate kernel handles, whose values can then be reused.
     pub const UNLOAD: u32 = 1 << 2;
     /// On success, send a [`Call`] with the words.
     pub const SEND_CALL: u32 = 1 << 3;
@@ -59,9 +61,9 @@ impl Spec {
     pub const NAME_IN_HANDLE: u32 = 1 << 7;
     /// Send a [`Call`] whatever the outcome; at the entry, if there is no return probe.
     pub const SEND_ALWAYS: u32 = 1 << 8;
-    /// A [`Call`] carries enough of the stack to get out of a vendor's runtime.
+    /// A [`Call`] carries enough of the stack to unwind past a vendor's runtime.
     pub const SHALLOW_STACK: u32 = 1 << 9;
-    /// It carries enough for a whole call stack.
+    /// A [`Call`] carries enough of the stack for a full backtrace.
     pub const DEEP_STACK: u32 = 1 << 10;
     /// If the call gets no return probe, send a [`Call`] at its entry.
     pub const SEND_UNWATCHED: u32 = 1 << 11;
@@ -75,7 +77,7 @@ impl Spec {
 pub const WORDS: usize = 6;
 
 /// Where the probes find a value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Source {
     pub kind: u8,
@@ -90,18 +92,19 @@ impl Source {
     pub const ARG: u8 = 1;
     /// The 32 bits at `offset` from where the argument points.
     pub const FIELD_32: u8 = 2;
-    /// The 64 bits there.
+    /// The 64 bits at that place.
     pub const FIELD_64: u8 = 3;
 }
 
 /// The arguments that are passed in registers. An entry probe decodes only these.
 pub const REGISTER_ARGS: usize = 6;
 
-/// What is kept for a return probe: the registers, and the first words on the stack.
+/// The arguments that are saved for a return probe: those in registers, and the first three on the
+/// stack.
 pub const SAVED_ARGS: usize = REGISTER_ARGS + 3;
 
-/// The key of the `COUNTS`, `KERNELS` and `PENDING` maps: something that belongs to a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The key of the `COUNTS`, `KERNELS` and `PENDING` maps, whose entries each belong to a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Key {
     pub pid: u32,
@@ -118,7 +121,7 @@ impl Key {
 }
 
 /// A value of `COUNTS`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Count {
     pub calls: u64,
@@ -128,7 +131,7 @@ pub struct Count {
 }
 
 /// A value of `KERNELS`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Kernel {
     pub launches: u64,
@@ -137,28 +140,28 @@ pub struct Kernel {
 }
 
 /// A value of `PENDING`: a call that has not returned.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pending {
     pub symbol: u64,
     pub stack: u64,
     pub entered: u64,
     pub return_address: u64,
-    /// Zero if it has a return probe. Otherwise it is a forwarder's, and may have returned; this is
-    /// then the address of its probe.
+    /// Zero if the call has a return probe. Otherwise it is a call into a forwarding library, which
+    /// may have returned unobserved, and this is the address of its entry probe.
     pub forwarder: u64,
-    /// Not zero if it is probed inside its frame, where an [`EXIT`] stands for the return probe.
+    /// Not zero if the function is probed inside its frame, with an [`EXIT`] as its return probe.
     pub depth: u64,
     pub args: [u64; SAVED_ARGS],
 }
 
 /// A value of `PROCESSES`, whose key is the pid.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Process {
-    /// Set by the tracer on a process that is none of its business.
+    /// Set by the tracer on a process that is outside the trace.
     pub ignored: u64,
-    /// Grows whenever kernel handles may have changed their meaning.
+    /// Incremented whenever kernel handles may have been invalidated.
     pub generation: u64,
     /// Calls with [`Spec::LAUNCH`].
     pub launches: u64,
@@ -171,35 +174,35 @@ pub struct Process {
 }
 
 /// What the probes could not record for a process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Lost {
-    /// Events that found the ring buffer full.
+    /// Events dropped because the ring buffer was full.
     pub events: u64,
-    /// Updates that found a map full.
+    /// Updates dropped because a map was full.
     pub updates: u64,
     /// Calls whose operands could not all be read.
     pub operands: u64,
     /// The [`Call`]s among `events`.
     pub calls: u64,
-    /// Calls that were sent without their stack, to spare the buffer.
+    /// Calls that were sent without their stack, because the ring buffer was filling up.
     pub stacks: u64,
     /// Calls that got no return probe, because the process switches stacks.
     pub returns: u64,
 }
 
 /// The one entry of the `STRAYS` map: calls that were counted for no process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Strays {
-    /// The caller is in another pid namespace, which the tracer's does not number.
+    /// The caller is in another pid namespace, so its pid in the tracer's is unknown.
     pub foreign: u64,
     /// `PROCESSES` was full.
     pub overflow: u64,
 }
 
 /// The start of every event in the `EVENTS` ring buffer.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
     pub kind: u32,
@@ -213,20 +216,20 @@ pub struct Header {
 impl Header {
     pub const CALL: u32 = 1;
     pub const BATCH: u32 = 2;
-    /// A [`Name`] that the program gave to obtain a handle.
+    /// A [`Name`] by which the program looked up or registered a kernel handle.
     pub const LOOKUP: u32 = 3;
     /// A handle's first launch in a generation, with any [`Name`] that was found through it.
     pub const SIGHTING: u32 = 4;
     pub const RETURN_FAULT: u32 = 5;
 }
 
-/// A thread did what a return probe does not allow for.
-#[derive(Clone, Copy, Debug, Default)]
+/// A thread broke an assumption that uretprobes rely on.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct ReturnFault {
     pub header: Header,
     pub cause: u32,
-    /// That of the call, or [`ReturnFault::NO_SYMBOL`].
+    /// The call's symbol, or [`ReturnFault::NO_SYMBOL`].
     pub symbol: u32,
 }
 
@@ -237,20 +240,20 @@ impl ReturnFault {
     pub const MISDIRECTED: u32 = 2;
     /// It called `abort` inside a call.
     pub const ABORTED: u32 = 3;
-    /// It ended inside a call, and was not killed.
+    /// It exited inside a call, without being killed.
     pub const THREAD_ENDED: u32 = 4;
 
     pub const NO_SYMBOL: u32 = u32::MAX;
 }
 
 /// One call. A copy of the caller's stack may follow.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Call {
     pub header: Header,
     pub symbol: u32,
     pub thread: u32,
-    /// Or [`Call::NO_STATUS`].
+    /// The value returned, or [`Call::NO_STATUS`].
     pub status: u64,
     /// The time of the call's entry.
     pub entered: u64,
@@ -262,7 +265,7 @@ pub struct Call {
     pub words: [u64; WORDS],
     pub args: [u64; SAVED_ARGS],
     pub frame: Frame,
-    /// The address of the copy's first byte.
+    /// The address that the stack copy starts at.
     pub stack_start: u64,
 }
 
@@ -272,7 +275,7 @@ impl Call {
 }
 
 /// The caller's registers, as they are once the call has returned.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Frame {
     pub instruction: u64,
@@ -280,8 +283,8 @@ pub struct Frame {
     pub base: u64,
 }
 
-/// Some of the copies of a batched call that succeeded.
-#[derive(Clone, Copy, Debug)]
+/// Up to [`Batch::CAPACITY`] of the copies that a successful batched call asked for.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Batch {
     pub header: Header,
@@ -297,7 +300,7 @@ impl Batch {
 }
 
 /// A kernel's name, whose `len` bytes follow.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Name {
     pub header: Header,
@@ -309,6 +312,6 @@ pub struct Name {
 }
 
 impl Name {
-    /// Longer names are cut to this length.
+    /// Longer names are truncated to this length.
     pub const MAX_LEN: usize = (16 << 10) - 1;
 }

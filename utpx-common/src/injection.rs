@@ -1,22 +1,29 @@
-//! What the injector and the agent that it loads tell each other.
+//! The protocol between the injector and the agent that it loads.
+//!
+//! The injector writes a [`Request`] into its copy of the agent's file. In a running process the
+//! two then exchange the list of patches through a [`Mailbox`].
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-/// The agent's [`Request`], which the injector fills in in its copy of the file.
+use bytemuck::{Pod, Zeroable};
+
+pub use crate::arch::JUMP_LEN;
+
+/// The symbol of the agent's [`Request`].
 pub const REQUEST_SYMBOL: &str = "utpx_request";
-/// The agent's function that takes a [`Mailbox`].
+/// The agent's entry point for an injection into a running process. It takes a [`Mailbox`].
 pub const ENTRY_SYMBOL: &str = "utpx_attach";
-/// Follows the `LD_PRELOAD` that an injection at start-up adds to the environment.
+/// The environment entry that follows the `LD_PRELOAD` added by an injection at start-up.
 pub const MARKER: &str = "UTPX_INJECTED=1";
 
-/// Changes with any layout here.
+/// Must change whenever a layout in this module does.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"utpxinj1");
 
-/// `VARIABLE=value` entries, each ended by a NUL. There is room for the longest path.
+/// `VARIABLE=value` entries, each NUL-terminated. There is room for the longest path.
 pub type SettingsText = [u8; SETTINGS_LEN];
 pub const SETTINGS_LEN: usize = 4608;
 
-/// How the agent came into a process.
+/// How the agent was loaded into a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     Preloaded,
@@ -32,7 +39,8 @@ impl Arrival {
     }
 }
 
-#[derive(Clone, Copy)]
+/// The injector's parameters for the agent.
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Request {
     pub magic: u64,
@@ -51,11 +59,12 @@ pub mod state {
     pub const ANSWERED: u32 = 2;
     pub const ACTIVE: u32 = 3;
     pub const ALREADY_ACTIVE: u32 = 4;
-    /// The message says why.
+    /// [`super::Mailbox::message`] gives the reason.
     pub const FAILED: u32 = 5;
 }
 
-/// Lies in the target's memory.
+/// Lies in the target's memory. The agent accesses it directly, and the injector through
+/// `/proc/PID/mem`.
 #[repr(C)]
 pub struct Mailbox {
     pub state: AtomicU32,
@@ -67,15 +76,15 @@ pub struct Mailbox {
 }
 
 pub const MESSAGE_LEN: usize = 1024;
-pub const JUMP_LEN: usize = 5;
 
 /// A jump to write over code that other threads may be running.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Site {
     pub at: u64,
-    /// In its low [`JUMP_LEN`] bytes.
+    /// The instruction, in the low [`JUMP_LEN`] bytes.
     pub jump: u64,
-    /// Where a thread goes on that is 1, 2, 3 or 4 bytes past `at`; zero inside an instruction.
+    /// For a thread stopped 1, 2, 3 or 4 bytes past `at`: the address in the trampoline at which it
+    /// must resume. Zero where no instruction starts.
     pub moves: [u64; JUMP_LEN - 1],
 }

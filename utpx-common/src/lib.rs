@@ -1,9 +1,11 @@
-//! What the probes, the agent and the command must agree on.
+//! Definitions shared by the probes, the agent and the command: the API table, the settings, and
+//! the memory layouts that they exchange.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod api;
+mod arch;
 pub mod event;
 pub mod injection;
 pub mod settings;

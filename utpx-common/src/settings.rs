@@ -1,9 +1,9 @@
-//! The agent's settings: their variables and values, which `utpx-trace run` checks and the agent
-//! reads.
+//! The agent's settings: their environment variables and values. `utpx-trace run` validates them
+//! and the agent reads them.
 
 use core::fmt;
 
-/// A setting with a fixed list of values, written in any letter case.
+/// A setting with a fixed list of values, which are case-insensitive.
 pub trait Choice: Copy + PartialEq + 'static {
     const VARIABLE: &'static str;
     const VALUES: &'static [(&'static str, Self)];
@@ -17,7 +17,7 @@ pub trait Choice: Copy + PartialEq + 'static {
         Self::VALUES.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
     }
 
-    /// Its number in the status block.
+    /// The value's index, which is how the status block stores it.
     fn code(self) -> u32 {
         Self::VALUES.iter().take_while(|(_, value)| *value != self).count() as u32
     }
@@ -74,26 +74,26 @@ choice! {
         Mirror = "MIRROR",
         /// Real managed memory, with placement advice and a prefetch before launches.
         Advise = "ADVISE",
-        /// Plain device memory, which the host reaches over the link. HIP only.
+        /// Plain device memory, which the host reaches over PCIe. HIP only.
         Device = "DEVICE",
-        /// Pinned host memory, which kernels reach over the link.
+        /// Pinned host memory, which kernels reach over PCIe.
         Host = "HOST",
     }
 }
 
 choice! {
-    /// How a kernel reaches the device's side of a mirror.
+    /// How a kernel reaches a mirror's device pages.
     Addressing in "UTPX_ADDRESSING" {
         /// At the address that the host uses. CUDA only, and its default.
         #[default]
         Same = "same",
-        /// At another address, put into its arguments at each launch.
+        /// At another address, written into its arguments at each launch.
         Rewrite = "rewrite",
     }
 }
 
 choice! {
-    /// Where a managed allocation goes that is not mirrored.
+    /// Where a managed allocation goes when it cannot be mirrored.
     Fallback in "UTPX_FALLBACK" {
         /// To the driver's managed allocator.
         #[default]
@@ -106,7 +106,7 @@ choice! {
 }
 
 choice! {
-    /// How the agent hears of the host's accesses.
+    /// How the agent catches the CPU's accesses to protected pages.
     Faults in "UTPX_FAULTS" {
         /// By userfaultfd where that works, and otherwise by `mprotect`.
         #[default]

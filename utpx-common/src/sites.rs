@@ -1,30 +1,31 @@
-//! Where a uprobe and the agent's patch go in a function, so that neither disturbs the other.
+//! Chooses where in a function a uprobe and the agent's patch go, so that they never overlap.
 //!
-//! A patch over a probed instruction crashes the process or blinds the probe, so the patch always
-//! starts right after it. The probe goes on an instruction that the kernel emulates where one is
-//! in reach: single-stepping costs over ten times as much.
+//! Patching a probed instruction crashes the process or disables the probe, so the patch always
+//! starts right after it. The probe goes on an instruction that the kernel emulates, if the
+//! prologue has one: single-stepping costs over ten times as much.
 //!
-//! UCX writes a jump of 5 or 12 bytes over the start of NVIDIA's memory functions, and runs a copy
-//! of the instructions there. It cannot copy an `int3` or a jump. In those functions both sites
-//! lie further in, where its copy comes back.
+//! UCX hooks NVIDIA's memory functions by writing a 5- or 12-byte jump over their start, and runs
+//! the displaced instructions from a trampoline. It cannot relocate an `int3` or a jump. In those
+//! functions both sites therefore lie further in, past the point where its trampoline jumps back.
 
-use crate::injection::JUMP_LEN;
+use crate::arch::{self, JUMP_LEN, STACK_SLOT, stack_growth};
 
-/// Enough of a function's first bytes for [`sites`].
+/// How many of a function's first bytes [`sites`] needs.
 pub const PROLOGUE_LEN: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sites {
-    /// The arguments there are as at the entry, and so is the stack pointer, but for `frame`.
+    /// The argument registers are unchanged here. So is the stack pointer, unless `frame` is set.
     pub probe: Probe,
-    /// For when other code has been written over `probe`. It may be in the patch's way.
+    /// The fallback for when another tool has overwritten `probe`. It may overlap the patch.
     pub spare: Option<Probe>,
-    /// `None` when the prologue is of an unknown kind: it can be probed but not patched.
+    /// `None` when the prologue is not recognised: it can be probed but not patched.
     pub patch: Option<Patch>,
     pub frame: Option<Frame>,
 }
 
-/// A probe needs these bytes to be as in the file: the kernel runs its own copy of them.
+/// A probed instruction. Its bytes in memory must match the file, because the kernel runs the
+/// file's copy of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
     pub offset: usize,
@@ -35,23 +36,24 @@ pub struct Probe {
 pub struct Patch {
     pub offset: usize,
     /// How far the probed instruction lowered the stack pointer. Raising it by as much restores
-    /// the state at the entry, unless the function has a [`Frame`].
+    /// the state at the function's entry, unless the function has a [`Frame`].
     pub stack_used: u32,
 }
 
-/// The frame of a function that only passes its arguments to another, and is probed after it has
-/// set up the frame. The patch replaces the call, and the hook returns to the function.
+/// The stack frame of a wrapper that only passes its arguments to another function, and is probed
+/// after it has set up that frame. The patch replaces the call, and the hook returns to the wrapper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// How far the stack pointer is below the return address, at both probes. `rbp` points to the
-    /// caller's.
+    /// How far the stack pointer is below the return address, at both probes. The frame pointer
+    /// points to the caller's saved one.
     pub size: u32,
-    /// Where the status is in `eax`. The kernel's return probes cannot start inside a frame.
+    /// An instruction at which the return register holds the call's status. A uprobe here replaces
+    /// the uretprobe, which the kernel cannot install from inside a frame.
     pub exit: Probe,
 }
 
-/// Picks the sites from a function's first bytes as its file has them (memory may hold a probe's
-/// `int3`).
+/// Picks the sites from a function's first bytes. Pass the file's bytes: memory may hold a
+/// probe's `int3`.
 pub fn sites(name: &str, code: &[u8]) -> Sites {
     let early = early_sites(code);
     if is_patched_by_ucx(name) { later_sites(code, early).unwrap_or(early) } else { early }
@@ -63,8 +65,7 @@ fn is_patched_by_ucx(name: &str) -> bool {
 }
 
 fn early_sites(code: &[u8]) -> Sites {
-    // `endbr64`
-    let entry = if code.starts_with(&[0xf3, 0x0f, 0x1e, 0xfa]) { 4 } else { 0 };
+    let entry = arch::landing_pad_len(code);
     if let Some((len, stack_used)) = stack_growth(&code[entry..]) {
         adjacent(Probe { offset: entry, len }, stack_used)
     } else if let Some(jump) = shutdown_check(code, entry) {
@@ -75,67 +76,44 @@ fn early_sites(code: &[u8]) -> Sites {
     }
 }
 
+/// Sites past the bytes that UCX overwrites.
 fn later_sites(code: &[u8], early: Sites) -> Option<Sites> {
     let Some(jump) = shutdown_check(code, 0) else { return inside_frame(code) };
     let offset = jump.offset + jump.len;
-    match code[offset..] {
-        // Drivers 470 to 535 go on with `jmp [rip + x]`, which leaves no room for a patch after it.
-        [0xff, 0x25, ..] => Some(Sites { spare: Some(Probe { offset, len: 6 }), ..early }),
-        // Driver 595. An older agent has its patch here.
-        ref next => stack_growth(next).map(|(len, stack_used)| Sites {
-            spare: Some(jump),
-            ..adjacent(Probe { offset, len }, stack_used)
-        }),
+    // Drivers 470 to 535 continue with a tail call, which leaves no room for a patch after it.
+    if let Some(len) = arch::indirect_jump_len(&code[offset..]) {
+        return Some(Sites { spare: Some(Probe { offset, len }), ..early });
     }
+    // Driver 595. Older versions of the agent put their patch here.
+    let (len, stack_used) = stack_growth(&code[offset..])?;
+    Some(Sites { spare: Some(jump), ..adjacent(Probe { offset, len }, stack_used) })
 }
 
 /// Drivers 575 to 590: a frame, the shutdown check, a call through a table, and a test of the
 /// status.
 fn inside_frame(code: &[u8]) -> Option<Sites> {
-    // `push rbp; mov rbp, rsp`
-    code.strip_prefix(&[0x55, 0x48, 0x89, 0xe5])?;
-    let (mut offset, mut size) = (4, 8);
+    let (mut offset, mut size) = (arch::frame_setup_len(code)?, STACK_SLOT);
     while let Some((len, stack_used)) = stack_growth(&code[offset..]) {
         (offset, size) = (offset + len, size + stack_used);
     }
     let jump = shutdown_check(code, offset)?;
-    // `call [rip + x]; mov r12d, eax; test eax, eax; jcc`
     let call = jump.offset + jump.len;
-    let [0xff, 0x15, _, _, _, _, 0x41, 0x89, 0xc4, 0x85, 0xc0, 0x74 | 0x75, _, ..] = code[call..]
-    else {
-        return None;
-    };
-    let exit = Probe { offset: call + 11, len: 2 };
+    let (branch, len) = arch::branch_on_call_result(&code[call..])?;
+    let exit = Probe { offset: call + branch, len };
     Some(Sites { frame: Some(Frame { size, exit }), ..adjacent(jump, 0) })
 }
 
+/// A probe with the patch right after it.
 fn adjacent(probe: Probe, stack_used: u32) -> Sites {
     let patch = Some(Patch { offset: probe.offset + probe.len, stack_used });
     Sites { probe, spare: None, patch, frame: None }
 }
 
-/// The length of an instruction that only lowers the stack pointer, and how far it does.
-fn stack_growth(code: &[u8]) -> Option<(usize, u32)> {
-    match *code {
-        // `push reg`
-        [0x50..=0x57, ..] => Some((1, 8)),
-        [0x41, 0x50..=0x57, ..] => Some((2, 8)),
-        // `sub rsp, imm`
-        [0x48, 0x83, 0xec, bytes @ 0..0x80, ..] => Some((4, bytes.into())),
-        [0x48, 0x81, 0xec, a, b, 0, 0, ..] => Some((7, u16::from_le_bytes([a, b]).into())),
-        _ => None,
-    }
-}
-
-/// The jump of `cmp dword [rip + x], imm32; je`, which is how NVIDIA's drivers check that they have
-/// not shut down. Calls that take the jump only return an error, and need no hook.
+/// The branch by which NVIDIA's drivers check that they have not shut down. Calls that take it
+/// only return an error, and need no hook.
 fn shutdown_check(code: &[u8], offset: usize) -> Option<Probe> {
-    let len = match code[offset..] {
-        [0x81, 0x3d, _, _, _, _, _, _, _, _, 0x74, _, ..] => 2,
-        [0x81, 0x3d, _, _, _, _, _, _, _, _, 0x0f, 0x84, _, _, _, _, ..] => 6,
-        _ => return None,
-    };
-    Some(Probe { offset: offset + 10, len })
+    let (branch, len) = arch::branch_on_global(&code[offset..])?;
+    Some(Probe { offset: offset + branch, len })
 }
 
 #[cfg(test)]
