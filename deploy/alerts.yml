@@ -6,7 +6,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.program }} of {{ $labels.user }} reaches {{ $value | humanize1024 }}B of managed memory over the link"
+          summary: "{{ $labels.program }} of {{ $labels.user }} reaches {{ $value | humanize1024 }}B of managed memory over PCIe"
           description: Allow it in utpx's policy and restart it, or start it with `utpx-trace run`.
       - alert: UtpxMemoryGrows
         expr: utpx_findings{kind="steady_growth"} > 0
@@ -20,7 +20,7 @@ groups:
         labels: { severity: info }
         annotations:
           summary: "{{ $labels.program }} of {{ $labels.user }} failed to allocate GPU memory"
-          description: The daemon's log names who held it.
+          description: The daemon's log lists the processes that were using it.
       - alert: UtpxProgramCrashedUnderAgent
         expr: increase(utpx_decisions_total{action="ban"}[1h]) > 0
         labels: { severity: warning }
@@ -54,4 +54,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "utpx on {{ $labels.instance }} does not answer"
-          description: Jobs go on without it. See its log.
+          description: Jobs keep running without it. See its log.

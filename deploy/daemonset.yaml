@@ -22,7 +22,7 @@ spec:
         app.kubernetes.io/name: utpx
     spec:
       hostPID: true
-      # Before Linux 6.15, crashes under the agent are seen only from the host's network.
+      # Before Linux 6.15, crashes under the agent are detected only from the host's network namespace.
       hostNetwork: true
       automountServiceAccountToken: false
       tolerations:
@@ -44,7 +44,7 @@ spec:
           volumeMounts:
             - { name: policy, mountPath: /etc/utpx, readOnly: true }
             - { name: state, mountPath: /var/lib/utpx }
-            # Only the names in these are read, for pods' and containers' names.
+            # Only the file names in these are read, to find the names of pods and containers.
             - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
             - { name: container-logs, mountPath: /var/log/containers, readOnly: true }
       volumes:
