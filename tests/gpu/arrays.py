@@ -18,7 +18,7 @@ SIDE = 512
 
 
 def use_managed_memory() -> None:
-    cupy.cuda.runtime.free(0)  # The agent's hooks go in when the driver is loaded.
+    cupy.cuda.runtime.free(0)  # The agent's hooks are installed when the driver is loaded.
     prevents = getattr(ctypes.CDLL(None), "utpx_prevents_managed", None)
     if prevents is None or prevents() != 1:
         sys.exit("refusing to allocate managed memory; use `utpx-trace run --fallback host`")
@@ -26,7 +26,7 @@ def use_managed_memory() -> None:
 
 
 def in_place(array: Any) -> Any:
-    """A contiguous managed array, as the host's own."""
+    """A contiguous managed array, viewed from the host."""
     cupy.cuda.runtime.deviceSynchronize()
     memory = (ctypes.c_char * array.nbytes).from_address(array.data.ptr)
     return numpy.frombuffer(memoryview(memory), array.dtype).reshape(array.shape)

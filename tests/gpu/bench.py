@@ -2,7 +2,7 @@
 """Measures utpx against what a user would do without it, and prints a table.
 
 The agent's rows need nvcc and an NVIDIA GPU. The tracer's need root; `probe` and `probe-endbr` also
-need bpftrace, and the others PyTorch and a GPU. A row that lacks something says so. A missed target
+need bpftrace, and the others PyTorch and a GPU. A row that cannot run says so. A missed target
 is no failure; a wrong result is.
 """
 

@@ -1,4 +1,4 @@
-"""A launch-bound PyTorch loop, for timing whatever watches it.
+"""A launch-bound PyTorch loop, for timing the overhead of a tracer.
 
 Each argument is one run: its seconds, with `:profiled` after them for a run under the profiler.
 It prints `ready` once it is warm, starts each run on a line from stdin, and ends it with a line of

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// Has the kernel answer the system call `number` with `action`, in every thread. Returns 0 on
+// Has Linux answer the system call `number` with `action`, in every thread. Returns 0 on
 // success.
 static inline long confine(unsigned number, unsigned action) {
     struct sock_filter rules[] = {

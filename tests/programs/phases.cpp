@@ -1,4 +1,4 @@
-// Does one phase of work for each line on stdin, so that probes can come and go between phases.
+// Does one phase of work for each line on stdin, so that probes can attach or detach in between.
 //
 // A phase is exactly one managed allocation, ten launches, one wait and one free.
 

@@ -30,7 +30,7 @@ pub struct CodeObject {
 }
 
 impl CodeObject {
-    /// `target` is what the bundle says, if there is one. The runtime goes by that, so it wins.
+    /// `target` is what the bundle says, if there is one. The runtime uses that, so it wins.
     pub(crate) fn parse(
         mut bytes: &[u8],
         unit: usize,

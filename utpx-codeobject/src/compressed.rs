@@ -70,8 +70,8 @@ impl Header {
         }
     }
 
-    /// The plain bundle inside `image`, which starts with this header. Memory is taken as output
-    /// appears, and decoding stops soon after the stated size, so neither side can lie for gain.
+    /// The plain bundle inside `image`, which starts with this header. Memory grows with the
+    /// output, and decoding stops soon after the stated size, so a false size wastes nothing.
     pub fn decompress(&self, mut image: &[u8]) -> Result<Vec<u8>, Error> {
         let expected = self.decompressed_len()?;
         let stream_len = self.total_len.unwrap_or(image.len()).saturating_sub(self.len);

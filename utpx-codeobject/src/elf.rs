@@ -26,7 +26,7 @@ pub fn header(source: &mut impl Source) -> Result<Header, Error> {
     goblin::elf::Elf::parse_header(&bytes).map_err(|error| Error::corrupt(WHAT, error))
 }
 
-/// Like [`header`], where only a code object will do.
+/// Like [`header`], but accepts only a code object.
 pub fn gpu_header(source: &mut impl Source) -> Result<Header, Error> {
     let header = header(source)?;
     match header.e_machine {
@@ -59,14 +59,14 @@ pub fn sections(source: &mut impl Source, header: &Header) -> Result<Vec<Section
             .map_err(|error| Error::corrupt(WHAT, error))
     };
     let count = match header.e_shnum {
-        // A count too large for the header is kept in the first row.
+        // A count too large for the header is kept in the first section header.
         0 => rows(1)?.first().map_or(0, |first| to_usize(first.sh_size)),
         count => count.into(),
     };
     rows(within(MAX_SECTIONS, "the number of ELF sections", count)?)
 }
 
-/// Where the last thing that the headers name ends.
+/// The end offset of the last thing that the headers refer to.
 pub fn len(source: &mut impl Source, header: &Header) -> Result<usize, Error> {
     let segments = segments(source, header)?;
     let sections = sections(source, header)?;

@@ -12,10 +12,10 @@ pub enum Error {
     /// The input breaks the rules of its format.
     #[error("{what} is corrupt: {why}")]
     Corrupt { what: &'static str, why: String },
-    /// The input passes one of the [`limits`](crate::limits).
+    /// The input exceeds one of the [`limits`](crate::limits).
     #[error("{what} is over the limit of {limit}")]
     TooLarge { what: &'static str, limit: usize },
-    /// The input may be sound, but is in a format that this crate does not read.
+    /// The input may be valid, but is in a format that this crate does not read.
     #[error("{0} is not supported")]
     Unsupported(String),
 }

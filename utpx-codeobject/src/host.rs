@@ -6,7 +6,7 @@ use crate::format::Format;
 use crate::source::{Reader, Source, to_usize};
 use crate::{Error, elf};
 
-/// The place of `.hip_fatbin` in a host ELF. The section table says so; the file may be shorter.
+/// The location of `.hip_fatbin` in a host ELF, from the section table. The file may be shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FatbinSection {
     /// In the file.

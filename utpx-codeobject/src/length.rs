@@ -9,7 +9,7 @@ use crate::{Error, compressed, elf};
 /// Measures a code object, a bundle or a compressed bundle, as `hipModuleLoadData` takes them.
 /// `read(offset, len)` returns those bytes of the image, or `None` if it cannot.
 ///
-/// Only headers are read, and only bytes that the earlier ones say exist, so a sound image is
+/// Only headers are read, and only bytes that the earlier ones say exist, so a valid image is
 /// never overrun. A corrupt one can point anywhere within [`MAX_IMAGE_LEN`], and so can the result.
 pub fn image_len<B: AsRef<[u8]>>(
     read: impl FnMut(usize, usize) -> Option<B>,

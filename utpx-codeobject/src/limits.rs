@@ -1,4 +1,4 @@
-//! The bounds on what input can cost. Passing one gives [`Error::TooLarge`].
+//! Limits on the time and memory that input can use. Exceeding one gives [`Error::TooLarge`].
 //!
 //! Within them, time and memory are linear in the size of the input after decompression.
 

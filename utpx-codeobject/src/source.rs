@@ -2,7 +2,7 @@
 
 use crate::Error;
 
-/// Bytes that can be asked for by position. `what` names them in the error if they are missing.
+/// Bytes that can be read by offset. `what` names them in the error if they are missing.
 pub trait Source {
     type Bytes: AsRef<[u8]>;
 

@@ -1,4 +1,4 @@
-//! The table at the start of a plain offload bundle: a count, then each entry's place and id.
+//! The table at the start of a plain offload bundle: a count, then each entry's range and id.
 
 use crate::Error;
 use crate::format::BUNDLE_MAGIC;

@@ -1,8 +1,8 @@
 //! Splits input into translation units, from their headers alone.
 //!
 //! The linker puts the units' bundles one after another, each on a page boundary, with zeros
-//! between. A unit whose length cannot be told runs up to the next bundle on such a boundary, so
-//! damage to one hides no other; opening it reports the damage.
+//! between. A unit whose length is unknown extends up to the next bundle on such a boundary, so
+//! corruption in one hides no other; opening it reports the corruption.
 
 use goblin::elf::header::EM_AMDGPU;
 

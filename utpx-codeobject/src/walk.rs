@@ -6,7 +6,7 @@ use crate::limits::{MAX_UNITS, MAX_WALK_LEN, within};
 use crate::{Bundle, CodeObject, Error, Target, Unit, Units, units};
 
 /// The code objects in anything that [`units`] takes. A bad unit or entry gives a [`Skipped`], and
-/// the walk goes on, unless it has passed [`MAX_WALK_LEN`] or [`MAX_UNITS`]. One unit is held in
+/// the walk continues, unless it exceeds [`MAX_WALK_LEN`] or [`MAX_UNITS`]. One unit is held in
 /// memory at a time.
 pub fn code_objects(input: &[u8]) -> Result<CodeObjects<'_>, Error> {
     Ok(CodeObjects { units: Some(units(input)?), open: None, spent: 0 })

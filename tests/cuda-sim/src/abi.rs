@@ -11,7 +11,7 @@ use gpu_sim::{CpuAddress, Twin};
 
 use crate::error::{Error, Result, Status, require};
 
-/// Where a result goes.
+/// An output pointer.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
@@ -41,7 +41,7 @@ impl<T> Out<T> {
         }
     }
 
-    /// For a result whose type another argument decides.
+    /// For a result whose type depends on another argument.
     pub fn cast<U>(&self) -> Out<U> {
         Out(self.0.cast())
     }
@@ -81,7 +81,7 @@ impl<T: Copy> In<T> {
         (0..count).map(|index| self.element(index)).collect()
     }
 
-    /// For a value whose type another argument decides.
+    /// For a value whose type depends on another argument.
     pub fn cast<U>(self) -> In<U> {
         In(self.0.cast())
     }

@@ -55,7 +55,7 @@ pub fn check_groups(firsts: In<usize>, groups: usize, count: usize) -> Status {
     require(bounds[0] == 0 && bounds.is_sorted_by(|a, b| a < b))
 }
 
-/// Tells `failed` of the index at which `each` fails.
+/// Stores in `failed` the index at which `each` fails.
 fn run(count: usize, failed: Out<usize>, each: impl Fn(usize) -> Status) -> Status {
     (0..count).try_for_each(|index| each(index).inspect_err(|_| failed.set_if_wanted(index)))
 }

@@ -1,4 +1,4 @@
-//! Stream capture, and the calls that break it.
+//! Stream capture, and the calls that invalidate it.
 //!
 //! A capture records its work in the order of submission, which is one of the orders that its
 //! dependencies allow.
@@ -40,7 +40,7 @@ impl Capture {
         Ok(())
     }
 
-    /// Returns `cause`, for the call that broke the capture to fail with.
+    /// Returns `cause`, as the error of the call that invalidated the capture.
     pub fn invalidate(&self, cause: Error) -> Error {
         *lock(&self.nodes) = None;
         cause
@@ -69,7 +69,7 @@ fn break_all(captures: Vec<Arc<Capture>>, cause: Error) -> Status {
 }
 
 /// The captures that using `stream` would implicitly depend on.
-fn entangled_with(stream: &Stream) -> Vec<Arc<Capture>> {
+fn implicit_dependencies(stream: &Stream) -> Vec<Arc<Capture>> {
     matching(|other, _| {
         stream.is_legacy() && other.is_blocking() && Arc::ptr_eq(&other.context, &stream.context)
     })
@@ -77,17 +77,17 @@ fn entangled_with(stream: &Stream) -> Vec<Arc<Capture>> {
 
 /// The capture of a stream that is about to be used.
 pub fn of(stream: &Stream) -> Result<Option<Arc<Capture>>> {
-    break_all(entangled_with(stream), Error::STREAM_CAPTURE_IMPLICIT)?;
+    break_all(implicit_dependencies(stream), Error::STREAM_CAPTURE_IMPLICIT)?;
     Ok(matching(|other, _| other == stream).pop())
 }
 
-/// For calls that wait for a whole context: they break its captures, whatever the mode.
+/// For calls that wait for a whole context: they invalidate its captures, whatever the mode.
 pub fn forbid_in(context: &Arc<Context>) -> Status {
     let captures = matching(|stream, _| Arc::ptr_eq(&stream.context, context));
     break_all(captures, Error::STREAM_CAPTURE_UNSUPPORTED)
 }
 
-/// For calls that allocate, free or wait: the thread's mode says which captures they break.
+/// For calls that allocate, free or wait: the thread's mode says which captures they invalidate.
 pub fn forbid_unsafe_call() -> Status {
     let mode = THREAD_MODE.get();
     let captures = matching(|_, capture| match capture.thread == thread_id() {
@@ -127,10 +127,10 @@ pub extern "C" fn end<const PT: bool>(stream: Handle, out: Out<Handle>) -> Statu
     graph.map(drop).ok_or(Error::STREAM_CAPTURE_INVALIDATED)
 }
 
-/// Stores 0 for none, 1 for active or 2 for invalidated. Asking breaks nothing.
+/// Stores 0 for none, 1 for active or 2 for invalidated. The query invalidates nothing.
 pub extern "C" fn status<const PT: bool>(stream: Handle, out: Out<u32>) -> Status {
     let stream = Stream::get::<PT>(stream)?;
-    if !entangled_with(&stream).is_empty() {
+    if !implicit_dependencies(&stream).is_empty() {
         return Err(Error::STREAM_CAPTURE_IMPLICIT);
     }
     let capture = matching(|other, _| *other == stream).pop();

@@ -1,4 +1,4 @@
-//! Contexts, each thread's stack of them, and what dies with one.
+//! Contexts, each thread's stack of them, and what is destroyed with one.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -75,7 +75,7 @@ impl Slot {
         Ok(())
     }
 
-    /// Ends the context with all that it owns. Virtual memory belongs to no context.
+    /// Destroys the context with all that it owns. Virtual memory belongs to no context.
     pub fn deactivate(handle: Handle) -> Status {
         let slot = Self::get(handle)?;
         let Ok(context) = Self::context(handle) else { return Ok(()) };

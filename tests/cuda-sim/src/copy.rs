@@ -18,7 +18,7 @@ pub struct End {
     pub start: Pointer,
     pub pitch: u64,
     pub slice_pitch: u64,
-    /// The caller said that this is a device address, so pageable memory will not do.
+    /// The caller said that this is a device address, so pageable memory is invalid.
     pub on_gpu: bool,
 }
 
@@ -44,7 +44,9 @@ impl End {
         require(extent.depth == 1 || slice_pitch >= pitch.saturating_mul(extent.height))?;
         let span = extent.span(pitch, slice_pitch).ok_or(Error::INVALID_VALUE)?;
         let (base, residence) = match machine.space.classify(start.get(), span)? {
-            Some(region) if region.home().is_some() => (Base::Gpu(start.get()), Residence::Device),
+            Some(region) if region.device().is_some() => {
+                (Base::Gpu(start.get()), Residence::Device)
+            }
             Some(_) => (Base::Gpu(start.get()), Residence::Pinned),
             None if on_gpu => return Err(Error::INVALID_VALUE),
             None => (Base::Pageable(start.on_cpu()?), Residence::Pageable),

@@ -1,4 +1,4 @@
-//! Devices: how a caller names one, and what each says of itself.
+//! Device ordinals, locations and attributes.
 
 use gpu_sim::DEVICE_NAME;
 

@@ -86,7 +86,7 @@ pub extern "C" fn synchronize(event: Handle) -> Status {
     event.context.check()
 }
 
-/// Waiting for a captured event draws the stream into the capture.
+/// Waiting for a captured event joins the stream to the capture.
 pub extern "C" fn wait_in_stream<const PT: bool>(
     stream: Handle,
     event: Handle,

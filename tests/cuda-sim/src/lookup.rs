@@ -9,7 +9,7 @@ use crate::exports::EXPORTS;
 const VERSION: i32 = 13000;
 const PER_THREAD_STREAM: u64 = 2;
 
-/// Revisions that callers built for an older version do not get. All others are ancient.
+/// Revisions that callers built for an older version do not get. All others predate any caller.
 const INTRODUCED: [(&str, i32); 5] = [
     ("cuGetProcAddress_v2", 12000),
     ("cuMemAdvise_v2", 12020),

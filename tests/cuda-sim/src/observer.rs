@@ -1,7 +1,7 @@
-//! Runs a callback of the program's as each call begins, as a profiler's would be run.
+//! Runs the program's callback as each call begins, like a profiler's callback.
 //!
-//! Nothing of the simulator's is locked or on the stack then, so the callback may block, throw or
-//! end its thread. It stands for a driver that does so.
+//! The simulator holds no lock and has no frame on the stack then, so the callback may block, throw
+//! or end its thread. That simulates a driver that does so.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::failure;
 
-/// Takes the symbol and the call's first six words.
+/// Takes the symbol and the call's first six arguments.
 type Callback = unsafe extern "C-unwind" fn(symbol: *const c_char, words: *const u64);
 
 pub static CALLBACK: AtomicUsize = AtomicUsize::new(0);

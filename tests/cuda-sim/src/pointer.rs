@@ -1,4 +1,4 @@
-//! Questions about a pointer.
+//! Pointer attribute queries.
 
 use gpu_sim::{Kind, Region};
 
@@ -33,10 +33,10 @@ fn value(attribute: u32, region: &Region, address: u64) -> Option<u64> {
         CONTEXT => Some(region.owner.map_or(0, |owner| owner.context)),
         MEMORY_TYPE => Some(if is_pinned(region) { TYPE_HOST } else { TYPE_DEVICE }),
         DEVICE_POINTER => Some(address),
-        HOST_POINTER => region.home().is_none().then_some(address),
+        HOST_POINTER => region.device().is_none().then_some(address),
         SYNC_MEMOPS | IS_MANAGED => Some((region.kind == Kind::Managed).into()),
         BUFFER_ID => Some(region.id),
-        DEVICE_ORDINAL => region.home().or(region.owner.map(|o| o.device)).map(|d| d as u64),
+        DEVICE_ORDINAL => region.device().or(region.owner.map(|o| o.device)).map(|d| d as u64),
         RANGE_START => Some(region.start),
         RANGE_SIZE => Some(region.len),
         MAPPED => Some(1),

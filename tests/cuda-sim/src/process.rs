@@ -1,4 +1,4 @@
-//! The driver's life in a process: `cuInit`, fork and exit.
+//! The driver's life cycle: `cuInit`, fork and exit.
 
 #![allow(unsafe_code)]
 
@@ -34,7 +34,7 @@ pub fn machine() -> Result<&'static Machine> {
     MACHINE.get().filter(|_| !FORKED.load(Relaxed)).ok_or(Error::NOT_INITIALIZED)
 }
 
-/// Runs a function of the program's, which is not allowed to call the driver.
+/// Runs a host function, which is not allowed to call the driver.
 pub fn run_host_function(function: impl FnOnce()) {
     IN_HOST_FUNCTION.set(true);
     function();

@@ -1,4 +1,4 @@
-//! 2D and 3D copies: their descriptions, turned into the two ends of a copy.
+//! 2D and 3D copies: their parameter structures, turned into the two ends of a copy.
 
 use gpu_sim::Extent;
 

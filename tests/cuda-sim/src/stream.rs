@@ -130,7 +130,7 @@ impl Stream {
         }
     }
 
-    /// Queues a wait and work without regard to capture, and returns the point behind them.
+    /// Queues a wait and work ignoring capture, and returns the point after them.
     pub fn push(&self, after: Option<Marker>, work: Option<Work>) -> Marker {
         lock(&self.context.streams).push(self.key, after, work)
     }

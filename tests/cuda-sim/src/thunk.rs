@@ -1,5 +1,5 @@
-//! Exported entry points that start as the real driver's do, because hooks patch those bytes and
-//! uprobes sit on them.
+//! Exported entry points with the real driver's prologues, because hooks patch those bytes and
+//! uprobes attach to them.
 //!
 //! The function behind a thunk sees the caller's arguments, whatever its signature: a thunk undoes
 //! its prologue and jumps on, or else is that of a function with no arguments on the stack.

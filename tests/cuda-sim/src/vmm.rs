@@ -1,4 +1,4 @@
-//! Virtual memory management: addresses and device memory, obtained apart and then joined.
+//! Virtual memory management: addresses and device memory, allocated separately and then mapped.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! What an AMD machine may differ in, read from the environment. The HSA library acts it out, and
-//! the tests describe it as the kernel driver would.
+//! The configuration of an AMD machine, read from the environment. The HSA library simulates it,
+//! and the tests describe it as the kernel driver would.
 
 use std::env;
 
@@ -11,7 +11,7 @@ pub const SIMDS_PER_UNIT: u32 = 4;
 #[derive(Debug)]
 pub struct Chip {
     pub name: &'static str,
-    /// The name as the kernel driver gives it.
+    /// The name as a number: the kernel driver's `gfx_target_version`.
     pub version: u32,
     pub pci_id: u32,
     pub wavefront: u32,
@@ -69,7 +69,7 @@ impl Platform {
         format!("{}{features}", self.chip.name)
     }
 
-    /// Whether the GPU can use host memory that nobody registered.
+    /// Whether the GPU can use host memory that is not registered.
     pub fn reaches_pageable_memory(&self) -> bool {
         self.xnack || self.apu
     }

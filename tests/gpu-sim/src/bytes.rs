@@ -14,7 +14,7 @@ pub struct CpuAddress(u64);
 impl CpuAddress {
     /// # Safety
     ///
-    /// The bytes that the simulator is asked to reach from here must stay mapped until it has
+    /// The bytes that the simulator is asked to access from here must stay mapped until it has
     /// done so, and no Rust reference may cover them.
     pub unsafe fn new(address: u64) -> Self {
         Self(address)
@@ -73,7 +73,7 @@ impl CpuAddress {
         let len = (self.0 + len - start) as usize;
         // SAFETY: this advice changes no byte, and fails on a range that lacks the access.
         let advise = |len| unsafe { libc::madvise(start as *mut c_void, len, populate) } == 0;
-        // Before Linux 5.14 it fails even on an empty range, and reading must do.
+        // Before Linux 5.14 it fails even on an empty range, so a read is tried instead.
         let is_known = || advise(0);
         let pages = || (start..start + len as u64).step_by(PAGE as usize);
         let done = advise(len) || !is_known() && pages().all(|page| Self(page).is_readable());
@@ -89,7 +89,7 @@ impl CpuAddress {
     }
 }
 
-/// A range of the CPU's address space, unmapped on drop with whatever was mapped over it.
+/// A range of the CPU's address space, unmapped on drop with anything mapped over it.
 #[derive(Debug)]
 pub struct Pages {
     start: u64,

@@ -21,9 +21,9 @@ impl Counter {
 
 #[derive(Debug, Default)]
 pub struct Counters {
-    /// Bytes that copies brought to a device.
+    /// Bytes that copies moved to a device over PCIe.
     pub link_up: Counter,
-    /// Bytes that copies and fills sent from a device.
+    /// Bytes that copies and fills moved from a device over PCIe.
     pub link_down: Counter,
     /// Bytes of host memory that kernels touched.
     pub link_kernel: Counter,
@@ -31,7 +31,7 @@ pub struct Counters {
     pub kernels: Counter,
     /// Allocations made by the driver's own managed allocator.
     pub managed_allocations: Counter,
-    /// Pieces of advice about managed memory.
+    /// Advice calls on managed memory.
     pub advice: Counter,
     /// Prefetches of managed memory.
     pub prefetches: Counter,

@@ -37,7 +37,7 @@ impl Device {
     }
 }
 
-/// Returns to its device when the last handle or mapping goes.
+/// Freed when its last handle or mapping is dropped.
 #[derive(Debug)]
 pub struct DeviceMemory {
     pages: Pages,

@@ -1,7 +1,7 @@
-//! A simulated machine of GPUs, which no vendor's API has shaped.
+//! A simulated machine of GPUs, independent of any vendor's API.
 //!
 //! Device memory is separate from the host's and starts poisoned. The GPUs have an address space
-//! of their own, work runs late and on other threads, and every byte that crosses the link is
+//! of their own, work runs late and on other threads, and every byte that crosses PCIe is
 //! counted. Times from the simulator mean nothing; its byte counts do.
 //!
 //! No lock is held while the program's memory is touched: that may fault, and the fault's handler
@@ -11,10 +11,10 @@ pub mod amd;
 mod bytes;
 mod counters;
 mod device;
-mod loans;
 mod queue;
 mod region;
 mod settings;
+mod shared_ranges;
 mod space;
 mod transfer;
 mod twin;
@@ -66,7 +66,7 @@ pub struct Fault {
     pub address: u64,
 }
 
-/// Locks without regard to poisoning: a panic in a driver ends the process anyway.
+/// Locks, ignoring poisoning: a panic in a driver ends the process anyway.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -34,7 +34,7 @@ impl Engine {
         self.fault.get().copied()
     }
 
-    /// Does `work` on this thread, now.
+    /// Runs `work` synchronously on this thread.
     pub fn run(&self, work: &Work) {
         if self.fault().is_some() {
             return;
@@ -105,7 +105,7 @@ impl Queue {
         Self { engine, tail: Marker { progress: Arc::default(), jobs: 0 }, worker: None }
     }
 
-    /// The point behind all that is queued now.
+    /// The point after everything queued so far.
     pub fn tail(&self) -> Marker {
         self.tail.clone()
     }

@@ -14,15 +14,15 @@ pub enum Kind {
     Mapped,
     /// Host memory that the driver allocated.
     Pinned,
-    /// Host memory of the program's.
+    /// The program's own host memory, registered with the driver.
     Registered,
     /// Managed memory. This GPU cannot migrate pages, so it stays on the host.
     Managed,
-    /// Host memory of the program's, which this GPU can use without being told of it.
+    /// The program's own host memory, which this GPU can use without registration.
     Pageable,
 }
 
-/// The context that a region dies with.
+/// The context whose destruction frees a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub context: u64,
@@ -35,7 +35,7 @@ pub struct Region {
     pub len: u64,
     pub kind: Kind,
     pub owner: Option<Owner>,
-    /// Never used again in this process.
+    /// Never reused in this process.
     pub id: u64,
     /// One bit for each device whose kernels may use the region.
     access: AtomicU32,
@@ -66,7 +66,7 @@ impl Region {
         }
     }
 
-    /// At `addresses`, or without those at the CPU's own address for the bytes.
+    /// At `addresses`, or if that is `None`, at the memory's CPU address.
     pub(crate) fn allocated(
         memory: Arc<DeviceMemory>,
         addresses: Option<Pages>,
@@ -82,7 +82,7 @@ impl Region {
         }
     }
 
-    /// No device may use it yet.
+    /// A virtual memory mapping, which no device may access yet.
     pub(crate) fn mapped(memory: Arc<DeviceMemory>, start: u64) -> Self {
         Self {
             start,
@@ -111,7 +111,7 @@ impl Region {
     }
 
     /// The device that holds the bytes; `None` for the host.
-    pub fn home(&self) -> Option<usize> {
+    pub fn device(&self) -> Option<usize> {
         self.memory.as_ref().map(|memory| memory.device)
     }
 
@@ -119,12 +119,12 @@ impl Region {
         self.bytes.add(address - self.start)
     }
 
-    pub(crate) fn open_to(&self, device: usize) -> bool {
+    pub(crate) fn is_accessible_to(&self, device: usize) -> bool {
         self.access.load(Relaxed) & 1 << device != 0
     }
 
     /// Copy engines reach the memory of every device, once any device may use it.
-    pub(crate) fn open_to_copies(&self) -> bool {
+    pub(crate) fn is_accessible_to_copies(&self) -> bool {
         self.access.load(Relaxed) != 0
     }
 

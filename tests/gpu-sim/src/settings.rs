@@ -1,4 +1,4 @@
-//! The shape of the simulated machine, read from the environment.
+//! The configuration of the simulated machine, read from the environment.
 
 use std::env;
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ pub struct Settings {
     pub devices: usize,
     /// Bytes of memory on each device.
     pub memory: u64,
-    /// The longest that work is held back after it is queued.
+    /// The longest delay before queued work starts.
     pub lag: Duration,
     /// The file to which the process appends its counters at exit.
     pub counters: Option<PathBuf>,

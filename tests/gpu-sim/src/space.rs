@@ -1,14 +1,14 @@
-//! The GPUs' address space: a map from address to region, which owes nothing to the CPU's.
+//! The GPUs' address space: a map from address to region, independent of the CPU's.
 //!
 //! Device and reserved addresses are inaccessible to the CPU, but the program may map pages of its
 //! own over them; the GPU goes on seeing what this map says. Regions never overlap, except for
-//! loans, which count only where no other region is.
+//! shared host ranges, which apply only where no other region is.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::bytes::{CpuAddress, PAGE, Pages};
-use crate::loans::{self, Loans};
+use crate::shared_ranges::{self, SharedRanges};
 use crate::{DeviceMemory, Fault, Kind, Owner, Region, lock};
 
 /// The unit in which addresses are reserved and mapped.
@@ -31,7 +31,7 @@ pub struct AddressSpace(Mutex<Maps>);
 struct Maps {
     regions: BTreeMap<u64, Arc<Region>>,
     reservations: BTreeMap<u64, Pages>,
-    loans: Loans,
+    shared: SharedRanges,
     reaches_pageable: bool,
 }
 
@@ -44,7 +44,7 @@ impl AddressSpace {
     }
 
     /// Gives device memory an address at which the CPU can touch it too.
-    pub fn place_in_view(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
+    pub fn place_host_visible(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
         lock(&self.0).insert(Region::allocated(memory, None, owner))
     }
 
@@ -61,32 +61,32 @@ impl AddressSpace {
         lock(&self.0).insert(Region::on_host(Kind::Registered, start, len, Some(owner), None))
     }
 
-    /// Lends the GPU new managed pages of the driver's, without faulting them in.
-    pub fn lend_managed(&self, start: CpuAddress, len: u64) {
-        let loans = &mut lock(&self.0).loans;
-        loans.forget(start.get(), len);
-        loans.add(Region::on_host(Kind::Managed, start, len, None, None));
+    /// Shares the runtime's new managed pages with the GPU, without faulting them in.
+    pub fn share_managed(&self, start: CpuAddress, len: u64) {
+        let shared = &mut lock(&self.0).shared;
+        shared.forget(start.get(), len);
+        shared.add(Region::on_host(Kind::Managed, start, len, None, None));
     }
 
-    /// Lends the GPU the program's pages, and returns its address for them: another than the CPU's
-    /// if they go `elsewhere`.
-    pub fn lend(&self, start: CpuAddress, len: u64, elsewhere: bool) -> Result<u64> {
+    /// Shares the program's pages with the GPU, and returns their GPU address. That differs from
+    /// the CPU's if `elsewhere` is set.
+    pub fn share(&self, start: CpuAddress, len: u64, elsewhere: bool) -> Result<u64> {
         start.populate(len).map_err(|_| MemoryError::BadRange)?;
         let mut region = Region::on_host(Kind::Registered, start, len, None, None);
         if elsewhere {
             region =
                 region.moved_to(Pages::reserve(0, len + PAGE, PAGE).ok_or(MemoryError::Exhausted)?);
         }
-        Ok(lock(&self.0).loans.add(region))
+        Ok(lock(&self.0).shared.add(region))
     }
 
-    /// Undoes one [`Self::lend`].
-    pub fn take_back(&self, start: CpuAddress) {
-        lock(&self.0).loans.end(start);
+    /// Undoes one [`Self::share`].
+    pub fn unshare(&self, start: CpuAddress) {
+        lock(&self.0).shared.remove(start);
     }
 
-    /// From now on, the GPU can use any page that the program has mapped.
-    pub fn open_pageable_memory(&self) {
+    /// Lets the GPU use any page that the program has mapped.
+    pub fn allow_pageable_memory(&self) {
         lock(&self.0).reaches_pageable = true;
     }
 
@@ -114,7 +114,7 @@ impl AddressSpace {
         Ok(start)
     }
 
-    /// Gives up a whole reservation, which must be empty.
+    /// Frees a whole reservation, which must be empty.
     pub fn unreserve(&self, start: u64, len: u64) -> Result<()> {
         let mut maps = lock(&self.0);
         let whole = maps.reservations.get(&start).is_some_and(|pages| pages.len() == len);
@@ -156,23 +156,23 @@ impl AddressSpace {
     /// A region that holds the whole range.
     pub(crate) fn covering(&self, start: u64, len: u64) -> Option<Arc<Region>> {
         let maps = lock(&self.0);
-        if let Some(region) = maps.overlapping(start, 1).or(maps.loans.covering(start, len)) {
+        if let Some(region) = maps.overlapping(start, 1).or(maps.shared.covering(start, len)) {
             return region.covers(start, len).then(|| Arc::clone(region));
         }
         let reaches_pageable = maps.reaches_pageable;
         drop(maps);
-        reaches_pageable.then(|| loans::pageable(start, len).map(Arc::new))?
+        reaches_pageable.then(|| shared_ranges::pageable(start, len).map(Arc::new))?
     }
 
-    /// Whether the GPU still has the bytes that `region` gave it.
-    pub(crate) fn still_has(&self, region: &Region) -> bool {
-        self.covering(region.start, region.len).is_some_and(|now| match region.home() {
+    /// Whether the GPU still maps `region`'s addresses to the same bytes.
+    pub(crate) fn still_maps(&self, region: &Region) -> bool {
+        self.covering(region.start, region.len).is_some_and(|now| match region.device() {
             Some(_) => now.id == region.id,
             None => now.bytes_at(region.start) == region.bytes_at(region.start),
         })
     }
 
-    /// Reads as the GPU's own front end does: no counter changes.
+    /// Reads as the GPU's command processor does: no counter changes.
     pub fn read(&self, address: u64, len: u64) -> std::result::Result<Vec<u8>, Fault> {
         if len == 0 {
             return Ok(Vec::new());
@@ -189,7 +189,7 @@ impl AddressSpace {
 
     /// What one end of a copy is: the region where it starts, or `None` for pageable memory.
     ///
-    /// A range may run from one mapping into the next, but across no other edge.
+    /// A range may run from one mapping into the next, but across no other boundary.
     pub fn classify(&self, start: u64, len: u64) -> Result<Option<Arc<Region>>> {
         let maps = lock(&self.0);
         let end = start.checked_add(len).ok_or(MemoryError::BadRange)?;
@@ -198,7 +198,7 @@ impl AddressSpace {
             return pageable.then_some(None).ok_or(MemoryError::BadRange);
         };
         let mut region = first;
-        while region.open_to_copies() {
+        while region.is_accessible_to_copies() {
             if end <= region.end() {
                 return Ok(Some(Arc::clone(first)));
             }
@@ -233,7 +233,7 @@ impl Maps {
     fn insert(&mut self, region: Region) -> Result<u64> {
         let start = region.start;
         self.check_vacant(start, region.len)?;
-        self.loans.forget(start, region.len);
+        self.shared.forget(start, region.len);
         self.regions.insert(start, Arc::new(region));
         Ok(start)
     }

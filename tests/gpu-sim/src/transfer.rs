@@ -42,7 +42,7 @@ pub enum Base {
     Gpu(u64),
     /// The program's memory, which the GPU has no mapping for.
     Pageable(CpuAddress),
-    /// The driver's buffer between pageable memory and the GPU.
+    /// The driver's bounce buffer between pageable memory and the GPU.
     Staged(Arc<Pages>),
 }
 
@@ -62,8 +62,8 @@ struct Run {
 }
 
 impl Run {
-    fn home(&self) -> Option<usize> {
-        self.region.as_ref()?.home()
+    fn device(&self) -> Option<usize> {
+        self.region.as_ref()?.device()
     }
 }
 
@@ -89,7 +89,8 @@ impl Side {
             Base::Staged(pages) => on_host(pages.start()),
             Base::Gpu(start) => {
                 let address = start + offset;
-                let region = machine.space.find(address).filter(|region| region.open_to_copies());
+                let region =
+                    machine.space.find(address).filter(|region| region.is_accessible_to_copies());
                 let region = region.ok_or(Fault { address })?;
                 let len = len.min(region.end() - address);
                 Ok(Run { bytes: region.bytes_at(address), len, region: Some(region) })
@@ -117,9 +118,9 @@ impl Transfer {
                 let src = self.src.run(machine, x, row, self.extent.width - x)?;
                 let dst = self.dst.run(machine, x, row, src.len)?;
                 dst.bytes.copy_from(src.bytes, dst.len);
-                if src.home() != dst.home() {
-                    machine.counters.link_down.add(src.home().map_or(0, |_| dst.len));
-                    machine.counters.link_up.add(dst.home().map_or(0, |_| dst.len));
+                if src.device() != dst.device() {
+                    machine.counters.link_down.add(src.device().map_or(0, |_| dst.len));
+                    machine.counters.link_up.add(dst.device().map_or(0, |_| dst.len));
                 }
                 x += dst.len;
             }
@@ -143,7 +144,7 @@ impl Fill {
             while x < self.extent.width {
                 let dst = self.dst.run(machine, x, row, self.extent.width - x)?;
                 dst.bytes.fill(&self.pattern, dst.len);
-                if dst.home().is_none() {
+                if dst.device().is_none() {
                     machine.counters.link_down.add(dst.len);
                 }
                 x += dst.len;

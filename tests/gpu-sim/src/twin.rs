@@ -66,8 +66,8 @@ struct Run<'a> {
     /// Every region that has been in a window, kept alive until the twin returns.
     regions: Vec<Arc<Region>>,
     fault: Option<Fault>,
-    /// Stands in for unmapped memory, so that the twin can run to its end.
-    void: [u128; 16],
+    /// Replaces unmapped memory, so that the twin can run to its end.
+    scratch: [u128; 16],
 }
 
 /// By default, a kernel that takes nothing and does nothing.
@@ -128,13 +128,13 @@ impl Twin {
             variables: &self.variables,
             regions: Vec::new(),
             fault: None,
-            void: [0; 16],
+            scratch: [0; 16],
         };
         // SAFETY: `read_image`'s caller vouched for the code, and `run` outlives the call.
         unsafe { body(&raw mut run) };
         machine.counters.link_kernel.add(run.link_bytes);
         // A window outlives its mapping, which a real kernel's view of memory would not.
-        let gone = run.regions.iter().find(|region| !machine.space.still_has(region));
+        let gone = run.regions.iter().find(|region| !machine.space.still_maps(region));
         run.fault.or(gone.map(|region| Fault { address: region.start })).map_or(Ok(()), Err)
     }
 }
@@ -142,13 +142,13 @@ impl Twin {
 /// The bytes behind an address that is in no window.
 extern "C" fn miss(run: &mut Run, address: u64, size: u64) -> *mut u8 {
     let region = run.machine.space.covering(address, size);
-    let Some(region) = region.filter(|region| region.open_to(run.device)) else {
-        assert!(size <= size_of_val(&run.void) as u64, "a twin made an access of {size} bytes");
+    let Some(region) = region.filter(|region| region.is_accessible_to(run.device)) else {
+        assert!(size <= size_of_val(&run.scratch) as u64, "a twin made an access of {size} bytes");
         run.fault.get_or_insert(Fault { address });
-        run.void.fill(0);
-        return run.void.as_mut_ptr().cast();
+        run.scratch.fill(0);
+        return run.scratch.as_mut_ptr().cast();
     };
-    let on_host = region.home().is_none();
+    let on_host = region.device().is_none();
     run.link_bytes += if on_host { size } else { 0 };
     run.windows[run.regions.len() % WINDOWS] = Window {
         start: region.start,

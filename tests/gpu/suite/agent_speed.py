@@ -1,4 +1,4 @@
-"""The benchmark's rows for the agent: programs on managed memory, against their twins."""
+"""The benchmark's rows for the agent: programs on managed memory, against their baselines."""
 
 import json
 import math
@@ -36,7 +36,7 @@ class Plan:
     row: Row
     program: str
     twin: str | None
-    # From one repeat's figures: the leg's, then the twin's.
+    # From one repeat's figures: the leg's, then the baseline's.
     figure: Callable[[Figures, Figures], float]
     absolute: Callable[[list[Figures]], str]
     needs_agent: bool = False
@@ -150,7 +150,7 @@ def run(section: Section, names: list[str], legs: list[str], repeats: int, arch:
 
 
 def compare(section: Section, plans: list[Plan], legs: list[str], repeats: int) -> None:
-    """Fills in the rows of one program. Each repeat runs every leg, starting one further on."""
+    """Fills in the rows of one program. Each repeat runs every leg, in rotating order."""
     legs = [leg for leg in legs if leg != NATIVE or not plans[0].needs_agent]
     order = [*dict.fromkeys(plan.twin for plan in plans if plan.twin), *legs]
     runs: dict[str, list[Figures]] = {leg: [] for leg in order}

@@ -29,7 +29,7 @@ class Line:
         return next(values, None)
 
     def words_for(self, leg: str) -> list[str]:
-        """The words for every leg, then those for this one alone."""
+        """The case's options for every leg, then those for this one alone."""
         own = [word.removeprefix(f"{leg}:") for word in self.words if word.startswith(f"{leg}:")]
         return self.words + own
 

@@ -1,4 +1,4 @@
-"""A bar chart, in SVG, of the rows that compare a program's time with its twin's."""
+"""A bar chart, in SVG, of the rows that compare a program's time with its baseline's."""
 
 from html import escape
 from statistics import median

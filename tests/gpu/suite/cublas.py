@@ -1,4 +1,4 @@
-"""A closed library's kernels on mirrored arrays."""
+"""A closed-source library's kernels on mirrored arrays."""
 
 from . import process
 from .section import Section

@@ -33,7 +33,7 @@ def duration(seconds: float) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    """In Markdown. Each cell is a median, with the least and the greatest figure."""
+    """In Markdown. Each cell is a median, with the minimum and the maximum."""
     legs = list(dict.fromkeys(leg for row in rows for leg in row.legs)) or ["Result"]
     lines = [["Row", "Work", "Baseline", "Target", *legs], ["---"] * (4 + len(legs))]
     for row in rows:

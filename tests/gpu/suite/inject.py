@@ -1,6 +1,6 @@
 """Injection into running programs, and at start-up.
 
-No program here allocates managed memory before it has confirmed that the agent's hooks are in.
+No program here allocates managed memory before it has confirmed that the agent's hooks are active.
 """
 
 import json

@@ -35,6 +35,6 @@ def run(section: Section) -> None:
             expect_addressing(stats, leg)
             expect(stats["faults"] >= operations // 10, "too little of the run was on mirrors")
 
-    # One at a time: processes take turns on a GPU, and each of their many waits would cost a turn.
+    # One at a time: processes are time-sliced on a GPU, and each of their many waits costs a slice.
     for job in enumerate(runs, start=1):
         run_one(job)

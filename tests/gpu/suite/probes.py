@@ -1,4 +1,4 @@
-"""Uprobes and the agent's patches share the same functions, whichever comes or goes first."""
+"""Uprobes and the agent's patches share the same functions, in any order of attach and detach."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def expect_exact(traced: dict[str, Any], phases: int) -> None:
 
 
 def probes_first(section: Section, program: str, leg: str) -> None:
-    """The probes are in before the agent patches, and go while the program runs."""
+    """The probes attach before the agent patches, and detach while the program runs."""
     command = under_agent(leg, section.programs / program)
     tracer: Command = [TRACER, *JSON_REPORT, "--duration", str(TRACE_SECONDS), "--"]
     with Process(section, [*tracer, *command]) as both:
@@ -39,7 +39,7 @@ def probes_first(section: Section, program: str, leg: str) -> None:
 
 
 def agent_first(section: Section, program: str, leg: str) -> None:
-    """The probes come after the agent has patched, and go while the program runs."""
+    """The probes attach after the agent has patched, and detach while the program runs."""
     with Process(section, under_agent(leg, section.programs / program)) as target:
         run_phases(target, 1, 1)
         with attached(section, target.pid) as tracer:

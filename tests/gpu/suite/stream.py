@@ -1,4 +1,4 @@
-"""STREAM on managed memory under the agent, against its twin with explicit copies."""
+"""STREAM on managed memory under the agent, against its baseline with explicit copies."""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The benchmark's rows for the tracer. One process runs a loop again and again, watched in turn by
+"""The benchmark's rows for the tracer. One process runs a loop repeatedly, traced in turn by
 nothing, by the tracer, and by what the tracer is compared with."""
 
 import json
@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from statistics import median
 
-from . import process, watchers
+from . import process, timed_tracers
 from .figures import Row, duration
 from .process import Command, Process
 from .section import BUNDLE, Section, expect
@@ -54,9 +54,9 @@ def probe(section: Section, row: Row, repeats: int) -> None:
         loop = started(stack, section, [caller, str(CALLS)])
         for _ in range(repeats):
             untraced = ask(loop)["seconds"]
-            with watchers.bpftrace(section, loop.pid, library) as their_count:
+            with timed_tracers.bpftrace(section, loop.pid, library) as their_count:
                 theirs = ask(loop)["seconds"] - untraced
-            with watchers.utpx_trace(section, loop.pid) as our_count:
+            with timed_tracers.utpx_trace(section, loop.pid) as our_count:
                 ours = ask(loop)["seconds"] - untraced
             counts = their_count.launches, our_count.launches
             expect(counts == (CALLS, CALLS), f"bpftrace and the tracer counted {counts}")
@@ -86,7 +86,7 @@ def torch_pid(section: Section, row: Row, repeats: int) -> None:
         loop = started(stack, section, torch_loop(*runs))
         for _ in range(repeats):
             baselines.append(ask(loop)["seconds"])
-            with watchers.utpx_trace(section, loop.pid) as count:
+            with timed_tracers.utpx_trace(section, loop.pid) as count:
                 traced = ask(loop)
             least = LAUNCHES_A_STEP * traced["steps"]
             expect(count.launches >= least, f"{count.launches} launches counted, of {least}")
@@ -102,12 +102,12 @@ def torch_daemon(section: Section, row: Row, repeats: int) -> None:
         return
     baselines = []
     with ExitStack() as stack:
-        cgroup = stack.enter_context(watchers.own_cgroup())
+        cgroup = stack.enter_context(timed_tracers.own_cgroup())
         loop = started(stack, section, torch_loop(*[DAEMON_SECONDS] * (2 * repeats)))
         (cgroup / "cgroup.procs").write_text(str(loop.pid))
         for _ in range(repeats):
             baselines.append(ask(loop)["seconds"])
-            with watchers.daemon(section, cgroup):
+            with timed_tracers.daemon(section, cgroup):
                 row.add(OURS, ask(loop)["seconds"] / baselines[-1] - 1)
         loop.finish().succeeded()
     row.absolute = f"{duration(median(baselines) / LAUNCHES_A_STEP)} a launch"

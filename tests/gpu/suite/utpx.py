@@ -31,7 +31,7 @@ def under_agent(leg: str, *command: str | Path, faults: str | None = None) -> Co
 
 @contextmanager
 def attached(section: Section, pid: int) -> Iterator[Process]:
-    """The tracer, once its probes are in the process."""
+    """The tracer, once its probes are attached to the process."""
     # It says so only to a terminal.
     screen, terminal = pty.openpty()
     try:
@@ -50,7 +50,7 @@ def expect_addressing(stats: dict[str, Any], addressing: str) -> None:
 
 
 def expect_back_end(stats: dict[str, Any], back_end: str) -> None:
-    """A process that mirrors nothing has none."""
+    """A process that mirrors nothing has no back end."""
     expect(stats["back_end"] in (back_end, None), f"the agent used {stats['back_end']}")
 
 

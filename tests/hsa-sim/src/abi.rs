@@ -12,7 +12,7 @@ use gpu_sim::{CpuAddress, Twin};
 
 use crate::status::Status;
 
-/// Where a result goes.
+/// An output pointer.
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
@@ -45,7 +45,7 @@ impl<T> Out<T> {
     }
 }
 
-/// Where a result goes whose type another argument decides.
+/// An output pointer whose type depends on another argument.
 #[repr(transparent)]
 pub struct Answer(*mut c_void);
 
@@ -91,7 +91,7 @@ impl In<c_char> {
 #[repr(transparent)]
 pub struct UserData(usize);
 
-/// A callback that is shown each item of a list, until it returns anything but success.
+/// A callback that is called for each item of a list, until it returns anything but success.
 pub type Visitor<T> = extern "C" fn(T, UserData) -> Status;
 
 /// An address that may be the CPU's, the GPU's or both.

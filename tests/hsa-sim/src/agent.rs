@@ -1,4 +1,4 @@
-//! The processors: one CPU and the GPUs, with their attributes and their instruction set.
+//! HSA's agents, which are processors: one CPU and the GPUs, with their attributes and ISA.
 
 use std::sync::atomic::AtomicU32;
 

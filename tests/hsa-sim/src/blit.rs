@@ -10,7 +10,7 @@ use crate::process::not_simulated;
 
 pub const PREFIX: &str = "__amd_rocclr_";
 
-/// What the kernel of this name does, if it changes memory that twins can see.
+/// The work that the blit kernel of this name does, if it changes memory that twins can see.
 pub fn work(name: &str, params: &[Param], args: &[u8]) -> Option<Work> {
     let words: Vec<u64> = params.iter().flat_map(|param| words(param, args)).collect();
     Some(match (name, words.as_slice()) {

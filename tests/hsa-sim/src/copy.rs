@@ -1,5 +1,5 @@
-//! The copy engines. As on the hardware, each works in order, so a copy that waits for a signal
-//! holds up all those behind it, whichever stream they came from.
+//! The DMA engines. As on the hardware, each works in order, so a copy that waits for a signal
+//! blocks all those behind it, whichever stream they came from.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -20,7 +20,7 @@ use crate::worker::Worker;
 pub enum Engine {
     Up(usize),
     Down(usize),
-    /// The kernel driver's, for prefetches.
+    /// The kernel driver's engine, for prefetches.
     Migration,
 }
 
@@ -59,7 +59,7 @@ fn serve(engine: Engine, job: Job) {
 /// A copy that is done when the call returns, and may use pageable memory.
 pub extern "C" fn blocking(dst: Pointer, src: Pointer, len: u64) -> Status {
     let base = |pointer: Pointer| match machine().space.find(pointer.get()) {
-        Some(region) if region.home().is_some() => Base::Gpu(pointer.get()),
+        Some(region) if region.device().is_some() => Base::Gpu(pointer.get()),
         _ => Base::Pageable(pointer.on_cpu()),
     };
     perform(0, &Work::Copy(Transfer::linear(base(dst), base(src), len)));
@@ -82,7 +82,7 @@ pub extern "C" fn queued(
     Ok(())
 }
 
-/// Both of a device's engines are always free to be named; the direction picks the one used.
+/// Both of a device's engines are always reported as free; the direction picks the one used.
 pub extern "C" fn free_engines(_dst: Agent, _src: Agent, mask: Out<u32>) -> Status {
     mask.set(0b11)
 }

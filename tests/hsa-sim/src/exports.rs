@@ -35,7 +35,7 @@ macro_rules! not_simulated {
     )+};
 }
 
-/// For a request that is met already, or that changes nothing a program can see but its speed.
+/// For a request that is already satisfied, or that affects only performance.
 extern "C" fn granted() -> Status {
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Loaded kernels, and the CPU twins that run in their place.
 //!
 //! A kernel's twin is the newest that has both its name and its argument layout, so two static
-//! kernels of one name stay apart. `tests/programs/sim/twin.h` says how a program offers twins.
+//! kernels of one name stay distinct. `tests/programs/sim/twin.h` says how a program adds twins.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once};

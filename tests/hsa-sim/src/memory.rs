@@ -1,4 +1,4 @@
-//! Allocating memory from pools, and lending the program's own to the GPU.
+//! Allocating memory from pools, and registering the program's own with the GPU.
 
 use std::sync::Mutex;
 
@@ -10,7 +10,7 @@ use crate::pool::Pool;
 use crate::process::{machine, platform};
 use crate::status::{Error, Result, Status};
 
-/// As in AMD's runtime, a freed device block of up to this size stays mapped, and is handed out again.
+/// As in AMD's runtime, a freed device block of up to this size stays mapped, and is reused.
 const MAX_CACHED: u64 = 2 << 20;
 
 /// The device, the length and the address of each such block.
@@ -25,7 +25,7 @@ pub fn allocate_on_device(agent: Agent, len: u64) -> Result<u64> {
     let (machine, owner) = (machine(), agent.owner());
     let memory = machine.devices[owner.device].allocate(len)?;
     Ok(match platform().large_bar {
-        true => machine.space.place_in_view(memory, owner),
+        true => machine.space.place_host_visible(memory, owner),
         false => machine.space.place(memory, owner),
     }?)
 }
@@ -51,7 +51,7 @@ fn allocate_or_reuse(gpu: Agent, len: u64) -> Result<u64> {
 pub extern "C" fn free(address: u64) -> Status {
     let small =
         machine().space.find(address).filter(|it| it.start == address && it.len <= MAX_CACHED);
-    match small.and_then(|region| Some((region.home()?, region.len, address))) {
+    match small.and_then(|region| Some((region.device()?, region.len, address))) {
         Some(block) => {
             locked(&CACHED).push(block);
             Ok(())
@@ -86,10 +86,10 @@ pub extern "C" fn lock(
     _flags: u32,
     out: Out<u64>,
 ) -> Status {
-    out.set(machine().space.lend(start.on_cpu(), len, platform().registers_elsewhere)?)
+    out.set(machine().space.share(start.on_cpu(), len, platform().registers_elsewhere)?)
 }
 
 pub extern "C" fn unlock(start: Pointer) -> Status {
-    machine().space.take_back(start.on_cpu());
+    machine().space.unshare(start.on_cpu());
     Ok(())
 }

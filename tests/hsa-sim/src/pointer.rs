@@ -50,16 +50,16 @@ pub extern "C" fn info(
         return out.set(unknown);
     };
     if size as usize > size_of::<PointerInfo>() {
-        let flags = if region.home().is_some() { COARSE_GRAINED } else { FINE_GRAINED };
+        let flags = if region.device().is_some() { COARSE_GRAINED } else { FINE_GRAINED };
         out.element(1).cast().set(flags)?;
     }
-    let hidden = region.home().is_some() && !platform().large_bar;
+    let hidden = region.device().is_some() && !platform().large_bar;
     out.set(PointerInfo {
         kind: if region.kind == Kind::Registered { LOCKED } else { ALLOCATED },
         gpu_start: region.start,
         cpu_start: if hidden { 0 } else { region.bytes_at(region.start).get() },
         len: region.len,
-        owner: region.home().map_or(Agent::CPU, Agent::gpu),
+        owner: region.device().map_or(Agent::CPU, Agent::gpu),
         ..unknown
     })
 }

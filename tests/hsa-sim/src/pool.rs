@@ -1,4 +1,4 @@
-//! The memory pools that each agent has, and who can reach them.
+//! The memory pools that each agent has, and which agents can access them.
 
 use crate::abi::{Answer, UserData, Visitor};
 use crate::agent::Agent;

@@ -1,4 +1,4 @@
-//! The library's life in a process: `hsa_init`, exit, and the two ways to die.
+//! The library's life cycle: `hsa_init`, exit, and aborting on a GPU fault or an unsimulated call.
 
 #![allow(unsafe_code)]
 
@@ -42,14 +42,14 @@ pub extern "C" fn init() -> Status {
     STATE.get_or_init(|| {
         let machine = Machine::new(settings);
         if platform.reaches_pageable_memory() {
-            machine.space.open_pageable_memory();
+            machine.space.allow_pageable_memory();
         }
         State { machine, platform, pid: process::id() }
     });
     Ok(())
 }
 
-/// Does `work` on a device, now. A fault ends the process, as it does under ROCr.
+/// Runs `work` synchronously on a device. A fault ends the process, as it does under ROCr.
 pub fn perform(device: usize, work: &Work) {
     let engine = Engine::new(machine(), device);
     engine.run(work);

@@ -1,4 +1,4 @@
-//! AQL queues: rings of packets that HIP fills, each worked off in order by its own thread.
+//! AQL queues: rings of packets that HIP fills, each processed in order by its own thread.
 //!
 //! A queue that was idle starts late, so that a missing wait shows as a wrong value. A handle is a
 //! reference to a queue, and queues are never freed, so no handle can dangle.

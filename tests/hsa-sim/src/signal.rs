@@ -50,7 +50,7 @@ struct Handler {
     data: UserData,
 }
 
-/// Handlers whose condition has held, each with the value that it held for.
+/// Handlers whose condition has been met, each with the value that met it.
 static DUE: LazyLock<&Worker<(Handler, i64)>> = LazyLock::new(|| {
     Worker::start(|(handler, value): (Handler, i64)| {
         if (handler.callback)(value, handler.data) {
@@ -83,7 +83,7 @@ impl Signal {
         });
     }
 
-    /// `satisfied` is asked now, and again after each store.
+    /// `satisfied` is called at once, and again after each store.
     pub fn wait_until(&self, satisfied: impl Fn(i64) -> bool) {
         drop(self.wait_at_most(Duration::MAX, satisfied));
     }

@@ -46,7 +46,7 @@ fn check_on_host(start: u64) -> Status {
 pub extern "C" fn set(start: Pointer, len: u64, list: In<Attribute>, count: usize) -> Status {
     let (machine, list) = (machine(), list.elements(count));
     if list.iter().any(|attribute| attribute.name == ACCESSIBLE) {
-        machine.space.lend_managed(start.on_cpu(), len);
+        machine.space.share_managed(start.on_cpu(), len);
         machine.counters.managed_allocations.add(1);
         lock(&SET)
             .retain(|(range, _)| range.end <= start.get() || start.get() + len <= range.start);

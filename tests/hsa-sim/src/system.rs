@@ -1,4 +1,4 @@
-//! What the machine as a whole says of itself: its clock, its features and its extensions.
+//! System-wide queries: the clock, features and extensions.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -36,7 +36,7 @@ pub extern "C" fn info(attribute: u32, answer: Answer) -> Status {
     }
 }
 
-/// No optional extension is there.
+/// No optional extension is supported.
 pub extern "C" fn has_extension(_id: u16, _major: u16, _minor: u16, out: Out<bool>) -> Status {
     out.set(false)
 }

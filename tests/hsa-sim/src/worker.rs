@@ -1,7 +1,8 @@
-//! The library's threads, which stand in for hardware and so must never wait for the program.
+//! The library's threads, which simulate hardware and so must never wait for the program.
 //!
 //! The standard library's threads and channels register thread-local destructors, which takes the
-//! dynamic loader's lock. `dlclose` holds that lock while HIP waits for the GPU.
+//! dynamic loader's lock. `dlclose` holds that lock while HIP waits for the GPU, so they would
+//! deadlock.
 
 #![allow(unsafe_code)]
 

@@ -3,8 +3,8 @@
 
 #include "../cases/case.h"
 
-// A value of any type in a closed block: the middle of an array that a kernel has just written.
-template <class T> struct Closed {
+// A value of any type on a protected page: the middle of an array that a kernel has just written.
+template <class T> struct Protected {
     static constexpr size_t AT = 100'000, LEN = (sizeof(T) + sizeof(int) - 1) / sizeof(int);
 
     int *array = device_counted();
@@ -17,7 +17,7 @@ template <class T> struct Closed {
     }
 };
 
-// The array that `device_counted` made still follows kernels.
+// The array that `device_counted` made still reflects kernels' writes.
 inline void expect_usable(int *array) {
     gpu::run(add, array, N, 1);
     EXPECT_ON_BOTH_SIDES(array, N, i + 1);

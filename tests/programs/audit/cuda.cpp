@@ -5,12 +5,12 @@
 #include "audit.h"
 
 CASE(host_pointers) {
-    Closed<size_t[2]> closed;
+    Protected<size_t[2]> output;
     size_t free, total;
     EXPECT_OK(cuMemGetInfo_v2(&free, &total));
-    EXPECT_OK(cuMemGetInfo_v2(&(*closed.value)[0], &(*closed.value)[1]));
-    EXPECT_EQ((*closed.value)[1], total);
-    closed.expect_coherent();
+    EXPECT_OK(cuMemGetInfo_v2(&(*output.value)[0], &(*output.value)[1]));
+    EXPECT_EQ((*output.value)[1], total);
+    output.expect_coherent();
 }
 
 CASE(refused) {

@@ -11,7 +11,7 @@
 #pragma clang diagnostic ignored "-Wdeprecated-declarations"
 
 CASE(handled) {
-    Closed<hipGraphNode_t> node;
+    Protected<hipGraphNode_t> node;
     int *array = device_counted();
     hipGraph_t graph;
     EXPECT_OK(hipGraphCreate(&graph, 0));
@@ -28,13 +28,13 @@ CASE(handled) {
 }
 
 CASE(host_pointers) {
-    Closed<char[256]> name;
+    Protected<char[256]> name;
     EXPECT_OK(hipDeviceGetName(*name.value, sizeof *name.value, 0));
     EXPECT(gpu::device_name() == *name.value);
     name.expect_coherent();
 }
 
-// The runtime hands the path to `open`, where an ordinary user's fault cannot be served.
+// The runtime hands the path to `open`, where an unprivileged user's page fault cannot be handled.
 CASE(host_pointer_in_a_system_call) {
     char *path = reinterpret_cast<char *>(device_counted());
     std::strcpy(path, "graph.dot");

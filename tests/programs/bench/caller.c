@@ -1,4 +1,4 @@
-// caller COUNT: for each line on stdin, launches that often on the stand-in driver, and answers
+// caller COUNT: for each line on stdin, launches that often on the stub driver, and answers
 // with the seconds that one launch took, in JSON.
 
 #include <stdio.h>

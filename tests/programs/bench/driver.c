@@ -1,5 +1,5 @@
-// A stand-in for libcuda.so.1 whose launch does nothing, so that a loop over it times a probe. It
-// starts as NVIDIA's does, and with -DENDBR as a library built with -fcf-protection does.
+// A stub libcuda.so.1 whose launch does nothing, so that a loop over it times a uprobe. It has
+// NVIDIA's prologue, and with -DENDBR that of a library built with -fcf-protection.
 
 #ifdef ENDBR
 #define LANDING "endbr64\n"

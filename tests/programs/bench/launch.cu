@@ -1,7 +1,7 @@
 // What the agent adds to the host's time for an empty launch, with 10,000 allocations live.
 //
-// A machine drifts by more than that from one second to the next. So the program starts its own
-// twin, with no agent and no managed memory, and the two take turns on one processor. Their batches
+// A machine drifts by more than that from one second to the next. So the program starts a baseline
+// copy, with no agent and no managed memory, and the two take turns on one processor. Their batches
 // are too short to fill the GPU's queue, which would time the GPU instead.
 
 #include <sched.h>
@@ -19,7 +19,7 @@ constexpr int ALLOCATIONS = 10'000, BATCHES = 300, BATCH = 200;
 
 __global__ void nothing(int *) {}
 
-// Returns the socket that is the twin's stdin.
+// Returns the socket that is the baseline's stdin.
 static int start_twin() {
     cpu_set_t one;
     CPU_ZERO(&one);
@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
     for (int turn = 0; turn < BATCHES; turn++) {
         double theirs = 0;
         if (!is_twin || turn > 0) EXPECT_EQ(read(other, &theirs, sizeof theirs), sizeof theirs);
-        batch(); // Gets the GPU and the caches back from the other.
+        batch(); // Warms the GPU and the caches after the other process's turn.
         double ours = batch();
         plain.push_back(theirs);
         extra.push_back(ours - theirs);

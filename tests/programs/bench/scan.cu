@@ -1,5 +1,5 @@
-// The host sums 1 GiB in order, after a kernel has changed it. Only the loop is timed, so the twin
-// reads plain memory that its copy has already filled.
+// The host sums 1 GiB in order, after a kernel has changed it. Only the loop is timed, so the
+// baseline reads plain memory that its copy has already filled.
 
 #include "bench.h"
 

@@ -1,4 +1,4 @@
-// Calls whose descriptions and outputs lie in managed memory that a kernel has just had.
+// Calls whose parameter structures and outputs lie in managed memory that a kernel has just used.
 
 #include <cuda.h>
 #include <sys/syscall.h>
@@ -10,15 +10,15 @@
 
 constexpr int IN_STREAM_ORDER = 1;
 
-// A copy of `value` in a closed block.
-template <class T> T *closed(const T &value) {
+// A copy of `value` on a protected page.
+template <class T> T *evicted(const T &value) {
     int *array = gpu::managed(N);
     std::memcpy(array, &value, sizeof value);
     gpu::run(add, array, N, 0);
     return reinterpret_cast<T *>(array);
 }
 
-// Each case keeps its data in a mirror, so that the gate is held during the call.
+// Each case keeps its data in a mirror, so that the submission lock is held during the call.
 struct Copies {
     int *from = device_counted(), *to = gpu::managed(N);
     CUstream stream = CUstream(gpu::create_stream(Blocking::No));
@@ -38,17 +38,17 @@ CASE(batch) {
     size_t sizes[] = {400, 400}, firsts[] = {0, 1};
     CUmemcpyAttributes attributes[2] = {};
     attributes[0].srcAccessOrder = attributes[1].srcAccessOrder = IN_STREAM_ORDER;
-    EXPECT_OK(cuMemcpyBatchAsync_v2(*closed(dsts), *closed(srcs), *closed(sizes), 2,
-                                    *closed(attributes), *closed(firsts), 2, c.stream));
+    EXPECT_OK(cuMemcpyBatchAsync_v2(*evicted(dsts), *evicted(srcs), *evicted(sizes), 2,
+                                    *evicted(attributes), *evicted(firsts), 2, c.stream));
     c.expect_copied(200);
 
-    size_t *failed = closed(size_t(7));
+    size_t *failed = evicted(size_t(7));
     dsts[1] = 0;
-    EXPECT_EQ(cuMemcpyBatchAsync(dsts, srcs, sizes, 2, *closed(attributes), *closed(firsts), 2,
+    EXPECT_EQ(cuMemcpyBatchAsync(dsts, srcs, sizes, 2, *evicted(attributes), *evicted(firsts), 2,
                                  failed, c.stream),
               gpu::INVALID_VALUE);
     EXPECT_EQ(*failed, 1);
-    EXPECT_EQ(cuMemcpyBatchAsync_v2(dsts, srcs, sizes, 2, *closed(attributes), *closed(firsts),
+    EXPECT_EQ(cuMemcpyBatchAsync_v2(dsts, srcs, sizes, 2, *evicted(attributes), *evicted(firsts),
                                     size_t(1) << 40, c.stream),
               gpu::INVALID_VALUE);
 }
@@ -66,17 +66,17 @@ CASE(volumes) {
     Copies c;
     CUDA_MEMCPY3D_BATCH_OP operations[2] = {};
     operations[0] = {{1, c.source(), 0, 0, {}}, {1, c.target(), 0, 0, {}}, {40, 5, 2}, 1, 0};
-    size_t *failed = closed(size_t(7));
-    EXPECT_EQ(cuMemcpy3DBatchAsync(2, *closed(operations), failed, 0, c.stream),
+    size_t *failed = evicted(size_t(7));
+    EXPECT_EQ(cuMemcpy3DBatchAsync(2, *evicted(operations), failed, 0, c.stream),
               gpu::INVALID_VALUE);
     EXPECT_EQ(*failed, 1);
-    EXPECT_OK(cuMemcpy3DBatchAsync(1, *closed(operations), closed(size_t(7)), 0, c.stream));
+    EXPECT_OK(cuMemcpy3DBatchAsync(1, *evicted(operations), evicted(size_t(7)), 0, c.stream));
     c.expect_copied(100);
 }
 
-// The kernel stands for the driver here: it cannot write to a closed block for an ordinary user.
+// A system call replaces the driver here: without privilege, it cannot write to a protected page.
 CASE(inner_outputs) {
-    static size_t *size = closed(size_t(0));
+    static size_t *size = evicted(size_t(0));
     int *plain = gpu::device(N);
     gpu_sim_observe_calls([](const char *symbol, const uint64_t *) {
         if (std::string_view(symbol) == "cuPointerGetAttributes")

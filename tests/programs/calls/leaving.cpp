@@ -1,4 +1,4 @@
-// Threads that are cancelled in a hooked call, or leave it in another way than by its return.
+// Threads that are cancelled in a hooked call, or otherwise leave it without returning.
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -16,19 +16,20 @@
 
 using Action = std::function<void()>;
 
-enum class Way { Throw, Jump, Exit, Cancel };
-static const std::vector<Way> ALL_WAYS = {Way::Throw, Way::Jump, Way::Exit, Way::Cancel};
+enum class ExitPath { Throw, Jump, Exit, Cancel };
+static const std::vector<ExitPath> ALL_PATHS = {ExitPath::Throw, ExitPath::Jump, ExitPath::Exit,
+                                                ExitPath::Cancel};
 
 static thread_local std::string_view trapped;
 static thread_local std::function<void(const uint64_t *)> before_leaving;
-static thread_local Way way;
+static thread_local ExitPath path;
 static thread_local jmp_buf target;
 static sem_t blocked;
 
 static void leave() {
-    if (way == Way::Throw) throw std::runtime_error("from inside the call");
-    if (way == Way::Jump) longjmp(target, 1);
-    if (way == Way::Exit) pthread_exit(&target);
+    if (path == ExitPath::Throw) throw std::runtime_error("from inside the call");
+    if (path == ExitPath::Jump) longjmp(target, 1);
+    if (path == ExitPath::Exit) pthread_exit(&target);
     for (sem_post(&blocked);;) pause();
 }
 
@@ -56,20 +57,20 @@ static void *join(pthread_t thread) {
     return result;
 }
 
-// Leaves `call` in each way, from inside the driver's `symbol` if one is named. `check` follows, on
-// the same thread where that lives on.
-static void leave_each_way(const char *symbol, const Action &call, const Action &check,
-                           std::vector<Way> ways = ALL_WAYS) {
+// Leaves `call` by each path, from inside the driver's `symbol` if one is named. `check` follows,
+// on the same thread if that survives.
+static void for_exit_paths(const char *symbol, const Action &call, const Action &check,
+                           std::vector<ExitPath> paths = ALL_PATHS) {
     gpu_sim_observe_calls(observe);
     sem_init(&blocked, 0, 0);
-    for (Way chosen : ways) {
+    for (ExitPath chosen : paths) {
         bool was_unwound = false;
         Action action = [&] {
             struct Witness {
                 bool &flag;
                 ~Witness() { flag = true; }
             } witness{was_unwound};
-            way = chosen, trapped = symbol;
+            path = chosen, trapped = symbol;
             try {
                 if (!setjmp(target)) call(), fail_at(__FILE__, __LINE__, "it returned", 1, 0);
             } catch (const std::runtime_error &) {
@@ -78,19 +79,19 @@ static void leave_each_way(const char *symbol, const Action &call, const Action 
             pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, &state);
             EXPECT_EQ(state, PTHREAD_CANCEL_ENABLE);
             check();
-            // This would find whatever the call had left on the thread's list of clean-ups.
+            // This would find whatever the call had left on the thread's list of cleanup handlers.
             pthread_exit(nullptr);
         };
         pthread_t thread = start(action);
-        if (chosen == Way::Cancel) sem_wait(&blocked), pthread_cancel(thread);
+        if (chosen == ExitPath::Cancel) sem_wait(&blocked), pthread_cancel(thread);
         void *result = join(thread);
-        EXPECT_EQ(result == PTHREAD_CANCELED, chosen == Way::Cancel);
+        EXPECT_EQ(result == PTHREAD_CANCELED, chosen == ExitPath::Cancel);
         EXPECT(was_unwound);
         if (result) check();
     }
 }
 
-// The host and kernels still see each other's writes, which takes the hooks and every lock.
+// The host and kernels still see each other's writes, which needs the hooks and every lock.
 static void expect_usable(int *array) {
     for (size_t i = 0; i < N; i++) array[i] = int(i);
     gpu::run(add, array, N, 1);
@@ -99,26 +100,26 @@ static void expect_usable(int *array) {
 
 CASE(launch) {
     int *array = host_counted();
-    leave_each_way("cuLaunchKernel", [&] { gpu::run(add, array, N, 1); },
+    for_exit_paths("cuLaunchKernel", [&] { gpu::run(add, array, N, 1); },
                    [&] { expect_usable(array); });
 }
 
 CASE(wait_for_work) {
     int *array = host_counted();
-    leave_each_way("cuCtxSynchronize", [&] { gpu::run(add, array, N, 1); },
+    for_exit_paths("cuCtxSynchronize", [&] { gpu::run(add, array, N, 1); },
                    [&] { gpu::synchronize(), expect_usable(array); });
 }
 
 CASE(failed_free) {
     int *array = host_counted(), *plain = gpu::device(N);
-    leave_each_way("cuMemFree_v2", [&] { gpu::release(plain); }, [&] { expect_usable(array); });
+    for_exit_paths("cuMemFree_v2", [&] { gpu::release(plain); }, [&] { expect_usable(array); });
     EXPECT_OK(gpu::release(plain));
 }
 
 CASE(held_output) {
     int *array = device_counted();
     size_t *sizes = reinterpret_cast<size_t *>(array + 1000);
-    leave_each_way("cuMemGetInfo_v2", [&] { cuMemGetInfo_v2(sizes, sizes + 1); },
+    for_exit_paths("cuMemGetInfo_v2", [&] { cuMemGetInfo_v2(sizes, sizes + 1); },
                    [&] { expect_usable(array); });
 }
 
@@ -134,7 +135,7 @@ CASE(work_already_queued) {
         before_leaving = queue;
         cuMemsetD32Async(CUdeviceptr(array), ++value, 1, CUstream(stream));
     };
-    leave_each_way("cuMemsetD32Async", call, [&] {
+    for_exit_paths("cuMemsetD32Async", call, [&] {
         EXPECT_EQ(array[1], 1);
         gpu::synchronize(stream);
         EXPECT_EQ(array[0], value);
@@ -144,8 +145,9 @@ CASE(work_already_queued) {
 // The agent makes this call itself, as it uploads what the host has written.
 CASE(agent_s_own_call) {
     int *array = host_counted();
-    leave_each_way("cuMemcpyAsync", [&] { array[0] = 1, gpu::run(add, array, N, 1); },
-                   [&] { expect_usable(array); }, {Way::Throw, Way::Jump, Way::Exit});
+    for_exit_paths("cuMemcpyAsync", [&] { array[0] = 1, gpu::run(add, array, N, 1); },
+                   [&] { expect_usable(array); },
+                   {ExitPath::Throw, ExitPath::Jump, ExitPath::Exit});
 }
 
 CASE(subscriber) {
@@ -156,7 +158,7 @@ CASE(subscriber) {
     uint64_t subscription;
     auto listen = [](uint32_t, const void *, void *) { observe("listener", nullptr); };
     EXPECT_OK(subscribe(listen, nullptr, &subscription));
-    leave_each_way("listener", [] { gpu::managed(N); }, [&] { expect_usable(array); });
+    for_exit_paths("listener", [] { gpu::managed(N); }, [&] { expect_usable(array); });
     EXPECT_OK(unsubscribe(subscription));
 }
 
@@ -167,7 +169,7 @@ CASE(own_fault_handler) {
     action.sa_flags = SA_NODEFER;
     EXPECT_OK(sigaction(SIGSEGV, &action, nullptr));
     void *page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    leave_each_way("", [&] { *static_cast<volatile int *>(page) = 1; },
+    for_exit_paths("", [&] { *static_cast<volatile int *>(page) = 1; },
                    [&] { expect_usable(array); });
 }
 
@@ -182,14 +184,15 @@ CASE(jump_out_of_the_agent) {
     expect_usable(array);
 }
 
-// The stand-in for MPI calls the driver, as one that knows of GPUs does.
+// The stub MPI calls the driver, as a GPU-aware MPI does.
 CASE(mpi_receive) {
     using Receive = int(void *, int, int, int, int, int, void *);
     EXPECT(dlopen(getenv("MPI_LIBRARY"), RTLD_NOW | RTLD_GLOBAL));
     auto receive = reinterpret_cast<Receive *>(dlsym(RTLD_DEFAULT, "MPI_Recv"));
     int *array = device_counted();
-    leave_each_way("cuCtxSynchronize", [&] { receive(array, 100, 4, 0, 0, 0, nullptr); },
-                   [&] { expect_usable(array); }, {Way::Throw, Way::Exit, Way::Cancel});
+    for_exit_paths("cuCtxSynchronize", [&] { receive(array, 100, 4, 0, 0, 0, nullptr); },
+                   [&] { expect_usable(array); },
+                   {ExitPath::Throw, ExitPath::Exit, ExitPath::Cancel});
 }
 
 // No call here is a cancellation point without the agent.
@@ -211,7 +214,7 @@ CASE(pending_cancellation) {
     EXPECT(join(start(action)) == PTHREAD_CANCELED && got_through);
 }
 
-// Each launch finds another thread's fault just served, and sleeps for it.
+// Each launch finds another thread's fault just handled, and sleeps for it.
 CASE(cancellation_beside_faults) {
     int *array = device_counted(), *other = device_counted();
     for (int round = 0; round < 20; round++) {

@@ -1,4 +1,4 @@
-// Threads come and go, and each makes a hooked call, once more as it ends. No mapping stays.
+// Threads start and exit, and each makes a hooked call, once more as it exits. No mapping leaks.
 
 #include <cuda.h>
 #include <pthread.h>

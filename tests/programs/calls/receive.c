@@ -1,4 +1,4 @@
-// A stand-in for an MPI that waits for the GPU in a receive.
+// A stub MPI that waits for the GPU in a receive.
 
 #include <cuda.h>
 

@@ -1,4 +1,4 @@
-// A program for sanitizers. It uses what the agent keeps records of, and then makes the mistake
+// A program for sanitizers. It uses what the agent keeps track of, and then makes the mistake
 // that its argument names: "leak", "overflow", "race" or none. With "busy", it exits during a call.
 
 #include <cuda.h>

@@ -86,7 +86,7 @@ CASE(fibers) {
             }
         } while (std::next_permutation(order, order + 3));
         expect_usable(array);
-        // This would find whatever the calls had left on the thread's list of clean-ups.
+        // This would find whatever the calls had left on the thread's list of cleanup handlers.
         pthread_exit(nullptr);
     }).join();
 }

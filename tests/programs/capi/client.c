@@ -61,7 +61,7 @@ static utpx_allocation query(const void *pointer) {
     return found;
 }
 
-// What a subscriber has heard.
+// What a subscriber has received.
 struct tally {
     utpx_subscription subscription;
     atomic_int live, events;
@@ -75,7 +75,7 @@ static void count(uint32_t event, const utpx_allocation *allocation, void *data)
     EXPECT(atomic_exchange(&tally->is_live[allocation->id], allocated) != allocated);
     tally->live += allocated ? 1 : -1;
     tally->events++;
-    // The memory is there for both events.
+    // The memory is valid during both events.
     if (allocation->kind != UTPX_KIND_DEVICE) (void)*(volatile char *)allocation->start;
 }
 
@@ -143,9 +143,9 @@ static void races(void) {
         tallies[s] = subscribe(count_slowly);
         struct tally *brief = subscribe(count_slowly);
         OK(UTPX(unsubscribe)(brief->subscription));
-        int heard = brief->events;
+        int received = brief->events;
         usleep(2000);
-        EXPECT(brief->events == heard);
+        EXPECT(brief->events == received);
     }
     stop = 1;
     for (int t = 0; t < THREADS; t++) OK(pthread_join(threads[t], NULL));
@@ -208,7 +208,7 @@ static void holds(void) {
     int ends[2];
     OK(pipe(ends));
     increment_on_device(array);
-    // Past libc, as io_uring is.
+    // Bypasses libc, as io_uring does.
     EXPECT(inline_call(SYS_write, ends[1], (long)array, 1, 0, 0) < 0);
     OK(UTPX(hold)(array, 1, UTPX_ACCESS_READ, &held));
     EXPECT(inline_call(SYS_write, ends[1], (long)array, 1, 0, 0) == 1);

@@ -1,4 +1,4 @@
-// Allocations come and go, and devices fill up or start again.
+// Allocating and freeing, and devices that fill up or are reset.
 
 #include "case.h"
 
@@ -12,7 +12,7 @@ CASE(bad_allocations_and_frees_get_the_runtime_s_codes) {
     EXPECT_EQ(empty, nullptr);
     EXPECT_EQ(gpu::allocate_managed(nullptr, BYTES), gpu::INVALID_VALUE);
 
-    // Device memory shows what this API answers.
+    // Device memory shows what this API returns.
     int *a = device_counted(), *on_device = gpu::device(N), foreign = 0;
     EXPECT_OK(gpu::release(nullptr));
     EXPECT_EQ(gpu::release(&foreign), gpu::INVALID_VALUE);
@@ -92,7 +92,7 @@ CASE(reused_memory_reads_as_zero_on_both_sides) {
         }
         span.count = 1024 + step * 997 % 20'000;
         span.start = gpu::managed(span.count);
-        // The host looks first on some steps; on all, the kernel adds to what it finds.
+        // The host reads first on some steps; on all, the kernel adds to what it finds.
         if (step % 2) EXPECT_EACH(span.start, span.count, 0);
         gpu::run(add_to_span, span, int(span.count));
     }

@@ -41,7 +41,7 @@ inline bool is_writable(volatile int *at) {
     });
 }
 
-// By offering it as a stack.
+// Demotes an array by passing it as a thread's stack.
 inline void demote(int *array) {
     pthread_attr_t attributes;
     EXPECT(pthread_attr_init(&attributes) == 0 &&
@@ -148,7 +148,7 @@ CASE(code_runs_from_managed_memory) {
 CASE(discarded_pages_read_as_zeros_on_both_sides) {
     constexpr size_t FIRST = 3 * PAGE_INTS, LEN = 1100 * PAGE_INTS, LEN_BYTES = LEN * sizeof(int);
     constexpr int FRESH = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-    void (*const ways[])(int *) = {
+    void (*const variants[])(int *) = {
         [](int *at) { EXPECT_OK(madvise(at, LEN_BYTES, MADV_DONTNEED)); },
         [](int *at) { EXPECT_OK(syscall(SYS_madvise, at, LEN_BYTES - 1, MADV_DONTNEED)); },
         [](int *at) {
@@ -160,7 +160,7 @@ CASE(discarded_pages_read_as_zeros_on_both_sides) {
             EXPECT(mmap(at, LEN_BYTES, READ_WRITE, FRESH, -1, 0) == at);
         },
     };
-    for (auto discard : ways) {
+    for (auto discard : variants) {
         // Before any launch, then on the device, then read back.
         for (int stage = 0; stage < 3; stage++) {
             int *a = host_counted(COUNT);
@@ -196,7 +196,7 @@ CASE(split_mappings_still_fault_and_become_accessible) {
         int *part = a + round * 333 * PAGE_INTS;
         EXPECT_OK(posix_madvise(part + 7 * PAGE_INTS, 5 * PAGE_BYTES, POSIX_MADV_RANDOM));
         EXPECT_OK(madvise(part, 2 * PAGE_BYTES, MADV_DONTFORK));
-        // A kernel without NUMA refuses this.
+        // Linux without NUMA refuses this.
         syscall(SYS_mbind, part + 20 * PAGE_INTS, 600 * PAGE_BYTES, PREFERRED, &FIRST_NODE, 2, 0);
         gpu::run(add, a, COUNT, 2);
         EXPECT_EACH(a, COUNT, i + round + 1);

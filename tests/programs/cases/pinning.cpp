@@ -1,4 +1,4 @@
-// The kernel pins managed pages for I/O, or is handed closed ones.
+// Linux pins managed pages for I/O, or is passed protected ones.
 
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
@@ -109,11 +109,11 @@ private:
     io_uring_sqe *entries;
 };
 
-// Each way of reading starts, runs `meanwhile`, and ends.
-template <class Meanwhile> void read_in_each_way(Meanwhile meanwhile) {
+// Each kind of asynchronous read starts, runs `meanwhile`, and ends.
+template <class Meanwhile> void read_by_each_call(Meanwhile meanwhile) {
     Context context(through_libc);
     int file = counted_file(COUNT, 9);
-    for (int way = 0; way < 4; way++) {
+    for (int variant = 0; variant < 4; variant++) {
         int *a = device_counted(COUNT);
         iovec halves[] = {{a, LEN / 2}, {a + COUNT / 2, LEN / 2}};
         aiocb listed{}, *list[] = {nullptr, &listed};
@@ -121,12 +121,12 @@ template <class Meanwhile> void read_in_each_way(Meanwhile meanwhile) {
         listed.aio_buf = a;
         listed.aio_nbytes = LEN;
         listed.aio_lio_opcode = LIO_READ;
-        auto single = way == 0 ? start_read(file, a, LEN) : nullptr;
-        if (way == 1) EXPECT_OK(lio_listio(LIO_NOWAIT, list, 2, nullptr));
-        if (way == 2) context.start(IOCB_CMD_PREAD, file, a, LEN);
-        if (way == 3) context.start(IOCB_CMD_PREADV, file, halves, 2);
+        auto single = variant == 0 ? start_read(file, a, LEN) : nullptr;
+        if (variant == 1) EXPECT_OK(lio_listio(LIO_NOWAIT, list, 2, nullptr));
+        if (variant == 2) context.start(IOCB_CMD_PREAD, file, a, LEN);
+        if (variant == 3) context.start(IOCB_CMD_PREADV, file, halves, 2);
         meanwhile();
-        EXPECT_EQ(way < 2 ? finish_read(way ? listed : *single) : context.finish(), LEN);
+        EXPECT_EQ(variant < 2 ? finish_read(variant ? listed : *single) : context.finish(), LEN);
         gpu::run(add, a, COUNT, 1);
         EXPECT_EACH(a, COUNT, i + 10);
     }
@@ -134,12 +134,12 @@ template <class Meanwhile> void read_in_each_way(Meanwhile meanwhile) {
 
 CASE(asynchronous_reads_beside_launches_lose_nothing) {
     int *other = device_counted();
-    read_in_each_way([other] { gpu::run(add, other, 1, 1); });
+    read_by_each_call([other] { gpu::run(add, other, 1, 1); });
     EXPECT_EQ(other[0], 4);
 }
 
 CASE(asynchronous_reads_between_launches_keep_the_mirror) {
-    read_in_each_way([] {});
+    read_by_each_call([] {});
 }
 
 CASE(direct_reads_beside_another_thread_s_launches_lose_nothing) {
@@ -257,29 +257,29 @@ CASE(zero_copy_send_carries_a_kernel_s_result) {
 
 CASE(other_system_calls_accept_inaccessible_pages) {
     int *a = device_counted(), ends[2], piped = 0;
-    auto close_pages = [a] { gpu::run(add, a, 1, 0); };
+    auto protect_pages = [a] { gpu::run(add, a, 1, 0); };
     EXPECT_OK(pipe(ends));
     iovec part{a + 70'000, sizeof(int)};
     EXPECT_EQ(vmsplice(ends[1], &part, 1, 0), sizeof(int));
-    close_pages();
+    protect_pages();
     EXPECT(ioctl(ends[0], FIONREAD, a) == 0 && a[0] == sizeof(int));
     auto *polled = new (a) pollfd{ends[0], POLLIN, 0};
-    close_pages();
+    protect_pages();
     EXPECT(poll(polled, 1, 0) == 1 && polled->revents == POLLIN);
     EXPECT(read(ends[0], &piped, sizeof piped) == sizeof piped && piped == 70'000);
 
     char *path = std::strcpy(reinterpret_cast<char *>(a), "/dev/null");
-    close_pages();
+    protect_pages();
     int null = open(path, O_RDONLY);
-    close_pages();
+    protect_pages();
     auto *status = reinterpret_cast<struct stat *>(a + 50'000);
     EXPECT(syscall(SYS_fstat, null, status) == 0 && S_ISCHR(status->st_mode));
-    close_pages();
+    protect_pages();
     // It has an effect even if it cannot store its result.
     pid_t child = vfork();
     if (child == 0) _exit(3);
     EXPECT(syscall(SYS_wait4, child, a, 0, nullptr) == child && a[0] == W_EXITCODE(3, 0));
-    close_pages();
+    protect_pages();
     EXPECT_EQ(getrandom(a, BYTES, 0), BYTES);
     EXPECT(a[N - 1] != N - 1 || a[N - 2] != N - 2);
 }

@@ -1,4 +1,4 @@
-// Pointers reach their data in every form, and nothing else is taken for a pointer.
+// Pointers reach their data in every form, and nothing else is mistaken for a pointer.
 
 #include <bit>
 #include <cstring>

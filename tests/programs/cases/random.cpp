@@ -126,7 +126,7 @@ private:
 
     static Slice whole(Array &array) { return {&array, 0, array.model.size()}; }
 
-    // Of the block that was used last, if another follows it.
+    // A slice across the end of the block that was used last, if another follows it.
     Slice across_an_edge(Array &array) {
         size_t size = array.model.size();
         size_t edge = std::min((array.last_used / BLOCK + 1) * BLOCK, size - 1);
@@ -159,7 +159,7 @@ private:
         return {&array, first, 1 + any_scale_below(size - first)};
     }
 
-    // Each side of the sizes at which the agent changes its ways.
+    // Each side of the sizes at which the agent changes strategy.
     void allocate(Array &array) {
         constexpr size_t SIZES[] = {100, 4096, 9001, 65'536, 70'001, 280'003, 1'048'572, 1'200'001};
         size_t size = SIZES[below(std::size(SIZES))];
@@ -204,7 +204,7 @@ private:
         add_to(slice.model(), slice.count, amount);
     }
 
-    // Launch, wait and look, often enough for the agent to expect it.
+    // Launch, wait and read, often enough to trigger speculative readback.
     void poll(Slice slice, gpu::Stream stream) {
         slice.count = std::min(slice.count, size_t(5000));
         bool writes = below(2);

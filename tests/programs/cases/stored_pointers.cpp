@@ -61,7 +61,7 @@ CASE(pointer_stored_by_a_kernel_is_valid_on_the_host) {
     EXPECT_EQ(*place - a, 5);
 }
 
-// Puts `a` in a managed table, and has a kernel add 1 to it by way of the table.
+// Puts `a` in a managed table, and has a kernel add 1 to it through the table.
 static void add_by_table(int *a) {
     int **table = gpu::managed<int *>(N);
     table[N / 2] = a;

@@ -51,7 +51,7 @@ CASE(sleepers_on_managed_locks_survive_a_launch_and_a_signal) {
     using Step = void (*)(Shared &);
     struct {
         Step before, sleep, wake;
-    } const ways[] = {
+    } const variants[] = {
         {[](Shared &it) { it.mutex.lock(); }, [](Shared &it) { it.mutex.lock(); },
          [](Shared &it) { it.mutex.unlock(); }},
         {[](Shared &it) { it.readers.lock(); }, [](Shared &it) { it.readers.lock_shared(); },
@@ -79,14 +79,14 @@ CASE(sleepers_on_managed_locks_survive_a_launch_and_a_signal) {
          [](Shared &it) { it.ready = 1, syscall(SYS_futex, &it.ready, FUTEX_WAKE, 1); }},
     };
     signal(SIGUSR1, [](int) {});
-    for (auto way : ways) {
+    for (auto variant : variants) {
         Shared &shared = make_shared();
-        if (way.before) way.before(shared);
-        std::thread sleeper = start_sleeper([&] { way.sleep(shared); });
+        if (variant.before) variant.before(shared);
+        std::thread sleeper = start_sleeper([&] { variant.sleep(shared); });
         gpu::run(add, shared.data, std::size(shared.data), 1);
         EXPECT_OK(pthread_kill(sleeper.native_handle(), SIGUSR1));
         usleep(20'000);
-        way.wake(shared);
+        variant.wake(shared);
         sleeper.join();
         EXPECT_EACH(shared.data, std::size(shared.data), 1);
     }
@@ -156,7 +156,7 @@ CASE(stacks_in_managed_memory_run_launches_and_signals) {
     static volatile sig_atomic_t signals;
     char *stacks[] = {gpu::managed<char>(STACK), gpu::managed<char>(STACK),
                       gpu::managed<char>(STACK)};
-    // A kernel is given each, so that all are closed.
+    // A kernel is given each, so that all are protected.
     for (char *stack : stacks) gpu::run(add, reinterpret_cast<int *>(stack), 0, 0);
     worked_on = device_counted();
 

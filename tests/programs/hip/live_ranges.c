@@ -34,7 +34,7 @@ static void change(const char *how, uintptr_t start, size_t len) {
     pthread_mutex_unlock(&lock);
 }
 
-// What lies on either side lives on.
+// The parts on either side stay registered.
 static void unmapped(uintptr_t start, size_t len) {
     pthread_mutex_lock(&lock);
     for (size_t i = count; i-- > 0;) {
@@ -71,7 +71,7 @@ int mprotect(void *start, size_t len, int protection) {
     return NEXT(mprotect)(start, len, protection);
 }
 
-// A hole changes every mapping of that part of the agent's file.
+// Punching a hole changes every mapping of that part of the agent's memfd.
 int fallocate(int fd, int mode, off_t offset, off_t len) {
     FILE *maps = fopen("/proc/self/maps", "r");
     char line[4096];

@@ -1,4 +1,4 @@
-// A little work on managed memory, for programs that get in the way of hooks and probes.
+// A little work on managed memory, for programs that interfere with hooks and probes.
 #pragma once
 
 #include <cuda.h>

@@ -115,8 +115,8 @@ inline void keep_busy(bool with_managed_memory) {
                       computes, launches, launches})
         threads.emplace_back(work, busy);
     while (started < 8) usleep(100);
-    // The injector would borrow a sleeping thread. On a stack of its own making, this one will not
-    // do.
+    // The injector prefers a sleeping thread. This one is on a stack that it allocated itself, so
+    // the injector skips it.
     static char stack[1 << 16];
     static ucontext_t waiting, back;
     getcontext(&waiting);

@@ -1,5 +1,5 @@
 // Preloaded into the injector: kills it right after its DIE_AFTER-th change to another process, and
-// with SEIZE_LATE makes it slow to seize one.
+// with SEIZE_LATE makes it slow to PTRACE_SEIZE one.
 
 #define _GNU_SOURCE
 

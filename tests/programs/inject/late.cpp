@@ -1,4 +1,4 @@
-// Cases that do something, wait for the agent to be injected, and go on. The argument names one.
+// Cases that do something, wait for the agent to be injected, and continue. The argument names one.
 
 #include <csignal>
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-// Starts the command after its first argument in the way that this names.
+// Starts a command by the method that the first argument names.
 
 #define _GNU_SOURCE
 

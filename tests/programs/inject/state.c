@@ -25,7 +25,7 @@ static volatile sig_atomic_t done;
 
 static void finish(int signal) { done = signal; }
 
-// This takes the address of `write`, so a build at a fixed address exports a stand-in for it.
+// This takes the address of `write`, so a build at a fixed address exports a PLT stub for it.
 static void say(const char *line) {
     ssize_t (*volatile put)(int, const void *, size_t) = write;
     EXPECT(put(1, line, strlen(line)) > 0);
@@ -80,7 +80,7 @@ static void wait_for_signal(void) {
     errno = EDOM;
 }
 
-// The test injects after 0.5 s, which a call that was made anew would have forgotten.
+// The test injects after 0.5 s, which a call that restarted from the beginning would not count.
 static void sleep_until_signalled(void) {
     struct timespec start, end, left;
     clock_gettime(CLOCK_MONOTONIC, &start);

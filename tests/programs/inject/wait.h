@@ -1,4 +1,4 @@
-// How the programs here take turns with their test.
+// How the programs here synchronise with their test.
 #pragma once
 
 #include <cstdio>
@@ -8,7 +8,7 @@ inline void say(const char *line) {
     std::fflush(stdout);
 }
 
-// Says that the agent may come, and returns at the next line of input.
+// Reports that it is ready for the injection, and returns at the next line of input.
 inline void await_injection() {
     char line[16];
     say("ready");

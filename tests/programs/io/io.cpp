@@ -34,8 +34,8 @@ static int scratch_file(int flags = 0) {
     return fd;
 }
 
-// Takes the elements away from the host, unchanged.
-static void close_pages(void *array, size_t bytes) {
+// Moves the elements to the device, unchanged, so that their host pages are protected.
+static void protect_pages(void *array, size_t bytes) {
     gpu::run(add, static_cast<int *>(array), bytes / sizeof(int), 0);
 }
 
@@ -86,7 +86,7 @@ CASE(every_file_call_moves_the_full_count_and_the_right_bytes) {
         restart();
         EXPECT_EQ(put(), n);
         restart();
-        close_pages(b, 4);
+        protect_pages(b, 4);
         EXPECT_EQ(get(), n);
         EXPECT_EACH(b, LONG, i + round);
     }
@@ -96,7 +96,7 @@ CASE(every_file_call_moves_the_full_count_and_the_right_bytes) {
 CASE(cpp_streams_write_and_read_an_array) {
     int *a = device_counted(), *b = gpu::managed(N);
     EXPECT(std::ofstream("data").write((char *)a, BYTES).flush());
-    close_pages(b, BYTES);
+    protect_pages(b, BYTES);
     EXPECT(std::ifstream("data").read((char *)b, BYTES));
     EXPECT_ON_BOTH_SIDES(b, N, i);
 }
@@ -111,7 +111,7 @@ CASE(short_reads_and_errors_leave_the_rest_alone) {
     EXPECT(read(-1, a, BYTES) == -1 && errno == EBADF);
     std::vector<iovec> too_many(1025, iovec{a, 1});
     EXPECT(readv(fd, &too_many[0], 1025) == -1 && errno == EINVAL);
-    close_pages(a, BYTES);
+    protect_pages(a, BYTES);
     FILE *file = fopen("data", "r");
     EXPECT_EQ(fread(a, 8, N / 2, file), 1);
     EXPECT(feof(file) && !ferror(file));
@@ -124,7 +124,7 @@ CASE(direct_io_gets_aligned_memory) {
     // A file system with no direct I/O refuses this, and the transfer is then an ordinary one.
     fcntl(fd, F_SETFL, O_DIRECT);
     EXPECT_EQ(write(fd, a, bytes), bytes);
-    close_pages(b, bytes);
+    protect_pages(b, bytes);
     EXPECT_EQ(pread(fd, b, bytes, 0), bytes);
     EXPECT_EACH(b, count, i);
 }
@@ -181,7 +181,7 @@ CASE(a_blocked_reader_can_be_cancelled) {
 CASE(a_stream_socket_carries_an_array) {
     int *a = device_counted(), *b = gpu::managed(N), ends[2];
     EXPECT_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-    close_pages(b, BYTES);
+    protect_pages(b, BYTES);
     // Nobody is reading yet, so this is short.
     ssize_t sent = send(ends[0], a, BYTES, MSG_DONTWAIT);
     EXPECT(sent > 0 && size_t(sent) < BYTES);
@@ -209,11 +209,11 @@ CASE(datagrams_keep_their_bounds_and_addresses) {
     int sender = bound_socket(own), receiver = bound_socket(s->to);
     s->from_len = sizeof s->from;
     // Under `rewrite` this one is demoted once it holds pointers.
-    auto close_all = [&] { close_pages(s, 4), close_pages(a, 4), close_pages(b, 4); };
+    auto protect_all = [&] { protect_pages(s, 4), protect_pages(a, 4), protect_pages(b, 4); };
 
-    close_all();
+    protect_all();
     EXPECT_EQ(sendto(sender, a + 100, 4000, 0, (sockaddr *)&s->to, sizeof s->to), 4000);
-    close_all();
+    protect_all();
     EXPECT_EQ(__recvfrom_chk(receiver, b, 40, 40, MSG_TRUNC, (sockaddr *)&s->from, &s->from_len),
               4000);
     EXPECT(s->from_len == sizeof own && s->from.sin_port == own.sin_port);
@@ -224,7 +224,7 @@ CASE(datagrams_keep_their_bounds_and_addresses) {
             s->parts[m] = {array + 1000 * m, bytes + 4 * m};
             s->headers[m] = {{address, sizeof *address, &s->parts[m], 1, nullptr, 0, 0}, 0};
         }
-        close_all();
+        protect_all();
     };
     describe(a + 5000, 40, &s->to);
     EXPECT_EQ(sendmmsg(sender, s->headers, 2, 0), 2);
@@ -250,13 +250,13 @@ CASE(a_descriptor_passes_in_a_managed_control_buffer) {
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(rights), &passed[1], sizeof(int));
-    close_pages(control, 4);
+    protect_pages(control, 4);
     EXPECT_EQ(sendmsg(ends[0], &header, 0), 8);
 
     part = {a, 4};
     header.msg_control = control + 4096;
     header.msg_controllen = 4096;
-    close_pages(control, 4);
+    protect_pages(control, 4);
     EXPECT_EQ(recvmsg(ends[1], &header, 0), 4);
     EXPECT(header.msg_flags == MSG_TRUNC && header.msg_controllen == CMSG_SPACE(sizeof(int)));
     EXPECT_EACH(a, N, i == 0 ? 8 : i);

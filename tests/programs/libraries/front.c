@@ -1,5 +1,5 @@
-// A library with the driver's FUNCTIONS that is no driver. It is a STUB, or passes each call on to
-// the library in the variable REAL_DRIVER, by a call or with JUMPS. A LARGE one has a tool's bulk.
+// A library with the driver's FUNCTIONS that is not a driver. It is a STUB, or forwards each call
+// to the library in the variable REAL_DRIVER, by a call or with JUMPS. A LARGE one is tool-sized.
 
 #define _GNU_SOURCE
 

@@ -1,4 +1,4 @@
-// HIP code whose files are out of reach, and a second copy of the runtime. The argument names a case.
+// HIP code whose files cannot be opened, and a second copy of the runtime. The argument picks one.
 
 #include <fcntl.h>
 #include <pthread.h>

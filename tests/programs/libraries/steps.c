@@ -101,7 +101,7 @@ static void leave_to_a_new_thread(char **steps) {
     pthread_t thread;
     if (!steps) {
         EXPECT(pthread_join(first_thread, NULL) == 0);
-        // The join returns a little before the thread has given up the process's memory.
+        // The join returns a little before the thread has released the process's memory.
         for (char path[8]; readlink("/proc/self/exe", path, sizeof path) > 0;) usleep(100);
         take(left);
     }

@@ -1,5 +1,5 @@
-// A stand-in for an MPI whose handles are ints, as MPICH's are. A receive is filled at its wait,
-// through the kernel, as another rank would fill it.
+// A stub MPI whose handles are ints, as MPICH's are. A receive is filled at its wait,
+// by a system call, as another rank would fill it.
 
 #define _GNU_SOURCE
 #include <stdlib.h>

@@ -71,15 +71,15 @@ CASE(persistent) {
     MPI_Request requests[2];
     MPI_Recv_init(in, MEDIUM, MPI_INT, peer, 0, MPI_COMM_WORLD, &requests[0]);
     MPI_Send_init(out, MEDIUM, MPI_INT, peer, 0, MPI_COMM_WORLD, &requests[1]);
-    for (int way = 0; way < 5; way++) {
+    for (int variant = 0; variant < 5; variant++) {
         gpu::run(add, in, MEDIUM, 5);
         MPI_Startall(2, requests);
         for (int left = 2; left > 0; left -= done) {
-            if (way == 0) MPI_Waitall(done = 2, requests, MPI_STATUSES_IGNORE);
-            if (way == 1) MPI_Test(&requests[left - 1], &done, MPI_STATUS_IGNORE);
-            if (way == 2) MPI_Testany(2, requests, &index, &done, MPI_STATUS_IGNORE);
-            if (way == 3) MPI_Waitsome(2, requests, &done, indices, MPI_STATUSES_IGNORE);
-            if (way == 4) MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE), done *= 2;
+            if (variant == 0) MPI_Waitall(done = 2, requests, MPI_STATUSES_IGNORE);
+            if (variant == 1) MPI_Test(&requests[left - 1], &done, MPI_STATUS_IGNORE);
+            if (variant == 2) MPI_Testany(2, requests, &index, &done, MPI_STATUS_IGNORE);
+            if (variant == 3) MPI_Waitsome(2, requests, &done, indices, MPI_STATUSES_IGNORE);
+            if (variant == 4) MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE), done *= 2;
         }
         expect_from_peer(in, MEDIUM);
     }
@@ -111,18 +111,18 @@ CASE(other_receives) {
 CASE(collectives) {
     MPI_Request request;
     int *out = own_values(2 * MEDIUM), *in = own_values(2 * MEDIUM);
-    auto close_pages = [&] { gpu::run(add, out, 1, 0); };
+    auto protect_pages = [&] { gpu::run(add, out, 1, 0); };
     MPI_Allreduce(out, in, MEDIUM, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     EXPECT_ON_BOTH_SIDES(in, N, 2 * i + STEP);
-    close_pages();
+    protect_pages();
     MPI_Ialltoall(out, MEDIUM, MPI_INT, in, MEDIUM, MPI_INT, MPI_COMM_WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     EXPECT_ON_BOTH_SIDES(in, 2 * N, i % N + N * rank + STEP * (i / N));
-    close_pages();
+    protect_pages();
     // What describes the root's buffer means nothing on the other rank.
     MPI_Gather(out, MEDIUM, MPI_INT, in, MEDIUM, rank ? MPI_DATATYPE_NULL : MPI_INT, 0,
                MPI_COMM_WORLD);
-    close_pages();
+    protect_pages();
     MPI_Ibcast(in, 2 * MEDIUM, MPI_INT, 0, MPI_COMM_WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     EXPECT_ON_BOTH_SIDES(in, 2 * N, i % N + STEP * (i / N));

@@ -1,4 +1,4 @@
-// Cases for the stand-in libraries, narrow.c and verbs.c.
+// Cases for the stub libraries, narrow.c and verbs.c.
 
 #include <sys/uio.h>
 #include <unistd.h>
@@ -37,7 +37,7 @@ CASE(registrations) {
     EXPECT_OK(ibv_rereg_mr(&plain, new_range, nullptr, arrays[3], bytes, 3));
     EXPECT_OK(ibv_rereg_mr(&plain, new_rights, nullptr, arrays[4], bytes, 3));
 
-    // Like an adapter, this takes no fault that the agent could serve.
+    // Like an RDMA adapter, this takes no page fault that the agent could handle.
     std::vector<int> seen(count);
     for (int a = 0; a < 4; a++) {
         gpu::run(add, arrays[a], count, 1);

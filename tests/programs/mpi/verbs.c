@@ -1,4 +1,4 @@
-// A stand-in for libibverbs, with its symbol versions. A region is its first byte's address.
+// A stub libibverbs, with its symbol versions. A region is its first byte's address.
 
 #include <stddef.h>
 #include <stdint.h>

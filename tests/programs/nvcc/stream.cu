@@ -1,6 +1,6 @@
 // STREAM as a CUDA user would write it: the host fills three managed arrays, the GPU runs rounds
 // of copy, mul, add and triad, and the host checks every element. With EXPLICIT_COPIES it is the
-// twin that uses malloc, cudaMalloc and cudaMemcpy.
+// baseline that uses malloc, cudaMalloc and cudaMemcpy.
 //
 // Usage: stream ELEMENTS ROUNDS. Prints one line of JSON.
 

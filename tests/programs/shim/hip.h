@@ -1,4 +1,4 @@
-// What HIP programs share: the guard on managed memory, and ways around the runtimes' differences.
+// What HIP programs share: the guard on managed memory, and workarounds for runtime differences.
 #pragma once
 
 #include <hip/hip_runtime.h>
@@ -33,7 +33,7 @@ inline std::string device_name() {
 }
 
 // Call before allocating managed memory. An AMD card takes no harm from that, so a run that is
-// meant to have no agent says so; any other must have the agent's hooks in.
+// meant to have no agent says so; any other must have the agent's hooks active.
 inline void guard_managed_memory() {
     if (!getenv("E2E_NO_AGENT")) require_safe_managed_memory(device_name().c_str());
 }

@@ -176,7 +176,7 @@ void launch_with(Form form, Stream stream, const void *kernel, void **params) {
     }
 }
 
-// The runtime has no such form, so this borrows the driver's.
+// The runtime has no such form, so this uses the driver's.
 void launch_packed(const void *kernel, void *buffer, size_t bytes) {
     void *entry = nullptr;
     cudaFunction_t function;

@@ -63,7 +63,7 @@ template <auto Kernel> bool add(std::string_view file, const char *name) {
     return true;
 }
 
-// Offers a HIP kernel's twin to the simulator, if that is there, for as long as this object lives.
+// Registers a HIP kernel's twin with the simulator, if that is loaded, for this object's lifetime.
 template <auto Kernel> class Offer {
 public:
     // A module that is built from the same source has the kernel under its plain name.

@@ -1,5 +1,5 @@
 // The part of the CUDA driver API that test programs call, so that they build with no toolkit.
-// Functions go by their exported names, which a toolkit's header declares too.
+// Functions have their exported names, which a toolkit's header declares too.
 #pragma once
 
 #include <stddef.h>
@@ -127,7 +127,7 @@ typedef struct {
     unsigned flags;
 } CUDA_MEMCPY3D_BATCH_OP;
 
-// Only in the simulator: runs `callback` as each call begins, with the call's first six words.
+// Only in the simulator: runs `callback` as each call begins, with the call's first six arguments.
 void gpu_sim_observe_calls(void (*callback)(const char *symbol, const uint64_t *words));
 
 CUresult cuInit(unsigned flags);

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// GPU addresses whose bytes the twin has been shown.
+// A cached translation of a range of GPU addresses.
 struct twin_window {
     uint64_t start, end;
     unsigned char *bytes;

@@ -1,4 +1,4 @@
-// A short life of two arrays that takes each of the agent's main paths. The device has 16 MiB.
+// The life cycle of two arrays, through each of the agent's main paths. The device has 16 MiB.
 //
 // It checks values only with EXPECT_EACH, so any other failed check is an error from the driver.
 

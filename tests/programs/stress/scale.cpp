@@ -24,7 +24,7 @@ static void report() {
                 pss);
 }
 
-// Touching every other array leaves the open pages as scattered as they can be.
+// Touching every other array leaves the accessible pages as scattered as they can be.
 static void live(size_t count, bool is_measured) {
     constexpr int ROUNDS = 2;
     std::vector<int *> arrays(count);
@@ -43,7 +43,7 @@ static void live(size_t count, bool is_measured) {
     EXPECT_OK(gpu::release(table));
 }
 
-// A few arrays are live at a time. Now and then one is large, and one in eight meets a kernel.
+// A few arrays are live at a time. Now and then one is large, and one in eight goes to a kernel.
 static void cycles(size_t count, bool is_measured) {
     int *arrays[5] = {};
     for (size_t cycle = 0; cycle < count; cycle++) {

@@ -1,4 +1,4 @@
-// Threads that leave a GPU call by some other way than its return. With -DDRIVER, a driver whose
+// Threads that leave a GPU call without returning from it. With -DDRIVER, a driver whose
 // upload runs a function of the program's, as a real one runs an interposed `poll`.
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-// Stands in front of the driver in BEHIND. With -DTOOL it also rounds allocations up, and with
+// Forwards calls to the driver in BEHIND. With -DTOOL it also rounds allocations up, and with
 // -DSTUB it only fails.
 
 #include <dlfcn.h>

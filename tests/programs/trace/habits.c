@@ -1,4 +1,4 @@
-// Programs with the habits that the tracer's findings are about.
+// Programs with the behaviours that the tracer's findings report.
 
 #define _GNU_SOURCE
 
@@ -76,7 +76,7 @@ static void spread(void) {
     allocate(20);
 }
 
-// Goes on for as long as its parent does.
+// Runs for as long as its parent does.
 static void busy(void) {
     static char host[4096];
     start();
@@ -90,7 +90,7 @@ static void busy(void) {
 }
 
 // Launches with managed memory; and again for each line on stdin, unless that says to `crash`,
-// `fail` or `exec`. Says each time whether the agent is in.
+// `fail` or `exec`. Says each time whether the agent is loaded.
 static void stranded(void) {
     char line[16] = "", name[256];
     start();

@@ -86,7 +86,7 @@ static void kernels(const char *module_file, const char *library_file) {
     EXPECT_OK(hipDeviceSynchronize());
 }
 
-// A `dim3` by value, a word for each dimension, and a grid in threads.
+// A `dim3` by value, an argument for each dimension, and a grid in threads.
 static void shapes(const char *module_file) {
     int *place = on_device(4), value = 42;
     void *arguments[] = {&place, &value};

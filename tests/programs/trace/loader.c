@@ -1,4 +1,4 @@
-// Loads the stand-in driver from the path in its argument, and calls it at once.
+// Loads the stub driver from the path in its argument, and calls it at once.
 
 #include <dlfcn.h>
 #include <setjmp.h>

@@ -80,16 +80,16 @@ static void release(uint64_t handle) {
 
 static void lifetimes(void) {
     uint64_t handle;
-    // Of five pages that only their mappings hold, one call ends three: 40 MiB stay.
+    // Of five pages that only their mappings keep alive, one call frees three: 40 MiB remain.
     for (int page = 0; page < 5; page++) release(map(100 + 20 * page, 20, create(20, ON_DEVICE, 0)));
     unmap(140, 60);
-    // Held by its handle alone; by the second of two mappings; by a retained reference.
+    // Kept alive by its handle alone; by the second of two mappings; by a retained reference.
     map(200, 2, create(2, ON_DEVICE, 1)), unmap(200, 2);
     release(map(210, 4, map(220, 4, create(4, ON_DEVICE, 1)))), unmap(210, 4);
     release(map(230, 8, create(8, ON_DEVICE, 1)));
     EXPECT(!cuMemRetainAllocationHandle(&handle, 233 * MIB));
     unmap(230, 8);
-    // Held by nothing.
+    // Kept alive by nothing.
     release(create(16, ON_DEVICE, 1));
     release(map(240, 32, create(32, ON_DEVICE, 1)));
     EXPECT(!cuMemRetainAllocationHandle(&handle, 240 * MIB));
@@ -102,7 +102,7 @@ static void lifetimes(void) {
     EXPECT(cuMemCreate(&handle, 2048ul * MIB, &(struct properties){1, 0, ON_DEVICE, 1}, 0));
 }
 
-// The tracer comes at the pause.
+// The tracer attaches at the pause.
 static void late(void) {
     uint64_t kept = create(10, ON_DEVICE, 0), dropped = create(20, ON_DEVICE, 0);
     uint64_t old = map(500, 40, create(40, ON_DEVICE, 0));

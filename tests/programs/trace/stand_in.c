@@ -1,4 +1,4 @@
-// A driver that does nothing, in ways that the simulator does not: functions that call each other,
+// A stub driver, with what the simulator lacks: functions that call each other,
 // share an address, never return, or copy in batches.
 
 #include <setjmp.h>

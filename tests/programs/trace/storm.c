@@ -1,4 +1,4 @@
-// Hard uses of the stand-in driver, whose path is LIBRARY:
+// Stress tests on the stub driver, whose path is LIBRARY:
 //
 //   storm LIBRARY THREADS CALLS  each thread launches that often, after a line on stdin or its end
 //   storm LIBRARY paced          allocates and launches in bursts, for some seconds

@@ -219,7 +219,7 @@ static void flood(void) {
     EXPECT(puts("flooded") >= 0 && fflush(stdout) == 0);
 }
 
-// Dies on the system call that some kernels' return probes make, as under an older allow-list.
+// Dies on the system call that uretprobes make on some kernels, as under an older allow-list.
 static void seccomp(void) {
     enum { SYS_URETPROBE = 335 };
     EXPECT(confine(SYS_URETPROBE, SECCOMP_RET_KILL_PROCESS) == 0);

@@ -1,4 +1,4 @@
-// With -DRUNTIME, a stand-in for Kunlun's libxpurt.so. Without, a program that calls all of it.
+// With -DRUNTIME, a stub of Kunlun's libxpurt.so. Without, a program that calls all of it.
 
 #include <stdint.h>
 

@@ -20,7 +20,7 @@ pub fn cache_dir() -> Result<PathBuf> {
     Ok(path::absolute(dir)?)
 }
 
-/// Waits for other installers, and keeps them out until the file is dropped.
+/// Waits for other installers, and excludes them until the file is dropped.
 pub fn lock() -> Result<File> {
     let dir = cache_dir()?;
     let acquire = || {

@@ -1,6 +1,6 @@
 //! The ROCm 6.3 runtime and device libraries, as a conda environment in the cache.
 //!
-//! A marker file is written last, so an install that was cut short is never used.
+//! A marker file is written last, so an interrupted install is never used.
 
 use std::fs;
 use std::os::unix::fs::symlink;

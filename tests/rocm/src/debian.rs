@@ -14,7 +14,7 @@ pub fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
         fs::read_to_string("/etc/os-release").is_ok_and(|release| is_debian_12(&release)),
         "it is made of Debian 12's packages, and this is another system; use a Debian 12 container"
     );
-    // The exit status is no guide: it is 0 for a package that was installed and then removed.
+    // The exit status is unreliable: it is 0 for a package that was installed and then removed.
     let listing = Command::new("dpkg-query")
         .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
         .args(packages)

@@ -10,7 +10,7 @@ const MUTANTS: usize = 1500;
 const MAX_CUTS: usize = 1500;
 const MAX_HEAP: usize = 8 << 20;
 
-/// SplitMix64, so that a seed names the same mutants for ever.
+/// SplitMix64, so that a seed always gives the same mutants.
 struct Random(u64);
 
 impl Random {
@@ -49,7 +49,7 @@ fn accepted(input: &[u8], case: &str) -> usize {
     result.unwrap_or_else(|_| panic!("{case} panicked"))
 }
 
-/// Tries mutants of a sound image, and every truncation of it (of a long one, an even sample).
+/// Tries mutants of a valid image, and every truncation of it (of a long one, an even sample).
 pub fn check(image: &[u8], seed: u64) {
     let whole = accepted(image, "the sound image");
     assert!(whole > 0);

@@ -11,7 +11,7 @@ mod peak;
 
 use utpx_codeobject::{CodeObject, Error, code_objects, image_len};
 
-/// Every code object in `input`, all of which must be sound.
+/// Every code object in `input`, all of which must be valid.
 #[track_caller]
 fn parse_all(input: &[u8]) -> Vec<CodeObject> {
     code_objects(input).unwrap().collect::<Result<_, _>>().unwrap()
@@ -33,7 +33,7 @@ fn first_error(input: &[u8]) -> Error {
     }
 }
 
-/// Measures a sound image, and panics where the same read of real memory could crash.
+/// Measures a valid image, and panics where the same read of real memory could crash.
 fn measure(image: &[u8]) -> Result<usize, Error> {
     image_len(|offset, len| Some(&image[offset..offset + len]))
 }

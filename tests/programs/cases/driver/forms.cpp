@@ -48,7 +48,7 @@ CASE(each_module_s_kernel_has_its_own_layout) {
         EXPECT_EQ(a[0], pointer_first ? 6 : 42);
         return module;
     };
-    // Both at once, then each on the handles that the other has just given up.
+    // Both at once, then each on the handles that the other has just freed.
     for (CUmodule module : {run(true), run(false)}) EXPECT_OK(cuModuleUnload(module));
     for (bool pointer_first : {true, false, true}) EXPECT_OK(cuModuleUnload(run(pointer_first)));
 }

@@ -1,5 +1,5 @@
-// The driver's own behaviour, with no agent. The driver_ cases run on a GPU too, which keeps the
-// simulator honest; the simulator_ cases check what it adds.
+// The driver's own behaviour, with no agent. The driver_ cases run on a GPU too, which validates
+// the simulator; the simulator_ cases check what it adds.
 
 #include <sys/mman.h>
 

@@ -31,18 +31,18 @@ template <class Copy> static Copy driver_copy(void *dst, void *src, size_t bytes
 // The address of a temporary, for the call that it is an argument of.
 template <class T> static const T *pointer_to(const T &value) { return &value; }
 
-using Copies = Ways<hipError_t(int *, int *, size_t)>;
+using Copies = Variants<hipError_t(int *, int *, size_t)>;
 #define PARAMETERS int *dst, int *src, size_t bytes
 
 // Copies all but the first and last elements of an array, from and to each kind of memory.
-static void check_copies(const Copies &ways) {
+static void check_copies(const Copies &variants) {
     int *on_device = gpu::device(N);
-    for (auto &way : ways) {
+    for (auto &variant : variants) {
         int *a = split_counted(), *b = split_counted(), *c = split_counted();
         a[1] = -1;
-        take(way, b + 1, a, BYTES - 2 * sizeof(int));
-        take(way, on_device, b, BYTES);
-        take(way, c, on_device, BYTES);
+        run_variant(variant, b + 1, a, BYTES - 2 * sizeof(int));
+        run_variant(variant, on_device, b, BYTES);
+        run_variant(variant, c, on_device, BYTES);
         EXPECT_ON_BOTH_SIDES(c, N, i == 2 ? -1 : int(within(i, 1, N - 2) ? i - 1 : i));
         for (int *array : {a, b, c}) EXPECT_OK(gpu::release(array));
     }
@@ -51,15 +51,15 @@ static void check_copies(const Copies &ways) {
 CASE(every_linear_copy_moves_managed_data) {
     hipStream_t stream = new_stream();
     check_copies({
-        WAY(hipMemcpy(dst, src, bytes, hipMemcpyDefault)),
-        WAY(hipMemcpy_spt(dst, src, bytes, hipMemcpyDefault)),
-        WAY(hipMemcpyAsync(dst, src, bytes, hipMemcpyDefault, stream)),
-        WAY(hipMemcpyAsync_spt(dst, src, bytes, hipMemcpyDefault, nullptr)),
-        WAY(hipMemcpyWithStream(dst, src, bytes, hipMemcpyDefault, stream)),
-        WAY(hipMemcpyDtoD(dst, src, bytes)),
-        WAY(hipMemcpyDtoDAsync(dst, src, bytes, stream)),
-        WAY(hipMemcpyPeer(dst, 0, src, 0, bytes)),
-        WAY(hipMemcpyPeerAsync(dst, 0, src, 0, bytes, stream)),
+        VARIANT(hipMemcpy(dst, src, bytes, hipMemcpyDefault)),
+        VARIANT(hipMemcpy_spt(dst, src, bytes, hipMemcpyDefault)),
+        VARIANT(hipMemcpyAsync(dst, src, bytes, hipMemcpyDefault, stream)),
+        VARIANT(hipMemcpyAsync_spt(dst, src, bytes, hipMemcpyDefault, nullptr)),
+        VARIANT(hipMemcpyWithStream(dst, src, bytes, hipMemcpyDefault, stream)),
+        VARIANT(hipMemcpyDtoD(dst, src, bytes)),
+        VARIANT(hipMemcpyDtoDAsync(dst, src, bytes, stream)),
+        VARIANT(hipMemcpyPeer(dst, 0, src, 0, bytes)),
+        VARIANT(hipMemcpyPeerAsync(dst, 0, src, 0, bytes, stream)),
     });
 }
 
@@ -73,46 +73,46 @@ CASE(every_shaped_copy_moves_managed_data) {
         wide = driver_copy<decltype(wide)>(dst, src, bytes);
         return static_cast<HIP_MEMCPY3D *>(gpu::runtime_version() > 5 ? (void *)&wide : &narrow);
     };
-    Copies ways{
-        WAY(hipMemcpy2D(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
-        WAY(hipMemcpy2D_spt(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
-        WAY(hipMemcpy2DAsync(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, stream)),
-        WAY(hipMemcpyParam2D(pointer_to(plane(dst, src, bytes)))),
-        WAY(hipMemcpyParam2DAsync(pointer_to(plane(dst, src, bytes)), stream)),
-        WAY(hipDrvMemcpy2DUnaligned(pointer_to(plane(dst, src, bytes)))),
-        WAY(hipMemcpy3D(pointer_to(linear_copy(dst, src, bytes)))),
-        WAY(hipMemcpy3D_spt(pointer_to(linear_copy(dst, src, bytes)))),
-        WAY(hipMemcpy3DAsync(pointer_to(linear_copy(dst, src, bytes)), stream)),
-        WAY(hipDrvMemcpy3D(box(dst, src, bytes))),
-        WAY(hipDrvMemcpy3DAsync(box(dst, src, bytes), stream)),
+    Copies variants{
+        VARIANT(hipMemcpy2D(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
+        VARIANT(hipMemcpy2D_spt(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault)),
+        VARIANT(hipMemcpy2DAsync(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, stream)),
+        VARIANT(hipMemcpyParam2D(pointer_to(plane(dst, src, bytes)))),
+        VARIANT(hipMemcpyParam2DAsync(pointer_to(plane(dst, src, bytes)), stream)),
+        VARIANT(hipDrvMemcpy2DUnaligned(pointer_to(plane(dst, src, bytes)))),
+        VARIANT(hipMemcpy3D(pointer_to(linear_copy(dst, src, bytes)))),
+        VARIANT(hipMemcpy3D_spt(pointer_to(linear_copy(dst, src, bytes)))),
+        VARIANT(hipMemcpy3DAsync(pointer_to(linear_copy(dst, src, bytes)), stream)),
+        VARIANT(hipDrvMemcpy3D(box(dst, src, bytes))),
+        VARIANT(hipDrvMemcpy3DAsync(box(dst, src, bytes), stream)),
     };
-    add_if_newer(ways, {
-        WAY(SPT(hipMemcpy2DAsync)(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, nullptr)),
-        WAY(SPT(hipMemcpy3DAsync)(pointer_to(linear_copy(dst, src, bytes)), nullptr)),
+    add_if_newer(variants, {
+        VARIANT(SPT(hipMemcpy2DAsync)(dst, bytes, src, bytes, bytes, 1, hipMemcpyDefault, nullptr)),
+        VARIANT(SPT(hipMemcpy3DAsync)(pointer_to(linear_copy(dst, src, bytes)), nullptr)),
     });
-    check_copies(ways);
+    check_copies(variants);
 }
 
 CASE(every_copy_with_a_direction_moves_managed_data) {
     hipStream_t stream = new_stream();
     const Copies up{
-        WAY(hipMemcpyHtoD(dst, src, bytes)),
-        WAY(hipMemcpyHtoDAsync(dst, src, bytes, stream)),
+        VARIANT(hipMemcpyHtoD(dst, src, bytes)),
+        VARIANT(hipMemcpyHtoDAsync(dst, src, bytes, stream)),
     };
     const Copies down{
-        WAY(hipMemcpyDtoH(dst, src, bytes)),
-        WAY(hipMemcpyDtoHAsync(dst, src, bytes, stream)),
+        VARIANT(hipMemcpyDtoH(dst, src, bytes)),
+        VARIANT(hipMemcpyDtoHAsync(dst, src, bytes, stream)),
     };
     std::vector<int> pageable(N);
     static int registered[N];
     EXPECT_OK(hipHostRegister(registered, BYTES, hipHostRegisterDefault));
-    for (size_t way = 0; way < up.size(); way++) {
+    for (size_t variant = 0; variant < up.size(); variant++) {
         for (int *host : {pageable.data(), +registered, gpu::pinned(N), split_counted()}) {
             int *a = split_counted();
             for (size_t i = 0; i < N; i++) host[i] = -int(i);
-            take(up[way], a, host, BYTES);
+            run_variant(up[variant], a, host, BYTES);
             gpu::run(add, a, N, 1);
-            take(down[way], host, a, BYTES);
+            run_variant(down[variant], host, a, BYTES);
             EXPECT_EACH(host, N, 1 - int(i));
         }
     }
@@ -125,40 +125,40 @@ CASE(every_symbol_copy_moves_managed_data) {
     hipStream_t stream = new_stream();
     const void *name = &symbol;
     constexpr auto KIND = hipMemcpyDeviceToDevice;
-    Ways<hipError_t(int *)> to{
-        WAY(hipMemcpyToSymbol(name, array, BYTES, 0, KIND)),
-        WAY(hipMemcpyToSymbol_spt(name, array, BYTES, 0, KIND)),
-        WAY(hipMemcpyToSymbolAsync(name, array, BYTES, 0, KIND, stream)),
+    Variants<hipError_t(int *)> to{
+        VARIANT(hipMemcpyToSymbol(name, array, BYTES, 0, KIND)),
+        VARIANT(hipMemcpyToSymbol_spt(name, array, BYTES, 0, KIND)),
+        VARIANT(hipMemcpyToSymbolAsync(name, array, BYTES, 0, KIND, stream)),
     }, from{
-        WAY(hipMemcpyFromSymbol(array, name, BYTES, 0, KIND)),
-        WAY(hipMemcpyFromSymbol_spt(array, name, BYTES, 0, KIND)),
-        WAY(hipMemcpyFromSymbolAsync(array, name, BYTES, 0, KIND, stream)),
+        VARIANT(hipMemcpyFromSymbol(array, name, BYTES, 0, KIND)),
+        VARIANT(hipMemcpyFromSymbol_spt(array, name, BYTES, 0, KIND)),
+        VARIANT(hipMemcpyFromSymbolAsync(array, name, BYTES, 0, KIND, stream)),
     };
     using Call = hipError_t(const void *, const void *, size_t, size_t, hipMemcpyKind, hipStream_t);
     auto newer = gpu::looked_up<Call>;
     add_if_newer(to, {
-        WAY(newer("hipMemcpyToSymbolAsync_spt")(name, array, BYTES, 0, KIND, nullptr)),
+        VARIANT(newer("hipMemcpyToSymbolAsync_spt")(name, array, BYTES, 0, KIND, nullptr)),
     });
     add_if_newer(from, {
-        WAY(newer("hipMemcpyFromSymbolAsync_spt")(array, name, BYTES, 0, KIND, nullptr)),
+        VARIANT(newer("hipMemcpyFromSymbolAsync_spt")(array, name, BYTES, 0, KIND, nullptr)),
     });
-    for (size_t way = 0; way < to.size(); way++) {
+    for (size_t variant = 0; variant < to.size(); variant++) {
         int *a = split_counted(), *b = split_counted();
-        take(to[way], a);
-        gpu::run(add_to_symbol, int(way) + 1);
-        take(from[way], b);
-        EXPECT_ON_BOTH_SIDES(b, N, i + way + 1);
+        run_variant(to[variant], a);
+        gpu::run(add_to_symbol, int(variant) + 1);
+        run_variant(from[variant], b);
+        EXPECT_ON_BOTH_SIDES(b, N, i + variant + 1);
     }
 }
 
 // Sets `count` elements in each of two places, the first newest on the device and the second on
 // the host, to bytes of 7.
-static void check_sets(const Ways<hipError_t(int *)> &ways, size_t count) {
+static void check_sets(const Variants<hipError_t(int *)> &variants, size_t count) {
     constexpr size_t FIRST = 4, SECOND = 70'000;
-    for (auto &way : ways) {
+    for (auto &variant : variants) {
         int *a = split_counted();
-        take(way, a + FIRST);
-        take(way, a + SECOND);
+        run_variant(variant, a + FIRST);
+        run_variant(variant, a + SECOND);
         auto is_set = [&](size_t i) { return within(i, FIRST, count) || within(i, SECOND, count); };
         EXPECT_ON_BOTH_SIDES(a, N, is_set(i) ? repeated(7) : int(i));
         EXPECT_OK(gpu::release(a));
@@ -170,35 +170,35 @@ CASE(every_memset_sets_managed_data) {
     hipStream_t stream = new_stream();
     auto row = [](int *start) { return hipPitchedPtr{start, SIZE, SIZE, 1}; };
     hipExtent extent{SIZE, 1, 1};
-    Ways<hipError_t(int *)> ways{
-        WAY(hipMemset(array, 7, SIZE)),
-        WAY(hipMemset_spt(array, 7, SIZE)),
-        WAY(hipMemsetAsync(array, 7, SIZE, stream)),
-        WAY(hipMemsetD8(array, 7, SIZE)),
-        WAY(hipMemsetD8Async(array, 7, SIZE, stream)),
-        WAY(hipMemsetD16(array, 0x0707, SIZE / 2)),
-        WAY(hipMemsetD16Async(array, 0x0707, SIZE / 2, stream)),
-        WAY(hipMemsetD32(array, repeated(7), COUNT)),
-        WAY(hipMemsetD32Async(array, repeated(7), COUNT, stream)),
-        WAY(hipMemset2D(array, SIZE, 7, SIZE, 1)),
-        WAY(hipMemset2D_spt(array, SIZE, 7, SIZE, 1)),
-        WAY(hipMemset2DAsync(array, SIZE, 7, SIZE, 1, stream)),
-        WAY(hipMemset3D(row(array), 7, extent)),
-        WAY(hipMemset3D_spt(row(array), 7, extent)),
-        WAY(hipMemset3DAsync(row(array), 7, extent, stream)),
+    Variants<hipError_t(int *)> variants{
+        VARIANT(hipMemset(array, 7, SIZE)),
+        VARIANT(hipMemset_spt(array, 7, SIZE)),
+        VARIANT(hipMemsetAsync(array, 7, SIZE, stream)),
+        VARIANT(hipMemsetD8(array, 7, SIZE)),
+        VARIANT(hipMemsetD8Async(array, 7, SIZE, stream)),
+        VARIANT(hipMemsetD16(array, 0x0707, SIZE / 2)),
+        VARIANT(hipMemsetD16Async(array, 0x0707, SIZE / 2, stream)),
+        VARIANT(hipMemsetD32(array, repeated(7), COUNT)),
+        VARIANT(hipMemsetD32Async(array, repeated(7), COUNT, stream)),
+        VARIANT(hipMemset2D(array, SIZE, 7, SIZE, 1)),
+        VARIANT(hipMemset2D_spt(array, SIZE, 7, SIZE, 1)),
+        VARIANT(hipMemset2DAsync(array, SIZE, 7, SIZE, 1, stream)),
+        VARIANT(hipMemset3D(row(array), 7, extent)),
+        VARIANT(hipMemset3D_spt(row(array), 7, extent)),
+        VARIANT(hipMemset3DAsync(row(array), 7, extent, stream)),
     };
-    add_if_newer(ways, {
-        WAY(SPT(hipMemsetAsync)(array, 7, SIZE, nullptr)),
-        WAY(SPT(hipMemset2DAsync)(array, SIZE, 7, SIZE, 1, nullptr)),
-        WAY(SPT(hipMemset3DAsync)(row(array), 7, extent, nullptr)),
+    add_if_newer(variants, {
+        VARIANT(SPT(hipMemsetAsync)(array, 7, SIZE, nullptr)),
+        VARIANT(SPT(hipMemset2DAsync)(array, SIZE, 7, SIZE, 1, nullptr)),
+        VARIANT(SPT(hipMemset3DAsync)(row(array), 7, extent, nullptr)),
     });
-    check_sets(ways, COUNT);
+    check_sets(variants, COUNT);
 }
 
 CASE(stream_writes_set_managed_data) {
     hipStream_t stream = new_stream();
-    check_sets({WAY(hipStreamWriteValue32(stream, array, repeated(7), 0))}, 1);
-    check_sets({WAY(hipStreamWriteValue64(stream, array, 0x0707'0707'0707'0707, 0))}, 2);
+    check_sets({VARIANT(hipStreamWriteValue32(stream, array, repeated(7), 0))}, 1);
+    check_sets({VARIANT(hipStreamWriteValue64(stream, array, 0x0707'0707'0707'0707, 0))}, 2);
 }
 
 #undef PARAMETERS

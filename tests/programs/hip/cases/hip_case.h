@@ -8,28 +8,29 @@
 #include "../../shim/hip.h"
 
 // Several calls that do one thing, each with its own source text.
-template <class Signature> struct Way {
+template <class Signature> struct Variant {
     const char *text;
     std::function<Signature> call;
 };
-template <class Signature> using Ways = std::vector<Way<Signature>>;
+template <class Signature> using Variants = std::vector<Variant<Signature>>;
 
 // Needs the macro PARAMETERS, which gives the names that `...` may use.
-#define WAY(...) {#__VA_ARGS__, [&](PARAMETERS) { return __VA_ARGS__; }}
+#define VARIANT(...) {#__VA_ARGS__, [&](PARAMETERS) { return __VA_ARGS__; }}
 
 // The variant for the per-thread default stream, where only newer headers declare it.
 #define SPT(name) gpu::looked_up<decltype(name)>(#name "_spt")
 
-// Adds ways that ROCm 5 lacks.
+// Adds variants that ROCm 5 lacks.
 template <class Signature>
-void add_if_newer(Ways<Signature> &ways, std::type_identity_t<Ways<Signature>> newer) {
-    if (gpu::runtime_version() > 5) ways.insert(ways.end(), newer.begin(), newer.end());
+void add_if_newer(Variants<Signature> &variants, std::type_identity_t<Variants<Signature>> newer) {
+    if (gpu::runtime_version() > 5) variants.insert(variants.end(), newer.begin(), newer.end());
 }
 
-// Makes the call, and waits for it. The last line on stderr names the way that failed.
-template <class Signature, class... Args> void take(const Way<Signature> &way, Args... args) {
-    std::fprintf(stderr, "%s\n", way.text);
-    EXPECT_OK(way.call(args...));
+// Makes the call, and waits for it. The last line on stderr names the variant that failed.
+template <class Signature, class... Args>
+void run_variant(const Variant<Signature> &variant, Args... args) {
+    std::fprintf(stderr, "%s\n", variant.text);
+    EXPECT_OK(variant.call(args...));
     EXPECT_OK(hipGetLastError());
     gpu::synchronize();
 }

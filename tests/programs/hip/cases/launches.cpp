@@ -6,14 +6,14 @@
 
 using gpu::BLOCK, gpu::GRID;
 
-using Launches = Ways<hipError_t(AddArguments *)>;
+using Launches = Variants<hipError_t(AddArguments *)>;
 #define PARAMETERS AddArguments *args
 
-static void check_launches(const Launches &ways) {
-    for (auto &way : ways) {
+static void check_launches(const Launches &variants) {
+    for (auto &variant : variants) {
         int *a = split_counted();
         AddArguments arguments{a + 1, N - 1};
-        take(way, &arguments);
+        run_variant(variant, &arguments);
         EXPECT(arguments.array == a + 1 && arguments.params[0] == &arguments.array);
         EXPECT_EQ(arguments.extra[1], &arguments);
         EXPECT_EACH(a, N, i == 0 ? 0 : i + 1);
@@ -34,13 +34,14 @@ CASE(every_launch_of_a_linked_kernel_reaches_managed_data) {
         return hipSuccess;
     };
     check_launches({
-        WAY(by_macro(args)),
-        WAY(by_extended_macro(args)),
-        WAY(hipLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
-        WAY(hipLaunchKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
-        WAY(hipExtLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream, nullptr, nullptr, 0)),
-        WAY(hipLaunchCooperativeKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
-        WAY(hipLaunchCooperativeKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
+        VARIANT(by_macro(args)),
+        VARIANT(by_extended_macro(args)),
+        VARIANT(hipLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
+        VARIANT(hipLaunchKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
+        VARIANT(hipExtLaunchKernel(kernel, GRID, BLOCK, args->params, 0, stream,
+                                   nullptr, nullptr, 0)),
+        VARIANT(hipLaunchCooperativeKernel(kernel, GRID, BLOCK, args->params, 0, stream)),
+        VARIANT(hipLaunchCooperativeKernel_spt(kernel, GRID, BLOCK, args->params, 0, nullptr)),
     });
 }
 
@@ -51,7 +52,7 @@ static void check_list_of_one(hipError_t (*call)(hipLaunchParams *, int, unsigne
         launch.args = args->params;
         return call(&launch, 1, 0);
     };
-    check_launches({WAY(in_a_list(args))});
+    check_launches({VARIANT(in_a_list(args))});
 }
 
 CASE(cooperative_launch_for_several_devices_reaches_managed_data) {
@@ -68,20 +69,24 @@ CASE(launch_by_pointer_reaches_managed_data) {
         EXPECT_OK(hipSetupArgument(args, args->bytes, 0));
         return hipLaunchByPtr(reinterpret_cast<void *>(add));
     };
-    check_launches({WAY(by_pointer(args))});
+    check_launches({VARIANT(by_pointer(args))});
 }
 
 static void check_module_launches(hipFunction_t f) {
     constexpr unsigned ALL = GRID * BLOCK;
     hipStream_t stream = new_stream();
-    Launches ways{
-        WAY(hipModuleLaunchKernel(f, GRID, 1, 1, BLOCK, 1, 1, 0, stream, args->params, nullptr)),
-        WAY(hipModuleLaunchKernel(f, GRID, 1, 1, BLOCK, 1, 1, 0, stream, nullptr, args->extra)),
-        WAY(hipExtModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream, args->params, nullptr)),
-        WAY(hipExtModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream, nullptr, args->extra)),
+    Launches variants{
+        VARIANT(hipModuleLaunchKernel(f, GRID, 1, 1, BLOCK, 1, 1, 0, stream,
+                                      args->params, nullptr)),
+        VARIANT(hipModuleLaunchKernel(f, GRID, 1, 1, BLOCK, 1, 1, 0, stream, nullptr, args->extra)),
+        VARIANT(hipExtModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream,
+                                         args->params, nullptr)),
+        VARIANT(hipExtModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream,
+                                         nullptr, args->extra)),
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wdeprecated-declarations"
-        WAY(hipHccModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream, args->params, nullptr)),
+        VARIANT(hipHccModuleLaunchKernel(f, ALL, 1, 1, BLOCK, 1, 1, 0, stream,
+                                         args->params, nullptr)),
 #pragma clang diagnostic pop
     };
     // ROCm 5's headers give the extended launch a C++ name, and newer ones a C name.
@@ -95,8 +100,8 @@ static void check_module_launches(hipFunction_t f) {
                                 int, int, int, hipStream_t, void **);
         return launch(f, GRID, 1, 1, BLOCK, 1, 1, 0, stream, args->params);
     };
-    add_if_newer(ways, {WAY(with_c_name(args)), WAY(cooperatively(args))});
-    check_launches(ways);
+    add_if_newer(variants, {VARIANT(with_c_name(args)), VARIANT(cooperatively(args))});
+    check_launches(variants);
 }
 
 CASE(every_launch_of_a_module_s_kernel_reaches_managed_data) {

@@ -1,8 +1,8 @@
-// Allocating, freeing and asking about memory. What a case prints must not depend on the agent.
+// Allocating, freeing and querying memory. What a case prints must not depend on the agent.
 
 #include "hip_case.h"
 
-// Prints a call's code, and forgets it as the last error.
+// Prints a call's code, and clears the last error.
 #define SHOW(...) (std::printf("%s: %d\n", #__VA_ARGS__, __VA_ARGS__), (void)hipGetLastError())
 
 // An address as text that is the same in every run.
@@ -116,22 +116,22 @@ CASE(mirror_is_demoted_to_make_room_for_every_device_allocator) {
         *out = volume.ptr;
         return status;
     };
-    const Ways<hipError_t(void **)> ways{
-        WAY(hipMalloc(out, SIZE)),
-        WAY(hipExtMallocWithFlags(out, SIZE, hipDeviceMallocDefault)),
-        WAY(hipMallocPitch(out, &pitch, PITCH, ROWS)),
-        WAY(hipMemAllocPitch(out, &pitch, PITCH, ROWS, 4)),
-        WAY(as_volume(out)),
-        WAY(hipMallocAsync(out, SIZE, new_stream())),
+    const Variants<hipError_t(void **)> variants{
+        VARIANT(hipMalloc(out, SIZE)),
+        VARIANT(hipExtMallocWithFlags(out, SIZE, hipDeviceMallocDefault)),
+        VARIANT(hipMallocPitch(out, &pitch, PITCH, ROWS)),
+        VARIANT(hipMemAllocPitch(out, &pitch, PITCH, ROWS, 4)),
+        VARIANT(as_volume(out)),
+        VARIANT(hipMallocAsync(out, SIZE, new_stream())),
     };
-    for (auto &way : ways) {
+    for (auto &variant : variants) {
         int *a = gpu::managed(COUNT);
         void *own = nullptr;
         gpu::run(count_up, a, N);
-        take(way, &own);
+        run_variant(variant, &own);
         EXPECT_EACH(a, N, i);
         EXPECT_OK(gpu::release(a));
-        if (&way != &ways.back()) EXPECT_OK(gpu::release(own));
+        if (&variant != &variants.back()) EXPECT_OK(gpu::release(own));
     }
 }
 

@@ -31,7 +31,7 @@ CASE(each_hip_module_s_kernel_has_its_own_layout) {
     auto run = [&](bool first) {
         return expect_put(load_module(module_file(first)), first, a);
     };
-    // Both at once, then each on the handles that the other has just given up.
+    // Both at once, then each on the handles that the other has just freed.
     for (hipModule_t module : {run(true), run(false)}) EXPECT_OK(hipModuleUnload(module));
     for (bool first : {true, false, true}) EXPECT_OK(hipModuleUnload(run(first)));
 }
@@ -68,7 +68,7 @@ CASE(module_from_hiprtc_reaches_managed_data) {
 // The libraries' kernels have one name, and tend to get one address in turn.
 CASE(library_with_kernels_is_loaded_unloaded_and_replaced) {
     // ROCm 6 deadlocks if its callback thread first runs during dlclose: that thread needs the
-    // loader's lock, and the library's destructor waits for it. Ending a busy stream starts it.
+    // loader's lock, and the library's destructor waits for it. Destroying a busy stream starts it.
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     gpu::launch(stream, count_up, gpu::device(N), N);
     gpu::record(stream);

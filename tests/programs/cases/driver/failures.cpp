@@ -1,4 +1,4 @@
-// Things go wrong around the agent: a kernel crashes, or a system call is denied.
+// Failures around the agent: a kernel crashes, or a system call is denied.
 
 #include <cerrno>
 
@@ -15,7 +15,7 @@ CASE(host_reads_an_array_after_a_kernel_crashed) {
 }
 
 CASE(mprotect_is_chosen_when_userfaultfd_is_denied) {
-    // As a container's default profile does.
+    // As a container's default seccomp profile does.
     EXPECT_OK(confine(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM));
     int *a = device_counted();
     a[0] = 7;

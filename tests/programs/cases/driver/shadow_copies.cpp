@@ -30,7 +30,7 @@ void count_until_stopped(void *data) {
 CASE(running_host_function_and_kernel_share_a_block) {
     int *a = device_counted(), *on_device = gpu::device(1), copied;
     gpu::Stream stream = gpu::create_stream(gpu::Blocking::No);
-    // CUDA's host functions borrow pages only where a graph may hold device addresses.
+    // CUDA's host functions get shadow copies only where a graph may hold device addresses.
     gpu::begin_capture(stream);
     gpu::end_capture(stream, 0);
     Counting counting{a};
@@ -40,7 +40,7 @@ CASE(running_host_function_and_kernel_share_a_block) {
     for (int round = 1; round <= 20; round++) {
         gpu::launch(nullptr, add, a + 1, size_t(100), 1);
         counting.wait_for_a_round();
-        // This names no managed memory, and still says that the kernel is over.
+        // This copy uses no managed memory, but still proves that the kernel has finished.
         gpu::copy(&copied, on_device, sizeof copied);
         counting.wait_for_a_round();
         EXPECT_EQ(a[1], 1 + round);

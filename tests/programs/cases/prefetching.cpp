@@ -1,4 +1,4 @@
-// What the agent moves and opens: no more than is used, and some of that before the host asks.
+// The agent copies no more than is used, and prefetches some of that before the host touches it.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -77,7 +77,7 @@ CASE(speculative_readback_ends_with_its_allocation) {
     int *second = gpu::managed(64 * PAGE);
     gpu::run(add, second, 1, 1);
     for (int round = 0; round < 2; round++) {
-        // Nothing is fetched ahead at a wait for an event, so the read faults.
+        // Nothing is read back speculatively at a wait for an event, so the read faults.
         gpu::launch(nullptr, add, second, 1, 1);
         gpu::synchronize(gpu::record(nullptr));
         EXPECT_EQ(second[2 * PAGE], 0);

@@ -1,5 +1,5 @@
-//! Host memory that the GPU may use on AMD's terms, which are looser than a registration's: ranges
-//! may overlap, and the program may unmap one without a word.
+//! Host ranges that are shared with the GPU under AMD's rules, which are looser than CUDA's
+//! registration: ranges may overlap, and the program may unmap one without telling the driver.
 
 use std::sync::Arc;
 
@@ -7,21 +7,21 @@ use crate::bytes::{CpuAddress, PAGE};
 use crate::{Kind, Region};
 
 #[derive(Default)]
-pub(crate) struct Loans {
+pub(crate) struct SharedRanges {
     /// Oldest first.
     regions: Vec<Arc<Region>>,
 }
 
-impl Loans {
+impl SharedRanges {
     pub fn add(&mut self, region: Region) -> u64 {
         let start = region.start;
         self.regions.push(Arc::new(region));
         start
     }
 
-    /// Ends a loan that starts at this address of the CPU's. Of several, it ends the shortest, so
-    /// that no borrower loses anything. There is none if it has been forgotten.
-    pub fn end(&mut self, start: CpuAddress) {
+    /// Removes a range that starts at this CPU address. Of several, it removes the shortest, so
+    /// that no other user loses access. There is none if [`Self::forget`] has dropped it.
+    pub fn remove(&mut self, start: CpuAddress) {
         let here = |region: &Region| {
             region.kind == Kind::Registered && region.bytes_at(region.start) == start
         };
@@ -31,7 +31,7 @@ impl Loans {
         }
     }
 
-    /// Drops the loans in a range that has just been mapped anew, so must have been unmapped.
+    /// Drops the ranges that overlap a new mapping, since they must have been unmapped.
     pub fn forget(&mut self, start: u64, len: u64) {
         self.regions.retain(|region| region.end() <= start || start + len <= region.start);
     }
@@ -41,8 +41,8 @@ impl Loans {
     }
 }
 
-/// The program's pages under a range, if it has any there. Like a GPU's own fault, this brings
-/// them in.
+/// The program's pages under a range, if it has any there. Like a GPU page fault, this
+/// populates them.
 pub(crate) fn pageable(start: u64, len: u64) -> Option<Region> {
     let first = start - start % PAGE;
     let len = start.checked_add(len)?.checked_next_multiple_of(PAGE)? - first;
