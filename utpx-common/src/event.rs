@@ -191,7 +191,7 @@ pub struct Lost {
     pub returns: u64,
 }
 
-/// The one entry of the `STRAYS` map: calls that were counted for no process.
+/// The one entry of the `UNATTRIBUTED` map: calls that were counted for no process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Strays {
@@ -219,7 +219,7 @@ impl Header {
     /// A [`Name`] by which the program looked up or registered a kernel handle.
     pub const LOOKUP: u32 = 3;
     /// A handle's first launch in a generation, with any [`Name`] that was found through it.
-    pub const SIGHTING: u32 = 4;
+    pub const FIRST_LAUNCH: u32 = 4;
     pub const RETURN_FAULT: u32 = 5;
 }
 
@@ -305,7 +305,7 @@ impl Batch {
 pub struct Name {
     pub header: Header,
     pub handle: u64,
-    /// In a sighting, how many launches the handle had before this one.
+    /// In a [`Header::FIRST_LAUNCH`], how many launches the handle had before this one.
     pub earlier_launches: u64,
     /// Zero when there was nothing to read.
     pub len: u64,

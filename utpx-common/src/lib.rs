@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
-mod arch;
+pub mod arch;
 pub mod event;
 pub mod injection;
 pub mod settings;

@@ -1,31 +1,31 @@
-//! What happens when a call starts and when it returns.
+//! Handles a call's entry and its return.
 //!
-//! A call made from inside another that has a return probe is the library's own, and is not
-//! counted. Neither is one that a forwarder passes on.
+//! A call nested inside one that has a return probe is internal to the library, and is not counted.
+//! Neither is the second leg of a call that a forwarding library passes on.
 //!
-//! The kernel keeps a thread's real return addresses in one list, and takes them to be on one
-//! stack. So where a call can decline its return probe, a thread has one at a time, and a process
-//! that is seen to switch stacks gets no more.
+//! For uretprobes the kernel keeps a thread's real return addresses in one list, and assumes that
+//! they are all on one stack. So where a call can decline its return probe (uprobe sessions), a
+//! thread has at most one at a time, and a process that is seen to switch stacks gets no more.
 
 use crate::event::{Call, Kernel, Key, Pending, ReturnFault, Source, Spec};
-use crate::maps::{self, KERNELS, PENDING, SPECS, Shared, field};
+use crate::hit::Hit;
+use crate::maps::{self, KERNELS, MapValue, PENDING, SPECS, field};
 use crate::operand::{bytes, value};
 use crate::overlap::{self, Overlap};
 use crate::process::Caller;
-use crate::send;
-use crate::sys::{self, Registers};
+use crate::{arch, log, send, sys};
 
 /// Returns `Some` if the call wants a return probe.
 #[inline(always)]
-pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
+pub fn enter(hit: &Hit, is_session: bool) -> Option<()> {
     let caller = Caller::current(1)?;
     let thread = caller.key(sys::thread().into());
-    let symbol = registers.symbol();
+    let symbol = hit.symbol();
     let spec = SPECS.get(symbol)?;
     if let Some(pending) = maps::pending(&thread) {
-        let overlap = overlap::of(&pending, registers, spec, can_decline);
-        let has_arrived = pending.forwarder != 0 && !registers.is_in_forwarder();
-        if overlap == Overlap::None || has_arrived {
+        let overlap = overlap::of(&pending, hit, spec, is_session);
+        let is_past_forwarder = pending.forwarder != 0 && !hit.is_in_forwarder();
+        if overlap == Overlap::None || is_past_forwarder {
             let _ = PENDING.remove(thread);
         }
         match overlap {
@@ -41,48 +41,52 @@ pub fn enter(registers: &Registers, can_decline: bool) -> Option<()> {
     if spec.has(Spec::LAUNCH) {
         caller.launches().add(1);
         if spec.words[0].kind != Source::ABSENT {
-            count_launch(&caller, spec, value(spec.words[0], &registers.args())?);
+            count_launch(&caller, spec, value(spec.words[0], &hit.args())?);
         }
     }
     if spec.has(Spec::UNLOAD) {
         caller.generation().add(1);
     }
-    let is_watched = spec.has(Spec::RETURNS) && caller.stack_switches().get() == 0;
-    if spec.has(Spec::RETURNS) && !is_watched {
+    let probes_return = spec.has(Spec::RETURNS) && caller.stack_switches().get() == 0;
+    if spec.has(Spec::RETURNS) && !probes_return {
         caller.lose_return();
     }
-    let is_sent = !is_watched && spec.has(Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED);
-    let is_kept = is_watched || registers.is_in_forwarder();
-    if is_sent || is_kept {
-        let (return_address, args) = registers.saved();
+    let is_sent = !probes_return && spec.has(Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED);
+    let is_pending = probes_return || hit.is_in_forwarder();
+    if is_sent || is_pending {
+        let (return_address, args) = hit.call_state();
         let call = Pending {
             symbol: symbol.into(),
-            stack: registers.stack(),
+            stack: hit.stack(),
             entered: sys::now(),
             return_address,
-            forwarder: if is_watched { 0 } else { registers.instruction() },
-            depth: registers.depth(),
+            forwarder: if probes_return { 0 } else { hit.instruction() },
+            depth: hit.depth(),
             args,
         };
-        if is_kept && PENDING.insert(thread, call, 0).is_err() {
+        #[expect(clippy::needless_borrows_for_generic_args, reason = "a value would be copied")]
+        if is_pending && PENDING.insert(&thread, &call, 0).is_err() {
             caller.lose_update();
+            log::pending_full();
             return None;
         }
         if is_sent {
-            send::call(&caller, spec, &call, Call::NO_STATUS, registers.base());
+            send::call(&caller, spec, &call, Call::NO_STATUS, hit.base());
         }
     }
-    (is_watched && registers.depth() == 0).then_some(())
+    (probes_return && hit.depth() == 0).then_some(())
 }
 
 #[inline(always)]
-pub fn leave(registers: &Registers) -> Option<()> {
+pub fn leave(hit: &Hit) -> Option<()> {
     let caller = Caller::current(0)?;
     let thread = caller.key(sys::thread().into());
-    let call = maps::pending(&thread).filter(|call| call.forwarder == 0)?;
-    // Only the call that was entered here returns to this stack address; inner ones are deeper.
-    if registers.stack() != call.stack + 8 {
-        if overlap::is_misdirected(&call, registers) {
+    let call = maps::pending_or(&thread, || log::return_without_entry(hit.symbol()));
+    let call = call.filter(|call| call.forwarder == 0)?;
+    // Only the pending call returns with this stack pointer; nested ones are deeper.
+    if hit.stack() != arch::stack_after_return(call.stack) {
+        log::return_at_other_depth(hit.symbol());
+        if overlap::is_misdirected(&call, hit) {
             send::return_fault(&caller, ReturnFault::MISDIRECTED, call.symbol as u32);
         }
         return None;
@@ -92,20 +96,23 @@ pub fn leave(registers: &Registers) -> Option<()> {
     let symbol = call.symbol as u32;
     let spec = SPECS.get(symbol)?;
     if spec.has(Spec::UNLOAD) {
-        // Again, for a handle that another thread reused while the call ran.
+        // Incremented again, for a handle that another thread reused while the call ran.
         caller.generation().add(1);
     }
-    let status = if spec.has(Spec::NO_STATUS) { 0 } else { registers.status() };
+    let status = if spec.has(Spec::NO_STATUS) { 0 } else { hit.status() };
     let bytes = if status == 0 { bytes(spec, &call.args) } else { Some(0) };
     caller.count(symbol, status.into(), bytes.unwrap_or(0), sys::now() - call.entered);
     if spec.has(Spec::SEND_NAME) && status == 0 {
         match (value(spec.words[0], &call.args), value(spec.words[1], &call.args)) {
             (Some(handle), Some(name)) => send::lookup(&caller, handle, name),
-            _ => caller.lose_operands(),
+            _ => {
+                caller.lose_operands();
+                log::unreadable_operands(symbol);
+            }
         }
     }
     if spec.has(Spec::SEND_ALWAYS) || (spec.has(Spec::SEND_CALL) && status == 0) {
-        send::call(&caller, spec, &call, status.into(), registers.base());
+        send::call(&caller, spec, &call, status.into(), hit.base());
     }
     if spec.has(Spec::SEND_BATCH) && status == 0 {
         let word = |index: usize| call.args.get(usize::from(spec.words[index].arg)).copied();
@@ -116,14 +123,15 @@ pub fn leave(registers: &Registers) -> Option<()> {
 
 #[inline(always)]
 fn count_launch(caller: &Caller, spec: &Spec, handle: u64) {
-    let Some(kernel) = Shared::entry(&KERNELS, &caller.key(handle)) else {
+    let Some(kernel) = MapValue::entry(&KERNELS, &caller.key(handle)) else {
+        log::kernels_full(handle);
         return caller.lose_update();
     };
     // Read before counting, so that among racing threads the first to count sends the name.
     let generation = caller.generation().get() + 1;
     let named = field!(Kernel, kernel, named_in).get() == generation;
     let earlier = field!(Kernel, kernel, launches).add(1);
-    if !named && send::sighting(caller, spec, handle, earlier) {
+    if !named && send::first_launch(caller, spec, handle, earlier) {
         field!(Kernel, kernel, named_in).set(generation);
     }
 }

@@ -1,62 +1,69 @@
 //! The probes: one program for the entry of every GPU function and one for its return, or one for
-//! both where the kernel has uprobe sessions. Two more notice the harm that a return probe can do.
+//! both where the kernel has uprobe sessions. Two tracepoints detect threads that a uretprobe has
+//! harmed.
 //!
-//! They know no function by name. The attach cookie picks a [`event::Spec`], which the tracer
-//! derives from the API table. They only read the traced process, and whatever they fail to record
-//! they count.
+//! The programs are generic: the attach cookie selects an [`event::Spec`], which the tracer derives
+//! from the API table. They never write to the traced process, and they count whatever they fail to
+//! record.
 
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "atomic addition has no other form on this target")]
 
+mod arch;
 mod call;
 #[allow(dead_code, reason = "the tracer uses the rest")]
 #[path = "../../utpx-common/src/event.rs"]
 mod event;
-mod harm;
+mod hit;
+mod log;
 mod maps;
 mod operand;
 mod overlap;
 mod process;
+mod return_fault;
 mod send;
 mod sys;
 
 use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 
+use crate::hit::Hit;
+
 #[uprobe]
 fn on_entry(context: ProbeContext) {
-    call::enter(&sys::Registers::at_entry(&context), false);
+    call::enter(&Hit::at_entry(&context), false);
 }
 
 #[uretprobe]
 fn on_return(context: RetProbeContext) {
-    call::leave(&sys::Registers::at_return(&context));
+    call::leave(&Hit::at_return(&context));
 }
 
-/// At an entry, any result but zero declines the return probe. aya's macro drops a result.
+/// The uprobe session's program. At an entry, any result but zero declines the return probe. It is
+/// declared by hand because aya's macro discards the result.
 #[allow(unsafe_code)]
 #[unsafe(link_section = "uprobe")]
 #[unsafe(no_mangle)]
 fn on_call(context: *mut core::ffi::c_void) -> u32 {
     let context = ProbeContext::new(context);
-    let registers = sys::Registers::at_entry(&context);
-    if !registers.is_at_exit() && registers.is_at_probe() {
-        return call::enter(&registers, true).is_none().into();
+    let hit = Hit::at_entry(&context);
+    if !hit.is_at_exit() && hit.is_at_probe() {
+        return call::enter(&hit, true).is_none().into();
     }
-    call::leave(&registers);
-    registers.is_at_exit().into()
+    call::leave(&hit);
+    hit.is_at_exit().into()
 }
 
 #[raw_tracepoint]
 fn signal_deliver(context: RawTracePointContext) {
-    harm::signal(context.arg::<u32>(0).into(), context.arg(1), context.arg(2));
+    return_fault::signal(context.arg::<u32>(0).into(), context.arg(1), context.arg(2));
 }
 
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) {
-    harm::thread_end();
+    return_fault::thread_exit();
 }
 
 /// The kernel offers the helpers that read user memory only under a GPL-compatible licence.

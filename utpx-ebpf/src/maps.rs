@@ -17,7 +17,7 @@ pub static CONFIG: Array<Config> = Array::with_max_entries(1, 0);
 #[map]
 pub static SPECS: Array<Spec> = Array::with_max_entries(1, 0);
 #[map]
-pub static STRAYS: Array<Strays> = Array::with_max_entries(1, 0);
+pub static UNATTRIBUTED: Array<Strays> = Array::with_max_entries(1, 0);
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(4 << 10, 0);
 #[map]
@@ -30,22 +30,22 @@ pub static PENDING: HashMap<Key, Pending> = HashMap::with_max_entries(16 << 10, 
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 10, 0);
 
-/// Written by every CPU at once, and never read.
+/// Where [`string_len`] copies to. Every CPU writes it at once, and nothing reads it.
 #[map]
-static SINK: Array<[u8; Name::MAX_LEN + 1]> = Array::with_max_entries(1, 0);
+static SCRATCH: Array<[u8; Name::MAX_LEN + 1]> = Array::with_max_entries(1, 0);
 
-/// A value in a map. The kernel keeps its memory until the program ends.
-pub struct Shared<T>(*mut T);
+/// A value in a map. Its memory stays valid until this run of the program ends.
+pub struct MapValue<T>(*mut T);
 
-/// A field of a [`Shared`] value, as a [`Word`].
+/// A field of a [`MapValue`] value, as an [`AtomicField`].
 macro_rules! field {
     ($type:ty, $shared:expr, $($field:ident).+) => {
-        $shared.word::<{ core::mem::offset_of!($type, $($field).+) }>()
+        $shared.field::<{ core::mem::offset_of!($type, $($field).+) }>()
     };
 }
 pub(crate) use field;
 
-impl<T> Shared<T> {
+impl<T> MapValue<T> {
     #[inline(always)]
     pub fn only_entry(map: &Array<T>) -> Option<Self> {
         map.get_ptr_mut(0).map(Self)
@@ -56,7 +56,7 @@ impl<T> Shared<T> {
         map.get_ptr_mut(key).map(Self)
     }
 
-    /// The value under `key`, which is `first` unless there is one. `None` when the map is full.
+    /// The value under `key`, set to `first` if it is new. `None` when the map is full.
     #[inline(always)]
     pub fn insert<K>(map: &HashMap<K, T>, key: &K, first: T) -> Option<Self> {
         // Losing a race to insert is as good as winning it; the look-up decides.
@@ -74,48 +74,57 @@ impl<T> Shared<T> {
     }
 
     #[inline(always)]
-    pub fn word<const OFFSET: usize>(&self) -> Word {
+    pub fn field<const OFFSET: usize>(&self) -> AtomicField {
         const { assert!(OFFSET.is_multiple_of(8) && OFFSET + 8 <= size_of::<T>()) };
-        Word(self.0.wrapping_byte_add(OFFSET).cast())
+        AtomicField(self.0.wrapping_byte_add(OFFSET).cast())
     }
 }
 
-/// An aligned word inside a [`Shared`] value. `AtomicU64` has no arithmetic on this target.
-pub struct Word(*mut u64);
+/// An aligned `u64` inside a [`MapValue`] value. `AtomicU64` has no arithmetic on this target.
+pub struct AtomicField(*mut u64);
 
-impl Word {
+impl AtomicField {
     /// Returns the value before the addition.
     #[inline(always)]
     pub fn add(&self, amount: u64) -> u64 {
-        // SAFETY: the word is valid and aligned. A weaker ordering would compile to an instruction
+        // SAFETY: the field is valid and aligned. A weaker ordering would compile to an instruction
         // that does not fetch the old value.
         unsafe { atomic_xadd::<_, _, { AtomicOrdering::SeqCst }>(self.0, amount) }
     }
 
     #[inline(always)]
     pub fn get(&self) -> u64 {
-        // SAFETY: the word is valid and aligned, and such a load is atomic on x86-64.
+        // SAFETY: the field is valid and aligned, and such a load is atomic on x86-64.
         unsafe { self.0.read_volatile() }
     }
 
     #[inline(always)]
     pub fn set(&self, value: u64) {
-        // SAFETY: the word is valid and aligned, and such a store is atomic on x86-64.
+        // SAFETY: the field is valid and aligned, and such a store is atomic on x86-64.
         unsafe { self.0.write_volatile(value) }
     }
 }
 
-/// The length of a C string in the traced process, up to [`Name::MAX_LEN`]. The kernel measures a
-/// string only by copying it.
+/// The length of a C string in the traced process, up to [`Name::MAX_LEN`]. No helper measures a
+/// string without copying it.
 #[inline(always)]
 pub fn string_len(address: u64) -> Option<usize> {
     // SAFETY: the value stays valid, and no reference to it is ever made.
-    unsafe { sys::copy_string(SINK.get_ptr_mut(0)?, address) }
+    unsafe { sys::copy_string(SCRATCH.get_ptr_mut(0)?, address) }
 }
 
-/// A copy of the call that the thread `key` has in progress.
+/// A copy of the call that the thread `key` has in progress. `if_absent` runs if there is none.
+#[inline(always)]
+pub fn pending_or(key: &Key, if_absent: impl FnOnce()) -> Option<Pending> {
+    // SAFETY: only the calling thread changes its own entry.
+    let call = unsafe { PENDING.get(key) };
+    if call.is_none() {
+        if_absent();
+    }
+    call.copied()
+}
+
 #[inline(always)]
 pub fn pending(key: &Key) -> Option<Pending> {
-    // SAFETY: only the calling thread changes its own entry.
-    unsafe { PENDING.get(key) }.copied()
+    pending_or(key, || ())
 }

@@ -34,8 +34,8 @@ pub fn value(source: Source, args: &[u64]) -> Option<u64> {
     let address = arg.wrapping_add(source.offset.into());
     match source.kind {
         Source::ARG => Some(arg),
-        Source::FIELD_32 => sys::read_u32(address).map(u64::from),
-        Source::FIELD_64 => sys::read_u64(address),
+        Source::FIELD_32 => sys::read_user::<u32>(address).map(u64::from),
+        Source::FIELD_64 => sys::read_user(address),
         _ => Some(0),
     }
 }

@@ -1,41 +1,43 @@
 //! The calling process and its counters.
 
 use crate::event::{Count, Header, Key, Process, Strays};
-use crate::maps::{CONFIG, COUNTS, PROCESSES, STRAYS, Shared, Word, field};
-use crate::sys;
+use crate::maps::{AtomicField, CONFIG, COUNTS, MapValue, PROCESSES, UNATTRIBUTED, field};
+use crate::{log, sys};
 
 pub struct Caller {
     pid: u32,
-    /// As the tracer numbers it.
+    /// In the tracer's pid namespace.
     pub thread: u32,
-    state: Shared<Process>,
+    state: MapValue<Process>,
 }
 
 impl Caller {
-    /// `None` when the call is not to be recorded. One that should be and cannot be is added to
-    /// the strays `weight` times, so that its two probes can count it once.
+    /// `None` when the call is not to be recorded. If it should be and cannot be, `weight` is
+    /// added to the unattributed calls: 1 at the entry and 0 at the return, so that it counts once.
     #[inline(always)]
     pub fn current(weight: u64) -> Option<Self> {
         let config = CONFIG.get(0).filter(|config| config.enabled != 0)?;
         let is_wanted = || config.cgroup == 0 || sys::is_under_cgroup(config.cgroup);
         let Some((pid, thread)) = sys::ids(config) else {
             if is_wanted() {
-                field!(Strays, Shared::only_entry(&STRAYS)?, foreign).add(weight);
+                field!(Strays, MapValue::only_entry(&UNATTRIBUTED)?, foreign).add(weight);
+                log::foreign_caller();
             }
             return None;
         };
-        let state = match Shared::find(&PROCESSES, &pid) {
+        let state = match MapValue::find(&PROCESSES, &pid) {
             None if !is_wanted() || (config.wanted_pid != 0 && config.wanted_pid != pid) => {
                 return None;
             }
             None => {
                 let (cgroup, user) = (sys::cgroup(), sys::user().into());
-                Shared::insert(&PROCESSES, &pid, Process { cgroup, user, ..Process::default() })
+                MapValue::insert(&PROCESSES, &pid, Process { cgroup, user, ..Process::default() })
             }
             known => known,
         };
         let Some(state) = state else {
-            field!(Strays, Shared::only_entry(&STRAYS)?, overflow).add(weight);
+            field!(Strays, MapValue::only_entry(&UNATTRIBUTED)?, overflow).add(weight);
+            log::processes_full();
             return None;
         };
         (field!(Process, state, ignored).get() == 0).then_some(Self { pid, thread, state })
@@ -45,7 +47,7 @@ impl Caller {
     #[inline(always)]
     pub fn known() -> Option<Self> {
         let (pid, thread) = sys::ids(CONFIG.get(0).filter(|config| config.enabled != 0)?)?;
-        let state = Shared::find(&PROCESSES, &pid)?;
+        let state = MapValue::find(&PROCESSES, &pid)?;
         (field!(Process, state, ignored).get() == 0).then_some(Self { pid, thread, state })
     }
 
@@ -61,7 +63,8 @@ impl Caller {
 
     #[inline(always)]
     pub fn count(&self, symbol: u32, outcome: u64, bytes: u64, nanoseconds: u64) {
-        let Some(count) = Shared::entry(&COUNTS, &Key { symbol, ..self.key(outcome) }) else {
+        let Some(count) = MapValue::entry(&COUNTS, &Key { symbol, ..self.key(outcome) }) else {
+            log::counts_full(symbol);
             return self.lose_update();
         };
         field!(Count, count, calls).add(1);
@@ -74,17 +77,17 @@ impl Caller {
     }
 
     #[inline(always)]
-    pub fn generation(&self) -> Word {
+    pub fn generation(&self) -> AtomicField {
         field!(Process, self.state, generation)
     }
 
     #[inline(always)]
-    pub fn launches(&self) -> Word {
+    pub fn launches(&self) -> AtomicField {
         field!(Process, self.state, launches)
     }
 
     #[inline(always)]
-    pub fn stack_switches(&self) -> Word {
+    pub fn stack_switches(&self) -> AtomicField {
         field!(Process, self.state, stack_switches)
     }
 

@@ -1,36 +1,42 @@
-//! Events. They wake nobody: the tracer drains the ring buffer on a timer, which costs a traced
-//! call far less. Each takes its time before its place, so none that was sent before that time can
-//! lie behind it.
+//! Writes events to the ring buffer.
+//!
+//! No event wakes the tracer, which drains the buffer on a timer: that costs a traced call far
+//! less. Each event reads the clock before it reserves its slot, so every event that was submitted
+//! before that timestamp precedes it in the buffer.
 
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::maps::ring_buf::RingBufEntry;
+use bytemuck::AnyBitPattern;
 
 use crate::event::{Batch, Call, Frame, Header, Name, Pending, ReturnFault, Spec};
 use crate::maps::{self, EVENTS};
 use crate::process::Caller;
-use crate::{operand, sys};
+use crate::{arch, log, operand, sys};
 
-const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
+const NO_WAKEUP: u64 = BPF_RB_NO_WAKEUP as u64;
 
-/// The most events for one batched call. The verifier walks each, and that of Linux 6.1 gives up
-/// on a much longer loop.
+/// The most events for one batched call. The verifier walks every iteration, and in Linux 6.1 it
+/// rejects a much longer loop.
 const MAX_BATCHES: usize = 32;
 
-/// Where NVIDIA's driver keeps the address of a kernel's name, from its handle. That is observed,
-/// not documented, so the tracer checks what it gets.
+/// The offset from a kernel's handle at which NVIDIA's driver keeps a pointer to its name. This is
+/// observed, not documented, so the tracer validates the result.
 const NAME_IN_HANDLE: u64 = 8;
 
+#[derive(Clone, Copy, AnyBitPattern)]
 #[repr(C)]
-struct Named<const N: usize> {
+struct NameWithText<const N: usize> {
     name: Name,
     text: [u8; N],
 }
 
-/// The stack is copied in aligned pieces, because a read that meets an absent page fails whole.
+/// The stack is copied in aligned pieces, because a read that touches a non-resident page fails
+/// entirely.
+#[derive(Clone, Copy, AnyBitPattern)]
 #[repr(C)]
-struct Stacked<const PIECE: usize, const PIECES: usize> {
+struct CallWithStack<const PIECE: usize, const PIECES: usize> {
     call: Call,
     stack: [[u8; PIECE]; PIECES],
 }
@@ -38,13 +44,13 @@ struct Stacked<const PIECE: usize, const PIECES: usize> {
 /// Room for one event in the ring buffer.
 struct Slot<T: 'static>(RingBufEntry<T>);
 
-impl<T> Slot<T> {
-    /// Any bytes must be a `T`, as they are for each layout in this module.
+impl<T: AnyBitPattern> Slot<T> {
     #[inline(always)]
     fn reserve(caller: &Caller) -> Option<Self> {
         let slot = EVENTS.reserve(0).map(Self);
         if slot.is_none() {
             caller.lose_event();
+            log::event_dropped(size_of::<T>() as u32);
         }
         slot
     }
@@ -60,13 +66,15 @@ impl<T> Slot<T> {
 /// `base` is the caller's frame pointer.
 #[inline(always)]
 pub fn call(caller: &Caller, spec: &Spec, call: &Pending, status: u64, base: u64) {
-    // The last of the buffer is kept for events without a stack, so that memory stays exact.
+    // The buffer's last quarter is reserved for events without a stack, so that the accounting of
+    // memory stays exact.
     let quarters_used = || {
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) * 4 / EVENTS.query(BPF_RB_RING_SIZE.into()).max(1)
     };
     let used = spec.has(Spec::SHALLOW_STACK | Spec::DEEP_STACK).then(quarters_used);
     if used.is_some_and(|used| used >= 3 || (used == 2 && spec.has(Spec::DEEP_STACK))) {
         caller.lose_stack();
+        log::stack_omitted(call.symbol as u32);
     }
     match used {
         Some(..2) if spec.has(Spec::DEEP_STACK) => {
@@ -86,15 +94,19 @@ fn call_with<const PIECE: usize, const PIECES: usize>(
     base: u64,
 ) {
     let header = caller.header(Header::CALL);
-    let Some(mut slot) = Slot::<Stacked<PIECE, PIECES>>::reserve(caller) else {
+    let Some(mut slot) = Slot::<CallWithStack<PIECE, PIECES>>::reserve(caller) else {
         return caller.lose_call();
     };
-    let Stacked { call: event, stack } = slot.event();
+    let CallWithStack { call: event, stack } = slot.event();
     event.header = header;
     (event.symbol, event.thread) = (call.symbol as u32, caller.thread);
     (event.status, event.entered, event.args) = (status, call.entered, call.args);
     event.launches = caller.launches().get();
-    event.frame = Frame { instruction: call.return_address, stack: call.stack + 8, base };
+    event.frame = Frame {
+        instruction: call.return_address,
+        stack: arch::stack_after_return(call.stack),
+        base,
+    };
     event.stack_start = event.frame.stack & !(PIECE as u64 - 1);
     for (index, piece) in stack.iter_mut().enumerate() {
         sys::read_or_zero(piece, event.stack_start + (index * PIECE) as u64);
@@ -103,8 +115,9 @@ fn call_with<const PIECE: usize, const PIECES: usize>(
     event.has_operands = is_whole.into();
     if !is_whole && status == 0 {
         caller.lose_operands();
+        log::unreadable_operands(call.symbol as u32);
     }
-    slot.0.submit(QUIETLY);
+    slot.0.submit(NO_WAKEUP);
 }
 
 #[inline(always)]
@@ -125,12 +138,14 @@ pub fn batch(caller: &Caller, symbol: u32, [dsts, srcs, sizes, count]: [u64; 4])
             .and_then(|()| sys::read_words(&mut event.srcs[..len], srcs + done * 8))
             .and_then(|()| sys::read_words(&mut event.sizes[..len], sizes + done * 8));
         if read.is_none() {
-            slot.0.discard(QUIETLY);
+            slot.0.discard(NO_WAKEUP);
+            log::unreadable_operands(symbol);
             return caller.lose_operands();
         }
-        slot.0.submit(QUIETLY);
+        slot.0.submit(NO_WAKEUP);
     }
     if count > (MAX_BATCHES * Batch::CAPACITY) as u64 {
+        log::batch_truncated(symbol);
         caller.lose_operands();
     }
 }
@@ -140,7 +155,7 @@ pub fn return_fault(caller: &Caller, cause: u32, symbol: u32) {
     let header = caller.header(Header::RETURN_FAULT);
     if let Some(mut slot) = Slot::<ReturnFault>::reserve(caller) {
         *slot.event() = ReturnFault { header, cause, symbol };
-        slot.0.submit(QUIETLY);
+        slot.0.submit(NO_WAKEUP);
     }
 }
 
@@ -151,10 +166,10 @@ pub fn lookup(caller: &Caller, handle: u64, text: u64) {
 
 /// Returns whether the event was sent.
 #[inline(always)]
-pub fn sighting(caller: &Caller, spec: &Spec, handle: u64, earlier_launches: u64) -> bool {
+pub fn first_launch(caller: &Caller, spec: &Spec, handle: u64, earlier_launches: u64) -> bool {
     let place = spec.has(Spec::NAME_IN_HANDLE).then(|| handle.wrapping_add(NAME_IN_HANDLE));
-    let text = place.and_then(sys::read_u64).unwrap_or(0);
-    name(caller, Header::SIGHTING, handle, earlier_launches, text)
+    let text = place.and_then(sys::read_user).unwrap_or(0);
+    name(caller, Header::FIRST_LAUNCH, handle, earlier_launches, text)
 }
 
 /// A slot's size must be a constant. There are several, because a big library registers tens of
@@ -162,7 +177,11 @@ pub fn sighting(caller: &Caller, spec: &Spec, handle: u64, earlier_launches: u64
 #[inline(always)]
 fn name(caller: &Caller, kind: u32, handle: u64, earlier_launches: u64, text: u64) -> bool {
     let name = Name { header: caller.header(kind), handle, earlier_launches, len: 0 };
-    match maps::string_len(text).unwrap_or(0) {
+    let len = maps::string_len(text);
+    if len.is_none() && text != 0 {
+        log::unreadable_name(text);
+    }
+    match len.unwrap_or(0) {
         0..256 => name_within::<256>(caller, name, text),
         256..1024 => name_within::<1024>(caller, name, text),
         1024..4096 => name_within::<4096>(caller, name, text),
@@ -172,9 +191,9 @@ fn name(caller: &Caller, kind: u32, handle: u64, earlier_launches: u64, text: u6
 
 #[inline(always)]
 fn name_within<const N: usize>(caller: &Caller, name: Name, text: u64) -> bool {
-    let Some(mut slot) = Slot::<Named<N>>::reserve(caller) else { return false };
+    let Some(mut slot) = Slot::<NameWithText<N>>::reserve(caller) else { return false };
     let len = sys::read_string(&mut slot.event().text, text).unwrap_or(0);
     slot.event().name = Name { len: len as u64, ..name };
-    slot.0.submit(QUIETLY);
+    slot.0.submit(NO_WAKEUP);
     true
 }

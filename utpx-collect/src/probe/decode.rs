@@ -1,17 +1,18 @@
-//! Turns the ring buffer's bytes into the model's events.
+//! Decodes the ring buffer's records into the model's events.
 
+use bytemuck::Pod;
 use utpx_common::api::SYMBOLS;
 use utpx_common::event::{self, Batch, Frame, Header, Name};
 use utpx_model::recorded::{Call, Endpoint, Event, FaultCause, Function, ReturnFault, Transfer};
 use utpx_model::text::Raw;
 
-use super::{action, plain};
+use super::action;
 
 #[derive(Debug)]
 pub struct Record {
     pub pid: u32,
     pub time: u64,
-    /// A call's times are those of `CLOCK_MONOTONIC`, and its stack is not yet known.
+    /// A call's times are still `CLOCK_MONOTONIC`, and its stack is not yet unwound.
     pub event: Event,
     pub stack: Option<StackCopy>,
 }
@@ -25,25 +26,25 @@ pub struct StackCopy {
 }
 
 impl StackCopy {
-    /// A full buffer leaves only a shallow one.
+    /// When the ring buffer is filling up, the probes send only a shallow copy.
     pub fn is_deep(&self) -> bool {
         self.bytes.len() > 4096
     }
 }
 
 pub fn record(bytes: &[u8]) -> Option<Record> {
-    let (Header { kind, pid, time, generation }, _) = plain::read(bytes)?;
+    let (Header { kind, pid, time, generation }, _) = read(bytes)?;
     let mut stack = None;
     let event = match kind {
         Header::CALL => {
-            let (raw @ event::Call { frame, stack_start: start, .. }, copy) = plain::read(bytes)?;
+            let (raw @ event::Call { frame, stack_start: start, .. }, copy) = read(bytes)?;
             stack = (!copy.is_empty()).then(|| StackCopy { frame, start, bytes: copy.to_vec() });
             Event::Call(call(&raw)?)
         }
-        Header::BATCH => batch(&plain::read(bytes)?.0)?,
-        Header::RETURN_FAULT => Event::ReturnFault(return_fault(&plain::read(bytes)?.0)?),
-        Header::LOOKUP | Header::SIGHTING => {
-            let (Name { handle, earlier_launches, len, .. }, text) = plain::read(bytes)?;
+        Header::BATCH => batch(&read(bytes)?.0)?,
+        Header::RETURN_FAULT => Event::ReturnFault(return_fault(&read(bytes)?.0)?),
+        Header::LOOKUP | Header::FIRST_LAUNCH => {
+            let (Name { handle, earlier_launches, len, .. }, text) = read(bytes)?;
             let name = Raw::new(text.get(..len as usize)?);
             match kind {
                 Header::LOOKUP => Event::Lookup { handle, generation, name },
@@ -53,6 +54,12 @@ pub fn record(bytes: &[u8]) -> Option<Record> {
         _ => return None,
     };
     Some(Record { pid, time, event, stack })
+}
+
+/// The value at the start of `bytes`, and what follows it.
+fn read<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (value, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(value), rest))
 }
 
 fn call(raw: &event::Call) -> Option<Call> {

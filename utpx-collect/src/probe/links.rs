@@ -1,45 +1,53 @@
-//! Links the two programs to sites, in whichever way the kernel has.
+//! Attaches the programs to probe sites, with the best mechanism that the kernel has: uprobe
+//! sessions, multi-uprobe links or perf events.
 
 #![allow(unsafe_code)]
 
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use aya::programs::{ProbeKind, UProbe};
 use utpx_common::api::SYMBOLS;
+use utpx_common::arch::STACK_SLOT;
 use utpx_common::event::{DEPTH_SHIFT, EXIT, FORWARDER, Spec};
 
-use super::{ENTRY_PROGRAM, Options, RETURN_PROGRAM, SESSION_PROGRAM, multi, plan};
+use super::multi::{self, AttachType};
+use super::{Options, plan};
 use crate::files::Site;
 
-pub(super) enum Programs {
+const ENTRY_PROGRAM: &str = "on_entry";
+const RETURN_PROGRAM: &str = "on_return";
+const SESSION_PROGRAM: &str = "on_call";
+
+pub enum Programs {
     /// One program runs at both ends, and decides for each call whether it gets a return probe.
     Session(multi::Program),
     Multi {
         on_entry: multi::Program,
         on_return: multi::Program,
     },
-    /// The programs are aya's.
+    /// One perf event for each probe. aya holds the programs.
     PerfEvents,
 }
 
 impl Programs {
-    pub(super) fn load(ebpf: &mut Ebpf, perf_events: bool) -> Result<Self> {
+    pub fn load(ebpf: &mut Ebpf, perf_events: bool) -> Result<Self> {
         if !perf_events
-            && let Ok(on_call) = multi::Program::load(ebpf, SESSION_PROGRAM)
+            && let Ok(on_call) = multi::Program::load(ebpf, SESSION_PROGRAM, AttachType::Session)
             && on_call.is_usable()
         {
             return Ok(Self::Session(on_call));
         }
-        // A failure that is not for want of multi-uprobe links is met again below.
+        // A failure with any cause but the lack of multi-uprobe links recurs below, and is reported.
         if !perf_events
-            && let Ok(on_entry) = multi::Program::load(ebpf, ENTRY_PROGRAM)
+            && let Ok(on_entry) = multi::Program::load(ebpf, ENTRY_PROGRAM, AttachType::Multi)
             && on_entry.is_usable()
-            && let Ok(on_return) = multi::Program::load(ebpf, RETURN_PROGRAM)
+            && let Ok(on_return) = multi::Program::load(ebpf, RETURN_PROGRAM, AttachType::Multi)
         {
             return Ok(Self::Multi { on_entry, on_return });
         }
@@ -52,27 +60,55 @@ impl Programs {
 
 /// Keeps probes attached.
 #[expect(dead_code, reason = "held for what dropping them does")]
-pub(super) enum Link {
+pub enum Link {
     Multi(OwnedFd),
     PerfEvent(UProbeLink),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Moment {
+enum Point {
     Entry,
     /// The kernel's return probe.
     Return,
-    /// An ordinary probe inside a frame, which runs the program for returns.
+    /// An ordinary uprobe inside a frame, which runs the return program.
     Exit,
 }
 
-pub(super) struct Linker {
-    pub ebpf: Ebpf,
-    pub programs: Programs,
-    pub options: Options,
+pub struct Linker {
+    ebpf: Ebpf,
+    programs: Programs,
+    options: Options,
+    /// False between samples, when the sampled sites have no probes.
+    probes_launches: bool,
+    /// The threads that are closing links.
+    unlinking: Vec<JoinHandle<()>>,
 }
 
 impl Linker {
+    pub fn new(ebpf: Ebpf, programs: Programs, options: Options) -> Self {
+        Self { ebpf, programs, options, probes_launches: true, unlinking: Vec::new() }
+    }
+
+    pub fn has_multi_links(&self) -> bool {
+        !matches!(self.programs, Programs::PerfEvents)
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        matches!(self.programs, Programs::Session(_))
+    }
+
+    pub fn only_pid(&self) -> Option<u32> {
+        self.options.only_pid
+    }
+
+    pub fn probes_launches(&self) -> bool {
+        self.probes_launches
+    }
+
+    pub fn set_probes_launches(&mut self, is_wanted: bool) {
+        self.probes_launches = is_wanted;
+    }
+
     /// Links the sites that are `sampled`, or else the others.
     pub fn link_all(&mut self, path: &Path, sites: &[Site], sampled: bool) -> Result<Vec<Link>> {
         let (mut entries, mut returns, mut exits) = (Vec::new(), Vec::new(), Vec::new());
@@ -83,28 +119,57 @@ impl Linker {
             match site.frame {
                 _ if !self.has(site, Spec::RETURNS) => {}
                 Some((_, exit)) => {
-                    exits.push((exit.offset, cookie | EXIT | (size + 8) << DEPTH_SHIFT));
+                    exits.push((
+                        exit.offset,
+                        cookie | EXIT | (size + u64::from(STACK_SLOT)) << DEPTH_SHIFT,
+                    ));
                 }
                 None => returns.push((site.entry.offset, cookie)),
             }
         }
-        // Returns first, so that a call whose entry is counted is seen to its end.
-        if let Programs::Session(_) = self.programs {
-            return self.link(path, &[exits, entries].concat(), Moment::Entry);
+        // Returns first, so that a call whose entry is counted has its return counted too.
+        if self.has_sessions() {
+            return self.link(path, &[exits, entries].concat(), Point::Entry);
         }
-        let mut links = self.link(path, &returns, Moment::Return)?;
-        links.extend(self.link(path, &exits, Moment::Exit)?);
-        links.extend(self.link(path, &entries, Moment::Entry)?);
+        let mut links = self.link(path, &returns, Point::Return)?;
+        links.extend(self.link(path, &exits, Point::Exit)?);
+        links.extend(self.link(path, &entries, Point::Entry)?);
         Ok(links)
     }
 
-    /// Makes the kernel put these sites' probes into the mappings that lack them. They stay when the
-    /// new links, which record nothing, are closed.
-    pub fn set_again(&mut self, path: &Path, sites: &[Site]) -> Result<Vec<Link>> {
+    /// Makes the kernel insert these sites' breakpoints into the mappings that lack them, by adding
+    /// temporary links that record nothing. The breakpoints stay when those are closed.
+    pub fn reinsert(&mut self, path: &Path, sites: &[Site]) {
         const NO_SYMBOL: u64 = u32::MAX as u64;
         let instructions = sites.iter().flat_map(Site::instructions);
         let probes: Vec<_> = instructions.map(|it| (it.offset, NO_SYMBOL)).collect();
-        self.link(path, &probes, Moment::Entry)
+        let links = self.link(path, &probes, Point::Entry).unwrap_or_default();
+        self.unlink(links);
+    }
+
+    /// Closing links is slow, so a thread does it. If none can be started, it happens here.
+    pub fn unlink(&mut self, links: Vec<Link>) {
+        let thread = thread::Builder::new().spawn(move || drop(links));
+        self.unlinking.extend(thread.ok());
+    }
+
+    /// Call it before linking a file. Its old probes would count each call a second time, or keep
+    /// the kernel's copies of its old instructions alive.
+    pub fn wait_for_unlinks(&mut self) {
+        self.unlinking.drain(..).for_each(|thread| _ = thread.join());
+    }
+
+    pub fn reap_unlinks(&mut self) {
+        self.unlinking.retain(|thread| !thread.is_finished());
+    }
+
+    pub fn is_unlinking(&self) -> bool {
+        !self.unlinking.is_empty()
+    }
+
+    /// Whether the options ask for a probe on this site's function.
+    pub fn is_wanted(&self, site: &Site) -> bool {
+        SYMBOLS.get(site.symbol).and_then(|symbol| plan::spec(symbol, &self.options)).is_some()
     }
 
     pub fn is_sampled(&self, site: &Site) -> bool {
@@ -116,7 +181,7 @@ impl Linker {
     }
 
     /// Each probe is an offset and a cookie.
-    fn link(&mut self, path: &Path, probes: &[(u64, u64)], moment: Moment) -> Result<Vec<Link>> {
+    fn link(&mut self, path: &Path, probes: &[(u64, u64)], when: Point) -> Result<Vec<Link>> {
         let pid = self.options.only_pid;
         match &self.programs {
             _ if probes.is_empty() => Ok(Vec::new()),
@@ -124,19 +189,14 @@ impl Linker {
                 Ok(vec![Link::Multi(on_call.attach(path, probes, false, pid)?)])
             }
             Programs::Multi { on_entry, on_return } => {
-                let program = if moment == Moment::Entry { on_entry } else { on_return };
-                Ok(vec![Link::Multi(program.attach(
-                    path,
-                    probes,
-                    moment == Moment::Return,
-                    pid,
-                )?)])
+                let program = if when == Point::Entry { on_entry } else { on_return };
+                Ok(vec![Link::Multi(program.attach(path, probes, when == Point::Return, pid)?)])
             }
             Programs::PerfEvents => {
-                let name = if moment == Moment::Entry { ENTRY_PROGRAM } else { RETURN_PROGRAM };
+                let name = if when == Point::Entry { ENTRY_PROGRAM } else { RETURN_PROGRAM };
                 let mut program = uprobe(&mut self.ebpf, name)?;
                 let mut at_exit;
-                if moment == Moment::Exit {
+                if when == Point::Exit {
                     let info = program.info()?;
                     // SAFETY: the program is a uprobe's, and the kernel has one type for both kinds.
                     at_exit =

@@ -1,35 +1,34 @@
-//! The tracer's side of the probes' maps.
+//! Configures the probes through their maps, and reads their counters and events.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use utpx_common::api::SYMBOLS;
 use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
 use utpx_linux::procfs::own_pid_namespace;
 use utpx_model::recorded::{Counters, Function, Outcome, Tally};
 
-use super::plain::Plain;
-use super::{Options, Record, batch, decode, plan};
+use super::pod_map::{self, Array, HashMap};
+use super::{Options, Record, decode, plan};
 
-/// The most that one drain takes, so that the tracer stays responsive in a flood.
+/// The most events that one drain takes, so that the tracer stays responsive in a flood.
 const MAX_DRAINED: usize = 8192;
-
-type Keyed<V> = HashMap<MapData, Plain<Key>, Plain<V>>;
 
 pub struct Maps {
     options: Options,
-    config: Array<MapData, Plain<Config>>,
-    strays: Array<MapData, Plain<Strays>>,
-    processes: HashMap<MapData, u32, Plain<Process>>,
-    counts: Keyed<Count>,
-    kernels: Keyed<Kernel>,
-    pending: Keyed<Pending>,
+    config: Array<Config>,
+    unattributed: Array<Strays>,
+    processes: HashMap<u32, Process>,
+    counts: HashMap<Key, Count>,
+    kernels: HashMap<Key, Kernel>,
+    pending: HashMap<Key, Pending>,
     events: RingBuf<MapData>,
+    /// The entries as of the last scan, from which [`Self::harvest`] takes each process's.
     scan: Option<BTreeMap<u32, Entries>>,
 }
 
@@ -42,21 +41,21 @@ struct Entries {
 }
 
 impl Maps {
-    /// Takes the maps over, and tells the probes what to do.
+    /// Takes the maps out of the object, and writes the probes' configuration.
     pub(super) fn take(ebpf: &mut Ebpf, options: Options) -> Result<Self> {
-        let mut specs: Array<_, Plain<Spec>> = take(ebpf, "SPECS")?;
+        let mut specs = Array::take(ebpf, "SPECS")?;
         for (index, symbol) in (0..).zip(&SYMBOLS) {
-            specs.set(index, Plain(plan::spec(symbol, &options).unwrap_or_default()), 0)?;
+            specs.set(index, plan::spec(symbol, &options).unwrap_or_default())?;
         }
         let mut maps = Self {
             options,
-            config: take(ebpf, "CONFIG")?,
-            strays: take(ebpf, "STRAYS")?,
-            processes: take(ebpf, "PROCESSES")?,
-            counts: take(ebpf, "COUNTS")?,
-            kernels: take(ebpf, "KERNELS")?,
-            pending: take(ebpf, "PENDING")?,
-            events: take(ebpf, "EVENTS")?,
+            config: Array::take(ebpf, "CONFIG")?,
+            unattributed: Array::take(ebpf, "UNATTRIBUTED")?,
+            processes: HashMap::take(ebpf, "PROCESSES")?,
+            counts: HashMap::take(ebpf, "COUNTS")?,
+            kernels: HashMap::take(ebpf, "KERNELS")?,
+            pending: HashMap::take(ebpf, "PENDING")?,
+            events: pod_map::take(ebpf, "EVENTS")?,
             scan: None,
         };
         let (only_pid, cgroup) = (options.only_pid.unwrap_or(0), options.cgroup.unwrap_or(0));
@@ -68,13 +67,13 @@ impl Maps {
             config.namespace_device = u64::from(major) << 20 | u64::from(minor);
             config.namespace_inode = namespace.ino();
         }
-        maps.config.set(0, Plain(config), 0)?;
+        maps.config.set(0, config)?;
         Ok(maps)
     }
 
     /// Makes the probes record nothing more, so that the totals agree with each other.
     pub fn freeze(&mut self) -> Result<()> {
-        Ok(self.config.set(0, Plain(Config::default()), 0)?)
+        self.config.set(0, Config::default())
     }
 
     /// Every event that was sent before the returned time, and perhaps some later ones. That is
@@ -97,68 +96,65 @@ impl Maps {
 
     /// The processes that have made a call.
     pub fn callers(&self) -> Result<Vec<u32>> {
-        Ok(batch::entries(&self.processes)?.into_iter().map(|(pid, _)| pid).collect())
+        Ok(self.processes.entries()?.into_iter().map(|(pid, _)| pid).collect())
     }
 
     pub fn all_launches(&self) -> Result<BTreeMap<u32, u64>> {
-        Ok(batch::entries(&self.processes)?
-            .into_iter()
-            .map(|(pid, it)| (pid, it.0.launches))
-            .collect())
+        Ok(self.processes.entries()?.into_iter().map(|(pid, it)| (pid, it.launches)).collect())
     }
 
     /// Whether the process has made a call, and is not ignored.
     pub fn is_recording(&self, pid: u32) -> Result<bool> {
-        Ok(self.state(pid)?.is_some_and(|state| state.ignored == 0))
+        Ok(self.processes.get(pid)?.is_some_and(|state| state.ignored == 0))
     }
 
     /// Stops recording a process's calls.
     pub fn ignore(&mut self, pid: u32) -> Result<()> {
         if self.is_recording(pid)? {
-            self.processes.insert(pid, Plain(Process { ignored: 1, ..Process::default() }), 0)?;
+            self.processes.insert(pid, Process { ignored: 1, ..Process::default() })?;
         }
         Ok(())
     }
 
     /// The user id and the cgroup's id of a process that has made a call.
     pub fn owner(&self, pid: u32) -> Result<Option<(u32, u64)>> {
-        Ok(self.state(pid)?.map(|state| (state.user as u32, state.cgroup)))
+        Ok(self.processes.get(pid)?.map(|state| (state.user as u32, state.cgroup)))
     }
 
     /// A process's launches so far.
     pub fn launches(&self, pid: u32) -> Result<u64> {
-        Ok(self.state(pid)?.map_or(0, |state| state.launches))
+        Ok(self.processes.get(pid)?.map_or(0, |state| state.launches))
     }
 
-    /// Has the probes name a process's kernels afresh. The whole entry is replaced, so whatever
+    /// Makes the probes send the names of a process's kernels again. The whole entry is replaced, so whatever
     /// they add to it meanwhile is lost.
     pub fn renew_handles(&mut self, pid: u32) -> Result<()> {
-        let Some(state) = self.state(pid)? else { return Ok(()) };
+        let Some(state) = self.processes.get(pid)? else { return Ok(()) };
         // Far past any generation that the probes reach meanwhile.
         let generation = state.generation + (1 << 32);
-        Ok(self.processes.insert(pid, Plain(Process { generation, ..state }), 0)?)
+        self.processes.insert(pid, Process { generation, ..state })
     }
 
     /// What the kernel has counted so far, by pid.
     pub fn counters(&self) -> Result<BTreeMap<u32, Counters>> {
         let mut scan = self.scan()?;
         let counters =
-            |(pid, Plain(state))| (pid, self.sum(state, &scan.remove(&pid).unwrap_or_default()));
-        Ok(batch::entries(&self.processes)?.into_iter().map(counters).collect())
+            |(pid, state)| (pid, self.sum(state, &scan.remove(&pid).unwrap_or_default()));
+        Ok(self.processes.entries()?.into_iter().map(counters).collect())
     }
 
     /// Removes and returns all that the kernel has counted for a process. One scan of the maps serves
     /// many, so the process must have made its last call before the last [`Self::forget_scan`].
     pub fn harvest(&mut self, pid: u32) -> Result<Counters> {
-        let Some(state) = self.state(pid)? else { return Ok(Counters::default()) };
+        let Some(state) = self.processes.get(pid)? else { return Ok(Counters::default()) };
         let mut scan = self.scan.take().map_or_else(|| self.scan_all(), Ok)?;
         let entries = scan.remove(&pid).unwrap_or_default();
         self.scan = Some(scan);
         // An entry may be gone: the process itself deletes that of a call which returns.
-        entries.counts.iter().for_each(|(key, _)| _ = self.counts.remove(&Plain(*key)));
-        entries.kernels.iter().for_each(|(key, _)| _ = self.kernels.remove(&Plain(*key)));
-        entries.pending.iter().for_each(|key| _ = self.pending.remove(&Plain(*key)));
-        self.processes.remove(&pid)?;
+        entries.counts.iter().for_each(|(key, _)| _ = self.counts.remove(*key));
+        entries.kernels.iter().for_each(|(key, _)| _ = self.kernels.remove(*key));
+        entries.pending.iter().for_each(|key| _ = self.pending.remove(*key));
+        self.processes.remove(pid)?;
         Ok(self.sum(state, &entries))
     }
 
@@ -168,20 +164,20 @@ impl Maps {
 
     fn scan_all(&self) -> Result<BTreeMap<u32, Entries>> {
         let mut all = self.scan()?;
-        for (Plain(key), _) in batch::entries(&self.pending)? {
+        for (key, _) in self.pending.entries()? {
             all.entry(key.pid).or_default().pending.push(key);
         }
         Ok(all)
     }
 
-    /// Leaves out the calls in progress.
+    /// Reads every process's entries, except for its pending calls.
     fn scan(&self) -> Result<BTreeMap<u32, Entries>> {
         let mut all = BTreeMap::<_, Entries>::new();
-        // Kernels first: read after the calls, they could add up to more.
-        for (Plain(key), Plain(kernel)) in batch::entries(&self.kernels)? {
+        // Kernels first. Read after the calls, their launches could add up to more than the calls.
+        for (key, kernel) in self.kernels.entries()? {
             all.entry(key.pid).or_default().kernels.push((key, kernel));
         }
-        for (Plain(key), Plain(count)) in batch::entries(&self.counts)? {
+        for (key, count) in self.counts.entries()? {
             all.entry(key.pid).or_default().counts.push((key, count));
         }
         Ok(all)
@@ -196,7 +192,7 @@ impl Maps {
     }
 
     pub fn strays(&self) -> Result<Strays> {
-        Ok(self.strays.get(&0, 0)?.0)
+        self.unattributed.get(0)
     }
 
     fn tally(&self, key: Key, Count { calls, bytes, nanoseconds }: Count) -> Option<Tally> {
@@ -210,18 +206,7 @@ impl Maps {
         Some(Tally { function, outcome, calls, bytes, nanoseconds })
     }
 
-    fn state(&self, pid: u32) -> Result<Option<Process>> {
-        match self.processes.get(&pid, 0) {
-            Err(MapError::KeyNotFound) => Ok(None),
-            state => Ok(Some(state?.0)),
-        }
-    }
-
     fn has_unread_events(&self) -> bool {
         poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
-}
-
-fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
-    Ok(ebpf.take_map(name).with_context(|| format!("the object has no map {name}"))?.try_into()?)
 }

@@ -1,32 +1,34 @@
 //! Loads the probes, attaches them to libraries and reads what they record.
+//!
+//! [`load`] returns the two halves: an [`Attacher`], which decides where the probes are, and the
+//! [`Maps`], which hold their counters and events.
 
 mod action;
 mod attach;
-mod batch;
+mod close;
 mod decode;
+mod diagnostics;
 mod links;
-mod loaded;
 mod maps;
 mod multi;
-mod plain;
 mod plan;
+mod pod_map;
 mod returns;
-mod successor;
 
 use anyhow::{Result, anyhow};
-pub use attach::{Attacher, Probed};
 use aya::EbpfLoader;
-pub use decode::{Record, StackCopy};
-pub use maps::Maps;
-pub use returns::{Returns, seccomp_breaks_returns};
 use utpx_common::api::{Kind, SYMBOL_COUNT};
 use utpx_model::recorded::Kinds;
 
+pub use self::attach::{Attacher, Probed};
+pub use self::decode::{Record, StackCopy};
+use self::diagnostics::Verbosity;
+use self::links::{Linker, Programs};
+pub use self::maps::Maps;
+pub use self::returns::{Returns, seccomp_breaks_returns};
+
 /// Built from `utpx-ebpf` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
-const ENTRY_PROGRAM: &str = "on_entry";
-const RETURN_PROGRAM: &str = "on_return";
-const SESSION_PROGRAM: &str = "on_call";
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -48,7 +50,7 @@ pub struct Options {
     pub stacks: Kinds,
     /// Allocations are sent with enough of their stack to name the calling library.
     pub callers: bool,
-    /// The probes in launch functions can be taken out by themselves.
+    /// The probes in launch functions can be removed and restored separately, for sampling.
     pub samples: bool,
 }
 
@@ -71,10 +73,12 @@ impl Default for Options {
 }
 
 pub fn load(options: Options) -> Result<(Attacher, Maps)> {
+    let verbosity = Verbosity::from_environment()?;
     let load = || {
         let mut loader = EbpfLoader::new();
+        verbosity.configure(&mut loader);
         if !options.probed.has(Kind::Module) {
-            // It stays empty, and reading a map takes as long as its size.
+            // It stays empty, and the time to read a map grows with its capacity.
             loader.map_max_entries("KERNELS", 1);
         }
         let mut ebpf = loader
@@ -82,12 +86,13 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
             .map_max_entries("SPECS", SYMBOL_COUNT as u32)
             .map_max_entries("EVENTS", options.buffer)
             .load(OBJECT)?;
-        let programs = links::Programs::load(&mut ebpf, options.perf_events)?;
+        let programs = Programs::load(&mut ebpf, options.perf_events)?;
         let maps = Maps::take(&mut ebpf, options)?;
         if options.returns != Returns::None {
-            returns::watch_for_harm(&mut ebpf)?;
+            returns::attach_fault_detectors(&mut ebpf)?;
         }
-        anyhow::Ok((Attacher::new(links::Linker { ebpf, programs, options }), maps))
+        let printer = verbosity.start_printer(&mut ebpf)?;
+        anyhow::Ok((Attacher::new(Linker::new(ebpf, programs, options), printer), maps))
     };
     // The errors above the root cause can hold megabytes of the verifier's log.
     load().map_err(|error| {

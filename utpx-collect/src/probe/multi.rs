@@ -16,10 +16,15 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
 use nix::errno::Errno;
 
-const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-/// `BPF_TRACE_UPROBE_SESSION`, from Linux 6.13.
-const SESSION: u32 = 57;
+/// `BPF_F_UPROBE_MULTI_RETURN`.
 const AT_RETURN: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub enum AttachType {
+    Multi = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as isize,
+    /// `BPF_TRACE_UPROBE_SESSION`, from Linux 6.13.
+    Session = 57,
+}
 
 /// `bpf_attr` for `BPF_PROG_LOAD`, as far as it is used.
 #[derive(Default)]
@@ -57,12 +62,14 @@ struct LinkCreate {
     reserved: u32,
 }
 
-/// With its attach type.
-pub struct Program(OwnedFd, u32);
+pub struct Program {
+    fd: OwnedFd,
+    attach_type: AttachType,
+}
 
 impl Program {
     /// Loads a program of the object, bound to the maps that aya made from it.
-    pub fn load(ebpf: &Ebpf, name: &str) -> Result<Self> {
+    pub fn load(ebpf: &Ebpf, name: &str, attach_type: AttachType) -> Result<Self> {
         let mut object = Object::parse(super::OBJECT)?;
         let definitions = std::mem::take(&mut object.maps);
         let mut maps = Vec::new();
@@ -79,22 +86,21 @@ impl Program {
 
         let program = object.programs.get(name).context("the object lacks a program")?;
         let instructions = &object.functions[&program.function_key()].instructions;
-        let attach_type = if name == super::SESSION_PROGRAM { SESSION } else { MULTI };
         let mut attr = ProgLoad {
             prog_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
             insn_cnt: instructions.len() as u32,
             insns: instructions.as_ptr() as u64,
             license: program.license.as_ptr() as u64,
-            expected_attach_type: attach_type,
+            expected_attach_type: attach_type as u32,
             ..ProgLoad::default()
         };
         attr.prog_name[..name.len()].copy_from_slice(name.as_bytes());
         // SAFETY: `attr` suits the command, and points to `insn_cnt` instructions and a C string.
-        Ok(Self(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }?, attach_type))
+        Ok(Self { fd: unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }?, attach_type })
     }
 
-    /// Whether the kernel has these links, with a pid filter that takes in all of a process's
-    /// threads. The change that mended the filter also began to refuse a negative pid.
+    /// Whether the kernel has these links, with a pid filter that covers all of a process's
+    /// threads. The commit that fixed the filter also began to reject a negative pid.
     pub fn is_usable(&self) -> bool {
         let try_pid = |pid| self.attach(Path::new("/"), &[(0, 0)], false, pid).err();
         try_pid(None) == Some(Errno::EBADF) && try_pid(Some(u32::MAX)) == Some(Errno::EINVAL)
@@ -111,8 +117,8 @@ impl Program {
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|_| Errno::EINVAL)?;
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
         let attr = LinkCreate {
-            prog_fd: self.0.as_raw_fd() as u32,
-            attach_type: self.1,
+            prog_fd: self.fd.as_raw_fd() as u32,
+            attach_type: self.attach_type as u32,
             path: path.as_ptr() as u64,
             offsets: offsets.as_ptr() as u64,
             cookies: cookies.as_ptr() as u64,

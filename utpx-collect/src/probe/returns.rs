@@ -12,8 +12,8 @@ pub enum Returns {
     All,
 }
 
-/// Attaches the programs that notice a thread which a return probe has harmed.
-pub(super) fn watch_for_harm(ebpf: &mut Ebpf) -> Result<()> {
+/// Attaches the tracepoints that detect a thread which a return probe has harmed.
+pub(super) fn attach_fault_detectors(ebpf: &mut Ebpf) -> Result<()> {
     for tracepoint in ["signal_deliver", "sched_process_exit"] {
         let program = ebpf.program_mut(tracepoint).context("the object lacks a program")?;
         let program: &mut RawTracePoint = program.try_into()?;
@@ -25,8 +25,8 @@ pub(super) fn watch_for_harm(ebpf: &mut Ebpf) -> Result<()> {
 
 /// Whether a return probe could kill a process that has a seccomp filter.
 ///
-/// From Linux 6.11 the probed thread returns through a system call of its own, which a filter
-/// written earlier forbids. Later kernels do not show that call to filters.
+/// From Linux 6.11 the probed thread returns through the `uretprobe` system call, which older
+/// filters forbid. Later kernels exempt that call from seccomp.
 pub fn seccomp_breaks_returns() -> bool {
     is_affected(kernel::version())
 }

@@ -4,6 +4,11 @@
 
 /// The length of `jmp rel32`, which is what the agent patches a function with.
 pub const JUMP_LEN: usize = 5;
+/// How far that jump reaches, in either direction.
+pub const JUMP_RANGE: u64 = 1 << 31;
+
+/// `int3`, which the kernel writes over a probed instruction's first byte.
+pub const BREAKPOINT: u8 = 0xcc;
 
 /// The stack space that a return address or a saved register takes.
 pub const STACK_SLOT: u32 = 8;

@@ -1,6 +1,6 @@
-//! Notices a thread that a return probe has killed, or kept from unwinding.
+//! Detects a thread that a uretprobe has killed, or kept from unwinding.
 //!
-//! These run for every signal and every thread's end on the machine.
+//! These programs run for every signal and every thread exit on the machine.
 
 use crate::event::ReturnFault;
 use crate::maps::{self, PENDING};
@@ -13,7 +13,7 @@ const SIGABRT: u64 = 6;
 const NOT_FATAL: u64 = 0x7f << 17 | 1 << 28;
 const SIG_DFL: u64 = 0;
 
-/// Where a `siginfo` has its `si_code`, and two values of that.
+/// The offset of `si_code` in a `siginfo`, and two of its values.
 const CODE: u64 = 8;
 const SI_KERNEL: i32 = 0x80;
 const SI_TKILL: i32 = -6;
@@ -23,8 +23,8 @@ const SI_TKILL: i32 = -6;
 pub fn signal(signal: u64, info: u64, action: u64) -> Option<()> {
     let caller = Caller::known()?;
     let code = sys::read_kernel::<i32>(info + CODE);
-    // How the kernel ends a thread that reaches the trampoline with no call on record. A bad
-    // instruction has another code.
+    // The kernel sends this to a thread that reaches the uretprobe trampoline with no call on record.
+    // An illegal instruction has another code.
     if (signal, code) == (SIGILL, Some(SI_KERNEL)) {
         send::return_fault(&caller, ReturnFault::MISDIRECTED, ReturnFault::NO_SYMBOL);
     }
@@ -42,13 +42,13 @@ pub fn signal(signal: u64, info: u64, action: u64) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn thread_end() -> Option<()> {
+pub fn thread_exit() -> Option<()> {
     let caller = Caller::known()?;
     let thread = caller.key(sys::thread().into());
     let call = maps::pending(&thread)?;
     let _ = PENDING.remove(thread);
-    // The first thread usually ends inside a call because a signal's handler calls `exit`.
-    if call.forwarder == 0 && call.depth == 0 && !sys::is_first_thread() {
+    // When the main thread exits inside a call, it is usually because a signal handler called `exit`.
+    if call.forwarder == 0 && call.depth == 0 && !sys::is_main_thread() {
         send::return_fault(&caller, ReturnFault::THREAD_ENDED, call.symbol as u32);
     }
     Some(())

@@ -1,8 +1,8 @@
-//! Leaves the slow closing of descriptors to another process.
+//! Closes the probes' descriptors without making the user wait for it.
 //!
-//! The kernel takes about a tenth of a second to remove each perf-event uprobe, one at a time,
-//! when its last descriptor closes, and as long for each library's multi-uprobe link. Nobody
-//! should wait half a minute for a prompt.
+//! When its last descriptor closes, the kernel takes about a tenth of a second to remove each
+//! perf-event uprobe, one at a time, and as long for each library's multi-uprobe link. That can add
+//! up to half a minute, so a child process is left holding the last descriptors.
 
 #![allow(unsafe_code)]
 
@@ -13,8 +13,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use nix::unistd::{ForkResult, fork, setsid};
 
 /// Runs `close` while a child holds a copy of the probes' descriptors, and no other. The child
-/// then exits, and so does the real closing. Without a child, `close` does it.
-pub fn close_in_background(close: impl FnOnce()) {
+/// then exits, which does the slow part. If there can be no child, `close` does it.
+pub fn in_child_process(close: impl FnOnce()) {
     let Ok((mut done, doing)) = io::pipe() else { return close() };
     let Ok(mut others) = other_descriptors() else { return close() };
     others.retain(|&fd| fd != done.as_raw_fd());

@@ -1,47 +1,46 @@
-//! What processes have in memory at a library's sites.
+//! Compares a process's memory at a library's probe sites with the library's file.
 //!
-//! Another tool may have written a jump over a probe's instruction. Some kernels then set no probe
-//! there, and say nothing. Others set it, and run the file's instruction followed by the rest of the
-//! jump, which crashes the process.
+//! Another tool may have written a jump over a probe's instruction. Some kernels then silently set
+//! no probe there. Others set it, and run the file's instruction followed by the rest of the jump,
+//! which crashes the process.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use utpx_linux::procfs;
-use utpx_linux::procfs::Region;
+use utpx_common::arch::{BREAKPOINT, JUMP_RANGE};
+use utpx_linux::procfs::{self, Region};
 
 use crate::discover::{Library, address_space};
 use crate::files::{Instruction, Reader, Site};
-
-const INT3: u8 = 0xcc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Probed,
     AsInFile,
-    Changed,
+    Patched,
 }
 
 /// One process's mappings of one library's code.
-pub struct Loaded {
-    pub pid: u32,
+pub struct MappedCode {
+    pid: u32,
     memory: File,
-    /// The addresses of each, and its offset in the file.
+    /// Each mapping's addresses, and its offset in the file.
     regions: Vec<(Range<u64>, u64)>,
 }
 
-impl Loaded {
+impl MappedCode {
     pub fn new(pid: u32, regions: &[Region]) -> Option<Self> {
         let regions = regions.iter().map(|it| (it.range.clone(), it.offset)).collect();
         let memory = File::open(procfs::path(procfs::live_thread(pid), "mem")).ok()?;
         Some(Self { pid, memory, regions })
     }
 
-    /// `None` unless the process has the library now.
+    /// `None` unless the process has the library mapped.
     pub fn find(pid: u32, library: &Library, reader: &mut Reader) -> Option<Self> {
         let mut regions = procfs::regions(pid).ok()?;
-        // An overlay mount shows a file under another number, and two filesystems can share one.
+        // An overlay mount shows a file under another inode number, and two filesystems can use the
+        // same one.
         regions.retain(|Region { range, executable, inode, path, .. }| {
             *executable
                 && (*inode == library.file.inode() || path.file_name() == library.path.file_name())
@@ -51,8 +50,13 @@ impl Loaded {
         if regions.is_empty() { None } else { Self::new(pid, &regions) }
     }
 
-    pub fn is_changed(&self, site: &Site) -> bool {
-        site.instructions().flat_map(|it| self.states(it)).any(|it| it == State::Changed)
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Whether another tool has overwritten any of the site's instructions.
+    pub fn is_patched(&self, site: &Site) -> bool {
+        site.instructions().flat_map(|it| self.states(it)).any(|it| it == State::Patched)
     }
 
     /// Whether the site's instruction is as in the file, with no probe on it.
@@ -60,11 +64,11 @@ impl Loaded {
         self.states(site.entry).any(|it| it == State::AsInFile)
     }
 
-    /// Whether UCX, with its hooks at `address`, will fail to patch the site's function. It needs
-    /// its long jump from there, and in drivers up to 535 the probe lies within that.
-    pub fn hinders_ucx(&self, site: &Site, address: u64) -> bool {
+    /// Whether UCX, with its hooks at `address`, will fail to patch the site's function. At that
+    /// distance it needs its 12-byte jump, which in drivers up to 535 covers the probe.
+    pub fn blocks_ucx(&self, site: &Site, address: u64) -> bool {
         site.spare.is_some_and(|spare| spare.offset > site.entry.offset)
-            && self.regions.iter().any(|(range, _)| range.start.abs_diff(address) > 1 << 31)
+            && self.regions.iter().any(|(range, _)| range.start.abs_diff(address) > JUMP_RANGE)
             && self.states(site.entry).any(|it| it == State::Probed)
     }
 
@@ -76,10 +80,10 @@ impl Loaded {
             let loaded = loaded.get_mut(..instruction.len).filter(|_| range.contains(&address))?;
             self.memory.read_exact_at(loaded, address).ok()?;
             let mut pairs = loaded.iter().zip(instruction.code);
-            Some(match pairs.all(|(&loaded, file)| loaded == file || loaded == INT3) {
-                true if loaded.starts_with(&[INT3]) => State::Probed,
+            Some(match pairs.all(|(&loaded, file)| loaded == file || loaded == BREAKPOINT) {
+                true if loaded.starts_with(&[BREAKPOINT]) => State::Probed,
                 true => State::AsInFile,
-                false => State::Changed,
+                false => State::Patched,
             })
         })
     }
