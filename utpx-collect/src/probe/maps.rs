@@ -1,33 +1,25 @@
-//! Configures the probes through their maps, and reads their counters and events.
+//! Configures the probes through their maps, and reads their counters.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{MapData, RingBuf};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use utpx_common::api::SYMBOLS;
-use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec, Strays};
+use utpx_common::event::{Config, Count, Kernel, Key, Pending, Process, Spec};
 use utpx_linux::procfs::own_pid_namespace;
 use utpx_model::recorded::{Counters, Function, Outcome, Tally};
 
-use super::pod_map::{self, Array, HashMap};
-use super::{Options, Record, decode, plan};
-
-/// The most events that one drain takes, so that the tracer stays responsive in a flood.
-const MAX_DRAINED: usize = 8192;
+use super::pod_map::{Array, HashMap};
+use super::{Options, plan};
 
 pub struct Maps {
     options: Options,
     config: Array<Config>,
-    unattributed: Array<Strays>,
     processes: HashMap<u32, Process>,
     counts: HashMap<Key, Count>,
     kernels: HashMap<Key, Kernel>,
     pending: HashMap<Key, Pending>,
-    events: RingBuf<MapData>,
     /// The entries as of the last scan, from which [`Self::harvest`] takes each process's.
     scan: Option<BTreeMap<u32, Entries>>,
 }
@@ -50,12 +42,10 @@ impl Maps {
         let mut maps = Self {
             options,
             config: Array::take(ebpf, "CONFIG")?,
-            unattributed: Array::take(ebpf, "UNATTRIBUTED")?,
             processes: HashMap::take(ebpf, "PROCESSES")?,
             counts: HashMap::take(ebpf, "COUNTS")?,
             kernels: HashMap::take(ebpf, "KERNELS")?,
             pending: HashMap::take(ebpf, "PENDING")?,
-            events: pod_map::take(ebpf, "EVENTS")?,
             scan: None,
         };
         let (only_pid, cgroup) = (options.only_pid.unwrap_or(0), options.cgroup.unwrap_or(0));
@@ -74,24 +64,6 @@ impl Maps {
     /// Makes the probes record nothing more, so that the totals agree with each other.
     pub fn freeze(&mut self) -> Result<()> {
         self.config.set(0, Config::default())
-    }
-
-    /// Every event that was sent before the returned time, and perhaps some later ones. That is
-    /// `time`, unless there are very many.
-    pub fn drain(&mut self, time: u64) -> (Vec<Record>, u64) {
-        let mut records: Vec<Record> = Vec::new();
-        while records.last().is_none_or(|record| record.time <= time) {
-            if let Some(last) = records.get(MAX_DRAINED).map(|record| record.time) {
-                return (records, last - 1);
-            }
-            match self.events.next().map(|bytes| decode::record(&bytes)) {
-                Some(record) => records.extend(record),
-                // An event that is still being written hides the finished ones behind it.
-                None if self.has_unread_events() => std::thread::yield_now(),
-                None => break,
-            }
-        }
-        (records, time)
     }
 
     /// The processes that have made a call.
@@ -191,10 +163,6 @@ impl Maps {
         Counters { tallies, handles, launches, lost: lost.into() }
     }
 
-    pub fn strays(&self) -> Result<Strays> {
-        self.unattributed.get(0)
-    }
-
     fn tally(&self, key: Key, Count { calls, bytes, nanoseconds }: Count) -> Option<Tally> {
         let function = Function(SYMBOLS.get(key.symbol as usize).filter(|it| it.kind().is_some())?);
         let outcome = match key.item {
@@ -204,9 +172,5 @@ impl Maps {
             status => Outcome::Returned { status: status as i32 },
         };
         Some(Tally { function, outcome, calls, bytes, nanoseconds })
-    }
-
-    fn has_unread_events(&self) -> bool {
-        poll(&mut [PollFd::new(self.events.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 }

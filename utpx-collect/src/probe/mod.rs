@@ -1,7 +1,7 @@
 //! Loads the probes, attaches them to libraries and reads what they record.
 //!
-//! [`load`] returns the two halves: an [`Attacher`], which decides where the probes are, and the
-//! [`Maps`], which hold their counters and events.
+//! [`load`] returns an [`Attacher`], which decides where the probes are, the [`Maps`], which hold
+//! their counters, and the [`EventRing`], which carries their events.
 
 mod action;
 mod attach;
@@ -14,6 +14,7 @@ mod multi;
 mod plan;
 mod pod_map;
 mod returns;
+mod ring;
 
 use anyhow::{Result, anyhow};
 use aya::EbpfLoader;
@@ -26,6 +27,7 @@ use self::diagnostics::Verbosity;
 use self::links::{Linker, Programs};
 pub use self::maps::Maps;
 pub use self::returns::{Returns, seccomp_breaks_returns};
+pub use self::ring::EventRing;
 
 /// Built from `utpx-ebpf` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/probes.o");
@@ -72,7 +74,7 @@ impl Default for Options {
     }
 }
 
-pub fn load(options: Options) -> Result<(Attacher, Maps)> {
+pub fn load(options: Options) -> Result<(Attacher, Maps, EventRing)> {
     let verbosity = Verbosity::from_environment()?;
     let load = || {
         let mut loader = EbpfLoader::new();
@@ -88,11 +90,12 @@ pub fn load(options: Options) -> Result<(Attacher, Maps)> {
             .load(OBJECT)?;
         let programs = Programs::load(&mut ebpf, options.perf_events)?;
         let maps = Maps::take(&mut ebpf, options)?;
+        let events = EventRing::take(&mut ebpf)?;
         if options.returns != Returns::None {
             returns::attach_fault_detectors(&mut ebpf)?;
         }
         let printer = verbosity.start_printer(&mut ebpf)?;
-        anyhow::Ok((Attacher::new(Linker::new(ebpf, programs, options), printer), maps))
+        anyhow::Ok((Attacher::new(Linker::new(ebpf, programs, options), printer), maps, events))
     };
     // The errors above the root cause can hold megabytes of the verifier's log.
     load().map_err(|error| {

@@ -32,7 +32,7 @@ use utpx_model::text::Raw;
 
 use crate::discover::{Catalog, Gate, kfd};
 use crate::files::Reader;
-use crate::probe::{self, Attacher, Maps, Options, Probed, Returns};
+use crate::probe::{self, Attacher, EventRing, Maps, Options, Probed, Returns};
 
 /// How often the buffers are read.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -63,6 +63,7 @@ pub struct Session<L> {
     gate: Option<Gate>,
     lifecycle: Lifecycle,
     maps: Maps,
+    ring: EventRing,
     attacher: Attacher,
     reader: Reader,
     catalog: Catalog,
@@ -120,7 +121,7 @@ impl<L: Listener> Session<L> {
                 (None, scope, Options { cgroup: Some(*id), ..options })
             }
         };
-        let (attacher, maps) = probe::load(options)?;
+        let (attacher, maps, ring) = probe::load(options)?;
         let (began, since_epoch) =
             (clock::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         // A running process has threads that no single event would follow.
@@ -149,6 +150,7 @@ impl<L: Listener> Session<L> {
             gate: None,
             lifecycle,
             maps,
+            ring,
             attacher,
             reader: Reader::default(),
             catalog: Catalog::default(),

@@ -39,7 +39,7 @@ impl<L: Listener> Session<L> {
         let doubts = self.doubts()?;
         let time = if doubts.is_empty() { time } else { clock::now() };
         self.backlog.extend(self.lifecycle.drain().into_iter().map(Happening::Notice));
-        let (records, now) = self.maps.drain(time);
+        let (records, now) = self.ring.drain(time);
         (self.is_behind, self.now) = (now != time, self.now.max(now));
         self.backlog.extend(records.into_iter().map(Happening::Record));
         self.backlog.sort_by_key(Happening::time);

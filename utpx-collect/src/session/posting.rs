@@ -109,7 +109,7 @@ impl<L: Listener> Session<L> {
 
     /// Tells the journal the time and the losses. Unless `is_needed`, only new losses are worth it.
     pub(super) fn reach_now(&mut self, is_needed: bool) -> Result<()> {
-        let strays = self.maps.strays()?;
+        let strays = self.ring.strays()?;
         let missed = TraceMissed {
             dropped_notices: self.lifecycle.lost(),
             foreign_calls: strays.foreign,

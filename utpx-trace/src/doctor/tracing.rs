@@ -90,7 +90,7 @@ fn cgroups() -> Check {
 
 fn probes() -> Vec<Check> {
     let attacher = match probe::load(Options { buffer: 64 << 10, ..Options::default() }) {
-        Ok((attacher, _)) => attacher,
+        Ok((attacher, ..)) => attacher,
         Err(error) => {
             let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
             let remedy = if kernel::version() < OLDEST {

@@ -28,6 +28,12 @@ const MAX_LIBRARIES: usize = 256;
 pub struct Probed(Rc<u64>);
 
 impl Probed {
+    /// A reference to no real file.
+    #[cfg(test)]
+    pub fn at(since: u64) -> Self {
+        Self(since.into())
+    }
+
     /// When the file's last probe was attached.
     pub fn since(&self) -> u64 {
         *self.0
