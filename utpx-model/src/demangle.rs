@@ -1,4 +1,4 @@
-//! Demangles C++ names within limits: a short name can stand for a vast one.
+//! Demangles C++ names, with limits: substitutions let a short name expand exponentially.
 
 use std::fmt;
 
@@ -52,7 +52,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_doubles_at_each_step_is_given_up() {
+    fn a_name_that_doubles_at_each_step_stays_mangled() {
         let doubling = |steps: &str| {
             let pairs = steps.chars().map(|step| format!("S_IS{step}_S{step}_E"));
             format!("_Z1f1pIiiE{}", pairs.collect::<String>())

@@ -1,56 +1,23 @@
-//! What is worth telling the owner of a process, in plain words. A pure function of its totals.
+//! Finds the performance problems and risks in a process's totals. A pure function.
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
-
-use crate::aggregate;
-use crate::aggregate::{Site, TINY_BYTES, Totals, Traffic, memory_name};
 use crate::recorded::{FaultCause, ReturnFault};
-use crate::units::{bytes, counted, seconds};
-use crate::verdict::{Assessment, Verdict};
+use crate::report::{
+    Assessment, Finding, FindingKind, Site, TINY_BYTES, Totals, Traffic, Verdict,
+    is_runtime_library, memory_name,
+};
+use crate::units::{bytes, counted, seconds, to_seconds};
 
-/// Below these, a habit costs too little to mention.
-const PAGEABLE_BYTES: u64 = 64 << 20;
-const TINY_COPIES: u64 = 1000;
-const REPEATS: u64 = 100;
+/// Below these thresholds, a pattern costs too little to mention.
+const MIN_PAGEABLE_BYTES: u64 = 64 << 20;
+const MIN_TINY_COPIES: u64 = 1000;
+const MIN_REPEATS: u64 = 100;
 
-/// A site that reached a new peak less often is not what grows.
-const PEAKS: u64 = 4;
+/// A site that reached a new peak less often is not the source of the growth.
+const MIN_PEAKS: u64 = 4;
 
-pub const WITHOUT_RETURNS: &str = "trace it with --no-returns, which the daemon takes too";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
-pub enum Kind {
-    ReturnProbe,
-    ManagedOnHost,
-    PageableCopies,
-    TinyCopies,
-    AllocationInLoop,
-    SteadyGrowth,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub kind: Kind,
-    pub summary: &'static str,
-    pub evidence: Vec<String>,
-    pub remedy: String,
-}
-
-impl From<Kind> for &str {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::ReturnProbe => "return_probe",
-            Kind::ManagedOnHost => "managed_on_host",
-            Kind::PageableCopies => "pageable_copies",
-            Kind::TinyCopies => "tiny_copies",
-            Kind::AllocationInLoop => "allocation_in_loop",
-            Kind::SteadyGrowth => "steady_growth",
-        }
-    }
-}
+pub const NO_RETURNS_REMEDY: &str = "trace it with --no-returns, which the daemon takes too";
 
 pub fn find(totals: &Totals, assessment: &Assessment) -> Vec<Finding> {
     let found = [
@@ -67,15 +34,15 @@ pub fn find(totals: &Totals, assessment: &Assessment) -> Vec<Finding> {
 fn return_probe(totals: &Totals) -> Option<Finding> {
     let harmful = totals.return_faults.iter().filter(|it| it.cause != FaultCause::Switched);
     Some(Finding {
-        kind: Kind::ReturnProbe,
+        kind: FindingKind::ReturnProbe,
         summary: "the tracer's return probes may have harmed the process",
-        evidence: Some(harmful.map(describe).collect())
+        evidence: Some(harmful.map(describe_fault).collect())
             .filter(|lines: &Vec<_>| !lines.is_empty())?,
-        remedy: WITHOUT_RETURNS.into(),
+        remedy: NO_RETURNS_REMEDY.into(),
     })
 }
 
-pub fn describe(ReturnFault { cause, function }: &ReturnFault) -> String {
+pub fn describe_fault(ReturnFault { cause, function }: &ReturnFault) -> String {
     let call = function.map_or("a GPU call", |function| function.0.name);
     match cause {
         FaultCause::Switched => format!(
@@ -98,7 +65,7 @@ pub fn describe(ReturnFault { cause, function }: &ReturnFault) -> String {
 
 fn managed_on_host(assessment: &Assessment) -> Option<Finding> {
     (assessment.verdict == Verdict::Mirror).then(|| Finding {
-        kind: Kind::ManagedOnHost,
+        kind: FindingKind::ManagedOnHost,
         summary: "managed memory is stuck on the host, so kernels reach it over the link",
         evidence: assessment.evidence.clone(),
         remedy: "start the program under the agent, with `utpx-trace run`".into(),
@@ -106,14 +73,14 @@ fn managed_on_host(assessment: &Assessment) -> Option<Finding> {
 }
 
 fn pageable_copies(totals: &Totals) -> Option<Finding> {
-    let pageable = Some(totals.copies.pageable).filter(|it| it.bytes >= PAGEABLE_BYTES)?;
+    let pageable = Some(totals.copies.pageable).filter(|it| it.bytes >= MIN_PAGEABLE_BYTES)?;
     let how = if totals.missed.hides_calls() {
         "were asynchronous, yet took as long as their data does, which pinned memory avoids"
     } else {
         "had their host end in memory that is not pinned"
     };
     Some(Finding {
-        kind: Kind::PageableCopies,
+        kind: FindingKind::PageableCopies,
         summary: "copies go through pageable memory, which is slower than pinned and blocks the host",
         evidence: vec![format!("{} {how}", traffic(pageable)), time_in(pageable)],
         remedy: "allocate those buffers pinned, or register them once (in PyTorch: pin_memory)"
@@ -123,9 +90,9 @@ fn pageable_copies(totals: &Totals) -> Option<Finding> {
 
 fn tiny_copies(totals: &Totals) -> Option<Finding> {
     let all: u64 = totals.copies.directions.rows().iter().map(|(_, it)| it.copies).sum();
-    let tiny = Some(totals.copies.tiny).filter(|it| it.copies >= TINY_COPIES.max(all / 2))?;
+    let tiny = Some(totals.copies.tiny).filter(|it| it.copies >= MIN_TINY_COPIES.max(all / 2))?;
     Some(Finding {
-        kind: Kind::TinyCopies,
+        kind: FindingKind::TinyCopies,
         summary: "many copies are so small that the call costs more than the data",
         evidence: vec![
             format!("{} were {} or less each, of {all} in all", traffic(tiny), bytes(TINY_BYTES)),
@@ -137,7 +104,7 @@ fn tiny_copies(totals: &Totals) -> Option<Finding> {
 
 fn allocation_in_loop(totals: &Totals) -> Option<Finding> {
     let mut sites: Vec<_> =
-        totals.allocation_sites.iter().filter(|site| site.repeats >= REPEATS).collect();
+        totals.allocation_sites.iter().filter(|site| site.repeats >= MIN_REPEATS).collect();
     sites.sort_by_key(|site| Reverse(site.repeats));
     let evidence = |site: &&Site| {
         format!(
@@ -150,7 +117,7 @@ fn allocation_in_loop(totals: &Totals) -> Option<Finding> {
         )
     };
     (!sites.is_empty()).then(|| Finding {
-        kind: Kind::AllocationInLoop,
+        kind: FindingKind::AllocationInLoop,
         summary: "memory is allocated and freed over and over, and a free waits for the device",
         evidence: sites.iter().take(3).map(evidence).collect(),
         remedy: "allocate once before the loop, or from a pool (cudaMallocAsync, hipMallocAsync)"
@@ -160,7 +127,7 @@ fn allocation_in_loop(totals: &Totals) -> Option<Finding> {
 
 fn steady_growth(totals: &Totals) -> Option<Finding> {
     let growth = totals.growth?;
-    let took = aggregate::seconds(growth.end - growth.start);
+    let took = to_seconds(growth.end - growth.start);
     let mut evidence = vec![format!(
         "live memory rose from {} to {} in {}, about {} a second",
         bytes(growth.from_bytes),
@@ -168,9 +135,11 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
         seconds(took),
         bytes(((growth.to_bytes - growth.from_bytes) as f64 / took) as u64),
     )];
-    let lately = growth.end - (growth.end - growth.start) / 4;
-    let growing =
-        totals.allocation_sites.iter().filter(|it| it.peaks.0 >= PEAKS && it.peaks.1 >= lately);
+    let last_quarter = growth.end - (growth.end - growth.start) / 4;
+    let growing = totals
+        .allocation_sites
+        .iter()
+        .filter(|it| it.peaks >= MIN_PEAKS && it.last_peak_time >= last_quarter);
     let site = growing.max_by_key(|site| site.usage.peak_bytes);
     evidence.extend(site.map(|site| {
         let (peak, memory) = (bytes(site.usage.peak_bytes), memory_name(site.origin.memory));
@@ -187,7 +156,7 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
         "free what that stack allocates"
     };
     Some(Finding {
-        kind: Kind::SteadyGrowth,
+        kind: FindingKind::SteadyGrowth,
         summary: "memory grows steadily",
         evidence,
         remedy: match was_freed {
@@ -199,13 +168,13 @@ fn steady_growth(totals: &Totals) -> Option<Finding> {
     })
 }
 
-/// The nearest function that is neither the runtime's nor an allocator of PyTorch's.
+/// The innermost function that belongs neither to the runtime nor to PyTorch's allocator.
 fn caller(site: &Site) -> String {
-    let passes_on =
+    let is_wrapper =
         |name: &str| ["cudaMalloc", "cudaHost", "c10::"].iter().any(|it| name.starts_with(it));
-    let mut named = site.stack.telling().iter().filter(|frame| {
-        let is_runtimes = frame.library.as_deref().is_some_and(aggregate::is_runtime_library);
-        frame.symbol.is_some() && !is_runtimes && !passes_on(&frame.function())
+    let mut named = site.stack.without_runtime_frames().iter().filter(|frame| {
+        let is_in_runtime = frame.library.as_deref().is_some_and(is_runtime_library);
+        frame.symbol.is_some() && !is_in_runtime && !is_wrapper(&frame.function())
     });
     match (named.next(), &site.origin.library) {
         (Some(frame), _) => frame.to_string(),
@@ -227,16 +196,16 @@ mod tests {
     use utpx_common::api::Memory;
 
     use super::*;
-    use crate::aggregate::Missed;
     use crate::aggregate::tests::{alloc, copy, free, process};
     use crate::recorded::{Action, Call, Counters};
+    use crate::report::Missed;
 
     const MIB: u64 = 1 << 20;
     const DEVICE: u64 = 1 << 40;
     const HOST: u64 = 1 << 41;
     const LATE: fn() -> Missed = || Missed { late_attach: true, ..Missed::default() };
 
-    fn kinds(calls: impl IntoIterator<Item = Call>, missed: Missed) -> Vec<Kind> {
+    fn kinds(calls: impl IntoIterator<Item = Call>, missed: Missed) -> Vec<FindingKind> {
         let device = alloc(Memory::Device, DEVICE, 64 * MIB, 0);
         let totals =
             process([device].into_iter().chain(calls)).totals(&Counters::default(), missed, 0);
@@ -247,7 +216,7 @@ mod tests {
     #[test]
     fn copies_are_pageable_unless_their_memory_was_seen_to_be_pinned() {
         let upload = || copy(DEVICE, HOST, 64 * MIB);
-        assert_eq!(kinds([upload()], Missed::default()), [Kind::PageableCopies]);
+        assert_eq!(kinds([upload()], Missed::default()), [FindingKind::PageableCopies]);
         assert_eq!(
             kinds([alloc(Memory::Pinned, HOST, 64 * MIB, 0), upload()], Missed::default()),
             []
@@ -258,13 +227,13 @@ mod tests {
     fn after_a_late_attach_only_a_copy_that_blocks_is_taken_for_pageable() {
         let upload = |nanoseconds| Call { nanoseconds, ..copy(DEVICE, HOST, 64 * MIB) };
         assert_eq!(kinds([upload(10_000)], LATE()), []);
-        assert_eq!(kinds([upload(10_000_000)], LATE()), [Kind::PageableCopies]);
+        assert_eq!(kinds([upload(10_000_000)], LATE()), [FindingKind::PageableCopies]);
     }
 
     #[test]
     fn tiny_copies_matter_when_they_are_many_and_most() {
         let copies = |count, bytes| (0..count).map(move |_| copy(DEVICE, DEVICE, bytes));
-        assert_eq!(kinds(copies(1000, 8), Missed::default()), [Kind::TinyCopies]);
+        assert_eq!(kinds(copies(1000, 8), Missed::default()), [FindingKind::TinyCopies]);
         assert_eq!(kinds(copies(999, 8), Missed::default()), []);
         assert_eq!(kinds(copies(1000, 8).chain(copies(1100, MIB)), Missed::default()), []);
     }
@@ -276,7 +245,7 @@ mod tests {
             (0..200)
                 .flat_map(move |_| [Call { action, ..alloc(Memory::Device, 8, 8, 0) }, free(8, 0)])
         };
-        assert_eq!(kinds(cycles(false), Missed::default()), [Kind::AllocationInLoop]);
+        assert_eq!(kinds(cycles(false), Missed::default()), [FindingKind::AllocationInLoop]);
         assert_eq!(kinds(cycles(true), Missed::default()), []);
         assert_eq!(
             kinds((1..200).map(|at| alloc(Memory::Device, at * 8, 8, 0)), Missed::default()),
@@ -287,7 +256,7 @@ mod tests {
     #[test]
     fn replacing_buffers_from_before_the_attach_is_no_growth() {
         let new = |step: u64| alloc(Memory::Device, step * MIB, MIB, step * 100_000_000);
-        assert_eq!(kinds((1..100).map(new), LATE()), [Kind::SteadyGrowth]);
+        assert_eq!(kinds((1..100).map(new), LATE()), [FindingKind::SteadyGrowth]);
         assert_eq!(kinds((1..100).flat_map(|step| [new(step), free(HOST + step, 0)]), LATE()), []);
     }
 }

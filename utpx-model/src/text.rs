@@ -1,29 +1,9 @@
-//! Makes bytes from a traced process safe to print. They may hold anything, and the terminal may
-//! be root's.
+//! Escapes bytes from a traced process for printing. They may hold terminal control sequences, and
+//! the terminal may be root's.
 
 use std::fmt;
-use std::rc::Rc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-/// Bytes from a traced process or a recording. They are shown, and put in JSON, as [`plain`] text.
-/// A binary format keeps them as they are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Raw(Rc<[u8]>);
-
-impl Raw {
-    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
-        Self(bytes.as_ref().into())
-    }
-}
-
-impl std::ops::Deref for Raw {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
+pub use crate::recorded::Raw;
 
 impl fmt::Display for Raw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -31,31 +11,7 @@ impl fmt::Display for Raw {
     }
 }
 
-impl Serialize for Raw {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        if out.is_human_readable() { out.collect_str(self) } else { out.serialize_bytes(self) }
-    }
-}
-
-impl<'de> Deserialize<'de> for Raw {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Bytes;
-        impl de::Visitor<'_> for Bytes {
-            type Value = Raw;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("bytes")
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Raw, E> {
-                Ok(Raw::new(bytes))
-            }
-        }
-        input.deserialize_bytes(Bytes)
-    }
-}
-
-/// At most `chars` characters of the text, and dots if it had more.
+/// Truncates the text to `chars` characters, with an ellipsis if it had more.
 pub fn cut(text: &str, chars: usize) -> String {
     match text.char_indices().nth(chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -63,17 +19,17 @@ pub fn cut(text: &str, chars: usize) -> String {
     }
 }
 
-/// The bytes as one line of visible text. Distinct inputs stay distinct.
+/// Escapes the bytes as one line of printable text. Distinct inputs stay distinct.
 pub fn plain(bytes: &[u8]) -> String {
     escape(bytes, &['\\'])
 }
 
-/// A message with its control characters escaped, and escapes that it already has left alone.
+/// Escapes a message's control characters. Backslashes stay, so that nothing is escaped twice.
 pub fn one_line(message: &str) -> String {
     escape(message.as_bytes(), &[])
 }
 
-/// The bytes as one word of a shell command.
+/// Quotes the bytes as one word of a shell command.
 pub fn quote(bytes: &[u8]) -> String {
     let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=:,./@%".contains(byte);
     match str::from_utf8(bytes) {
@@ -122,6 +78,7 @@ mod tests {
     }
 
     #[test]
+    #[allow(clippy::disallowed_types)]
     fn a_shell_reads_each_quoted_word_back() {
         for word in [&b"./a.out"[..], b"", b"two words", b"it's $HOME", b"a\n'\\\xffb"] {
             let script = format!("printf %s {}", quote(word));

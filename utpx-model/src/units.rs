@@ -1,4 +1,8 @@
-//! Numbers as people read them.
+//! Formats sizes, durations and counts.
+
+pub fn to_seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
 
 pub fn bytes(bytes: u64) -> String {
     let mut value = bytes as f64;

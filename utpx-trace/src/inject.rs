@@ -13,8 +13,8 @@ use utpx_common::settings::Mode;
 use utpx_inject::{Outcome, Settings, Start, Starts, into_running};
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs;
+use utpx_model::recorded::Raw;
 use utpx_model::text;
-use utpx_model::text::Raw;
 
 use crate::agent;
 use crate::options::SettingsArgs;

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use utpx_model::journal::{Aggregator, Listener};
 use utpx_model::recorded::Entry;
-use utpx_model::recording::{MAGIC, VERSION};
+use utpx_model::recording;
 
 const BUFFER_LEN: usize = 1 << 20;
 
@@ -24,7 +24,7 @@ impl Recorder {
         Self {
             file: Some(file),
             is_committed: false,
-            buffer: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            buffer: recording::file_header(),
             error: None,
         }
     }
@@ -59,12 +59,7 @@ impl Recorder {
 
 impl Listener for Recorder {
     fn on_entry(&mut self, entry: &Entry, _: &Aggregator) {
-        let start = self.buffer.len();
-        self.buffer.extend([0; 8]);
-        rmp_serde::encode::write(&mut self.buffer, entry).expect("an entry can be serialised");
-        let (head, payload) = self.buffer[start..].split_at_mut(8);
-        let numbers = [payload.len() as u32, crc32fast::hash(payload)];
-        head.copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
+        recording::append_record(&mut self.buffer, entry);
         if matches!(entry, Entry::ProcessInfo(..)) || self.buffer.len() >= BUFFER_LEN {
             self.commit();
             self.write();

@@ -1,28 +1,22 @@
-//! Whether a process's live memory keeps rising.
+//! Detects live memory that keeps rising.
 //!
-//! A leak raises the floor: the least that is live over a stretch of time. Temporaries do not, and
-//! neither does a load at start-up. The floors are kept in a fixed number of buckets, which widen
-//! as the process ages.
+//! A leak raises the floor: the minimum of the live bytes over an interval. Temporaries do not, and
+//! neither does loading data at start-up. The floors are kept in a fixed number of buckets, which
+//! widen as the process ages.
+
+use crate::report::Growth;
 
 const MAX_BUCKETS: usize = 128;
 const FIRST_WIDTH: u64 = 10_000_000;
 
-/// A stretch is cut into this many spans, of which all but one must rise above the one before.
+/// An interval is cut into this many spans. With at most one exception, each must have a higher
+/// floor than the one before.
 const SPANS: usize = 8;
-const LEAST_NANOSECONDS: u64 = 1_000_000_000;
-const LEAST_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Growth {
-    /// The floor at the stretch's start, and what was live at its end.
-    pub from_bytes: u64,
-    pub to_bytes: u64,
-    pub start: u64,
-    pub end: u64,
-}
+const MIN_NANOSECONDS: u64 = 1_000_000_000;
+const MIN_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
-pub struct Tracker {
+pub struct GrowthDetector {
     start: u64,
     width: u64,
     floors: Vec<u64>,
@@ -31,9 +25,9 @@ pub struct Tracker {
     last_rise: (u64, u64),
 }
 
-impl Tracker {
+impl GrowthDetector {
     /// From `time` on, `live` bytes are live.
-    pub fn note(&mut self, time: u64, live: u64) {
+    pub fn record(&mut self, time: u64, live: u64) {
         if self.floors.is_empty() {
             (self.start, self.width) = (time, FIRST_WIDTH);
         }
@@ -50,8 +44,8 @@ impl Tracker {
         self.live = live;
     }
 
-    /// The longest stretch of steady growth, unless that ended longer ago than it had lasted.
-    pub fn judge(&self, now: u64) -> Option<Growth> {
+    /// The longest interval of steady growth, unless it ended longer ago than it had lasted.
+    pub fn detect(&self, now: u64) -> Option<Growth> {
         let (end, to_bytes) = self.last_rise;
         let until = self.floors.get(..self.bucket(end))?;
         (1..=until.len() / SPANS).rev().find_map(|span| {
@@ -62,9 +56,9 @@ impl Tracker {
             let from_bytes = floors[1];
             let start = self.start + (first + span) as u64 * self.width;
             let is_steady = rises >= SPANS - 2
-                && floors[SPANS - 1].saturating_sub(from_bytes) >= LEAST_BYTES
+                && floors[SPANS - 1].saturating_sub(from_bytes) >= MIN_BYTES
                 && to_bytes > from_bytes
-                && end - start >= LEAST_NANOSECONDS.max(now.saturating_sub(end));
+                && end - start >= MIN_NANOSECONDS.max(now.saturating_sub(end));
             is_steady.then_some(Growth { from_bytes, to_bytes, start, end })
         })
     }
@@ -86,35 +80,35 @@ mod tests {
     const TENTH: u64 = 100_000_000;
 
     /// `live` gives the MiB at each tenth of a second. A large temporary comes and goes in each.
-    fn judged(tenths: u64, live: impl Fn(u64) -> u64) -> Option<Growth> {
-        let mut tracker = Tracker::default();
+    fn detected(tenths: u64, live: impl Fn(u64) -> u64) -> Option<Growth> {
+        let mut detector = GrowthDetector::default();
         for tenth in 0..tenths {
-            tracker.note(tenth * TENTH, live(tenth) * MIB);
-            tracker.note(tenth * TENTH + 1, (live(tenth) + 500) * MIB);
-            tracker.note(tenth * TENTH + 2, live(tenth) * MIB);
+            detector.record(tenth * TENTH, live(tenth) * MIB);
+            detector.record(tenth * TENTH + 1, (live(tenth) + 500) * MIB);
+            detector.record(tenth * TENTH + 2, live(tenth) * MIB);
         }
-        tracker.note(tenths * TENTH, 0);
-        tracker.judge(tenths * TENTH)
+        detector.record(tenths * TENTH, 0);
+        detector.detect(tenths * TENTH)
     }
 
     #[test]
     fn a_leak_shows_under_larger_temporaries_and_after_a_teardown() {
-        let growth = judged(600, |tenth| 1000 + tenth).unwrap();
+        let growth = detected(600, |tenth| 1000 + tenth).unwrap();
         assert!(growth.end - growth.start > 450 * TENTH, "{growth:?}");
         assert!((1000 * MIB..1150 * MIB).contains(&growth.from_bytes), "{growth:?}");
     }
 
     #[test]
     fn a_leak_that_begins_late_shows() {
-        assert!(judged(6000, |tenth| 1000 + tenth.saturating_sub(5000)).is_some());
+        assert!(detected(6000, |tenth| 1000 + tenth.saturating_sub(5000)).is_some());
     }
 
     #[test]
     fn a_plateau_a_warm_up_a_sawtooth_and_a_moment_are_no_growth() {
-        assert_eq!(judged(600, |_| 1000), None);
-        assert_eq!(judged(600, |tenth| tenth.min(100)), None);
-        assert_eq!(judged(600, |tenth| tenth % 7), None);
-        assert_eq!(judged(9, |tenth| tenth * 100), None);
-        assert_eq!(Tracker::default().judge(0), None);
+        assert_eq!(detected(600, |_| 1000), None);
+        assert_eq!(detected(600, |tenth| tenth.min(100)), None);
+        assert_eq!(detected(600, |tenth| tenth % 7), None);
+        assert_eq!(detected(9, |tenth| tenth * 100), None);
+        assert_eq!(GrowthDetector::default().detect(0), None);
     }
 }

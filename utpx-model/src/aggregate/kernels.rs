@@ -1,38 +1,29 @@
 //! Launches by kernel name.
 //!
-//! The probes count launches by handle, and a handle may name several kernels in turn. Each
-//! sighting says at which count a name takes over.
+//! The probes count launches by handle, and a handle may be reused for several kernels in turn.
+//! Each first-launch event says from which launch count a name applies.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use serde::Serialize;
-
 use crate::demangle;
-use crate::text::Raw as Symbol;
+use crate::recorded::Raw as Symbol;
+use crate::report::KernelLaunches;
 
-/// What one process's lookups may take of the tracer's memory. Later ones are not kept.
+/// The limit on the tracer's memory for one process's lookups. Later ones are dropped.
 const MAX_LOOKUP_BYTES: usize = 256 << 20;
-/// About what a lookup takes besides its name.
+/// The approximate size of a lookup, besides its name.
 const LOOKUP_OVERHEAD: usize = 64;
-
-#[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Kernel {
-    /// Demangled. `None`, like `symbol`, for the launches whose kernel could not be named.
-    pub name: Option<Rc<str>>,
-    pub symbol: Option<Symbol>,
-    pub launches: u64,
-}
 
 #[derive(Default)]
 pub struct Kernels {
     /// For each handle, the name that it was last looked up by, and in which generation.
     lookups: HashMap<u64, (Symbol, u64)>,
     lookup_bytes: usize,
-    /// For each handle, its names, each with the count of launches at which it took over.
-    reigns: HashMap<u64, Vec<(u64, Option<Symbol>)>>,
+    /// For each handle, its names, each with the launch count from which it applies.
+    names: HashMap<u64, Vec<(u64, Option<Symbol>)>>,
     demangled: RefCell<HashMap<Symbol, Rc<str>>>,
 }
 
@@ -49,9 +40,9 @@ impl Kernels {
         self.lookups.contains_key(&handle)
     }
 
-    /// What the handle names now.
+    /// The handle's current name.
     pub fn name(&self, handle: u64) -> Option<Rc<str>> {
-        let (_, symbol) = self.reigns.get(&handle)?.last()?;
+        let (_, symbol) = self.names.get(&handle)?.last()?;
         symbol.as_ref().map(|symbol| self.readable(symbol))
     }
 
@@ -67,28 +58,35 @@ impl Kernels {
 
     /// A lookup is the documented source of a name, and is trusted within its generation. After
     /// an unload its module may be gone, so a plausible guess then comes first.
-    pub fn sight(&mut self, handle: u64, generation: u64, earlier_launches: u64, guess: Symbol) {
+    pub fn first_launch(
+        &mut self,
+        handle: u64,
+        generation: u64,
+        earlier_launches: u64,
+        guess: Symbol,
+    ) {
         let name = match self.lookups.get(&handle) {
             Some((name, since)) if *since == generation || !is_identifier(&guess) => {
                 Some(name.clone())
             }
             _ => is_identifier(&guess).then_some(guess),
         };
-        let reigns = self.reigns.entry(handle).or_default();
-        match reigns.last_mut() {
+        let names = self.names.entry(handle).or_default();
+        match names.last_mut() {
             // Racing threads each report the same name, in any order.
             Some((start, last)) if *last == name => *start = earlier_launches.min(*start),
-            Some(_) => reigns.push((earlier_launches, name)),
-            None => reigns.push((0, name)),
+            Some(_) => names.push((earlier_launches, name)),
+            None => names.push((0, name)),
         }
     }
 
-    /// Shares out `launches`, of which `handles` accounts for some or all. The busiest is first.
-    pub fn totals(&self, handles: &[(u64, u64)], launches: u64) -> Vec<Kernel> {
+    /// Divides `launches` among the kernels; `handles` accounts for some or all of them. The kernel
+    /// with the most comes first.
+    pub fn totals(&self, handles: &[(u64, u64)], launches: u64) -> Vec<KernelLaunches> {
         let mut named = BTreeMap::<&Symbol, u64>::new();
         for (handle, total) in handles {
             let mut end = *total;
-            for (start, name) in self.reigns.get(handle).into_iter().flatten().rev() {
+            for (start, name) in self.names.get(handle).into_iter().flatten().rev() {
                 if let Some(name) = name.as_ref().filter(|_| *start < end) {
                     *named.entry(name).or_default() += end - start;
                 }
@@ -96,13 +94,13 @@ impl Kernels {
             }
         }
         let unnamed = launches.saturating_sub(named.values().sum());
-        let kernel = |(symbol, launches): (&Symbol, u64)| Kernel {
+        let kernel = |(symbol, launches): (&Symbol, u64)| KernelLaunches {
             name: Some(self.readable(symbol)),
             symbol: Some(symbol.clone()),
             launches,
         };
         let mut kernels: Vec<_> = named.into_iter().map(kernel).collect();
-        kernels.extend((unnamed != 0).then_some(Kernel {
+        kernels.extend((unnamed != 0).then_some(KernelLaunches {
             name: None,
             symbol: None,
             launches: unnamed,

@@ -1,21 +1,16 @@
-//! Whether launches that could use managed memory came after a prefetch.
+//! Counts the launches that could use managed memory, before and after a prefetch.
 
-/// Launches of kernels and graphs that were made while managed memory was allocated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ManagedUse {
-    pub before_prefetch: u64,
-    pub after_prefetch: u64,
-}
+use crate::report::ManagedLaunches;
 
 #[derive(Clone, Copy, Default)]
-pub struct Tracker {
-    usage: ManagedUse,
+pub struct PrefetchTracker {
+    usage: ManagedLaunches,
     launches: u64,
-    /// Holds until no managed memory is left.
+    /// Stays set until no managed memory is left.
     prefetched: bool,
 }
 
-impl Tracker {
+impl PrefetchTracker {
     /// Accounts for the launches since the last step, up to a total of `launches`.
     pub fn advance(&mut self, launches: u64, has_managed_memory: bool) {
         let new = launches.saturating_sub(self.launches);
@@ -31,7 +26,7 @@ impl Tracker {
         self.prefetched = true;
     }
 
-    pub fn usage(&self) -> ManagedUse {
+    pub fn usage(&self) -> ManagedLaunches {
         self.usage
     }
 }

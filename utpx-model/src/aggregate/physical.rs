@@ -1,4 +1,4 @@
-//! The memory behind `cuMemCreate`'s handles, and where it is mapped.
+//! The physical memory behind `cuMemCreate`'s handles, and where it is mapped.
 //!
 //! A block lives until every reference to its handle is released and its last mapping is gone. It
 //! is counted once, however often it is mapped.
@@ -8,16 +8,24 @@ use std::ops::Range;
 
 use utpx_common::api::Memory;
 
-use super::memory::Request;
-use super::sites::Sites;
+use super::sites::{NewAllocation, Sites};
 
-pub struct Block {
+struct Block {
     /// `None` for a handle that stands for memory which is counted elsewhere.
-    pub site: Option<usize>,
-    pub bytes: u64,
-    pub time: u64,
+    site: Option<usize>,
+    bytes: u64,
+    time: u64,
     references: u64,
     mappings: u64,
+}
+
+/// A block that counts towards this process's memory.
+pub struct CountedBlock {
+    /// Its lowest address, if it is mapped.
+    pub address: Option<u64>,
+    pub bytes: u64,
+    pub time: u64,
+    pub site: usize,
 }
 
 struct Mapping {
@@ -33,7 +41,7 @@ type BlockId = u64;
 pub struct Blocks {
     blocks: BTreeMap<BlockId, Block>,
     created: u64,
-    /// Those that have references.
+    /// The handles that still have references.
     handles: HashMap<u64, BlockId>,
     /// No two overlap.
     mappings: BTreeMap<u64, Mapping>,
@@ -48,7 +56,7 @@ impl Blocks {
         self.handles.contains_key(&handle)
     }
 
-    pub fn create(&mut self, handle: u64, request: &Request, sites: &mut Sites) {
+    pub fn create(&mut self, handle: u64, request: &NewAllocation, sites: &mut Sites) {
         self.import(handle, request.time, sites);
         self.change(self.created, sites, |block, sites| {
             (block.site, block.bytes) = (Some(sites.add(request)), request.bytes);
@@ -78,12 +86,12 @@ impl Blocks {
     /// The call began at `entered`.
     pub fn release(&mut self, handle: u64, entered: u64, sites: &mut Sites) {
         let Some(&id) = self.handles.get(&handle) else { return };
-        let mut is_held = false;
+        let mut is_referenced = false;
         self.change(id, sites, |block, _| {
             block.references = block.references.saturating_sub((block.time <= entered).into());
-            is_held = block.references != 0;
+            is_referenced = block.references != 0;
         });
-        if !is_held {
+        if !is_referenced {
             self.handles.remove(&handle);
         }
     }
@@ -95,7 +103,8 @@ impl Blocks {
         self.mappings.insert(range.start, Mapping { block, bytes: range.end - range.start, time });
     }
 
-    /// Ends the mappings that start in `range` and were made by `time`. Returns whether there were any.
+    /// Removes the mappings that start in `range` and were made by `time`. Returns whether there
+    /// were any.
     pub fn unmap(&mut self, range: Range<u64>, time: u64, sites: &mut Sites) -> bool {
         let ended: Vec<_> = self.mappings.extract_if(range, |_, it| it.time <= time).collect();
         for (_, mapping) in &ended {
@@ -104,8 +113,8 @@ impl Blocks {
         !ended.is_empty()
     }
 
-    /// Ends whatever is mapped in `range`, even in part.
-    pub fn vacate(&mut self, range: Range<u64>, sites: &mut Sites) {
+    /// Removes every mapping that overlaps `range`.
+    pub fn evict_overlapping(&mut self, range: Range<u64>, sites: &mut Sites) {
         let start = self.mapping_at(range.start).map_or(range.start, |(start, _)| start);
         self.unmap(start..range.end, u64::MAX, sites);
     }
@@ -121,11 +130,12 @@ impl Blocks {
         Some(block.site.map_or(Memory::Device, |site| sites.origin(site).memory))
     }
 
-    /// Each block with its lowest address, if it is mapped.
-    pub fn all(&self) -> impl Iterator<Item = (Option<u64>, &Block)> {
+    pub fn counted(&self) -> impl Iterator<Item = CountedBlock> {
         let lowest: HashMap<_, _> =
             self.mappings.iter().rev().map(|(&address, it)| (it.block, address)).collect();
-        self.blocks.iter().map(move |(id, block)| (lowest.get(id).copied(), block))
+        self.blocks.iter().filter_map(move |(id, &Block { site, bytes, time, .. })| {
+            Some(CountedBlock { address: lowest.get(id).copied(), bytes, time, site: site? })
+        })
     }
 
     fn mapping_at(&self, address: u64) -> Option<(u64, &Mapping)> {
@@ -133,7 +143,7 @@ impl Blocks {
         (address - start < mapping.bytes).then_some((start, mapping))
     }
 
-    /// Ends the block if nothing holds it afterwards.
+    /// Applies `how`, then frees the block if it has no reference and no mapping.
     fn change(&mut self, id: BlockId, sites: &mut Sites, how: impl FnOnce(&mut Block, &mut Sites)) {
         let Some(block) = self.blocks.get_mut(&id) else { return };
         how(block, sites);

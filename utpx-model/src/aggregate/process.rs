@@ -1,14 +1,21 @@
-//! One process: hands each event to the parts that it concerns, and gathers their totals.
+//! One process's state: dispatches each event to the trackers, and collects their totals.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use utpx_common::api::{Kind, Memory, Op, Symbol, Vendor};
 
-use super::copies::{self, Manner};
-use super::devices::{self, Place};
-use super::{Missed, Site, Stack, Totals, calls, kernels, managed, memory, stacks, unwatched};
+use super::allocations::Allocations;
+use super::calls;
+use super::contexts::{ContextTracker, DeviceContext};
+use super::copies::{self, Copies, CopyCall};
+use super::kernels::Kernels;
+use super::managed::PrefetchTracker;
+use super::sites::NewAllocation;
+use super::stacks::Stacks;
+use super::unconfirmed::UnconfirmedAllocations;
 use crate::recorded::{Action, Call, Counters, Event, Outcome, ReturnFault};
+use crate::report::{Missed, Site, Stack, Totals};
 
 /// Whether the function copies or sets memory in a way that the table does not describe.
 fn is_unmeasured(symbol: &Symbol) -> bool {
@@ -25,26 +32,31 @@ fn is_any_free(symbol: &Symbol) -> bool {
 }
 
 #[derive(Default)]
-pub struct Process {
-    /// The device of a thread that has not been seen to choose one.
-    pub default_device: Option<u32>,
-    allocations: memory::Allocations,
-    copies: copies::Copies,
-    devices: devices::Devices,
-    kernels: kernels::Kernels,
-    managed: managed::Tracker,
-    requests: unwatched::Requests,
+pub struct ProcessState {
+    /// The device of a thread that was not seen to select one.
+    default_device: Option<u32>,
+    allocations: Allocations,
+    copies: Copies,
+    contexts: ContextTracker,
+    kernels: Kernels,
+    managed: PrefetchTracker,
+    unconfirmed: UnconfirmedAllocations,
     return_faults: Vec<ReturnFault>,
-    stacks: stacks::Stacks,
-    /// An exec whose launches are yet to be shared out: the most that can have come before it, and
+    stacks: Stacks,
+    /// An exec whose launches are not attributed yet: the most that can have preceded it, and
     /// whether there was managed memory then.
     exec: Option<(u64, bool)>,
+    /// The time of the first managed allocation, and the launch count then.
     first_managed: Option<(u64, u64)>,
-    /// Only events give these.
+    /// The bytes of batched copies, which the kernel's counters lack.
     batch_bytes: BTreeMap<&'static str, u64>,
 }
 
-impl Process {
+impl ProcessState {
+    pub fn set_default_device(&mut self, device: Option<u32>) {
+        self.default_device = device;
+    }
+
     /// Events must come in the order of their times.
     pub fn apply(&mut self, event: Event) {
         match event {
@@ -53,32 +65,32 @@ impl Process {
                 let total = self.batch_bytes.entry(function.0.name).or_default();
                 for copy in copies {
                     *total = total.saturating_add(copy.bytes);
-                    self.copies.add(copy, Manner::default(), &self.allocations);
+                    self.copies.add(copy, CopyCall::default(), &self.allocations);
                 }
             }
             Event::Lookup { handle, generation, name } => {
                 self.kernels.look_up(handle, generation, name);
             }
             Event::FirstLaunch { handle, generation, earlier_launches, guess } => {
-                self.kernels.sight(handle, generation, earlier_launches, guess);
+                self.kernels.first_launch(handle, generation, earlier_launches, guess);
             }
             Event::Stack(frames) => self.stacks.define(frames),
             Event::Exec { launches } => {
                 self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
                 self.allocations.clear();
-                self.requests.clear();
+                self.unconfirmed.clear();
                 self.kernels.forget_lookups();
-                self.devices = devices::Devices::default();
+                self.contexts = ContextTracker::default();
             }
-            Event::ThreadEnded(thread) => self.devices.end_thread(thread),
+            Event::ThreadEnded(thread) => self.contexts.end_thread(thread),
             Event::ReturnFault(fault) => {
-                self.return_faults.extend(self.is_new(&fault).then_some(fault));
+                self.return_faults.extend(self.is_first_of_its_cause(&fault).then_some(fault));
             }
         }
     }
 
-    /// Whether the process has had no fault with that cause.
-    pub fn is_new(&self, fault: &ReturnFault) -> bool {
+    /// Whether the process has had no earlier fault with this cause.
+    pub fn is_first_of_its_cause(&self, fault: &ReturnFault) -> bool {
         self.return_faults.iter().all(|known| known.cause != fault.cause)
     }
 
@@ -103,15 +115,15 @@ impl Process {
     }
 
     pub fn device_of(&self, thread: u32) -> Option<u32> {
-        self.devices.place(thread, self.default_device).device
+        self.contexts.current(thread, self.default_device).device
     }
 
     pub fn sites(&self) -> &[Site] {
-        self.allocations.sites.all()
+        self.allocations.sites().all()
     }
 
     pub fn live_bytes(&self) -> u64 {
-        self.allocations.sites.live_bytes()
+        self.allocations.sites().live_bytes()
     }
 
     /// When managed memory was first allocated, and how many launches there had been, if some is live.
@@ -124,7 +136,7 @@ impl Process {
         self.stacks.count(call);
     }
 
-    /// `missed` holds what the tracer knows of; the process's own losses are added to it.
+    /// `missed` has the losses that the tracer knows of; the process's own are added to it.
     pub fn totals(&self, counters: &Counters, missed: Missed, now: u64) -> Totals {
         let Counters { tallies, handles, lost, .. } = counters;
         let entries = |counts: fn(&Symbol) -> bool| {
@@ -132,18 +144,18 @@ impl Process {
             let counted = entered.filter(|tally| counts(&tally.function));
             counted.fold(0, |sum, tally| tally.calls.saturating_add(sum))
         };
-        let launches = entries(|symbol| symbol.kind() == Some(Kind::Launch));
+        let launches = entries(|symbol| symbol.kind == Some(Kind::Launch));
         let missed = Missed {
             dropped_events: lost.events,
             dropped_calls: lost.calls,
             dropped_stacks: lost.stacks,
             unwatched_calls: lost.returns,
-            dropped_updates: lost.updates.saturating_add(self.allocations.untracked),
+            dropped_updates: lost.updates.saturating_add(self.allocations.untracked()),
             unmeasured_calls: lost.operands.saturating_add(entries(is_unmeasured)),
-            early_releases: self.allocations.early_releases,
+            early_releases: self.allocations.early_releases(),
             ..missed
         };
-        let sites = &self.allocations.sites;
+        let sites = self.allocations.sites();
         let mut allocation_sites = sites.all().to_vec();
         allocation_sites
             .sort_by_key(|site| std::cmp::Reverse((site.usage.live_bytes, site.usage.peak_bytes)));
@@ -163,8 +175,8 @@ impl Process {
             missed,
             // A lost free looks like a leak.
             growth: self.allocations.growth(now).filter(|_| lost.events == 0 && lost.returns == 0),
-            managed: self.advanced(counters.launches).usage(),
-            managed_requests: self.requests.usage(),
+            managed: self.prefetch_state_at(counters.launches).usage(),
+            managed_requests: self.unconfirmed.usage(),
             return_faults: self.return_faults.clone(),
             managed_by_hip: entries(is_hip_managed_allocation) != 0,
         }
@@ -172,16 +184,16 @@ impl Process {
 
     fn apply_call(&mut self, call: &Call) {
         let Call { function, thread, entered, nanoseconds, action, .. } = *call;
-        (self.managed, self.exec) = (self.advanced(call.launches), None);
+        (self.managed, self.exec) = (self.prefetch_state_at(call.launches), None);
         if call.status.is_none() {
-            self.apply_unwatched(call);
+            self.apply_unconfirmed(call);
         }
         if !call.succeeded() {
             return;
         }
-        let place = self.devices.place(thread, self.default_device);
+        let place = self.contexts.current(thread, self.default_device);
         let (stack, time) = (call.stack.zip(self.stacks.get(call.stack)), call.ended());
-        let request = |memory, bytes, pooled| memory::Request {
+        let request = |memory, bytes, pooled| NewAllocation {
             memory,
             bytes,
             pooled,
@@ -219,10 +231,11 @@ impl Process {
                 self.allocations.free(address, bytes, entered, nanoseconds);
             }
             Action::Copy { copied, stream } => {
-                let (declared, asynchronous) = (copies::is_declared(function.op), stream.is_some());
+                let (explicit, asynchronous) =
+                    (copies::has_explicit_direction(function.op), stream.is_some());
                 self.copies.add(
                     copied,
-                    Manner { declared, asynchronous, nanoseconds },
+                    CopyCall { explicit, asynchronous, nanoseconds },
                     &self.allocations,
                 );
             }
@@ -234,35 +247,37 @@ impl Process {
             }
             Action::ResetDevice(device) => {
                 let device = device.or(place.device);
-                let is_there = |its: Place| device.zip(its.device).is_none_or(|(a, b)| a == b);
+                let is_there =
+                    |its: DeviceContext| device.zip(its.device).is_none_or(|(a, b)| a == b);
                 self.allocations.end_context(entered, |its| !its.secondary && is_there(its));
             }
             _ => {}
         }
-        self.devices.apply(thread, action);
+        self.contexts.apply(thread, action);
     }
 
-    /// Keeps what the verdict needs of a call that is taken to succeed.
-    fn apply_unwatched(&mut self, call: &Call) {
+    /// For a call without a return probe: assumes that it succeeded, and keeps what the verdict
+    /// needs.
+    fn apply_unconfirmed(&mut self, call: &Call) {
         match call.action {
             Action::RequestManaged { bytes } => {
-                self.requests.add(bytes);
+                self.unconfirmed.add(bytes);
                 self.first_managed.get_or_insert((call.entered, call.launches));
             }
             Action::Free { address, .. } if self.allocations.memory_at(address).is_some() => {
                 self.allocations.free(address, 0, call.entered, 0);
             }
             Action::Free { address: 1.., .. } if is_any_free(&call.function) => {
-                self.requests.free()
+                self.unconfirmed.free()
             }
-            Action::EndContext(_) | Action::ResetDevice(_) => self.requests.clear(),
+            Action::EndContext(_) | Action::ResetDevice(_) => self.unconfirmed.clear(),
             Action::Prefetch { .. } => self.managed.prefetch(),
             _ => {}
         }
     }
 
-    /// The use of managed memory, once the process has made `launches` launches.
-    fn advanced(&self, launches: u64) -> managed::Tracker {
+    /// The prefetch tracker as it will be once the process has made `launches` launches.
+    fn prefetch_state_at(&self, launches: u64) -> PrefetchTracker {
         let mut managed = self.managed;
         if let Some((most, had_managed_memory)) = self.exec {
             managed.advance(most.min(launches), had_managed_memory);
@@ -272,7 +287,7 @@ impl Process {
     }
 
     fn has_managed_memory(&self) -> bool {
-        self.allocations.sites.total().managed.live_bytes != 0
-            || self.requests.usage().live_bytes != 0
+        self.allocations.sites().total().managed.live_bytes != 0
+            || self.unconfirmed.usage().live_bytes != 0
     }
 }

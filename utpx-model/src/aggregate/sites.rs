@@ -1,118 +1,36 @@
-//! Live and peak memory by kind, by device, by calling library and by the place in the program.
+//! Live and peak memory by kind, by device, by calling library and by allocation site.
 //!
 //! Each has a peak of its own, because peaks do not add up.
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
 use utpx_common::api::Memory;
 
-use super::memory::Request;
-use super::{Stack, seconds};
-use crate::recorded::MemoryName;
-use crate::text::Raw;
+use super::contexts::DeviceContext;
+use crate::recorded::Raw;
+use crate::report::{DeviceMemory, LibraryMemory, MemoryUse, Origin, Site, Stack, Usage};
+use crate::units::to_seconds;
 
 /// Past this many, a new site loses its stack and its device.
 const MAX_SITES: usize = 1 << 16;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Usage {
-    pub allocations: u64,
-    pub live_allocations: u64,
-    pub live_bytes: u64,
-    pub peak_bytes: u64,
-}
-
-impl Usage {
-    pub(super) fn add(&mut self, bytes: u64) {
-        self.allocations += 1;
-        self.live_allocations += 1;
-        self.live_bytes += bytes;
-        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-    }
-
-    pub(super) fn remove(&mut self, bytes: u64) {
-        self.live_allocations -= 1;
-        self.live_bytes -= bytes;
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct MemoryUse {
-    pub device: Usage,
-    pub managed: Usage,
-    pub pinned: Usage,
-}
-
-impl MemoryUse {
-    fn of(&mut self, memory: Memory) -> &mut Usage {
-        match memory {
-            Memory::Device => &mut self.device,
-            Memory::Managed => &mut self.managed,
-            Memory::Pinned => &mut self.pinned,
-        }
-    }
-
-    pub fn rows(&self) -> [(Memory, Usage); 3] {
-        use Memory::*;
-        [(Device, self.device), (Managed, self.managed), (Pinned, self.pinned)]
-    }
-}
-
-pub fn memory_name(memory: Memory) -> &'static str {
-    match memory {
-        Memory::Device => "device",
-        Memory::Managed => "managed",
-        Memory::Pinned => "pinned",
-    }
-}
-
-/// Whose an allocation is. A part that is `None` is not known.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Origin {
-    #[serde(with = "MemoryName")]
+/// An allocation that succeeded.
+pub struct NewAllocation<'a> {
     pub memory: Memory,
-    /// As the process numbers them.
-    pub device: Option<u32>,
-    pub library: Option<Raw>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct DeviceMemory {
-    pub device: Option<u32>,
-    pub memory: MemoryUse,
-}
-
-#[derive(Debug, Serialize)]
-pub struct LibraryMemory {
-    pub library: Option<Raw>,
-    pub memory: MemoryUse,
-}
-
-/// The allocations of one kind that one stack made on one device.
-#[derive(Clone, Debug, Serialize)]
-pub struct Site {
-    #[serde(flatten)]
-    pub origin: Origin,
-    #[serde(flatten)]
-    pub usage: Usage,
-    pub stack: Stack,
-    /// Allocations that took the place of one that was freed. A pool's are cheap, and not counted.
-    #[serde(skip)]
-    pub repeats: u64,
-    /// In its allocations and their frees.
-    #[serde(skip)]
-    pub seconds: f64,
-    /// How often it reached a new peak, and when it last did.
-    #[serde(skip)]
-    pub peaks: (u64, u64),
-    #[serde(skip)]
-    spare: u64,
+    pub bytes: u64,
+    pub pooled: bool,
+    pub place: DeviceContext,
+    pub stack: Option<(u32, &'a Stack)>,
+    /// When the call returned, and how long it took.
+    pub time: u64,
+    pub nanoseconds: u64,
 }
 
 #[derive(Default)]
 pub struct Sites {
     all: Vec<Site>,
+    /// For each site, its frees that no later allocation has made up for.
+    unreplaced_frees: Vec<u64>,
     index: HashMap<(Memory, Option<u32>, Option<u32>), usize>,
     total: MemoryUse,
     most_live_allocations: u64,
@@ -122,8 +40,8 @@ pub struct Sites {
 
 impl Sites {
     /// Returns the allocation's site.
-    pub fn add(&mut self, request: &Request) -> usize {
-        let Request { memory, bytes, time, .. } = *request;
+    pub fn add(&mut self, request: &NewAllocation) -> usize {
+        let NewAllocation { memory, bytes, time, .. } = *request;
         let (mut device, mut stack) = (request.place.device, request.stack);
         let key = |device, stack: Option<(u32, _)>| (memory, device, stack.map(|it| it.0));
         if self.all.len() >= MAX_SITES && !self.index.contains_key(&key(device, stack)) {
@@ -132,18 +50,20 @@ impl Sites {
         let index = *self.index.entry(key(device, stack)).or_insert_with(|| {
             let stack = stack.map(|(_, stack)| stack.clone()).unwrap_or_default();
             let origin = Origin { memory, device, library: stack.library() };
-            let (usage, peaks) = Default::default();
-            self.all.push(Site { origin, usage, stack, repeats: 0, seconds: 0.0, peaks, spare: 0 });
+            let (usage, repeats, seconds, peaks, last_peak_time) = Default::default();
+            self.all.push(Site { origin, usage, stack, repeats, seconds, peaks, last_peak_time });
+            self.unreplaced_frees.push(0);
             self.all.len() - 1
         });
 
         let site = &mut self.all[index];
-        site.seconds += seconds(request.nanoseconds);
-        if site.spare != 0 && !request.pooled {
-            (site.spare, site.repeats) = (site.spare - 1, site.repeats + 1);
+        site.seconds += to_seconds(request.nanoseconds);
+        if self.unreplaced_frees[index] != 0 && !request.pooled {
+            self.unreplaced_frees[index] -= 1;
+            site.repeats += 1;
         }
         if site.usage.live_bytes + bytes > site.usage.peak_bytes {
-            site.peaks = (site.peaks.0 + 1, time);
+            (site.peaks, site.last_peak_time) = (site.peaks + 1, time);
         }
         self.each_usage(index, |usage| usage.add(bytes));
         let live = self.total.rows().iter().map(|(_, usage)| usage.live_allocations).sum();
@@ -155,10 +75,10 @@ impl Sites {
         self.each_usage(site, |usage| usage.remove(bytes));
     }
 
-    /// The program freed one of the site's allocations itself.
-    pub fn note_free(&mut self, site: usize, nanoseconds: u64) {
-        self.all[site].spare += 1;
-        self.all[site].seconds += seconds(nanoseconds);
+    /// The program explicitly freed one of the site's allocations.
+    pub fn record_free(&mut self, site: usize, nanoseconds: u64) {
+        self.unreplaced_frees[site] += 1;
+        self.all[site].seconds += to_seconds(nanoseconds);
     }
 
     pub fn all(&self) -> &[Site] {
@@ -174,7 +94,7 @@ impl Sites {
     }
 
     pub fn live_bytes(&self) -> u64 {
-        self.total.rows().iter().map(|(_, usage)| usage.live_bytes).sum()
+        self.total.live_bytes()
     }
 
     pub fn most_live_allocations(&self) -> u64 {

@@ -1,12 +1,10 @@
-//! Totals from made-up calls. Other modules' tests make their calls with these functions too.
+//! Totals from synthetic calls. Other modules' tests use these constructors too.
 
 use utpx_common::api::Memory;
 
-use super::*;
-use crate::recorded::{
-    Action, Call, Counters, Endpoint, Event, Frame, Function, Lost, Outcome, Tally, Transfer,
-};
-use crate::text::Raw;
+use super::ProcessState;
+use crate::recorded::*;
+use crate::report::*;
 
 const THREAD: u32 = 1;
 
@@ -46,8 +44,8 @@ fn tally(name: &str, outcome: Outcome, calls: u64, bytes: u64) -> Tally {
     Tally { function: Function::named(name).unwrap(), outcome, calls, bytes, nanoseconds: 0 }
 }
 
-pub fn process(calls: impl IntoIterator<Item = Call>) -> Process {
-    let mut process = Process::default();
+pub fn process(calls: impl IntoIterator<Item = Call>) -> ProcessState {
+    let mut process = ProcessState::default();
     calls.into_iter().for_each(|call| process.apply(Event::Call(call)));
     process
 }
@@ -64,13 +62,13 @@ fn lookup(handle: u64, generation: u64, name: &str) -> Event {
     Event::Lookup { handle, generation, name: Raw::new(name) }
 }
 
-fn sighting(handle: u64, generation: u64, earlier_launches: u64, guess: &[u8]) -> Event {
+fn first_launch(handle: u64, generation: u64, earlier_launches: u64, guess: &[u8]) -> Event {
     Event::FirstLaunch { handle, generation, earlier_launches, guess: Raw::new(guess) }
 }
 
 /// Each kernel as `name launches`.
 fn kernels(events: impl IntoIterator<Item = Event>, handles: &[(u64, u64)]) -> Vec<String> {
-    let mut process = Process::default();
+    let mut process = ProcessState::default();
     events.into_iter().for_each(|event| process.apply(event));
     let launches = handles.iter().map(|(_, launches)| launches).sum();
     let tallies = vec![tally("cuLaunchKernel", Outcome::Entered { watched: false }, launches, 0)];
@@ -109,7 +107,7 @@ fn an_unmap_ends_every_mapping_in_its_range() {
 }
 
 #[test]
-fn a_context_takes_its_allocations_along_but_not_those_of_a_pool() {
+fn destroying_a_context_frees_its_allocations_but_not_a_pools() {
     let memory = Memory::Device;
     let pooled = other(1, Action::Allocate { memory, address: 5000, bytes: 9, pooled: true });
     let totals = totals([alloc(memory, 1000, 100, 1), pooled, other(2, Action::EndContext(7))]);
@@ -117,7 +115,7 @@ fn a_context_takes_its_allocations_along_but_not_those_of_a_pool() {
 }
 
 #[test]
-fn an_allocation_that_proves_to_be_of_another_context_is_owned_up_to() {
+fn a_free_after_the_presumed_context_ended_counts_as_an_early_release() {
     let ended = other(2, Action::EndContext(7));
     let totals = totals([alloc(Memory::Device, 1000, 100, 1), ended, free(1000, 3)]);
     assert_eq!(totals.missed.early_releases, 1);
@@ -158,10 +156,16 @@ fn the_kernels_tallies_give_calls_failures_and_losses() {
     ];
     let lost = Lost { events: 7, updates: 8, operands: 1, ..Lost::default() };
     let counters = Counters { tallies, lost, ..Counters::default() };
-    let totals = Process::default().totals(&counters, Missed::default(), 0);
+    let totals = ProcessState::default().totals(&counters, Missed::default(), 0);
     let error_codes = [(1, 2)].into();
-    let copies =
-        Calls { count: 5, bytes: 300, seconds: 0.0, errors: 2, errors_watched: true, error_codes };
+    let copies = CallTotals {
+        count: 5,
+        bytes: 300,
+        seconds: 0.0,
+        errors: 2,
+        errors_watched: true,
+        error_codes,
+    };
     assert_eq!(totals.calls["cuMemcpyHtoD_v2"], copies);
     assert_eq!((totals.copied_bytes.host_to_device, totals.launches), (300, 0));
     assert_eq!(totals.graph_launches, 6);
@@ -171,7 +175,7 @@ fn the_kernels_tallies_give_calls_failures_and_losses() {
 
 #[test]
 fn launches_are_split_at_the_prefetch_and_count_only_with_managed_memory() {
-    let mut process = Process::default();
+    let mut process = ProcessState::default();
     for (launches, call) in [
         (1, alloc(Memory::Managed, 1000, 100, 1)),
         (3, other(0, Action::Prefetch { address: 0, bytes: 0 })),
@@ -182,33 +186,37 @@ fn launches_are_split_at_the_prefetch_and_count_only_with_managed_memory() {
     }
     let totals =
         process.totals(&Counters { launches: 104, ..Counters::default() }, Missed::default(), 0);
-    assert_eq!(totals.managed, ManagedUse { before_prefetch: 2 + 4, after_prefetch: 10 });
+    assert_eq!(totals.managed, ManagedLaunches { before_prefetch: 2 + 4, after_prefetch: 10 });
 }
 
 #[test]
 fn a_lookup_names_a_kernel_under_both_its_handles() {
     let alias = Event::Call(other(0, Action::FindKernel { handle: 2, of: Some(1) }));
-    let events =
-        [lookup(1, 0, "_Z3addPi"), alias, sighting(1, 0, 0, b"wrong"), sighting(2, 0, 0, b"")];
+    let events = [
+        lookup(1, 0, "_Z3addPi"),
+        alias,
+        first_launch(1, 0, 0, b"wrong"),
+        first_launch(2, 0, 0, b""),
+    ];
     assert_eq!(kernels(events, &[(1, 3), (2, 4)]), ["add(int*) 7"]);
 }
 
 #[test]
-fn without_a_lookup_only_a_plausible_guess_is_believed() {
-    let events = [sighting(1, 0, 0, b"scale"), sighting(2, 0, 0, b"H\x89\xe5")];
+fn without_a_lookup_only_a_plausible_guess_is_used() {
+    let events = [first_launch(1, 0, 0, b"scale"), first_launch(2, 0, 0, b"H\x89\xe5")];
     assert_eq!(kernels(events, &[(1, 5), (2, 2), (3, 1)]), ["scale 5", "? 3"]);
 }
 
 #[test]
-fn a_reused_handle_shares_its_launches_between_its_names() {
+fn a_reused_handles_launches_are_divided_among_its_names() {
     let events = [
         lookup(1, 0, "first"),
-        sighting(1, 0, 0, b""),
-        sighting(1, 2, 1, b""),
+        first_launch(1, 0, 0, b""),
+        first_launch(1, 2, 1, b""),
         lookup(1, 4, "second"),
-        sighting(1, 4, 11, b""),
-        sighting(1, 4, 10, b""),
-        sighting(1, 6, 15, b"third"),
+        first_launch(1, 4, 11, b""),
+        first_launch(1, 4, 10, b""),
+        first_launch(1, 6, 15, b"third"),
     ];
     assert_eq!(kernels(events, &[(1, 17)]), ["first 10", "second 5", "third 2"]);
 }
@@ -230,7 +238,7 @@ fn an_exec_that_is_noticed_late_leaves_the_new_program_its_launches() {
 }
 
 #[test]
-fn memory_goes_to_the_device_of_the_threads_context_and_ends_with_that_alone() {
+fn memory_belongs_to_the_current_contexts_device_and_is_freed_only_with_that_context() {
     let context =
         |context, device, primary| other(0, Action::NewContext { context, device, primary });
     let device = |address, bytes| alloc(Memory::Device, address, bytes, 1);
@@ -255,7 +263,7 @@ fn memory_goes_to_the_device_of_the_threads_context_and_ends_with_that_alone() {
 
 #[test]
 fn the_calling_library_is_the_first_that_is_no_runtime_and_has_a_peak_of_its_own() {
-    let mut process = Process::default();
+    let mut process = ProcessState::default();
     for names in [["libcudart.so.13", "liba.so", "app"], ["libb.so", "libcudart.so.13", "app"]] {
         let frame = |name| Frame {
             library: Some(Raw::new(name)),

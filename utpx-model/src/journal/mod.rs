@@ -1,26 +1,28 @@
-//! What a trace has to tell, as a series of [`Entry`]s, and the [`Aggregator`] that adds them up.
+//! The journal: the one path by which a trace's entries reach a [`Listener`] and the
+//! [`Aggregator`].
 //!
-//! Entries hold all that the report needs, so a recording of them gives the same report later.
+//! Entries hold everything that the report needs, so a replay gives the same report as the live
+//! trace.
 
-mod account;
-mod ledger;
-mod shortage;
+mod aggregator;
+mod out_of_memory;
+mod process;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-pub use ledger::{Aggregator, Alert};
+pub use aggregator::Aggregator;
 
 use crate::recorded::{Entry, TraceHeader};
-use crate::report::ProcessReport;
+use crate::report::{Alert, ProcessReport};
 
-/// Something that wants every entry.
+/// Receives every entry, in order.
 pub trait Listener {
-    /// `aggregator` has all the entries before this one.
+    /// `aggregator` reflects all the entries before this one.
     fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator);
 }
 
-/// Takes no notice.
+/// Ignores every entry.
 impl Listener for () {
     fn on_entry(&mut self, _: &Entry, _: &Aggregator) {}
 }

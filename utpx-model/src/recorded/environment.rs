@@ -1,8 +1,7 @@
-//! The variables that decide which AMD GPUs a process sees, and how it uses them.
+//! The environment variables that decide which AMD GPUs a process sees, and whether XNACK is on.
 
 use serde::{Deserialize, Serialize};
 
-/// Recordings store it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Environment {
     /// `HSA_XNACK`, if it is 0 or 1. The runtime ignores any other value.
@@ -34,8 +33,8 @@ impl Environment {
         })
     }
 
-    /// Those of the machine's GPUs that the process sees, in its order. A list ends at its first
-    /// number that names no GPU.
+    /// The GPUs that are visible to the process, in its order. A list ends at the first number that
+    /// is out of range.
     pub fn visible_of<G: Clone>(&self, gpus: &[G]) -> Vec<G> {
         self.visible.iter().flatten().fold(gpus.to_vec(), |gpus, list| {
             list.iter().take(gpus.len()).map_while(|&index| gpus.get(index).cloned()).collect()

@@ -1,4 +1,4 @@
-//! A set of kinds of call, as the command line gives it and a recording keeps it.
+//! A set of kinds of call, from the command line. A recording stores their names.
 
 use serde::{Deserialize, Serialize};
 use utpx_common::api::{Kind, Symbol};
@@ -15,7 +15,8 @@ impl Kinds {
         Self(kinds.into_iter().fold(0, |bits, kind| bits | 1 << kind as u16))
     }
 
-    /// Names with commas between them. A minus before one takes it out: of all, if it is first.
+    /// Parses comma-separated names. A leading minus removes a kind; if the first name has one, the
+    /// list starts from all kinds.
     pub fn parse(list: &str) -> Result<Self, String> {
         let first = if list.starts_with('-') { Self::ALL } else { Self::NONE };
         list.split(',').map(str::trim).try_fold(first, |kinds, word| {
@@ -24,7 +25,10 @@ impl Kinds {
                 Some(kind) => Self::of([kind]),
                 None if name.eq_ignore_ascii_case("all") => Self::ALL,
                 None => {
-                    return Err(format!("use all, or some of {}", Vec::from(Self::ALL).join(",")));
+                    return Err(format!(
+                        "use all, or some of {}",
+                        Kind::ALL.map(Kind::name).join(",")
+                    ));
                 }
             };
             Ok(if name == word { kinds.with(named) } else { Self(kinds.0 & !named.0) })
@@ -40,19 +44,38 @@ impl Kinds {
     }
 
     pub fn covers(self, function: &Symbol) -> bool {
-        function.kind().is_some_and(|kind| self.has(kind))
+        function.kind.is_some_and(|kind| self.has(kind))
     }
 }
 
 impl From<Kinds> for Vec<&str> {
     fn from(kinds: Kinds) -> Self {
-        Kind::ALL.into_iter().filter(|kind| kinds.has(*kind)).map(Kind::name).collect()
+        Kind::ALL.into_iter().filter(|kind| kinds.has(*kind)).map(stored_name).collect()
     }
 }
 
 impl From<Vec<String>> for Kinds {
     fn from(names: Vec<String>) -> Self {
-        Self::of(names.iter().filter_map(|name| Kind::named(name)))
+        let is_named =
+            |kind: &Kind| names.iter().any(|it| it.eq_ignore_ascii_case(stored_name(*kind)));
+        Self::of(Kind::ALL.into_iter().filter(is_named))
+    }
+}
+
+/// Separate from [`Kind::name`], so that a change to the command line cannot change a recording.
+fn stored_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Alloc => "alloc",
+        Kind::Free => "free",
+        Kind::Copy => "copy",
+        Kind::Memset => "memset",
+        Kind::Launch => "launch",
+        Kind::Graph => "graph",
+        Kind::Wait => "wait",
+        Kind::Hint => "hint",
+        Kind::Stream => "stream",
+        Kind::Device => "device",
+        Kind::Module => "module",
     }
 }
 

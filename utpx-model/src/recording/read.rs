@@ -2,13 +2,23 @@
 
 use std::io::{self, Read};
 
-use anyhow::{Result, bail, ensure};
-
-use super::recount::Recount;
-use super::{MAGIC, MAX_RECORD_LEN, VERSION};
+use super::counters::CounterEstimator;
+use super::{MAGIC, MAX_RECORD_LEN, RECORD_HEADER_LEN, VERSION};
 use crate::journal::{Journal, Listener};
 use crate::recorded::{Entry, TraceHeader};
-use crate::report::Condition;
+use crate::report::ReplayStatus;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("it is not a recording; make one with `sudo utpx-trace --record FILE`")]
+    NotARecording,
+    #[error("its format is version {0}, and this utpx-trace reads {VERSION}; upgrade it")]
+    UnknownVersion(u32),
+    #[error("it has no whole first record, so nothing was recorded; record again")]
+    Empty,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 pub struct Recording<R> {
     records: Records<R>,
@@ -18,59 +28,57 @@ pub struct Recording<R> {
 struct Records<R> {
     input: R,
     buffer: Vec<u8>,
-    condition: Condition,
+    status: ReplayStatus,
 }
 
 impl<R: Read> Recording<R> {
-    pub fn open(input: R) -> Result<Self> {
-        let mut records = Records { input, buffer: Vec::new(), condition: Condition::default() };
+    pub fn open(input: R) -> Result<Self, OpenError> {
+        let mut records = Records { input, buffer: Vec::new(), status: ReplayStatus::default() };
         let is_whole = records.fill(MAGIC.len() as u32 + 4)?;
-        ensure!(
-            MAGIC.starts_with(&records.buffer[..records.buffer.len().min(MAGIC.len())]),
-            "it is not a recording; make one with `sudo utpx-trace --record FILE`"
-        );
+        if !MAGIC.starts_with(&records.buffer[..records.buffer.len().min(MAGIC.len())]) {
+            return Err(OpenError::NotARecording);
+        }
         if let Some(version) = records.buffer.last_chunk().copied().map(u32::from_le_bytes)
             && is_whole
             && version != VERSION
         {
-            bail!(
-                "its format is version {version}, and this utpx-trace reads {VERSION}; upgrade it"
-            );
+            return Err(OpenError::UnknownVersion(version));
         }
         match records.next()? {
             Some(Entry::Header(header)) => Ok(Self { records, header }),
-            _ => bail!("it has no whole first record, so nothing was recorded; record again"),
+            _ => Err(OpenError::Empty),
         }
     }
 
-    pub fn replay<L: Listener>(mut self, listener: L) -> io::Result<(Journal<L>, Condition)> {
+    pub fn replay<L: Listener>(mut self, listener: L) -> io::Result<(Journal<L>, ReplayStatus)> {
         let mut journal = Journal::begin(self.header, listener);
-        let (mut recount, mut ended) = (Recount::default(), false);
+        let (mut estimator, mut ended) = (CounterEstimator::default(), false);
         while let Some(entry) = self.records.next()? {
             ended = matches!(entry, Entry::End);
-            recount.on_entry(&entry, journal.aggregator());
+            estimator.on_entry(&entry, journal.aggregator());
             journal.append(entry);
             journal.take_alerts();
         }
         if !ended {
-            recount.into_entries().for_each(|entry| journal.append(entry));
+            estimator.into_entries().for_each(|entry| journal.append(entry));
         }
-        Ok((journal, Condition { cut_short: !ended, ..self.records.condition }))
+        Ok((journal, ReplayStatus { cut_short: !ended, ..self.records.status }))
     }
 }
 
 impl<R: Read> Records<R> {
     fn next(&mut self) -> io::Result<Option<Entry>> {
         loop {
-            let head = self.fill(8)?.then(|| self.buffer.as_chunks().0.iter().copied());
+            let head =
+                self.fill(RECORD_HEADER_LEN)?.then(|| self.buffer.as_chunks().0.iter().copied());
             let head: Vec<_> = head.into_iter().flatten().map(u32::from_le_bytes).collect();
-            let [len @ 1..=MAX_RECORD_LEN, checksum] = head[..] else { return self.give_up(0) };
+            let [len @ 1..=MAX_RECORD_LEN, checksum] = head[..] else { return self.skip_rest(0) };
             if !self.fill(len)? || crc32fast::hash(&self.buffer) != checksum {
-                return self.give_up(8);
+                return self.skip_rest(RECORD_HEADER_LEN.into());
             }
             match rmp_serde::from_slice(&self.buffer) {
                 Ok(entry) => return Ok(Some(entry)),
-                Err(_) => self.condition.skipped_records += 1,
+                Err(_) => self.status.skipped_records += 1,
             }
         }
     }
@@ -81,10 +89,10 @@ impl<R: Read> Records<R> {
         Ok((&mut self.input).take(len.into()).read_to_end(&mut self.buffer)? == len as usize)
     }
 
-    /// `before` bytes of the broken record came before those in the buffer.
-    fn give_up(&mut self, before: u64) -> io::Result<Option<Entry>> {
+    /// Counts the rest of the input as unread. `before` bytes of the bad record precede the buffer.
+    fn skip_rest(&mut self, before: u64) -> io::Result<Option<Entry>> {
         let rest = io::copy(&mut self.input, &mut io::sink())?;
-        self.condition.unread_bytes += before + self.buffer.len() as u64 + rest;
+        self.status.unread_bytes += before + self.buffer.len() as u64 + rest;
         Ok(None)
     }
 }

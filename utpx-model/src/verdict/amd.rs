@@ -1,13 +1,14 @@
 //! Where a process's managed memory lives on a machine with AMD GPUs.
 //!
-//! Pages migrate on demand only with XNACK, the retry of an access that faulted. The kernel sets
-//! that for a whole process, and only if every GPU of gfx9 or later can follow, hidden ones too
-//! (`kfd_process_xnack_mode`).
+//! Pages migrate on demand only with XNACK, which retries a GPU access after a page fault. The
+//! kernel enables it for a whole process, and only if every GPU of gfx9 or later supports it,
+//! including those that the process does not see (`kfd_process_xnack_mode`).
 
 use crate::recorded::{AmdGpu, Environment, Topology};
 use crate::text;
 
-/// A Ryzen's GPU mostly has a node of its own, like a card, so these are known by their version.
+/// A Ryzen's GPU usually has a KFD node of its own, like a discrete card, so these are recognised
+/// by their version.
 const APU_VERSIONS: &[u64] = &[
     70000, 80001, 90002, 90009, 90012, 100103, 100303, 100305, 100306, 100307, 110003, 110500,
     110501, 110502, 110503,
@@ -22,22 +23,22 @@ const GFX1250: u64 = 120500;
 
 #[derive(Clone, Copy)]
 pub struct Platform<'a> {
-    /// Or why it could not be read.
+    /// The error says why it could not be read.
     pub topology: Result<&'a Topology, &'a String>,
     pub environment: Option<&'a Environment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// On the host, across the link from the GPU.
+    /// In host memory, which the GPU reaches over PCIe.
     HostOnly,
     Migrates,
-    /// In the one memory of an APU.
+    /// In the memory that an APU's CPU and GPU share.
     Shared,
 }
 
 impl Platform<'_> {
-    /// With the reason for it; or else the reason why that cannot be said.
+    /// The placement and the reason for it. The error says why it cannot be determined.
     pub fn placement(self) -> Result<(Placement, String), String> {
         let topology = self
             .topology
@@ -45,7 +46,7 @@ impl Platform<'_> {
         let environment =
             self.environment.ok_or("the process ended before its HSA_XNACK could be read")?;
         let gpus = environment.visible_of(&topology.gpus);
-        let placements = gpus.iter().map(|gpu| place(gpu, topology, environment.xnack));
+        let placements = gpus.iter().map(|gpu| placement_on(gpu, topology, environment.xnack));
         let mut placements = placements.collect::<Result<Vec<_>, _>>()?;
         placements.dedup_by_key(|(placement, _)| *placement == Placement::HostOnly);
         match placements.len() {
@@ -60,7 +61,11 @@ impl Platform<'_> {
     }
 }
 
-fn place(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Result<(Placement, String), String> {
+fn placement_on(
+    gpu: &AmdGpu,
+    all: &Topology,
+    hsa_xnack: Option<bool>,
+) -> Result<(Placement, String), String> {
     let chip = name(gpu);
     if gpu.shares_node || gpu.pci_id == MI300A || APU_VERSIONS.contains(&gpu.version) {
         return Ok((Placement::Shared, format!("{chip} is an APU: it shares the host's memory")));
@@ -68,7 +73,7 @@ fn place(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Result<(Placement
     if gpu.version == 0 || gpu.version >= GFX1250 {
         return Err(format!("it is not known whether {chip} migrates managed pages"));
     }
-    Ok(match obstacle(gpu, all, asked) {
+    Ok(match obstacle(gpu, all, hsa_xnack) {
         None => (Placement::Migrates, format!("XNACK is on, so pages migrate to the {chip}")),
         Some(obstacle) => (
             Placement::HostOnly,
@@ -81,13 +86,13 @@ fn place(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Result<(Placement
 }
 
 /// What keeps pages from migrating to a discrete GPU.
-fn obstacle(gpu: &AmdGpu, all: &Topology, asked: Option<bool>) -> Option<String> {
+fn obstacle(gpu: &AmdGpu, all: &Topology, hsa_xnack: Option<bool>) -> Option<String> {
     let is_gfx9 = |gpu: &AmdGpu| (GFX9..GFX10).contains(&gpu.version);
-    // gfx90a and its successors can choose for each process. The others do as they were booted.
+    // From gfx90a on, XNACK is set for each process. Earlier chips follow `amdgpu.noretry`.
     let can_choose = |gpu: &AmdGpu| matches!(gpu.version, 90010 | 90400..GFX10);
-    let can_follow = |gpu: &AmdGpu| is_gfx9(gpu) && (all.retries || can_choose(gpu));
-    let holdout = all.gpus.iter().find(|other| other.version >= GFX9 && !can_follow(other));
-    Some(match (holdout, asked) {
+    let can_enable = |gpu: &AmdGpu| is_gfx9(gpu) && (all.retries || can_choose(gpu));
+    let blocker = all.gpus.iter().find(|other| other.version >= GFX9 && !can_enable(other));
+    Some(match (blocker, hsa_xnack) {
         _ if !is_gfx9(gpu) => "has no XNACK".into(),
         _ if !gpu.has_svm => "the kernel cannot migrate its pages".into(),
         (Some(other), _) if !is_gfx9(other) => format!("the {} beside it bars XNACK", name(other)),
@@ -165,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mixed_machine_is_judged_by_the_gpus_that_the_process_sees() {
+    fn a_mixed_machine_is_assessed_by_the_gpus_that_the_process_sees() {
         for (variables, expected) in [
             ("", None),
             ("ROCR_VISIBLE_DEVICES=GPU-1f", None),
@@ -180,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn a_chip_of_no_known_kind_is_not_judged() {
+    fn an_unknown_chip_has_no_placement() {
         for version in [0, GFX1250] {
             assert_eq!(placement(&[card(version)], false, "").0, None);
         }

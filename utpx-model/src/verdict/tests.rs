@@ -1,10 +1,10 @@
 //! The verdict for each kind of totals, on NVIDIA and on AMD.
 
 use super::*;
-use crate::aggregate::{Missed, Usage};
 use crate::recorded::{AmdGpu, Environment, Topology};
+use crate::report::{Missed, Usage};
 
-const ALONE: Circumstances = Circumstances {
+const ALONE: Context = Context {
     under_agent: false,
     trace_has_gaps: false,
     command: "./app -n 3",
@@ -12,7 +12,7 @@ const ALONE: Circumstances = Circumstances {
 };
 
 fn managed(before_prefetch: u64, after_prefetch: u64) -> Totals {
-    let managed = ManagedUse { before_prefetch, after_prefetch };
+    let managed = ManagedLaunches { before_prefetch, after_prefetch };
     let mut totals = Totals { managed, ..Totals::default() };
     totals.memory.managed = Usage { allocations: 1, peak_bytes: 3 << 30, ..Usage::default() };
     totals
@@ -20,7 +20,7 @@ fn managed(before_prefetch: u64, after_prefetch: u64) -> Totals {
 
 #[test]
 fn launches_that_follow_no_prefetch_get_advice_and_no_promise() {
-    let Assessment { verdict, evidence, command } = judge(&managed(100, 0), &ALONE);
+    let Assessment { verdict, evidence, command } = assess(&managed(100, 0), &ALONE);
     assert_eq!(verdict, Verdict::Advise);
     assert_eq!(
         evidence[0],
@@ -33,14 +33,14 @@ fn launches_that_follow_no_prefetch_get_advice_and_no_promise() {
 #[test]
 fn prefetched_unused_or_absent_managed_memory_is_ok() {
     for totals in [managed(1, 99), managed(0, 0), Totals::default()] {
-        let Assessment { verdict, evidence, command } = judge(&totals, &ALONE);
+        let Assessment { verdict, evidence, command } = assess(&totals, &ALONE);
         assert_eq!((verdict, evidence.len(), command), (Verdict::Ok, 1, None));
     }
 }
 
 #[test]
-fn a_process_under_the_agent_is_not_sent_there_again() {
-    let assessment = judge(&managed(100, 0), &Circumstances { under_agent: true, ..ALONE });
+fn a_process_under_the_agent_is_not_told_to_use_it() {
+    let assessment = assess(&managed(100, 0), &Context { under_agent: true, ..ALONE });
     assert_eq!((assessment.verdict, assessment.command), (Verdict::Ok, None));
     assert_eq!(assessment.evidence[1], "the process already runs under the agent");
 }
@@ -49,12 +49,12 @@ fn a_process_under_the_agent_is_not_sent_there_again() {
 fn a_late_attach_is_never_ok_and_asks_for_a_rerun() {
     let missed = Missed { late_attach: true, ..Missed::default() };
     for under_agent in [false, true] {
-        let circumstances = Circumstances { under_agent, ..ALONE };
-        let assessment = judge(&Totals { missed, ..managed(0, 5) }, &circumstances);
+        let context = Context { under_agent, ..ALONE };
+        let assessment = assess(&Totals { missed, ..managed(0, 5) }, &context);
         assert_eq!(assessment.verdict, Verdict::Unknown);
         assert_eq!(assessment.command.unwrap(), "sudo utpx-trace -- ./app -n 3");
     }
-    assert_eq!(judge(&Totals { missed, ..managed(5, 0) }, &ALONE).verdict, Verdict::Advise);
+    assert_eq!(assess(&Totals { missed, ..managed(5, 0) }, &ALONE).verdict, Verdict::Advise);
 }
 
 #[test]
@@ -66,19 +66,19 @@ fn an_incomplete_trace_is_unknown() {
         Totals { missed: Missed { returns: true, ..none }, ..Totals::default() },
         Totals { missed: Missed { unprobed_library: true, ..none }, ..Totals::default() },
     ] {
-        assert_eq!(judge(&totals, &ALONE).verdict, Verdict::Unknown);
+        assert_eq!(assess(&totals, &ALONE).verdict, Verdict::Unknown);
     }
-    let gaps = Circumstances { trace_has_gaps: true, ..ALONE };
-    assert_eq!(judge(&Totals::default(), &gaps).verdict, Verdict::Unknown);
+    let gaps = Context { trace_has_gaps: true, ..ALONE };
+    assert_eq!(assess(&Totals::default(), &gaps).verdict, Verdict::Unknown);
 }
 
-/// Judges HIP's managed memory on one gfx90a card.
+/// Assesses HIP's managed memory on one gfx90a card.
 fn on_a_card(totals: Totals, variables: &[u8], under_agent: bool) -> Assessment {
     let card = AmdGpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true };
     let topology = Topology { gpus: vec![card], retries: false };
     let environment = Environment::of_block(variables);
     let amd = Platform { topology: Ok(&topology), environment: Some(&environment) };
-    judge(&Totals { managed_by_hip: true, ..totals }, &Circumstances { amd, under_agent, ..ALONE })
+    assess(&Totals { managed_by_hip: true, ..totals }, &Context { amd, under_agent, ..ALONE })
 }
 
 #[test]
@@ -107,8 +107,8 @@ fn a_late_attach_on_amd_can_find_a_need_but_not_rule_one_out() {
 }
 
 #[test]
-fn without_a_topology_hips_managed_memory_is_not_judged() {
-    let assessment = judge(&Totals { managed_by_hip: true, ..managed(100, 0) }, &ALONE);
+fn without_a_topology_hips_managed_memory_gets_an_unknown_verdict() {
+    let assessment = assess(&Totals { managed_by_hip: true, ..managed(100, 0) }, &ALONE);
     assert_eq!((assessment.verdict, assessment.command), (Verdict::Unknown, None));
     assert!(assessment.evidence[1].starts_with("the GPUs are unknown"));
 }

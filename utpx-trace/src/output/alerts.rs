@@ -1,21 +1,21 @@
 //! What the user is told at once, without waiting for the report.
 
 use utpx_model::findings;
-use utpx_model::journal::Alert;
 use utpx_model::recorded::{FaultCause, ReturnFault};
+use utpx_model::report::Alert;
 
 use super::memory;
 
 pub fn lines(alert: &Alert) -> Vec<String> {
     match alert {
-        Alert::Shortage(shortage) => memory::shortage(shortage),
+        Alert::FailedAllocation(failed_allocation) => memory::failed_allocation(failed_allocation),
         Alert::ReturnFault { pid, name, fault } => {
             let ReturnFault { cause, .. } = fault;
             let remedy = match cause {
                 FaultCause::Switched => "if its fibers move between threads, use --no-returns",
-                _ => findings::WITHOUT_RETURNS,
+                _ => findings::NO_RETURNS_REMEDY,
             };
-            vec![format!("pid {pid} ({name}): {}; {remedy}", findings::describe(fault))]
+            vec![format!("pid {pid} ({name}): {}; {remedy}", findings::describe_fault(fault))]
         }
     }
 }

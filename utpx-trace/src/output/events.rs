@@ -3,10 +3,10 @@
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
-use utpx_model::aggregate::Stack;
 use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::Raw;
 use utpx_model::recorded::{Call, Entry, Event, Function, Kinds, ProcessInfo};
-use utpx_model::text::Raw;
+use utpx_model::report::Stack;
 use utpx_model::{aggregate, units};
 
 use super::call::{Fields, fields};
@@ -105,21 +105,21 @@ impl Listener for Printer {
 fn line<'a>(
     call: &Call,
     facts: &'a ProcessInfo,
-    model: &'a aggregate::Process,
+    model: &'a aggregate::ProcessState,
     has_stack: bool,
 ) -> Line<'a> {
     let (arguments, results) = fields(call, model.kernel_of(call));
     Line {
-        at_seconds: aggregate::seconds(call.entered),
+        at_seconds: units::to_seconds(call.entered),
         pid: facts.pid,
         thread: call.thread,
         name: &facts.name,
-        kind: call.function.kind().map(|kind| kind.name()),
+        kind: call.function.kind.map(|kind| kind.name()),
         function: call.function,
         arguments,
         status: call.status,
         results,
-        seconds: call.status.map(|_| aggregate::seconds(call.nanoseconds)),
+        seconds: call.status.map(|_| units::to_seconds(call.nanoseconds)),
         stack: model.stack_of(call).filter(|_| has_stack),
     }
 }

@@ -8,12 +8,12 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use inferno::flamegraph::{self, Options};
-use utpx_model::aggregate::{Stack, memory_name};
 use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::Raw;
 use utpx_model::recorded::{Entry, Event, ProcessId};
 use utpx_model::report::Report;
+use utpx_model::report::{Stack, memory_name};
 use utpx_model::text;
-use utpx_model::text::Raw;
 
 use super::{settle, tables};
 
@@ -111,7 +111,7 @@ fn fold(
 ) -> String {
     let callers: Vec<String> = match stack {
         Some(stack) if stack.has_names() => {
-            stack.telling().iter().rev().map(|it| it.function()).collect()
+            stack.without_runtime_frames().iter().rev().map(|it| it.function()).collect()
         }
         _ => stack.and_then(Stack::library).iter().map(Raw::to_string).collect(),
     };

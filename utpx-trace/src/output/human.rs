@@ -2,9 +2,9 @@
 
 use std::io::{Result, Write};
 
-use utpx_model::aggregate::Missed;
 use utpx_model::recorded::{AgentStatus, TraceMissed};
-use utpx_model::report::{Condition, ProcessReport, Report};
+use utpx_model::report::Missed;
+use utpx_model::report::{ProcessReport, ReplayStatus, Report};
 use utpx_model::text;
 use utpx_model::units::{bytes, counted};
 
@@ -37,7 +37,7 @@ fn write_process(process: &ProcessReport, out: &mut impl Write) -> Result<()> {
         tables::copies(totals),
         tables::kernels(totals, MAX_KERNELS),
         tables::stacks(totals, MAX_STACKS, &outstanding),
-        process.failed_allocations.iter().take(1).flat_map(memory::shortage).collect(),
+        process.failed_allocations.iter().take(1).flat_map(memory::failed_allocation).collect(),
         assessment(process),
     ];
     for lines in sections.into_iter().filter(|lines| !lines.is_empty()) {
@@ -137,7 +137,7 @@ fn missed(missed: Missed) -> impl Iterator<Item = String> {
 
 pub fn trace_missed(report: &Report) -> impl Iterator<Item = String> {
     let TraceMissed { dropped_notices, foreign_calls, overflow_calls } = report.missed;
-    let Condition { cut_short, unread_bytes, skipped_records } =
+    let ReplayStatus { cut_short, unread_bytes, skipped_records } =
         report.recording.unwrap_or_default();
     let cut = cut_short.then(|| match unread_bytes {
         0 => "the end of the trace; the recording is cut short".to_owned(),

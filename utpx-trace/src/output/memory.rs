@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use utpx_model::aggregate::{Live, MemoryUse, Origin, Usage, memory_name};
-use utpx_model::report::{Holder, ProcessReport, Shortage};
+use utpx_model::report::{FailedAllocation, MemoryHolder, ProcessReport};
+use utpx_model::report::{LiveAllocation, MemoryUse, Origin, Usage, memory_name};
 use utpx_model::text;
 use utpx_model::units::{bytes, counted, seconds};
 
@@ -70,26 +70,31 @@ pub fn largest(process: &ProcessReport) -> Vec<String> {
     let line = |address: &str, size: &str, at: &str, memory: &str, device: &str, library: &str| {
         format!("{address:18} {size:>11} {at:>10}  {memory:8} {device:7} {library}")
     };
-    let row = |Live { address, bytes: size, allocated_at_seconds, origin }: &Live| {
-        let (device, library) = (known(origin.device), known(origin.library.as_ref()));
-        let at = seconds(*allocated_at_seconds);
-        let address = address.as_deref().unwrap_or("not mapped");
-        line(address, &bytes(*size), &at, memory_name(origin.memory), &device, &library)
-    };
+    let row =
+        |LiveAllocation { address, bytes: size, allocated_at_seconds, origin }: &LiveAllocation| {
+            let (device, library) = (known(origin.device), known(origin.library.as_ref()));
+            let at = seconds(*allocated_at_seconds);
+            let address = address.as_deref().unwrap_or("not mapped");
+            line(address, &bytes(*size), &at, memory_name(origin.memory), &device, &library)
+        };
     let title = line("largest live", "bytes", "made at", "kind", "device", "library");
     titled(title, process.totals.largest_live.iter().map(row))
 }
 
-pub fn shortage(shortage: &Shortage) -> Vec<String> {
-    let Shortage { process: (pid, name), function, status, holders, partly_known, .. } = shortage;
-    let size = if shortage.bytes == 0 { "memory".into() } else { bytes(shortage.bytes) };
-    let device = shortage.device.map(|device| format!(" on device {device}")).unwrap_or_default();
+pub fn failed_allocation(failed_allocation: &FailedAllocation) -> Vec<String> {
+    let FailedAllocation {
+        pid, process_name: name, function, status, holders, partly_known, ..
+    } = failed_allocation;
+    let size =
+        if failed_allocation.bytes == 0 { "memory".into() } else { bytes(failed_allocation.bytes) };
+    let device =
+        failed_allocation.device.map(|device| format!(" on device {device}")).unwrap_or_default();
     let who = if holders.is_empty() { "no traced allocation holds any" } else { "it is held by" };
     let mut lines = vec![format!(
         "pid {pid} ({name}) failed to get {size}{device} ({} gave code {status}); {who}",
         function.name
     )];
-    for (rank, Holder { pid, name, origin, allocations, bytes, stack }) in
+    for (rank, MemoryHolder { pid, name, origin, allocations, bytes, stack }) in
         holders.iter().enumerate()
     {
         lines.push(format!("  pid {pid} ({name}): {}", holding(*bytes, *allocations, origin)));

@@ -46,7 +46,7 @@ impl<W: Write> Timeline<W> {
         if owner == id { facts.pid.into() } else { FIRST_SPARE_PID.saturating_add(id) }
     }
 
-    fn show_call(&mut self, pid: u64, call: &Call, model: &aggregate::Process) {
+    fn show_call(&mut self, pid: u64, call: &Call, model: &aggregate::ProcessState) {
         let kernel = model.kernel_of(call);
         let name = match (&kernel, call.action) {
             (Some(kernel), Action::Launch { .. }) => text::cut(kernel, MAX_NAME_CHARS),
@@ -62,7 +62,7 @@ impl<W: Write> Timeline<W> {
             details["stack"] = frames.iter().map(|frame| frame.trim_start()).collect();
         }
         self.write(&json!({
-            "ph": "X", "name": name, "cat": call.function.kind().map(|kind| kind.name()),
+            "ph": "X", "name": name, "cat": call.function.kind.map(|kind| kind.name()),
             "pid": pid, "tid": call.thread,
             "ts": call.entered as f64 / 1e3, "dur": call.nanoseconds as f64 / 1e3, "args": details,
         }));

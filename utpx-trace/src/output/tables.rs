@@ -1,6 +1,6 @@
 //! A process's calls, copies, kernels and stacks, as lines for the report and the live view.
 
-use utpx_model::aggregate::{Calls, Stack, Totals};
+use utpx_model::report::{CallTotals, Stack, Totals};
 use utpx_model::units::{bytes, counted, seconds};
 use utpx_model::{demangle, text};
 
@@ -16,7 +16,7 @@ pub fn calls(totals: &Totals) -> Vec<String> {
     let line = |name: &str, count: &str, size: &str, time: &str, failures: &str| {
         format!("{name:width$} {count:>10} {size:>11} {time:>9}  {failures}")
     };
-    let row = |(name, calls): &(String, &Calls)| {
+    let row = |(name, calls): &(String, &CallTotals)| {
         let size = if calls.bytes == 0 { "-".into() } else { bytes(calls.bytes) };
         let time = if calls.errors_watched { seconds(calls.seconds) } else { "-".into() };
         line(name, &calls.count.to_string(), &size, &time, &failures(calls))
@@ -33,7 +33,7 @@ pub fn function(symbol: &str) -> String {
     format!("{} (C++)", name.split('(').next().unwrap_or_default())
 }
 
-fn failures(calls: &Calls) -> String {
+fn failures(calls: &CallTotals) -> String {
     let codes = calls.error_codes.iter().map(|(code, count)| format!("{count} with code {code}"));
     match (calls.errors_watched, calls.errors) {
         (false, _) => "not watched".into(),
@@ -81,7 +81,7 @@ pub fn stacks(totals: &Totals, most: usize, shown: &[&Stack]) -> Vec<String> {
 
 /// Indented. A stack without a single name, which is what there is without `--stacks`, has none.
 pub fn frames(stack: &Stack) -> Vec<String> {
-    let frames = if stack.has_names() { stack.telling() } else { &[] };
+    let frames = if stack.has_names() { stack.without_runtime_frames() } else { &[] };
     let shown = frames.iter().take(MAX_FRAMES).map(ToString::to_string);
     let more = (frames.len() > MAX_FRAMES).then(|| more(frames.len() - MAX_FRAMES));
     shown.chain(more).map(|line| format!("    {line}")).collect()

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 use utpx_common::api::Memory;
-use utpx_model::journal::Aggregator;
+use utpx_model::journal::Journal;
+use utpx_model::recorded::Raw;
 use utpx_model::recorded::{
     Action, Call, Counters, Endpoint, Entry, Event, Function, Kinds, Lost, Outcome, ProcessInfo,
     Scope, Tally, TraceHeader, TraceMissed, Transfer,
 };
-use utpx_model::text::Raw;
 
 use super::*;
 
@@ -41,29 +41,30 @@ fn lookup(handle: u64, name: &str) -> Event {
 
 /// One process, attached late, that did this.
 fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report {
-    let mut aggregator = Aggregator::new(TraceHeader {
+    let header = TraceHeader {
         unix_nanoseconds: 2_000_000_000,
         scope: Scope::Command(vec![Raw::new("./app")]),
         topology: Err(String::new()),
         has_returns: true,
         stacks: Kinds::NONE,
-    });
+    };
+    let mut journal = Journal::begin(header, ());
     let facts =
         ProcessInfo { pid: 42, name: Raw::new("app"), late_attach: true, ..ProcessInfo::default() };
     let missed = TraceMissed { dropped_notices: 7, ..TraceMissed::default() };
-    aggregator.apply(Entry::Progress { time: 1_500_000_000, missed });
-    aggregator.apply(Entry::ProcessInfo(1, facts.into()));
-    events.into_iter().for_each(|event| aggregator.apply(Entry::Event(1, event)));
+    journal.append(Entry::Progress { time: 1_500_000_000, missed });
+    journal.append(Entry::ProcessInfo(1, facts.into()));
+    events.into_iter().for_each(|event| journal.append(Entry::Event(1, event)));
     for &(handle, _) in &counters.handles {
         let guess = Raw::default();
-        aggregator.apply(Entry::Event(
+        journal.append(Entry::Event(
             1,
             Event::FirstLaunch { handle, generation: 0, earlier_launches: 0, guess },
         ));
     }
-    aggregator.apply(Entry::Counters(1, counters));
-    aggregator.apply(Entry::ProcessEnd { process: 1, exited: true });
-    aggregator.report()
+    journal.append(Entry::Counters(1, counters));
+    journal.append(Entry::ProcessEnd { process: 1, exited: true });
+    journal.aggregator().report()
 }
 
 fn usual() -> Report {

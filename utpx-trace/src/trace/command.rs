@@ -7,7 +7,7 @@ use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use utpx_collect::session::Reach;
-use utpx_model::text::Raw;
+use utpx_model::recorded::Raw;
 
 use super::child::Child;
 use super::signals::Interrupts;

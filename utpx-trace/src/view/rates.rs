@@ -35,7 +35,7 @@ impl Rates {
 
 impl Row {
     pub fn live_bytes(&self) -> u64 {
-        self.process.totals.memory.rows().iter().map(|(_, usage)| usage.live_bytes).sum()
+        self.process.totals.memory.live_bytes()
     }
 }
 

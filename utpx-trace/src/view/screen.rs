@@ -7,8 +7,8 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Cell, Paragraph, Table, TableState, Tabs, Wrap};
 use utpx_model::report::ProcessReport;
+use utpx_model::report::Verdict;
 use utpx_model::units::{bytes, counted, seconds};
-use utpx_model::verdict::Verdict;
 
 use super::rates::{Rates, Row};
 use super::state::{ORDERS, State, TABS};

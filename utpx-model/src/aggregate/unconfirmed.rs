@@ -1,20 +1,20 @@
-//! The managed memory that is live if the calls whose results were not seen all succeeded.
+//! Estimates live managed memory from calls without a return probe, assuming that they succeeded.
 //!
-//! Such an allocation's address is not known, so any free is taken to end the largest.
+//! The address of such an allocation is unknown, so any free is assumed to release the largest.
 
 use std::collections::BinaryHeap;
 
-use super::Usage;
+use crate::report::Usage;
 
 const MAX_LIVE: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct Requests {
+pub struct UnconfirmedAllocations {
     sizes: BinaryHeap<u64>,
     usage: Usage,
 }
 
-impl Requests {
+impl UnconfirmedAllocations {
     pub fn add(&mut self, bytes: u64) {
         // No such request succeeds, and the sum of the others cannot overflow.
         if (1..u64::MAX / MAX_LIVE as u64).contains(&bytes) && self.sizes.len() < MAX_LIVE {

@@ -7,81 +7,59 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use serde::Serialize;
 use utpx_common::api::Memory;
 
-use super::devices::Place;
-use super::growth::{Growth, Tracker};
-use super::physical::{Block, Blocks};
-use super::sites::{Origin, Sites};
-use super::{Stack, seconds};
+use super::contexts::DeviceContext;
+use super::growth::GrowthDetector;
+use super::physical::Blocks;
+use super::sites::{NewAllocation, Sites};
+use crate::report::{Growth, LiveAllocation};
+use crate::units::to_seconds;
 
-/// What one process may take of the tracer's memory: about 200 MB.
+/// Limits the tracer's memory for one process to about 200 MB.
 const MAX_LIVE: usize = 1 << 21;
 
 /// How many single allocations the totals list.
 const LARGEST: usize = 100;
-
-pub struct Request<'a> {
-    pub memory: Memory,
-    pub bytes: u64,
-    pub pooled: bool,
-    pub place: Place,
-    pub stack: Option<(u32, &'a Stack)>,
-    /// When the call returned, and how long it took.
-    pub time: u64,
-    pub nanoseconds: u64,
-}
 
 struct Allocation {
     bytes: u64,
     time: u64,
     site: usize,
     /// `None` if it outlives its context.
-    place: Option<Place>,
+    place: Option<DeviceContext>,
 }
 
-/// One live allocation.
-#[derive(Debug, Serialize)]
-pub struct Live {
-    /// `None` for memory that is not mapped.
-    pub address: Option<String>,
-    pub bytes: u64,
-    /// From the start of the trace.
-    pub allocated_at_seconds: f64,
-    #[serde(flatten)]
-    pub origin: Origin,
-}
-
-/// No two of the live ones overlap.
+/// No two live allocations overlap.
 #[derive(Default)]
 pub struct Allocations {
     live: BTreeMap<u64, Allocation>,
     blocks: Blocks,
-    pub sites: Sites,
-    growth: Tracker,
-    /// Addresses that were taken to end with a context.
+    sites: Sites,
+    growth: GrowthDetector,
+    /// Addresses that were presumed destroyed with a context.
     presumed_ended: HashSet<u64>,
-    pub early_releases: u64,
+    /// Frees of an address in `presumed_ended`, which show that the presumption was wrong.
+    early_releases: u64,
     /// Allocations that were not kept, because there were too many.
-    pub untracked: u64,
-    /// Frees of what was not seen to be allocated.
+    untracked: u64,
+    /// Frees of addresses that were not seen to be allocated.
     unmatched_frees: u64,
 }
 
 impl Allocations {
-    pub fn add(&mut self, address: u64, request: &Request) {
-        let Request { bytes, time, .. } = *request;
-        if self.vacate(address, bytes, time).is_none() || !self.has_room() {
+    pub fn add(&mut self, address: u64, request: &NewAllocation) {
+        let NewAllocation { bytes, time, .. } = *request;
+        if self.evict_overlapping(address, bytes, time).is_none() || !self.has_room() {
             return;
         }
         let site = self.sites.add(request);
         let place = Some(request.place).filter(|_| !request.pooled);
         self.live.insert(address, Allocation { bytes, time, site, place });
-        self.growth.note(time, self.sites.live_bytes());
+        self.growth.record(time, self.sites.live_bytes());
     }
 
-    pub fn create(&mut self, handle: u64, request: &Request) {
+    pub fn create(&mut self, handle: u64, request: &NewAllocation) {
         if self.has_room() {
             self.change_blocks(request.time, |it, sites| it.create(handle, request, sites));
         }
@@ -102,11 +80,11 @@ impl Allocations {
     }
 
     /// Memory that was not seen to be created counts from its first mapping, up to that one's end.
-    pub fn map(&mut self, address: u64, handle: u64, offset: u64, request: &Request) {
-        let Request { bytes, time, .. } = *request;
-        let Some(range) = self.vacate(address, bytes, time) else { return };
+    pub fn map(&mut self, address: u64, handle: u64, offset: u64, request: &NewAllocation) {
+        let NewAllocation { bytes, time, .. } = *request;
+        let Some(range) = self.evict_overlapping(address, bytes, time) else { return };
         if !self.blocks.knows(handle) {
-            self.create(handle, &Request { bytes: bytes.saturating_add(offset), ..*request });
+            self.create(handle, &NewAllocation { bytes: bytes.saturating_add(offset), ..*request });
         }
         if self.has_room() {
             self.blocks.map(handle, range, time, &mut self.sites);
@@ -120,13 +98,13 @@ impl Allocations {
         let was_mapped =
             self.change_blocks(entered, |it, sites| it.unmap(range.clone(), entered, sites));
         match self.remove(range, entered, |live| live.time <= entered).first() {
-            Some(&(_, site)) => self.sites.note_free(site, nanoseconds),
+            Some(&(_, site)) => self.sites.record_free(site, nanoseconds),
             None => self.unmatched_frees += u64::from(address != 0 && !was_mapped),
         }
     }
 
-    /// Ends the allocations whose place `may_be` the context's.
-    pub fn end_context(&mut self, entered: u64, may_be: impl Fn(Place) -> bool) {
+    /// Removes the allocations that `may_be` in the context that was destroyed.
+    pub fn end_context(&mut self, entered: u64, may_be: impl Fn(DeviceContext) -> bool) {
         let is_its = |live: &Allocation| live.place.is_some_and(&may_be) && live.time <= entered;
         let ended = self.remove(0..u64::MAX, entered, is_its);
         if self.presumed_ended.len() < MAX_LIVE {
@@ -138,7 +116,19 @@ impl Allocations {
         self.remove(0..u64::MAX, 0, |_| true);
         self.blocks.clear(&mut self.sites);
         self.presumed_ended.clear();
-        self.growth = Tracker::default();
+        self.growth = GrowthDetector::default();
+    }
+
+    pub fn sites(&self) -> &Sites {
+        &self.sites
+    }
+
+    pub fn early_releases(&self) -> u64 {
+        self.early_releases
+    }
+
+    pub fn untracked(&self) -> u64 {
+        self.untracked
     }
 
     pub fn memory_at(&self, address: u64) -> Option<Memory> {
@@ -146,29 +136,31 @@ impl Allocations {
         allocated.or_else(|| self.blocks.memory_at(address, &self.sites))
     }
 
-    pub fn largest(&self) -> Vec<Live> {
+    pub fn largest(&self) -> Vec<LiveAllocation> {
         let live =
             self.live.iter().map(|(&at, it)| (Reverse(it.bytes), Some(at), it.time, it.site));
-        let block = |(at, it): (_, &Block)| Some((Reverse(it.bytes), at, it.time, it.site?));
-        let mut all: Vec<_> = live.chain(self.blocks.all().filter_map(block)).collect();
+        let blocks =
+            self.blocks.counted().map(|it| (Reverse(it.bytes), it.address, it.time, it.site));
+        let mut all: Vec<_> = live.chain(blocks).collect();
         if all.len() > LARGEST {
             all.select_nth_unstable(LARGEST);
             all.truncate(LARGEST);
         }
         all.sort();
-        let describe = |(Reverse(bytes), address, time, site): (_, Option<u64>, _, _)| Live {
-            address: address.map(|address| format!("{address:#x}")),
-            bytes,
-            allocated_at_seconds: seconds(time),
-            origin: self.sites.origin(site).clone(),
-        };
+        let describe =
+            |(Reverse(bytes), address, time, site): (_, Option<u64>, _, _)| LiveAllocation {
+                address: address.map(|address| format!("{address:#x}")),
+                bytes,
+                allocated_at_seconds: to_seconds(time),
+                origin: self.sites.origin(site).clone(),
+            };
         all.into_iter().map(describe).collect()
     }
 
     /// After a late attach, a program that replaces its old buffers one by one would seem to grow.
     pub fn growth(&self, now: u64) -> Option<Growth> {
         let is_replacing = self.unmatched_frees * 2 > self.sites.most_live_allocations();
-        self.growth.judge(now).filter(|_| !is_replacing)
+        self.growth.detect(now).filter(|_| !is_replacing)
     }
 
     fn has_room(&mut self) -> bool {
@@ -177,13 +169,13 @@ impl Allocations {
         !is_full
     }
 
-    /// Whatever was at these addresses has been freed, though that is not reported yet or never
-    /// will be. `None` if they are no range.
-    fn vacate(&mut self, address: u64, bytes: u64, time: u64) -> Option<Range<u64>> {
+    /// A new allocation proves that whatever it overlaps has been freed, though that free is not
+    /// reported yet, or never will be. Returns `None` if the range is empty or overflows.
+    fn evict_overlapping(&mut self, address: u64, bytes: u64, time: u64) -> Option<Range<u64>> {
         let end = address.checked_add(bytes).filter(|&end| end != address)?;
         let start = self.containing(address).map_or(address, |(start, _)| start);
         self.remove(start..end, time, |_| true);
-        self.change_blocks(time, |it, sites| it.vacate(address..end, sites));
+        self.change_blocks(time, |it, sites| it.evict_overlapping(address..end, sites));
         self.presumed_ended.remove(&address);
         Some(address..end)
     }
@@ -192,7 +184,7 @@ impl Allocations {
         let before = self.sites.live_bytes();
         let result = how(&mut self.blocks, &mut self.sites);
         if self.sites.live_bytes() != before {
-            self.growth.note(time, self.sites.live_bytes());
+            self.growth.record(time, self.sites.live_bytes());
         }
         result
     }
@@ -215,7 +207,7 @@ impl Allocations {
             removed.push((address, allocation.site));
         }
         if !removed.is_empty() {
-            self.growth.note(time, self.sites.live_bytes());
+            self.growth.record(time, self.sites.live_bytes());
         }
         removed
     }

@@ -1,8 +1,18 @@
-//! The machine's AMD GPUs, as the kernel's compute driver (KFD) lists them.
+//! The machine's GPUs.
 
 use serde::{Deserialize, Serialize};
 
-/// Recordings store it.
+use super::Raw;
+
+/// A GPU that a process can use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// As `nvidia-smi` numbers it, or in the order of AMD's topology.
+    pub index: u32,
+    pub uuid: Option<Raw>,
+}
+
+/// The machine's AMD GPUs, as the kernel's compute driver (KFD) lists them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
     /// In the order in which the runtime numbers them. Never empty.

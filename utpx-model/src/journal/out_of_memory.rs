@@ -1,24 +1,23 @@
-//! An allocation that failed, and who held the memory at that moment.
+//! Explains a failed allocation: which traced processes held the memory at that moment.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use utpx_common::api::Memory;
 
-use super::account::Account;
-use crate::aggregate;
-use crate::aggregate::Origin;
+use super::process::TracedProcess;
 use crate::recorded::{Action, Call};
-use crate::report::{Holder, Shortage};
+use crate::report::{FailedAllocation, MemoryHolder, Origin};
+use crate::units::to_seconds;
 
 const MAX_HOLDERS: usize = 8;
 
 /// `None` unless the call is an allocation that failed.
-pub fn of<'a>(
+pub fn explain<'a>(
     call: &Call,
-    caller: &Account,
-    everyone: impl Iterator<Item = &'a Account>,
-) -> Option<Shortage> {
+    caller: &TracedProcess,
+    processes: impl Iterator<Item = &'a TracedProcess>,
+) -> Option<FailedAllocation> {
     let status = call.status.filter(|&status| status != 0)?;
     let (memory, bytes, device) = match call.action {
         // A registration or a mapping has an address, and takes no memory.
@@ -27,15 +26,16 @@ pub fn of<'a>(
         Action::CreateMemory { memory, device, bytes, .. } => (memory, bytes, device),
         _ => return None,
     };
-    let device = device.or(caller.model.device_of(call.thread));
-    let gpu = |account: &Account, device: Option<u32>| {
-        account.facts.gpus.get(device? as usize).map(|gpu| gpu.index)
+    let device = device.or(caller.state().device_of(call.thread));
+    let gpu = |process: &TracedProcess, device: Option<u32>| {
+        process.info().gpus.get(device? as usize).map(|gpu| gpu.index)
     };
-    let competes = |account: &Account, origin: &Origin| {
-        // Two processes' numbers for their devices cannot be compared.
-        let devices = match std::ptr::eq(account, caller) {
+    let competes = |process: &TracedProcess, origin: &Origin| {
+        // Device numbers are local to a process, so across processes compare the machine's GPU
+        // indices.
+        let devices = match std::ptr::eq(process, caller) {
             true => device.zip(origin.device),
-            false => gpu(caller, device).zip(gpu(account, origin.device)),
+            false => gpu(caller, device).zip(gpu(process, origin.device)),
         };
         match (memory, origin.memory) {
             (Memory::Pinned, held) => held == Memory::Pinned,
@@ -44,18 +44,18 @@ pub fn of<'a>(
     };
 
     let (mut holders, mut partly_known) = (Vec::new(), Vec::new());
-    for account in everyone {
-        holders.extend(holdings(account).filter(|holder| competes(account, &holder.origin)));
-        let lost = account.counters.lost;
-        if account.facts.late_attach || lost.events != 0 || lost.returns != 0 {
-            partly_known.push(account.facts.pid);
+    for process in processes {
+        holders.extend(holders_in(process).filter(|holder| competes(process, &holder.origin)));
+        if process.may_have_unseen_allocations() {
+            partly_known.push(process.info().pid);
         }
     }
     holders.sort_by_key(|holder| Reverse(holder.bytes));
     holders.truncate(MAX_HOLDERS);
-    Some(Shortage {
-        process: (caller.facts.pid, caller.facts.name.clone()),
-        at_seconds: aggregate::seconds(call.entered),
+    Some(FailedAllocation {
+        pid: caller.info().pid,
+        process_name: caller.info().name.clone(),
+        at_seconds: to_seconds(call.entered),
         function: call.function,
         status,
         bytes,
@@ -65,16 +65,16 @@ pub fn of<'a>(
     })
 }
 
-fn holdings(account: &Account) -> impl Iterator<Item = Holder> {
+fn holders_in(process: &TracedProcess) -> impl Iterator<Item = MemoryHolder> {
     let mut sites: Vec<_> =
-        account.model.sites().iter().filter(|it| it.usage.live_bytes != 0).collect();
+        process.state().sites().iter().filter(|it| it.usage.live_bytes != 0).collect();
     sites.sort_by_key(|site| Reverse(site.usage.live_bytes));
     let mut holders = BTreeMap::new();
     for site in sites {
         let Origin { memory, device, library } = &site.origin;
-        let holder = holders.entry((memory, device, library)).or_insert_with(|| Holder {
-            pid: account.facts.pid,
-            name: account.facts.name.clone(),
+        let holder = holders.entry((memory, device, library)).or_insert_with(|| MemoryHolder {
+            pid: process.info().pid,
+            name: process.info().name.clone(),
             origin: site.origin.clone(),
             allocations: 0,
             bytes: 0,

@@ -1,6 +1,7 @@
-//! Counts for the processes whose last counts a recording lacks.
+//! Estimates the final counters of the processes in a truncated recording.
 //!
-//! The kernel's counts are recorded about once a second. The calls since then are in the file too.
+//! The kernel's counters are recorded about once a second, but every call since then is in the
+//! file.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,25 +9,26 @@ use crate::journal::{Aggregator, Listener};
 use crate::recorded::{Action, Call, Counters, Entry, Event, Outcome, ProcessId, Tally};
 
 #[derive(Default)]
-pub struct Recount {
+pub struct CounterEstimator {
     processes: BTreeMap<ProcessId, Counts>,
 }
 
 #[derive(Default)]
 struct Counts {
-    /// The kernel's, which include dropped calls, and may be ahead of the recorded ones.
-    counted: Counters,
+    /// The kernel's last counters. They include dropped calls, and may be ahead of the recorded
+    /// calls.
+    kernel: Counters,
     tallies: HashMap<(&'static str, Outcome), Tally>,
     handles: HashMap<u64, u64>,
     launches: u64,
 }
 
-impl Listener for Recount {
+impl Listener for CounterEstimator {
     fn on_entry(&mut self, entry: &Entry, _: &Aggregator) {
         match entry {
             Entry::Event(id, Event::Call(call)) => self.processes.entry(*id).or_default().add(call),
             Entry::Counters(id, counters) => {
-                self.processes.entry(*id).or_default().counted = counters.clone();
+                self.processes.entry(*id).or_default().kernel = counters.clone();
             }
             Entry::ProcessEnd { process, .. } => drop(self.processes.remove(process)),
             _ => {}
@@ -34,9 +36,9 @@ impl Listener for Recount {
     }
 }
 
-impl Recount {
+impl CounterEstimator {
     pub fn into_entries(self) -> impl Iterator<Item = Entry> {
-        self.processes.into_iter().map(|(id, counts)| Entry::Counters(id, counts.highest()))
+        self.processes.into_iter().map(|(id, counts)| Entry::Counters(id, counts.merge()))
     }
 }
 
@@ -62,22 +64,23 @@ impl Counts {
     }
 
     /// Each count is the kernel's or that of the recorded calls, whichever is higher.
-    fn highest(mut self) -> Counters {
-        for tally in self.counted.tallies {
-            let ours = self.tallies.entry((tally.function.0.name, tally.outcome)).or_insert(tally);
-            if ours.calls < tally.calls {
-                *ours = tally;
+    fn merge(mut self) -> Counters {
+        for tally in self.kernel.tallies {
+            let recorded =
+                self.tallies.entry((tally.function.0.name, tally.outcome)).or_insert(tally);
+            if recorded.calls < tally.calls {
+                *recorded = tally;
             }
         }
-        for (handle, launches) in self.counted.handles {
-            let ours = self.handles.entry(handle).or_default();
-            *ours = launches.max(*ours);
+        for (handle, launches) in self.kernel.handles {
+            let recorded = self.handles.entry(handle).or_default();
+            *recorded = launches.max(*recorded);
         }
         Counters {
             tallies: self.tallies.into_values().collect(),
             handles: self.handles.into_iter().collect(),
-            launches: self.launches.max(self.counted.launches),
-            lost: self.counted.lost,
+            launches: self.launches.max(self.kernel.launches),
+            lost: self.kernel.lost,
         }
     }
 }

@@ -1,43 +1,44 @@
-//! What one process did, and why that may fall short.
+//! One process's totals, and why they may be incomplete.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde::Serialize;
 
 use super::{
-    Calls, CopiedBytes, CopyUse, DeviceMemory, Growth, Kernel, LibraryMemory, Live, ManagedUse,
-    MemoryUse, Site, StackCalls, Usage,
+    CopiedBytes, CopyStats, DeviceMemory, Growth, LibraryMemory, LiveAllocation, MemoryUse, Site,
+    StackCalls, Usage,
 };
-use crate::recorded::ReturnFault;
+use crate::recorded::{Raw, ReturnFault};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Totals {
-    pub calls: BTreeMap<&'static str, Calls>,
+    pub calls: BTreeMap<&'static str, CallTotals>,
     pub memory: MemoryUse,
     pub memory_by_device: Vec<DeviceMemory>,
     pub memory_by_library: Vec<LibraryMemory>,
-    /// Those with the most live bytes are first.
+    /// Sorted by live bytes, largest first.
     pub allocation_sites: Vec<Site>,
-    pub largest_live: Vec<Live>,
+    pub largest_live: Vec<LiveAllocation>,
     pub copied_bytes: CopiedBytes,
-    pub copies: CopyUse,
+    pub copies: CopyStats,
     /// Calls that launch a kernel.
     pub launches: u64,
     pub graph_launches: u64,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<KernelLaunches>,
     pub stacks: Vec<StackCalls>,
     pub missed: Missed,
     #[serde(skip)]
     pub growth: Option<Growth>,
     #[serde(skip)]
-    pub managed: ManagedUse,
-    /// What was asked for in calls without a return probe. It is not in `memory`.
+    pub managed: ManagedLaunches,
+    /// Managed memory that was requested in calls without a return probe. It is not in `memory`.
     #[serde(skip)]
     pub managed_requests: Usage,
     /// The first of each cause.
     #[serde(skip)]
     pub return_faults: Vec<ReturnFault>,
-    /// Whether managed memory was asked of HIP.
+    /// Whether managed memory was allocated through HIP.
     #[serde(skip)]
     pub managed_by_hip: bool,
 }
@@ -47,7 +48,7 @@ impl Totals {
         self.calls.values().fold(0, |sum, calls| calls.count.saturating_add(sum))
     }
 
-    /// With what was only seen to be asked for. The peak may be too high if there is both.
+    /// Includes `managed_requests`. The peak may be too high if both parts are nonzero.
     pub fn all_managed(&self) -> Usage {
         let (seen, asked) = (self.memory.managed, self.managed_requests);
         Usage {
@@ -64,30 +65,30 @@ impl Totals {
     }
 }
 
-/// Why totals may fall short.
+/// Why a process's totals may be incomplete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Missed {
-    /// The process could call a GPU library before the probes were in.
+    /// The process could call a GPU library before the probes were attached.
     pub late_attach: bool,
     /// It mapped a GPU library that could not be probed.
     pub unprobed_library: bool,
     /// There were no return probes.
     pub returns: bool,
-    /// Calls that got none, because the process switches stacks.
+    /// Calls that got no return probe, because the process switches stacks.
     pub unwatched_calls: u64,
     /// Its counts may be mixed with those of another process that had its pid.
     pub reused_pid: bool,
-    /// Launches were counted only in windows.
+    /// Launches were counted only in sampling windows.
     #[serde(skip)]
     pub sampled: bool,
     pub dropped_events: u64,
-    /// Those of `dropped_events` that were calls, and not names or parts of a batch.
+    /// The `dropped_events` that were calls, and not kernel names or parts of a batch.
     pub dropped_calls: u64,
     pub dropped_stacks: u64,
     pub dropped_updates: u64,
     /// Calls whose bytes are unknown, wholly or in part.
     pub unmeasured_calls: u64,
-    /// Allocations that were taken to end with a context, and were freed later.
+    /// Allocations that were presumed destroyed with a context, but were freed later.
     pub early_releases: u64,
 }
 
@@ -102,4 +103,34 @@ impl Missed {
             || self.dropped_events != 0
             || self.dropped_updates != 0
     }
+}
+
+/// The calls of one function.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct CallTotals {
+    pub count: u64,
+    /// The bytes of the calls that succeeded.
+    pub bytes: u64,
+    /// Zero, like `errors`, unless `errors_watched`.
+    pub seconds: f64,
+    pub errors: u64,
+    pub errors_watched: bool,
+    /// How many calls failed with each status.
+    pub error_codes: BTreeMap<i32, u64>,
+}
+
+/// The launches of one kernel.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct KernelLaunches {
+    /// Demangled. `None`, like `symbol`, for the launches whose kernel could not be named.
+    pub name: Option<Rc<str>>,
+    pub symbol: Option<Raw>,
+    pub launches: u64,
+}
+
+/// Launches of kernels and graphs that were made while managed memory was allocated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ManagedLaunches {
+    pub before_prefetch: u64,
+    pub after_prefetch: u64,
 }

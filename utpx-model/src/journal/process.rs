@@ -1,0 +1,167 @@
+//! One traced process: its latest information and counters, its aggregated events, and its report.
+
+use utpx_common::api::Vendor;
+
+use crate::aggregate::ProcessState;
+use crate::recorded::{
+    AgentStatus, Counters, Event, ProcessId, ProcessInfo, Scope, TraceHeader, VendorName,
+};
+use crate::report::{Alert, FailedAllocation, Missed, ProcessReport};
+use crate::verdict::{self, Context, Platform};
+use crate::{findings, text};
+
+const MAX_FAILED_ALLOCATIONS: usize = 8;
+/// A program may retry in a loop, or search for the largest size that fits.
+const NANOSECONDS_BETWEEN_ALERTS: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub struct TracedProcess {
+    info: ProcessInfo,
+    state: ProcessState,
+    counters: Counters,
+    agent: Option<AgentStatus>,
+    /// The first few.
+    failed_allocations: Vec<FailedAllocation>,
+    last_failure_alert: Option<u64>,
+}
+
+/// The last times at which the trace lost something that belongs to no known process.
+#[derive(Clone, Copy, Default)]
+pub struct Gaps {
+    /// A call from another pid namespace.
+    pub foreign_call: Option<u64>,
+    pub other: Option<u64>,
+}
+
+impl TracedProcess {
+    pub fn info(&self) -> &ProcessInfo {
+        &self.info
+    }
+
+    pub fn state(&self) -> &ProcessState {
+        &self.state
+    }
+
+    pub fn set_info(&mut self, info: ProcessInfo) {
+        // HIP and XPU start each thread on device 0. CUDA has no default.
+        let has_default = !info.late_attach && !info.vendors.contains(&VendorName(Vendor::Cuda));
+        self.state.set_default_device((has_default || info.gpus.len() == 1).then_some(0));
+        self.info = info;
+    }
+
+    pub fn set_counters(&mut self, counters: Counters) {
+        self.counters = counters;
+    }
+
+    pub fn set_agent_status(&mut self, status: AgentStatus) {
+        self.agent = Some(status);
+    }
+
+    /// Returns an alert for the first return probe fault of each cause.
+    pub fn apply(&mut self, event: Event, header: &TraceHeader) -> Option<Alert> {
+        let mut alert = None;
+        match &event {
+            Event::Call(call) if header.stacks.covers(&call.function) => {
+                self.state.count_stack(call)
+            }
+            &Event::ReturnFault(fault) if self.state.is_first_of_its_cause(&fault) => {
+                alert = Some(Alert::ReturnFault {
+                    pid: self.info.pid,
+                    name: self.info.name.clone(),
+                    fault,
+                });
+            }
+            _ => {}
+        }
+        self.state.apply(event);
+        alert
+    }
+
+    /// Whether an allocation that fails at `time` comes long enough after the last to be reported.
+    pub fn may_report_failure(&self, time: u64) -> bool {
+        self.last_failure_alert
+            .is_none_or(|last| time.saturating_sub(last) >= NANOSECONDS_BETWEEN_ALERTS)
+    }
+
+    pub fn record_failure(&mut self, time: u64, failure: &FailedAllocation) {
+        self.last_failure_alert = Some(time);
+        if self.failed_allocations.len() < MAX_FAILED_ALLOCATIONS {
+            self.failed_allocations.push(failure.clone());
+        }
+    }
+
+    /// Whether it may hold memory that was not seen to be allocated.
+    pub fn may_have_unseen_allocations(&self) -> bool {
+        let lost = self.counters.lost;
+        self.info.late_attach || lost.events != 0 || lost.returns != 0
+    }
+
+    /// When it first allocated managed memory, if some is live and no launch is known to have followed.
+    pub fn awaiting_launch_since(&self) -> Option<u64> {
+        let (time, launches) = self.state.managed_since()?;
+        (self.counters.launches <= launches).then_some(time)
+    }
+
+    pub fn report(
+        &self,
+        id: ProcessId,
+        exited: bool,
+        header: &TraceHeader,
+        gaps: Gaps,
+        now: u64,
+    ) -> ProcessReport {
+        let info = &self.info;
+        let ProcessInfo { late_attach, unprobed_library, sampled, reused_pid, .. } = *info;
+        let returns = !header.has_returns;
+        let missed = Missed {
+            late_attach,
+            unprobed_library,
+            returns,
+            sampled,
+            reused_pid,
+            ..Missed::default()
+        };
+        let totals = self.state.totals(&self.counters, missed, now);
+
+        // A process never changes its pid namespace, so foreign calls are not from one with a known
+        // call.
+        let last_gap = gaps.other.max(gaps.foreign_call.filter(|_| totals.calls.is_empty()));
+        let command = match (&header.scope, &info.identity.arguments[..]) {
+            (Scope::Command(words), _) => words,
+            (_, []) => std::slice::from_ref(&info.name),
+            (_, words) => words,
+        };
+        // An agent that was injected late has left the earlier allocations native.
+        let covers_all = |agent: &AgentStatus| {
+            let covered = agent.mirrored.saturating_add(agent.host).saturating_add(agent.device);
+            agent.hooked && (!agent.late || covered >= totals.all_managed().allocations)
+        };
+        let context = Context {
+            under_agent: info.has_agent && self.agent.as_ref().is_none_or(covers_all),
+            trace_has_gaps: last_gap.is_some_and(|time| time >= info.started),
+            command: &text::command_line(command),
+            amd: Platform {
+                topology: header.topology.as_ref(),
+                environment: info.environment.as_ref(),
+            },
+        };
+        let assessment = verdict::assess(&totals, &context);
+        let mut vendors = info.vendors.clone();
+        vendors.extend(self.counters.tallies.iter().map(|it| VendorName(it.function.vendor)));
+        ProcessReport {
+            id,
+            pid: info.pid,
+            name: info.name.clone(),
+            exited,
+            agent: info.has_agent,
+            agent_status: self.agent.clone(),
+            vendors,
+            identity: info.identity.clone(),
+            gpus: info.gpus.clone(),
+            failed_allocations: self.failed_allocations.clone(),
+            findings: findings::find(&totals, &assessment),
+            totals,
+            assessment,
+        }
+    }
+}
