@@ -1,9 +1,19 @@
-//! Typed addresses, so that the three views of one byte cannot be mixed up.
+//! Typed addresses, so that a byte's host, alias and device addresses cannot be mixed up.
 
 use std::fmt;
 use std::ops::{Add, Sub};
 
+/// The size of a pointer.
+pub const WORD: u64 = size_of::<u64>() as u64;
 pub const PAGE: u64 = 4096;
+/// The unit of a fault and of a partial copy, counted from an allocation's start.
+pub const BLOCK: u64 = 64 << 10;
+/// Device pages come in multiples of this, at addresses that are multiples of it. It is also the size
+/// of a huge page on the host.
+pub const GRANULE: u64 = 2 << 20;
+/// An arena that grows with use does so in multiples of this. NVIDIA's driver reserves addresses in
+/// such units, and gives what is left of one to the program.
+pub const EXTENT: u64 = 32 << 20;
 
 macro_rules! address {
     ($(#[$doc:meta])* $name:ident) => {
@@ -42,7 +52,7 @@ address! {
     DeviceAddr
 }
 address! {
-    /// An address in the agent's second, always open, mapping of the host pages.
+    /// An address in the alias: the agent's second, always accessible, mapping of the host pages.
     AliasAddr
 }
 
@@ -81,6 +91,10 @@ impl Span {
 
     pub fn covers(self, other: Span) -> bool {
         self.start <= other.start && other.end <= self.end
+    }
+
+    pub fn overlaps(self, other: Span) -> bool {
+        !self.clip(other).is_empty()
     }
 
     /// The part within `bounds`, which may be empty.

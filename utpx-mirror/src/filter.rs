@@ -1,4 +1,4 @@
-//! Picking out, quickly, the words that could be addresses of interest.
+//! A fast test for 64-bit words that point into either of two address ranges.
 
 use crate::addr::{HostAddr, Span};
 

@@ -67,6 +67,10 @@ impl SpanSet {
         gaps
     }
 
+    pub fn set(&mut self, span: Span, is_member: bool) {
+        if is_member { self.insert(span) } else { self.remove(span) }
+    }
+
     pub fn insert(&mut self, mut span: Span) {
         if span.is_empty() {
             return;
@@ -82,7 +86,7 @@ impl SpanSet {
 
     pub fn remove(&mut self, span: Span) {
         while let Some(run) = self.0.range(..span.end).next_back().map(to_span)
-            && !run.clip(span).is_empty()
+            && run.overlaps(span)
         {
             self.0.remove(&run.start);
             if run.start < span.start {

@@ -149,13 +149,14 @@ impl HostPages for Pages {
         self.arena.permissions().permitted_len(span, access)
     }
 
-    fn while_writable<T>(&self, span: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
+    fn while_writable(&self, span: Span, body: &mut dyn FnMut()) -> Result<(), PagesError> {
         if self.permitted_len(span, Access::Write) == span.len() {
-            return Ok(body());
+            body();
+            return Ok(());
         }
         self.arena.force_view(span, Some(Access::Write))?;
-        let result = body();
-        self.arena.protect_view(span, Some(Access::Write)).map(|()| result)
+        body();
+        self.arena.protect_view(span, Some(Access::Write))
     }
 
     fn has_untracked_io(&self) -> bool {

@@ -42,7 +42,7 @@ fn holes_beyond_the_limit_take_no_mappings_before_or_after_a_launch() {
 }
 
 #[test]
-fn a_fault_in_a_blended_hole_makes_it_inaccessible() {
+fn a_fault_in_a_merged_hole_makes_it_inaccessible() {
     let program = Program::new(Same);
     program.machine.0.borrow_mut().max_holes = Some(1);
     let [first, freed, _] = [ARRAY; 3].map(|pages| program.allocate(pages));

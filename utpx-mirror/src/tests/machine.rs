@@ -49,6 +49,9 @@ pub struct Parts {
     /// What each fault's instruction is found to be.
     pub is_atomic: Option<bool>,
     pub has_hidden_queue: bool,
+    /// What a host function or another thread does during the next wait, once the GPU's work is over.
+    pub during_wait: Option<Box<dyn FnOnce()>>,
+    pub waits: u32,
     /// The name of the next device call that fails, and how.
     pub fail: Option<(&'static str, Failure)>,
 }
@@ -227,8 +230,12 @@ impl Device for Machine {
 
     fn wait_for_program(&self) -> Result<(), DeviceError> {
         self.call("wait", |parts| {
+            parts.waits += 1;
             std::mem::take(&mut parts.program).into_iter().for_each(|job| job(parts))
-        })
+        })?;
+        let action = self.0.borrow_mut().during_wait.take();
+        action.into_iter().for_each(|action| action());
+        Ok(())
     }
 
     fn pin(&self, at: AliasAddr, len: u64) -> Result<(), DeviceError> {
@@ -319,8 +326,9 @@ impl HostPages for Machine {
         span.len()
     }
 
-    fn while_writable<T>(&self, _: Span, body: impl FnOnce() -> T) -> Result<T, PagesError> {
-        Ok(body())
+    fn while_writable(&self, _: Span, body: &mut dyn FnMut()) -> Result<(), PagesError> {
+        body();
+        Ok(())
     }
 
     fn has_untracked_io(&self) -> bool {

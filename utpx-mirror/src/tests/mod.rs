@@ -1,19 +1,19 @@
 //! The mirror on a fake machine: random programs against a plain array, and what each step costs.
 
-mod foresight;
 mod limits;
 mod machine;
 mod pointers;
+mod prefetch;
 mod program;
 mod sharing;
+mod waits;
 
 use std::collections::BTreeMap;
 
 use self::program::Addresses::{self, Picked, Same, Shifted};
 use self::program::Program;
-use super::state::BLOCK;
 use super::{Access, Error, Failure, GRANULE, Work};
-use crate::addr::{HostAddr, PAGE, Span};
+use crate::addr::{BLOCK, HostAddr, PAGE, Span};
 
 const LARGE: u64 = 1024;
 
@@ -108,7 +108,7 @@ fn random_program(seed: u64, addresses: Addresses) {
                 expected.extend(starts(span).map(|page| (page, 0)));
             }
             96 => program.mirror.permit(span, Some(Access::Write)).unwrap(),
-            // A loop that forms a habit, and now and then has work slip in during its wait.
+            // A loop that gets speculative readback, and now and then has work slip in during its wait.
             100.. => {
                 let page = span.start.page();
                 for _ in 0..8 {
@@ -159,7 +159,7 @@ fn random_programs_compute_what_a_plain_array_does_and_leak_nothing() {
 }
 
 #[test]
-fn an_array_crosses_the_link_once_each_way_however_many_kernels_run() {
+fn an_array_crosses_pcie_once_each_way_however_many_kernels_run() {
     let program = Program::new(Same);
     let a = program.allocate(LARGE);
     program.fill(a, 1);

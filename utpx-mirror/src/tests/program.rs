@@ -142,12 +142,17 @@ impl Program {
         self.wait_and_then(|| ());
     }
 
-    /// `other_thread` acts when the GPU is done, and the mirror has yet to hear of it.
+    /// `other_thread` acts when the GPU is done, before the mirror is told so.
     pub fn wait_and_then(&self, other_thread: impl FnOnce()) {
         let readback = self.mirror.before_wait(|| true);
         self.machine.wait_for_program().unwrap();
         other_thread();
         readback.into_iter().for_each(|readback| self.mirror.after_wait(readback).unwrap());
+    }
+
+    /// `action` runs inside the next wait for the GPU.
+    pub fn during_wait(&self, action: impl FnOnce() + 'static) {
+        self.machine.0.borrow_mut().during_wait = Some(Box::new(action));
     }
 
     /// Lets the mirror do all the reading ahead that it wants to.

@@ -1,14 +1,13 @@
 //! The host and the GPU using memory at once: holds, thrashing, and the limit on open runs.
 
-use std::time::{Duration, Instant};
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::LARGE;
 use super::program::Addresses::Same;
 use super::program::Program;
-use crate::addr::{PAGE, Span};
-use crate::churn::Delay;
-use crate::state::BLOCK;
-use crate::{Access, Fault, GRANULE};
+use crate::addr::{BLOCK, HostAddr, PAGE, Span};
+use crate::{Access, Fault, GRANULE, SpanSet};
 
 fn is_writable(program: &Program, span: Span) -> bool {
     let mut parts = program.machine.0.borrow_mut();
@@ -44,41 +43,20 @@ fn work_that_comes_during_a_hold_demotes_that_allocation_and_never_closes_it() {
     }
 }
 
-#[test]
-fn only_a_thread_that_mostly_waits_is_thrashing() {
-    let thrashes = |waited: u64, worked: u64| {
-        let program = Program::new(Same);
-        let a = program.allocate(LARGE);
-        program.add(a, 1).unwrap();
-        let origin = Instant::now();
-        let at = |micros| origin + Duration::from_micros(micros);
-        (0..100).map(|round| round * (waited + worked)).any(|start| {
-            program
-                .mirror
-                .gate
-                .write(|state| state.thrashes(a.start, at(start), at(start + waited)))
-        })
-    };
-    assert!(thrashes(1000, 200));
-    assert!(!thrashes(1000, 5000));
-    // Less than one pass over the array would cost across the link.
-    assert!(!thrashes(50, 10));
-}
-
-/// Whether the last of some rounds still counts towards a demotion. In each, a kernel adds `amount`
-/// and the host makes an access that faults at an atomic or at a plain instruction.
+/// Whether a thread that always waits for another's kernels gets the array demoted. In each round, a
+/// kernel adds `amount` and the host makes an access that faults at an atomic or a plain instruction.
 fn may_demote(lacks_host_atomics: bool, amount: u64, access: Access, is_atomic: bool) -> bool {
     let program = Program::new(Same);
-    let a = program.allocate(LARGE);
+    let a = program.allocate(1);
     program.add(a, 1).unwrap();
     program.machine.0.borrow_mut().lacks_host_atomics = lacks_host_atomics;
     program.machine.0.borrow_mut().is_atomic = Some(is_atomic);
-    let fault = Fault { addr: a.start, access, thread: 0 };
-    for _ in 0..3 {
+    for _ in 0..100 {
         program.add(a, amount).unwrap();
-        program.mirror.fault(fault).unwrap();
+        program.during_wait(|| sleep(Duration::from_millis(2)));
+        program.mirror.fault(Fault { addr: a.start, access, thread: 0 }).unwrap();
     }
-    program.mirror.gate.write(|state| state.may_demote_for(fault, true))
+    program.status.demoted.get() > 0
 }
 
 #[test]
@@ -114,29 +92,6 @@ fn a_hidden_queue_demotes_everything_before_written_pages_go_up() {
 }
 
 #[test]
-fn only_pages_that_go_round_at_a_loss_are_churning() {
-    // Each round takes 2 ms, has one stall, and fetches a part of the array's 4 MiB.
-    let churns = |lost: u64, kernels: u64, part: u64| {
-        let program = Program::new(Same);
-        let a = program.allocate(LARGE);
-        program.add(a, 1).unwrap();
-        let origin = Instant::now();
-        (0..100).any(|round| {
-            let start = origin + Duration::from_millis(2 * round);
-            let end = start + Duration::from_micros(lost);
-            program.mirror.gate.write(|state| {
-                state.note_fetch(Span::at(a.start, a.len() / part));
-                state.churns(a.start, Delay { start, end, stalled: true, kernels: round * kernels })
-            })
-        })
-    };
-    assert!(churns(700, 2, 2));
-    assert!(!churns(100, 2, 2), "little is lost");
-    assert!(!churns(700, 20, 2), "the kernels would lose more");
-    assert!(!churns(700, 2, 100), "it is one pass");
-}
-
-#[test]
 fn a_held_page_stays_mapped_when_its_neighbour_in_a_huge_page_is_closed() {
     let program = Program::new(Same);
     let [a, other] = [4 * LARGE, LARGE].map(|pages| program.allocate(pages));
@@ -164,7 +119,9 @@ fn scattered_writes_stay_within_the_hosts_limit_on_runs_and_keep_their_values() 
     let scattered = || a.pieces(2 * BLOCK).map(|piece| piece.start.page());
     for page in scattered() {
         program.fill(page, 7);
-        assert!(program.mirror.gate.read().open.run_count() <= LIMIT);
+        let mut open = SpanSet::default();
+        program.machine.0.borrow().view.keys().for_each(|page| open.insert(HostAddr(*page).page()));
+        assert!(open.run_count() <= LIMIT);
     }
     assert!(scattered().all(|page| program.read(page.start) == 7));
 }

@@ -1,0 +1,53 @@
+//! What the mirror needs from the process that it runs in, and the events that it reports there.
+
+use super::Fault;
+use crate::addr::{HostAddr, Span};
+use crate::error::{DeviceError, Error};
+use crate::reason::Reason;
+
+/// The process that the mirror runs in. Any of the mirror's locks may be held during a call.
+pub trait Environment: Sync {
+    /// The calling thread, numbered as in a [`Fault`].
+    fn thread_id(&self) -> u32;
+    /// The calling thread is about to change the mirror's state, and must not be cancelled until
+    /// its call of the mirror has returned.
+    fn defer_cancellation(&self);
+    fn report(&self, event: Event<'_>);
+}
+
+/// Something for the log. The mirror needs no answer to any of these.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    Allocated(Span),
+    /// The allocation has been given device pages.
+    Exposed(Span),
+    Freed(Span),
+    Fault(Fault),
+    /// A segment has been demoted.
+    Demoted(Span, Reason),
+    /// Follows the first `Demoted` for each reason. `bytes` is the size of the segment's allocations.
+    FirstDemotion {
+        bytes: u64,
+        reason: Reason,
+        has_host_atomics: bool,
+    },
+    /// The device would not release a freed segment, so its addresses are never used again.
+    Retired(Span, DeviceError),
+    /// The pages are copied without being pinned.
+    PinFailed(Span, DeviceError),
+    /// The arena cannot grow by this extent.
+    ExtendFailed(Span, &'a Error),
+    /// The program's GPU work has failed, so the host goes on with the last copy that it had.
+    DeviceCrashed(DeviceError),
+    /// Under `rewrite`: a kernel has stored a translated pointer in managed memory.
+    DeviceAddressStored,
+}
+
+/// The managed allocations that have no mirror, mostly for being too small. They stay on the host,
+/// outside the arena, and may hold pointers into it.
+pub trait UnmirroredMemory: Sync {
+    /// A span that holds them all.
+    fn bounds(&self) -> Span;
+    /// The start and the contents of the one that `addr` points into.
+    fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)>;
+}

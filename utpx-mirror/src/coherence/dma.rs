@@ -1,0 +1,104 @@
+//! Copies pages between the host and the device, through the alias.
+//!
+//! Pinning only makes a copy faster, so it is done where it pays and its failure is harmless.
+
+use std::collections::BTreeMap;
+
+use crate::addr::{AliasAddr, DeviceAddr, HostAddr, PAGE, Span};
+use crate::backend::{Backend, Event};
+use crate::error::DeviceError;
+use crate::heap::{Heap, SLAB_LIMIT};
+use crate::scan;
+
+/// A call to pin costs as much as hundreds of small copies from unpinned pages save.
+/// It is also more than any allocation in a slab has, whose pages go when it alone is freed.
+const MIN_PIN: u64 = SLAB_LIMIT + PAGE;
+/// Long ranges are pinned in pieces, so that each is copied while the next is being pinned.
+const MAX_PIN: u64 = 64 << 20;
+
+/// Each span to copy is a part of one mirrored allocation.
+#[derive(Default)]
+pub struct Dma {
+    /// The start and the end of each range whose alias is pinned.
+    pins: BTreeMap<HostAddr, HostAddr>,
+}
+
+impl Dma {
+    pub fn upload(
+        &mut self,
+        backend: Backend<'_>,
+        heap: &Heap,
+        spans: &[Span],
+    ) -> Result<(), DeviceError> {
+        let upload = |alias, device, len| backend.device.upload(device, alias, len);
+        backend.status.bytes_up.add(self.copy(backend, heap, spans, upload)?);
+        Ok(())
+    }
+
+    pub fn download(
+        &mut self,
+        backend: Backend<'_>,
+        heap: &Heap,
+        spans: &[Span],
+    ) -> Result<(), DeviceError> {
+        let download = |alias, device, len| backend.device.download(alias, device, len);
+        backend.status.bytes_down.add(self.copy(backend, heap, spans, download)?);
+        scan::check_download(backend, heap, spans);
+        Ok(())
+    }
+
+    fn copy(
+        &mut self,
+        backend: Backend<'_>,
+        heap: &Heap,
+        spans: &[Span],
+        enqueue: impl Fn(AliasAddr, DeviceAddr, u64) -> Result<(), DeviceError>,
+    ) -> Result<u64, DeviceError> {
+        if spans.is_empty() {
+            return Ok(0);
+        }
+        let pieces: Vec<_> = spans.iter().flat_map(|span| self.split_at_pins(*span)).collect();
+        let enqueued = pieces.into_iter().try_for_each(|(piece, pinned)| {
+            piece.pieces(MAX_PIN).try_for_each(|piece| {
+                let whole_pages = (piece.start.0 | piece.end.0).is_multiple_of(PAGE);
+                if !pinned && whole_pages && piece.len() >= MIN_PIN {
+                    self.pin(backend, piece);
+                }
+                let device = heap.device_address(piece.start).expect("only mirrors are copied");
+                enqueue(backend.pages.alias(piece.start), device, piece.len())
+            })
+        });
+        // Also after a failure: no copy may outlive the caller's locks.
+        enqueued.and(backend.device.finish())?;
+        Ok(spans.iter().map(|span| span.len()).sum())
+    }
+
+    fn pin(&mut self, backend: Backend<'_>, span: Span) {
+        match backend.device.pin(backend.pages.alias(span.start), span.len()) {
+            Ok(()) => _ = self.pins.insert(span.start, span.end),
+            Err(error) => backend.report(Event::PinFailed(span, error)),
+        }
+    }
+
+    pub fn unpin(&mut self, backend: Backend<'_>, span: Span) -> Result<(), DeviceError> {
+        let pins = self.pins.extract_if(span.start..span.end, |_, _| true);
+        let results: Vec<_> =
+            pins.map(|(start, _)| backend.device.unpin(backend.pages.alias(start))).collect();
+        results.into_iter().collect()
+    }
+
+    /// `span` in pieces that each lie within one pinned range (true) or within none.
+    pub fn split_at_pins(&self, span: Span) -> Vec<(Span, bool)> {
+        let first = self.pins.range(..=span.start).next_back().map_or(HostAddr(0), |(at, _)| *at);
+        let mut pieces = Vec::new();
+        let mut next = span.start;
+        for (&start, &end) in self.pins.range(first..span.end) {
+            let pinned = Span { start, end }.clip(span);
+            pieces.extend([(Span { start: next, end: pinned.start }, false), (pinned, true)]);
+            next = pinned.end;
+        }
+        pieces.push((Span { start: next, end: span.end }, false));
+        pieces.retain(|(piece, _)| !piece.is_empty());
+        pieces
+    }
+}

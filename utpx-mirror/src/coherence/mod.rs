@@ -1,0 +1,290 @@
+//! The coherence protocol. A page of a mirrored allocation is in one of three states:
+//!
+//! | State  | Newest copy | In the program's view | Recorded in        |
+//! |--------|-------------|-----------------------|--------------------|
+//! | Host   | host        | writable              | `open` and `dirty` |
+//! | Shared | both        | write-protected       | `open`             |
+//! | Device | device      | closed                | neither            |
+//!
+//! The invariant: GPU work that may still be running writes only Device pages, and reads no Host
+//! page. Work is admitted once that holds, and a fault waits for all admitted work before it opens
+//! or dirties anything. The one exception is a host function's fault, which gets a shadow copy.
+
+mod dma;
+mod huge;
+mod shadow;
+mod window;
+
+pub use self::dma::Dma;
+use self::huge::HugePages;
+use self::shadow::ShadowCopies;
+use self::window::window;
+use crate::addr::{BLOCK, HostAddr, Span};
+use crate::backend::{Access, Backend, HostPages};
+use crate::error::{Error, PagesError};
+use crate::heap::{Allocation, Heap};
+use crate::spans::SpanSet;
+
+/// A sequential scan that has written this much is expected to write what it reads next.
+const WRITING_SCAN: u64 = 4 * BLOCK;
+
+#[derive(Default)]
+pub struct Coherence {
+    /// The Host and Shared pages. A guard page lies between any two allocations, so a run never
+    /// spans two.
+    open: SpanSet,
+    /// The Host pages.
+    dirty: SpanSet,
+    /// The unexposed allocations in watched segments, each with its guard page.
+    kept_open: SpanSet,
+    huge: HugePages,
+    shadows: ShadowCopies,
+    dma: Dma,
+}
+
+/// The change of state that a fault needs.
+#[derive(Clone, Copy)]
+pub enum FaultPlan {
+    /// Shared to Host.
+    MakeDirty(Span),
+    /// Device to Shared or Host.
+    Fetch(Span, Access),
+}
+
+impl Coherence {
+    #[inline]
+    pub fn has_open_pages(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn has_dirty_pages(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    #[inline]
+    pub fn has_shadow_copies(&self) -> bool {
+        !self.shadows.is_empty()
+    }
+
+    /// The pages on which the host may make `access` without a fault.
+    pub fn allowing(&self, access: Access) -> &SpanSet {
+        if access == Access::Write { &self.dirty } else { &self.open }
+    }
+
+    /// The pages that the host must give up before the GPU may make `access`.
+    pub fn conflicting(&self, access: Access) -> &SpanSet {
+        if access == Access::Write { &self.open } else { &self.dirty }
+    }
+
+    pub fn kept_open(&self) -> &SpanSet {
+        &self.kept_open
+    }
+
+    /// What counts against [`HostPages::max_runs`].
+    pub fn run_count(&self) -> usize {
+        self.open.run_count() + self.dirty.run_count() + self.kept_open.run_count()
+    }
+
+    pub fn dma(&self) -> &Dma {
+        &self.dma
+    }
+
+    pub fn dma_mut(&mut self) -> &mut Dma {
+        &mut self.dma
+    }
+
+    /// What a page that has faulted is open for, if that allows `access` already. Then either another
+    /// thread's fault has opened it since, or the page tables lag: the kernel unmapped the page, or an
+    /// upload failed.
+    pub fn allowed(&self, page: Span, access: Access) -> Option<Access> {
+        [Access::Write, access].into_iter().find(|it| self.allowing(*it).overlaps(page))
+    }
+
+    /// For a fault that is not `allowed`.
+    pub fn plan_fault(&self, allocation: Allocation, page: Span, access: Access) -> FaultPlan {
+        let block = allocation.blocks(page);
+        match self.open.run_at(page.start) {
+            Some(run) => {
+                FaultPlan::MakeDirty(window(block, self.dirty.gap_at(page.start, run), &self.dirty))
+            }
+            None => {
+                let closed = self.open.gap_at(page.start, allocation.pages());
+                let written = self.dirty.run_at(HostAddr(block.clip(closed).start.0 - 1));
+                let is_writing_scan = written.is_some_and(|run| run.len() >= WRITING_SCAN);
+                let access = if is_writing_scan { Access::Write } else { access };
+                FaultPlan::Fetch(window(block, closed, self.allowing(access)), access)
+            }
+        }
+    }
+
+    /// Makes the page tables agree with a state that allows `access`.
+    pub fn reopen(
+        &self,
+        pages: &dyn HostPages,
+        page: Span,
+        access: Access,
+    ) -> Result<(), PagesError> {
+        if let Some(granule) = self.huge.around(page) {
+            return pages.open_huge(granule);
+        }
+        pages.populate(page)?;
+        pages.open(page, access)?;
+        if access == Access::Write {
+            pages.protect(page, access)?;
+        }
+        pages.wake(page)
+    }
+
+    /// Device to Shared or Host, for pages that have just been downloaded.
+    pub fn open_downloaded(
+        &mut self,
+        pages: &dyn HostPages,
+        span: Span,
+        access: Access,
+    ) -> Result<(), PagesError> {
+        self.open.insert(span);
+        if access == Access::Read {
+            return pages.open(span, access);
+        }
+        self.dirty.insert(span);
+        self.huge.open(pages, span)
+    }
+
+    /// Shared to Host.
+    pub fn make_dirty(&mut self, pages: &dyn HostPages, span: Span) -> Result<(), PagesError> {
+        self.dirty.insert(span);
+        pages.protect(span, Access::Write)
+    }
+
+    /// Lets the GPU make `access` to open pages: they become Shared for a read, or else Device.
+    /// Returns the dirty pages, which have been uploaded.
+    pub fn give_to_device(
+        &mut self,
+        backend: Backend<'_>,
+        heap: &Heap,
+        runs: Vec<Span>,
+        access: Access,
+    ) -> Result<Vec<Span>, Error> {
+        let pages = backend.pages;
+        let share = access == Access::Read && pages.can_write_protect();
+        // Host writes stop first, so that none races with the upload.
+        for run in &runs {
+            if share {
+                self.huge.split(pages, *run)?;
+                pages.protect(*run, Access::Read)?;
+            } else {
+                self.close(pages, *run)?;
+            }
+        }
+        let dirty: Vec<Span> = runs.iter().flat_map(|run| self.dirty.within(*run)).collect();
+        // On failure the state is still Host, and a fault reopens the pages as they are.
+        self.dma.upload(backend, heap, &dirty)?;
+        for run in runs {
+            if share { self.dirty.remove(run) } else { self.forget(run) }
+        }
+        Ok(dirty)
+    }
+
+    /// Closes `span` in the page tables and nothing beside it. Its state stays until `forget`.
+    pub fn close(&mut self, pages: &dyn HostPages, span: Span) -> Result<(), PagesError> {
+        self.huge.split_edges(pages, span)?;
+        pages.close(span)
+    }
+
+    /// Makes sure that no change to its neighbours unmaps `span`, which is about to be held.
+    pub fn isolate(&mut self, pages: &dyn HostPages, span: Span) -> Result<(), PagesError> {
+        self.huge.split(pages, span)
+    }
+
+    /// Records `span` as Device, or as no mirror's.
+    pub fn forget(&mut self, span: Span) {
+        self.open.remove(span);
+        self.dirty.remove(span);
+        self.kept_open.remove(span);
+        self.huge.forget(span);
+    }
+
+    /// Drops the shadow copies of freed memory, without writing them back.
+    pub fn drop_shadow_copies(&mut self) {
+        self.shadows = ShadowCopies::default();
+    }
+
+    /// Starts to track an allocation in a watched segment. What the host has touched becomes Host;
+    /// the rest is zero on the device already, and becomes Device without a copy.
+    pub fn track(
+        &mut self,
+        pages: &dyn HostPages,
+        allocation: Allocation,
+    ) -> Result<(), PagesError> {
+        if self.kept_open.overlaps(allocation.with_guard()) {
+            pages.close(allocation.pages().end.page())?;
+        }
+        // Watched by now, so no page can appear between this look and the upload.
+        for run in pages.present(allocation.pages())? {
+            self.open.insert(run);
+            self.dirty.insert(run);
+            // Never a held one: a segment with a hold is demoted instead of watched, unless it was
+            // watched already, and then it is a slab, whose allocations are shorter than a granule.
+            self.huge.note_open(run);
+        }
+        self.kept_open.remove(allocation.with_guard());
+        Ok(())
+    }
+
+    /// Lets an unexposed allocation in a watched segment behave as plain memory, in system calls too.
+    pub fn keep_open(
+        &mut self,
+        pages: &dyn HostPages,
+        allocation: Allocation,
+    ) -> Result<(), PagesError> {
+        // Where runs are limited, the guard page opens too, so that neighbours make one run.
+        let limited = pages.max_runs() < usize::MAX;
+        let span = if limited { allocation.with_guard() } else { allocation.pages() };
+        pages.populate(span)?;
+        self.kept_open.insert(allocation.with_guard());
+        pages.open(span, Access::Write)
+    }
+
+    /// `span`, of a watched segment, in pieces, each with what it is open for.
+    pub fn protections(&self, span: Span) -> Vec<(Span, Option<Access>)> {
+        let mut writable = SpanSet::default();
+        for set in [&self.dirty, &self.kept_open, self.shadows.pages()] {
+            set.within(span).for_each(|run| writable.insert(run));
+        }
+        let mut pieces: Vec<_> = writable.runs().map(|run| (run, Some(Access::Write))).collect();
+        for rest in writable.gaps(span) {
+            pieces.extend(self.open.within(rest).map(|run| (run, Some(Access::Read))));
+            pieces.extend(self.open.gaps(rest).into_iter().map(|closed| (closed, None)));
+        }
+        pieces
+    }
+
+    /// Serves a host function's fault, with no wait for the program's work.
+    pub fn open_shadow_copy(
+        &mut self,
+        backend: Backend<'_>,
+        heap: &Heap,
+        allocation: Allocation,
+        page: Span,
+    ) -> Result<(), Error> {
+        if self.shadows.pages().overlaps(page) || self.dirty.overlaps(page) {
+            return Ok(self.reopen(backend.pages, page, Access::Write)?);
+        }
+        // A copy that is enqueued behind the function reads the device's side of a Shared page.
+        if let Some(run) = self.open.run_at(page.start) {
+            let shared = self.dirty.gap_at(page.start, run);
+            backend.pages.close(shared)?;
+            self.forget(shared);
+        }
+        backend.status.faults.add(1);
+        let closed = self.open.gap_at(page.start, allocation.pages());
+        let closed = self.shadows.pages().gap_at(page.start, closed);
+        let span = window(allocation.blocks(page), closed, self.shadows.pages());
+        self.shadows.open(backend, heap, &mut self.dma, span)
+    }
+
+    /// Closes every shadow copy, and uploads what changed in it.
+    pub fn write_back(&mut self, backend: Backend<'_>, heap: &Heap) -> Result<(), Error> {
+        self.shadows.write_back(backend, heap, &mut self.dma)
+    }
+}

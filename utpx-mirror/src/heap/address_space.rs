@@ -1,0 +1,104 @@
+//! The arena's addresses: where a new segment goes, and which ranges are mapped and watched.
+
+use super::extents::Extents;
+use super::holes::Holes;
+use super::records::{Backing, DevicePages, Segment};
+use super::vacancies::{KEPT_BITS, Vacancies};
+use crate::addr::{DeviceAddr, GRANULE, PAGE, Span};
+use crate::backend::{Backend, Device, HostPages};
+use crate::error::{DeviceError, Error, Failure};
+
+#[derive(Default)]
+pub struct AddressSpace {
+    vacancies: Vacancies,
+    extents: Extents,
+    holes: Holes,
+}
+
+impl AddressSpace {
+    pub fn new(device: &dyn Device, pages: &dyn HostPages) -> AddressSpace {
+        let mut vacancies = Vacancies::new(pages.arena(), device.keeps_low_bits());
+        let extents = Extents::new(pages, &mut vacancies);
+        AddressSpace { vacancies, extents, holes: Holes::default() }
+    }
+
+    /// Commits a segment of at least `len` bytes, of which allocations can occupy `body`. Returns
+    /// `None` if the arena has no room.
+    pub fn add_segment(
+        &mut self,
+        backend: Backend<'_>,
+        len: u64,
+        body: u64,
+    ) -> Result<Option<Segment>, Error> {
+        let (len, body) = (len.next_multiple_of(GRANULE), body.next_multiple_of(GRANULE));
+        let placed = match self.vacancies.take_unconstrained(len) {
+            Some(span) => Some((span, Backing::None)),
+            None if self.vacancies.has_matched_region() => {
+                self.place_matched(backend, len, body)?
+            }
+            None => None,
+        };
+        let Some((span, backing)) = placed else { return Ok(None) };
+        if !self.extents.map(backend, &mut self.vacancies, span) {
+            self.vacancies.give(span);
+            if let Backing::Reserved(pages) = backing {
+                backend.device.release(pages.base, pages.len)?;
+            }
+            return Ok(None);
+        }
+        self.holes.fill(backend.pages, span)?;
+        Ok(Some(Segment { span, body: Span::at(span.start, body), backing }))
+    }
+
+    /// Allocates device pages first, and then takes host addresses with the same low bits.
+    fn place_matched(
+        &mut self,
+        backend: Backend<'_>,
+        len: u64,
+        body: u64,
+    ) -> Result<Option<(Span, Backing)>, DeviceError> {
+        let anywhere = Span::at(backend.pages.arena().start, body);
+        let Some(base) = unless_full(backend.device.allocate(anywhere))? else {
+            return Ok(self.vacancies.take_matched(len).map(|span| (span, Backing::None)));
+        };
+        let span =
+            base.0.is_multiple_of(PAGE).then(|| self.vacancies.take_matching(len, base)).flatten();
+        if span.is_none() {
+            backend.device.release(base, body)?;
+        }
+        Ok(span.map(|span| (span, Backing::Reserved(DevicePages { base, len: body, at: base }))))
+    }
+
+    /// Allocates device pages for a segment that has none. Returns `None` if the device is full.
+    pub fn allocate_device_pages(
+        &self,
+        backend: Backend<'_>,
+        segment: Segment,
+    ) -> Result<Option<DevicePages>, DeviceError> {
+        // With 4 GiB to spare, any allocation holds an address with the right low bits.
+        let spare = if self.vacancies.must_match(segment.span) { KEPT_BITS } else { 0 };
+        let len = segment.body.len() + spare;
+        let base = unless_full(backend.device.allocate(Span::at(segment.span.start, len)))?;
+        Ok(base.map(|base| {
+            let skip = segment.span.start.0.wrapping_sub(base.0) % spare.max(1);
+            DevicePages { base, len, at: base + skip }
+        }))
+    }
+
+    /// Lets a later segment have the addresses of one that has been removed.
+    pub fn recycle(&mut self, span: Span) {
+        self.vacancies.give(span);
+    }
+
+    /// Which ranges between the segments are accessible and watched.
+    pub fn holes(&mut self) -> &mut Holes {
+        &mut self.holes
+    }
+}
+
+fn unless_full(result: Result<DeviceAddr, DeviceError>) -> Result<Option<DeviceAddr>, DeviceError> {
+    match result {
+        Err(error) if error.failure == Failure::OutOfMemory => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,214 @@
+//! The mirror's two locks, and the only place where it waits for the program's GPU work.
+//!
+//! Lock order: the submission lock, the state lock, then any lock inside the [`Backend`].
+//!
+//! The **submission lock** keeps GPU work and page faults apart. Work holds it shared until it is
+//! enqueued; whatever opens or closes pages, or adds, removes or demotes an allocation, holds it
+//! exclusively. Either side can wait long for the GPU, and so for a host function.
+//!
+//! The **state lock** guards [`State`]. A host function's page fault takes only this one, so holding
+//! it during a wait for the program's work would deadlock.
+//!
+//! Nothing in this crate touches the program's view of the arena, so a thread never faults while it
+//! holds either lock.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::backend::Backend;
+use crate::error::{DeviceError, Error};
+use crate::state::State;
+
+pub type Shared<'a> = RwLockReadGuard<'a, ()>;
+pub type Exclusive<'a> = RwLockWriteGuard<'a, ()>;
+
+const UNPOISONED: &str = "a panic ends the process";
+
+pub struct Locks {
+    submission: RwLock<()>,
+    state: RwLock<State>,
+    /// Copies of facts about `state`, for the paths that take no lock. Each write updates them.
+    in_use: AtomicBool,
+    has_shadow_copies: AtomicBool,
+    expects_readback: AtomicBool,
+    is_all_on_device: AtomicBool,
+}
+
+impl Locks {
+    pub fn new(state: State) -> Self {
+        Locks {
+            submission: RwLock::new(()),
+            state: RwLock::new(state),
+            in_use: AtomicBool::new(false),
+            has_shadow_copies: AtomicBool::new(false),
+            expects_readback: AtomicBool::new(false),
+            is_all_on_device: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn in_use(&self) -> bool {
+        self.in_use.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub fn has_shadow_copies(&self) -> bool {
+        self.has_shadow_copies.load(Ordering::SeqCst)
+    }
+
+    #[inline]
+    pub fn expects_readback(&self) -> bool {
+        self.expects_readback.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn is_all_on_device(&self, _: &Shared<'_>) -> bool {
+        self.is_all_on_device.load(Ordering::SeqCst) && !self.has_shadow_copies()
+    }
+
+    #[inline]
+    pub fn shared(&self) -> Shared<'_> {
+        self.submission.read().expect(UNPOISONED)
+    }
+
+    /// std's lock makes new readers wait for a waiting writer, which gives faults priority.
+    pub fn exclusive(&self, backend: Backend<'_>) -> Exclusive<'_> {
+        backend.environment.defer_cancellation();
+        self.submission.write().expect(UNPOISONED)
+    }
+
+    /// For what is worth doing only if the submission lock is free.
+    pub fn try_exclusive(&self) -> Option<Exclusive<'_>> {
+        self.submission.try_write().ok()
+    }
+
+    #[inline]
+    pub fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().expect(UNPOISONED)
+    }
+
+    pub fn try_read(&self) -> Option<RwLockReadGuard<'_, State>> {
+        self.state.try_read().ok()
+    }
+
+    /// For a change that never waits for the program's work.
+    pub fn write(&self, backend: Backend<'_>) -> StateGuard<'_> {
+        backend.environment.defer_cancellation();
+        let mut state = self.state.write().expect(UNPOISONED);
+        state.readback.note_change();
+        StateGuard { locks: self, state }
+    }
+
+    /// For a change that may make a shadow copy. The flag is set before the copy's download, so a
+    /// thread that has seen a kernel finish and finds it clear knows that any later shadow copy
+    /// has that kernel's results.
+    pub fn write_in_host_function(&self, backend: Backend<'_>) -> StateGuard<'_> {
+        let state = self.write(backend);
+        self.has_shadow_copies.store(true, Ordering::SeqCst);
+        state
+    }
+
+    /// For a change that may wait for the program's work.
+    pub fn begin<'a>(&'a self, backend: Backend<'a>, _: &'a Exclusive<'_>) -> Transaction<'a> {
+        Transaction { backend, locks: self, state: Some(self.write(backend)), drained: None }
+    }
+}
+
+/// Write access to the state.
+pub struct StateGuard<'a> {
+    locks: &'a Locks,
+    state: RwLockWriteGuard<'a, State>,
+}
+
+impl Drop for StateGuard<'_> {
+    fn drop(&mut self) {
+        let Self { locks, state } = self;
+        locks.in_use.store(!state.heap.is_empty(), Ordering::Release);
+        locks.is_all_on_device.store(state.is_all_on_device(), Ordering::SeqCst);
+        locks.has_shadow_copies.store(state.coherence.has_shadow_copies(), Ordering::SeqCst);
+        locks.expects_readback.store(state.readback.has_predictions(), Ordering::Relaxed);
+    }
+}
+
+impl Deref for StateGuard<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for StateGuard<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+/// Both locks, held for one operation.
+pub struct Transaction<'a> {
+    backend: Backend<'a>,
+    locks: &'a Locks,
+    /// `None` only inside `drain`.
+    state: Option<StateGuard<'a>>,
+    drained: Option<Drained>,
+}
+
+/// Proof that the wait for the program's work is over, and that no shadow copy is left. It holds
+/// until its transaction ends, since no work is admitted before then.
+#[derive(Clone, Copy)]
+pub struct Drained(Result<(), DeviceError>);
+
+impl Drained {
+    /// The error of the wait, which is usually that of the program's own work.
+    pub fn check(self) -> Result<(), DeviceError> {
+        self.0
+    }
+}
+
+impl<'a> Transaction<'a> {
+    pub fn backend(&self) -> Backend<'a> {
+        self.backend
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.drained.is_some()
+    }
+
+    /// Waits for all admitted work, and writes back the shadow copies of its host functions.
+    ///
+    /// The first call releases the state lock during the wait. Allocations and segments cannot
+    /// change then, but holds can end, and a host function can turn Shared pages into Device ones.
+    /// A plan that depends on either must be made, or made again, after this.
+    pub fn drain(&mut self) -> Result<Drained, Error> {
+        if let Some(drained) = self.drained {
+            return Ok(drained);
+        }
+        let backend = self.backend;
+        self.state = None;
+        // A wait can also return an earlier call's error, once.
+        let waited = backend.device.wait_for_program();
+        let waited = waited.or_else(|_| backend.device.wait_for_program());
+        let State { coherence, heap, .. } = &mut **self.state.insert(self.locks.write(backend));
+        let result = match coherence.write_back(backend, heap) {
+            Ok(()) => waited,
+            Err(Error::Device(error)) => Err(error),
+            Err(error) => return Err(error),
+        };
+        Ok(*self.drained.insert(Drained(result)))
+    }
+}
+
+impl Deref for Transaction<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        self.state.as_ref().expect("only a wait releases the state lock")
+    }
+}
+
+impl DerefMut for Transaction<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        self.state.as_mut().expect("only a wait releases the state lock")
+    }
+}
