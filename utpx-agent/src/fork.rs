@@ -39,7 +39,7 @@ fn register_copy() {
 extern "C" fn copy() {
     if access::has_mirrors() {
         boundary::enter(|| {
-            let mirrors = || access::sessions().map(|session| &session.mirror);
+            let mirrors = || access::engines().map(|engine| engine.mirror());
             let arenas = mirrors().map(|mirror| mirror.arena()).collect();
             let copies = mirrors().flat_map(|mirror| mirror.snapshot(Private::new)).collect();
             INHERITED.with(|slot| slot.set(Some(Inherited { arenas, copies })));

@@ -1,11 +1,13 @@
-//! The API table and the agent's constants, against HIP's own headers. `CPATH` can name the headers
+//! Checks the API table and the agent's constants against HIP's headers. `CPATH` can name the headers
 //! of another version.
 
 use std::collections::HashMap;
 use std::process::Command;
 use std::{env, fs};
 
-use utpx_common::api::{Arg, Direction, Module, Op, Operand, Place, SYMBOLS, Vendor, When};
+use utpx_common::api::{
+    Arg, Awaited, Direction, MAX_ARGS, Module, Op, Operand, Place, SYMBOLS, Vendor, When,
+};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hip_assumptions.c");
 
@@ -51,19 +53,21 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
     };
     match *op {
         Op::Alloc { out, size, .. } => [each(&[out], Pointers), each(&[size], Size)].concat(),
-        Op::AllocPitched { out, pitch_out, height } => {
-            [each(&[out, pitch_out], Pointers), each(&[height - 1, height], Size)].concat()
+        Op::AllocPitched { out, pitch_out, width, height } => {
+            [each(&[out, pitch_out], Pointers), each(&[width, height], Size)].concat()
         }
-        Op::AllocVolume { out, height, depth } => {
-            [each(&[out], Pointers), each(&[height, depth], Size)].concat()
+        Op::AllocVolume { out, width, height, depth } => {
+            [each(&[out], Pointers), each(&[width, height, depth], Size)].concat()
         }
         Op::Free { pointer, .. } => each(&[pointer], Pointer),
         Op::Unmap { pointer, size } => vec![(Some(pointer), Pointer), (size, Size)],
-        Op::Map { pointer, size, .. }
-        | Op::Prefetch { pointer, size, .. }
-        | Op::Advise { pointer, size, .. } => {
+        Op::Map { pointer, size, .. } | Op::Advise { pointer, size, .. } => {
             [each(&[pointer], Pointer), each(&[size], Size)].concat()
         }
+        Op::Prefetch { pointer, size, stream, .. } | Op::Attach { pointer, size, stream, .. } => {
+            vec![(Some(pointer), Pointer), (Some(size), Size), (Some(stream), Stream)]
+        }
+        Op::Query { pointer, .. } => each(&[pointer], Pointer),
         Op::Copy { direction, dst, src, size, stream } => {
             [copy(direction, dst, src, stream), each(&[size], Size)].concat()
         }
@@ -83,7 +87,6 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
                 (extra, Pointers),
             ]
         }
-        Op::GraphLaunch { stream } => each(&[stream], Stream),
         Op::GraphNode { params, .. } | Op::HostNode { params } => each(&[params], Pointer),
         Op::Load { out, module: Module::File(path) } => {
             vec![(Some(out), Pointers), (Some(path), Name)]
@@ -95,14 +98,22 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
         Op::KernelByName { out, module, name } => {
             vec![(Some(out), Pointers), (Some(module), Pointer), (Some(name), Name)]
         }
-        Op::StreamDestroy | Op::BeginCapture | Op::HostFunction { .. } => each(&[0], Stream),
+        Op::GraphLaunch { stream, .. }
+        | Op::StreamDestroy { stream }
+        | Op::BeginCapture { stream }
+        | Op::HostFunction { stream, .. }
+        | Op::Wait(Awaited::Stream(stream)) => each(&[stream], Stream),
         Op::Uses { operands, when } => {
-            let pointers = operands.iter().map(|operand| match *operand {
+            let pointers = operands.iter().flat_map(|operand| match *operand {
                 Operand::Pointer(arg)
                 | Operand::Struct { arg, .. }
                 | Operand::Grown { arg, .. }
-                | Operand::Array { array: Place::Arg(arg) | Place::Field { arg, .. }, .. } => {
-                    (Some(arg), Pointer)
+                | Operand::Array { array: arg, .. }
+                | Operand::Operations(arg) => each(&[arg], Pointer),
+                Operand::Volume(it) => {
+                    let pitched_pointer = [it.pointer, it.rows.pitch, it.slice_height];
+                    [each(&pitched_pointer, Pointer), each(&[it.rows.count, it.depth], Size)]
+                        .concat()
                 }
             });
             let stream = if let When::InStream(arg) = when { Some(arg) } else { None };
@@ -161,6 +172,16 @@ fn the_table_and_the_constants_agree_with_the_headers() {
             assert!(
                 role.fits(declared),
                 "word {arg} of {} is {declared}, not {role:?}",
+                symbol.name
+            );
+        }
+        // The agent dereferences these.
+        for arg in (0..MAX_ARGS as Arg).filter(|arg| symbol.pointee(*arg).is_some()) {
+            let declared = words.get(&arg).copied().unwrap_or("nothing");
+            let is_function = ["hipHostFn_t", "hipStreamCallback_t"].contains(&declared);
+            assert!(
+                declared.ends_with('*') || is_function,
+                "word {arg} of {} is {declared}",
                 symbol.name
             );
         }

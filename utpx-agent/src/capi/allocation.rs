@@ -1,13 +1,10 @@
 //! `utpx_allocation`, and the constants that go in it.
 
-use utpx_common::api::{Memory, Vendor};
+use utpx_common::api::Memory;
 
 use crate::runtime::access;
-use crate::runtime::events::Allocation;
-use crate::runtime::unmirrored::Home;
-
-const VENDOR_CUDA: u32 = 1;
-const VENDOR_HIP: u32 = 2;
+use crate::runtime::allocations::{Allocation, Placement};
+use crate::vendors;
 
 const KIND_MANAGED: u32 = 1;
 const KIND_DEVICE: u32 = 2;
@@ -32,32 +29,28 @@ pub struct Description {
 }
 
 impl Description {
-    /// In version 1.
+    /// Its size in version 1 of the API.
     pub const FIRST_SIZE: usize = 40;
 
     pub fn of(allocation: &Allocation) -> Description {
-        let Allocation { id, span, memory, vendor, device } = *allocation;
+        let Allocation { id, span, memory, vendor, device, .. } = *allocation;
         let (kind, home) = match memory {
             Memory::Managed => (KIND_MANAGED, home_of_managed(span.start.0)),
             Memory::Device => (KIND_DEVICE, HOME_DEVICE),
             Memory::Pinned => (KIND_PINNED, HOME_HOST),
         };
-        let vendor = match vendor {
-            Vendor::Cuda => VENDOR_CUDA,
-            Vendor::Hip => VENDOR_HIP,
-            Vendor::Xpu => unreachable!("the agent hooks no XPU library"),
-        };
+        let vendor = vendors::api_of(vendor).public_id;
         let (start, size, device) = (span.start.0, span.len(), device.unwrap_or(-1));
         Description { id, start, size, kind, home, vendor, device }
     }
 }
 
 fn home_of_managed(start: u64) -> u32 {
-    match access::find(start).map(|managed| managed.home) {
-        Some(Home::Mirror) => HOME_MIRROR,
-        Some(Home::Demoted) => HOME_DEMOTED,
-        Some(Home::Pinned) => HOME_HOST,
-        Some(Home::Device) => HOME_DEVICE,
-        Some(Home::Native) | None => HOME_NATIVE,
+    match access::find(start).map(|managed| managed.placement) {
+        Some(Placement::Mirrored) => HOME_MIRROR,
+        Some(Placement::Demoted) => HOME_DEMOTED,
+        Some(Placement::Pinned) => HOME_HOST,
+        Some(Placement::Device) => HOME_DEVICE,
+        Some(Placement::Native) | None => HOME_NATIVE,
     }
 }

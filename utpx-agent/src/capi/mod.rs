@@ -1,4 +1,4 @@
-//! The functions of `include/utpx.h`, which says what each promises.
+//! The functions of `include/utpx.h`, which documents them.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ use utpx_mirror::addr::HostAddr;
 
 use self::allocation::Description;
 use crate::runtime::access::{self, Access, Hold};
-use crate::runtime::events::{self, Allocation, Event};
+use crate::runtime::allocations::{Allocation, Event, REGISTRY};
 use crate::status::STATUS;
 use crate::{boundary, pages, state};
 
@@ -37,7 +37,7 @@ const ACCESS_READ_WRITE: u32 = 3;
 type Callback =
     unsafe extern "C-unwind" fn(event: u32, allocation: &Description, context: *mut c_void);
 
-/// A forked child must not come near the locks that it inherited.
+/// A forked child must not take the locks that it inherited.
 fn status(body: impl FnOnce() -> Result<(), Error>) -> c_int {
     let result = if state::is_disabled() { Err(Error::Forked) } else { boundary::enter(body) };
     result.map_or_else(|error| error as c_int, |()| OK)
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn utpx_query(pointer: u64, out: *mut u8, out_size: usize)
         if out.is_null() || out_size < Description::FIRST_SIZE {
             return Err(Error::Invalid);
         }
-        let found = Description::of(&events::find(HostAddr(pointer)).ok_or(Error::NotFound)?);
+        let found = Description::of(&REGISTRY.find(HostAddr(pointer)).ok_or(Error::NotFound)?);
         // SAFETY: the caller's promise, and no more is read than `found` has.
         unsafe {
             out.write_bytes(0, out_size);
@@ -87,7 +87,7 @@ pub unsafe extern "C-unwind" fn utpx_subscribe(
     status(|| {
         let callback = callback.filter(|_| !out.is_null()).ok_or(Error::Invalid)?;
         let context = context as usize;
-        let listener = move |event, allocation: &Allocation| {
+        let notify = move |event, allocation: &Allocation| {
             let event = match event {
                 Event::Allocated => EVENT_ALLOCATED,
                 Event::Freeing => EVENT_FREEING,
@@ -99,14 +99,14 @@ pub unsafe extern "C-unwind" fn utpx_subscribe(
             });
         };
         // SAFETY: the caller's promise; it is not null.
-        events::subscribe(listener, |subscription| unsafe { out.write(subscription) });
+        REGISTRY.subscribe(notify, |subscription| unsafe { out.write(subscription) });
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn utpx_unsubscribe(subscription: u64) -> c_int {
-    status(|| events::unsubscribe(subscription).then_some(()).ok_or(Error::NotFound))
+    status(|| REGISTRY.unsubscribe(subscription).then_some(()).ok_or(Error::NotFound))
 }
 
 /// # Safety

@@ -7,10 +7,11 @@ mod call;
 mod code;
 mod detour;
 mod library;
+mod memory;
+pub mod nested;
 mod relay;
 mod route;
 mod target;
-mod user;
 
 use std::collections::HashMap;
 use std::io;
@@ -18,14 +19,17 @@ use std::io;
 use utpx_common::api::{Guard, Symbol};
 use utpx_common::injection::Site;
 
-pub use self::call::{Call, Handler, Words};
+pub use self::call::Call;
 use self::code::{CodePages, Patch};
 use self::detour::{Detour, DetourError, Way};
 use self::library::Function;
 pub use self::library::Library;
+pub use self::memory::{BounceBuffer, Image, Input, Output, is_readable, read_if_mapped};
+pub use self::route::Handler;
 use self::route::Route;
+#[cfg(test)]
+pub use self::route::call_unpatched;
 use self::target::Target;
-pub use self::user::{Pointer, Staged};
 use crate::log::log;
 
 #[derive(Debug, thiserror::Error)]
@@ -94,8 +98,8 @@ pub fn prepare(
     let handler = handler(&originals)?;
     let mut stubs = Vec::new();
     for (Target { name, symbol, guard, .. }, detour) in detours {
-        let route = Route { symbol, guard, original: originals[name], handler }.leak();
-        let stub = pages.add(|_| Ok(detour.stub(route, call::entry_address())));
+        let route = Route::new(symbol, guard, originals[name], handler).leak();
+        let stub = pages.add(|_| Ok(detour.stub(route, route::entry_address())));
         stubs.push((name, detour, stub.map_err(|error| Error::Detour(name, error))?));
     }
     let patches = patches(&stubs, &originals)?;

@@ -14,14 +14,14 @@ pub struct Target<'file> {
 }
 
 impl Target<'_> {
-    /// Without the hook of a function that has only host pointers, no value can go wrong: the
-    /// library faults on a closed block as the program would.
+    /// A function that has only host pointers gives correct results without its hook: the library
+    /// faults on a protected page as the program would.
     pub fn is_required(&self) -> bool {
         self.symbol.is_some() || self.guard.is_some_and(|guard| guard.stops())
     }
 }
 
-/// The table's symbols that `wanted` picks, and `guards`, as far as the library has them.
+/// The table's symbols that `wanted` picks, and `guards`, if the library exports them.
 pub fn choose<'file>(
     vendor: Vendor,
     functions: &HashMap<&str, Function<'file>>,

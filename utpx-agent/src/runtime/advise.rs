@@ -1,5 +1,5 @@
-//! `UTPX_MODE=ADVISE`: real managed memory, nudged towards the device. These are only hints, so a
-//! failure costs speed and one warning.
+//! `UTPX_MODE=ADVISE`: native managed memory, advised and prefetched to the device. These are only
+//! hints, so a failure costs speed and one warning.
 
 use std::ffi::c_int;
 
@@ -9,7 +9,6 @@ use utpx_mirror::{AddressFilter, DeviceError, UnmirroredMemory};
 use super::Runtime;
 use super::driver::{Context, Driver, Stream};
 use super::kernel::{Invocation, Needs};
-use super::unmirrored::Home;
 use crate::injected;
 use crate::log::log_once;
 use crate::status::STATUS;
@@ -20,20 +19,21 @@ pub fn allocation(driver: &Driver, span: Span, context: Context, device: c_int) 
 }
 
 /// Prefetches the allocations that a kernel's arguments point into.
+#[inline(never)]
 pub fn before_launch(runtime: &Runtime, invocation: Invocation, stream: Stream) {
-    let bounds = runtime.unmirrored.bounds();
+    let bounds = runtime.allocations.bounds();
     if bounds.is_empty() {
         return;
     }
-    let needs = Needs { closing: Span::EMPTY, pointers: Some(AddressFilter(bounds, Span::EMPTY)) };
-    let Ok(Some(arguments)) = invocation.stage(runtime, needs) else { return };
-    prefetch(runtime, &arguments.addresses(), stream);
+    let needs = Needs::pointers(AddressFilter(bounds, Span::EMPTY));
+    let Ok(Some(arguments)) = invocation.copy(needs) else { return };
+    prefetch(runtime, arguments.addresses(), stream);
 }
 
 pub fn prefetch(runtime: &Runtime, addresses: &[HostAddr], stream: Stream) {
     let driver = &runtime.driver;
-    let found = addresses.iter().filter_map(|addr| runtime.unmirrored.find(*addr));
-    let found = found.filter(|found| found.home == Home::Native);
+    let found = addresses.iter().filter_map(|addr| runtime.allocations.find_unmirrored(*addr));
+    let found = found.filter(|found| found.is_native());
     let mut spans: Vec<Span> =
         found.map(|found| found.span).filter(|span| span.len() >= PAGE).collect();
     // A prefetch would become a node of the program's graph.

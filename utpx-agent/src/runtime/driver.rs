@@ -1,15 +1,17 @@
-//! The functions that CUDA and HIP have in common, under their own names.
+//! The agent's own calls into a GPU library: the functions that all vendors have, and the backend
+//! for the rest.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::ptr;
 
+use utpx_common::api::{Arg, Symbol};
 use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
-use super::dialect::{Constants, Dialect};
+use super::backend::{VendorBackend, VendorConstants};
 use super::ffi::{Code, NOT_SUPPORTED, Result, SUCCESS, call, check, code, functions};
-use crate::hook::{self, Originals};
+use crate::hook::{self, Call, Originals};
 
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
 const STREAM_NON_BLOCKING: u32 = 1;
@@ -32,67 +34,88 @@ handles!(Context, Stream, Event, Kernel);
 
 impl Stream {
     pub const PER_THREAD: Stream = Stream(2);
+
+    /// Whether it is the legacy or the per-thread default stream.
+    pub fn is_default(self) -> bool {
+        self.0 <= Stream::PER_THREAD.0
+    }
 }
 
 functions! {
-    struct Table {
-        get_device(&mut c_int) = "cuCtxGetDevice" | "hipGetDevice";
-        get_attribute(&mut c_int, u32, c_int) = "cuDeviceGetAttribute" | "hipDeviceGetAttribute";
-        exchange_capture_mode(&mut u32)
-            = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode";
-        get_memory(&mut u64, &mut u64) = "cuMemGetInfo_v2" | "hipMemGetInfo";
-        host_allocate(&mut u64, u64, u32) = "cuMemHostAlloc" | "hipHostMalloc";
-        host_free(u64) = "cuMemFreeHost" | "hipHostFree";
-        register(u64, u64, u32) = "cuMemHostRegister_v2" | "hipHostRegister";
-        unregister(u64) = "cuMemHostUnregister" | "hipHostUnregister";
-        get_device_pointer(&mut u64, u64, u32)
-            = "cuMemHostGetDevicePointer_v2" | "hipHostGetDevicePointer";
-        pointer_attribute(&mut u64, u32, u64) = "cuPointerGetAttribute" | "hipPointerGetAttribute";
-        address_range(&mut u64, &mut u64, u64) = "cuMemGetAddressRange_v2" | "hipMemGetAddressRange";
-        memset(u64, u8, u64, Stream) = "cuMemsetD8Async" | "hipMemsetD8Async";
-        advise(u64, u64, u32, c_int) = "cuMemAdvise" | "hipMemAdvise";
-        prefetch(u64, u64, c_int, Stream) = "cuMemPrefetchAsync" | "hipMemPrefetchAsync";
-        stream_create(&mut Stream, u32) = "cuStreamCreate" | "hipStreamCreateWithFlags";
-        stream_create_urgent(&mut Stream, u32, c_int) = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority";
-        device_wait() = "cuCtxSynchronize" | "hipDeviceSynchronize";
-        stream_query(Stream) = "cuStreamQuery" | "hipStreamQuery";
-        stream_destroy(Stream) = "cuStreamDestroy_v2" | "hipStreamDestroy";
-        stream_wait(Stream) = "cuStreamSynchronize" | "hipStreamSynchronize";
-        is_capturing(Stream, &mut u32) = "cuStreamIsCapturing" | "hipStreamIsCapturing";
-        event_create(&mut Event, u32) = "cuEventCreate" | "hipEventCreateWithFlags";
-        event_destroy(Event) = "cuEventDestroy_v2" | "hipEventDestroy";
-        event_record(Event, Stream) = "cuEventRecord" | "hipEventRecord";
-        event_query(Event) = "cuEventQuery" | "hipEventQuery";
-        event_wait(Event) = "cuEventSynchronize" | "hipEventSynchronize";
+    struct Table, pub struct CommonFunctions {
+        get_device(&mut c_int);
+        get_attribute(&mut c_int, u32, c_int);
+        exchange_capture_mode(&mut u32);
+        get_memory(&mut u64, &mut u64);
+        host_allocate(&mut u64, u64, u32);
+        host_free(u64);
+        register(u64, u64, u32);
+        unregister(u64);
+        get_device_pointer(&mut u64, u64, u32);
+        pointer_attribute(&mut u64, u32, u64);
+        address_range(&mut u64, &mut u64, u64);
+        memset(u64, u8, u64, Stream);
+        advise(u64, u64, u32, c_int);
+        prefetch(u64, u64, c_int, Stream);
+        stream_create(&mut Stream, u32);
+        stream_create_with_priority(&mut Stream, u32, c_int);
+        device_wait();
+        stream_query(Stream);
+        stream_destroy(Stream);
+        stream_wait(Stream);
+        is_capturing(Stream, &mut u32);
+        event_create(&mut Event, u32);
+        event_destroy(Event);
+        event_record(Event, Stream);
+        event_query(Event);
+        event_wait(Event);
     }
 }
 
 pub struct Driver {
     table: Table,
-    pub dialect: Box<dyn Dialect>,
+    backend: Box<dyn VendorBackend>,
+    /// A copy, which spares each launch a virtual call.
+    constants: VendorConstants,
 }
 
 impl Driver {
-    pub const SYMBOLS: &[&str] = Table::SYMBOLS;
-
-    pub fn new(
+    pub fn new<B: VendorBackend + 'static>(
         originals: &Originals,
-        dialect: Box<dyn Dialect>,
     ) -> std::result::Result<Driver, hook::Error> {
-        let table = Table::resolve(originals);
-        // What it takes to keep the promise of `UTPX_FALLBACK=host`; the mirror checks the rest.
+        let (table, backend) =
+            (Table::resolve(B::common_functions(), originals), B::new(originals));
+        // `UTPX_FALLBACK=host` needs these two. The mirror's start-up check covers the rest.
         if table.get_device.entry.is_none() || table.host_allocate.entry.is_none() {
             return Err(hook::Error::Incomplete);
         }
-        Ok(Driver { table, dialect })
+        Ok(Driver { table, constants: backend.constants(), backend: Box::new(backend) })
     }
 
-    pub fn constants(&self) -> &'static Constants {
-        self.dialect.constants()
+    pub fn backend(&self) -> &dyn VendorBackend {
+        &*self.backend
+    }
+
+    pub fn constants(&self) -> &VendorConstants {
+        &self.constants
+    }
+
+    /// The stream that a call's argument names. Without one, the call uses its default stream.
+    pub fn stream_of(&self, call: &Call, arg: Option<Arg>) -> Stream {
+        self.resolve_stream(call.symbol(), arg.map_or(0, |arg| call.word(arg)))
+    }
+
+    /// Replaces a null handle by the default stream that it means to this function.
+    pub fn resolve_stream(&self, symbol: &Symbol, handle: u64) -> Stream {
+        match handle {
+            0 if symbol.per_thread => Stream::PER_THREAD,
+            0 => self.constants.default_stream,
+            handle => Stream(handle),
+        }
     }
 
     pub fn current_context(&self) -> Context {
-        self.dialect.current_context()
+        self.backend.current_context()
     }
 
     pub fn current_device(&self) -> Result<c_int> {
@@ -104,30 +127,30 @@ impl Driver {
         call!(out <- self.get_attribute(out, attribute, device)).is_ok_and(|value| value != 0)
     }
 
-    /// Whether its atomics on host memory are atomic for the host too. A runtime that does not say
+    /// Whether its atomics on host memory are atomic for the host too. A runtime that cannot tell
     /// keeps its own managed memory in such memory, so the agent's is no worse.
     pub fn has_host_atomics(&self, device: c_int) -> bool {
         let attribute = self.constants().host_atomics_attribute;
         !matches!(call!(out <- self.get_attribute(out, attribute, device)), Ok(0))
     }
 
-    /// Sets exactly these device addresses aside, if the library is one that reserves any.
+    /// Reserves exactly these device addresses, if the library reserves any.
     pub fn reserve_at(&self, at: DeviceAddr, len: u64) -> Result<()> {
         if !self.constants().reserves_addresses {
             return Ok(());
         }
-        let reserved = self.dialect.reserve(at, len)?;
+        let reserved = self.backend.reserve(at, len)?;
         if reserved != at {
-            self.dialect.unreserve(reserved, len);
+            self.backend.unreserve(reserved, len);
             return check("reserving device addresses of the agent's choice", NOT_SUPPORTED);
         }
         Ok(())
     }
 
-    /// Runs `body` in `context`, and exempt from the bans that a graph capture puts on this thread.
+    /// Runs `body` in `context`, exempt from the restrictions that a graph capture puts on this thread.
     pub fn within<T>(&self, context: Context, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let (mut body, mut result) = (Some(body), None);
-        self.dialect.within(context, &mut || {
+        self.backend.within(context, &mut || {
             let mut mode = CAPTURE_MODE_RELAXED;
             let relaxed = code!(self.exchange_capture_mode(&mut mode)) == SUCCESS;
             result = body.take().map(|body| body());
@@ -135,7 +158,7 @@ impl Driver {
                 code!(self.exchange_capture_mode(&mut mode));
             }
         })?;
-        result.expect("the dialect runs the body once")
+        result.expect("the backend runs the body once")
     }
 
     /// Free and total bytes of the current device.
@@ -150,12 +173,6 @@ impl Driver {
         // SAFETY: the library has just allocated that many bytes of host memory there.
         unsafe { ptr::write_bytes(at as *mut u8, 0, len as usize) };
         Ok(HostAddr(at))
-    }
-
-    /// `from` is in memory from `allocate_pinned`, and no copy to either range is under way.
-    pub fn copy_pinned(&self, to: AliasAddr, from: HostAddr, len: u64) {
-        // SAFETY: both ranges are the agent's own, are mapped, and are in use by nothing else.
-        unsafe { ptr::copy_nonoverlapping(from.0 as *const u8, to.0 as *mut u8, len as usize) };
     }
 
     pub fn free_pinned(&self, at: HostAddr) -> Result<()> {
@@ -182,11 +199,11 @@ impl Driver {
         call!(self.unregister(at))
     }
 
-    pub fn queue_zero(&self, at: DeviceAddr, len: u64, stream: Stream) -> Result<()> {
+    pub fn enqueue_zero(&self, at: DeviceAddr, len: u64, stream: Stream) -> Result<()> {
         call!(self.memset(at.0, 0, len, stream))
     }
 
-    /// The allocation of the library's own managed memory that `addr` lies in.
+    /// The allocation of the library's own managed memory that `addr` points into.
     pub fn managed_span(&self, addr: HostAddr) -> Result<Option<Span>> {
         if call!(out <- self.pointer_attribute(out, IS_MANAGED, addr.0))? == 0 {
             return Ok(None);
@@ -196,7 +213,7 @@ impl Driver {
         Ok(Some(Span::at(HostAddr(start), len)).filter(|span| span.contains(addr)))
     }
 
-    /// Asks for real managed memory to live on `device`.
+    /// Makes `device` the preferred location of native managed memory.
     pub fn advise(&self, span: Span, device: c_int) -> Result<()> {
         [SET_PREFERRED_LOCATION, SET_ACCESSED_BY]
             .into_iter()
@@ -216,9 +233,9 @@ impl Driver {
     }
 
     /// A stream that waits for no other. Streams share hardware queues, but only with those of their
-    /// own priority, so a high one keeps it from behind a host function that is waiting for it.
+    /// own priority, so a high one keeps it from queuing behind a host function that waits for it.
     pub fn create_stream(&self) -> Result<Stream> {
-        call!(out <- self.stream_create_urgent(out, STREAM_NON_BLOCKING, HIGH_PRIORITY))
+        call!(out <- self.stream_create_with_priority(out, STREAM_NON_BLOCKING, HIGH_PRIORITY))
             .or_else(|_| call!(out <- self.stream_create(out, STREAM_NON_BLOCKING)))
     }
 
@@ -247,7 +264,7 @@ impl Driver {
         call!(self.event_record(event, stream))
     }
 
-    pub fn has_happened(&self, event: Event) -> bool {
+    pub fn has_completed(&self, event: Event) -> bool {
         code!(self.event_query(event)) == SUCCESS
     }
 

@@ -6,7 +6,8 @@ use super::ffi::{Code, INVALID_VALUE, SUCCESS};
 use crate::boundary::ABANDONED;
 use crate::log::{self, log, log_once};
 
-/// What the program's call returns when the mirror could not do its part.
+/// What the program's call returns when the mirror has failed.
+#[cold]
 pub fn code_for(error: utpx_mirror::Error) -> Code {
     match error {
         utpx_mirror::Error::Device(error) => {
@@ -27,14 +28,16 @@ pub fn code_for(error: utpx_mirror::Error) -> Code {
     }
 }
 
-/// Work that cannot be waited for would let the host read ahead of it, unless it will never run.
-pub fn untracked(error: DeviceError) -> Result<(), Code> {
-    match error.failure {
-        Failure::Crashed | Failure::ShutDown => Ok(()),
-        Failure::OutOfMemory | Failure::Other => stop(&error.into()),
+/// Takes the result of tracking the program's work. Work that cannot be waited for would let the host
+/// read stale data, unless that work will never run.
+pub fn stop_if_untracked(tracked: Result<(), DeviceError>) {
+    if let Err(error @ DeviceError { failure: Failure::OutOfMemory | Failure::Other, .. }) = tracked
+    {
+        stop(&error.into());
     }
 }
 
+#[cold]
 pub fn stop(error: &utpx_mirror::Error) -> ! {
     let hint = match error {
         utpx_mirror::Error::Pages(error) if error.cause.raw_os_error() == Some(libc::EBADF) => {

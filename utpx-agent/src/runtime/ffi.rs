@@ -1,5 +1,5 @@
-//! Tables of a GPU library's functions that the agent itself calls, past hooks and uprobes.
-//! CUDA and HIP number their errors alike.
+//! Tables of a GPU library's functions that the agent itself calls, bypassing hooks and uprobes.
+//! CUDA and HIP give their errors the same numbers.
 
 use utpx_mirror::{DeviceError, Failure};
 
@@ -20,7 +20,7 @@ pub fn check(call: &'static str, code: Code) -> Result<()> {
         INVALID_VALUE => (Failure::Other, "invalid value"),
         OUT_OF_MEMORY => (Failure::OutOfMemory, "out of memory"),
         4 => (Failure::ShutDown, "the driver has shut down"),
-        // What a kernel can cause, and what then lasts until its context is destroyed.
+        // Errors that a kernel can cause, which last until its context is destroyed.
         700 => (Failure::Crashed, "illegal address"),
         710 => (Failure::Crashed, "failed assertion"),
         214 | 220 | 226 | 702 | 714..=719 | 721 => (Failure::Crashed, "a kernel has failed"),
@@ -36,28 +36,44 @@ pub struct Function<F> {
     pub entry: Option<F>,
 }
 
-/// Declares a table. A function may have one name for each vendor.
+/// Declares a table, and a structure with the symbol of each of its functions. In the second form
+/// the symbols are given, and become `$table::SYMBOLS`.
 macro_rules! functions {
-    (struct $table:ident { $($field:ident($($parameter:ty),*) = $($name:literal)|+;)+ }) => {
+    (struct $table:ident, $visibility:vis struct $symbols:ident {
+        $($field:ident($($parameter:ty),*);)+
+    }) => {
         struct $table {
             $($field: $crate::runtime::ffi::Function<unsafe extern "C-unwind" fn($($parameter),*) -> Code>,)+
         }
 
-        impl $table {
-            const SYMBOLS: &[&str] = &[$($($name),+),+];
+        $visibility struct $symbols {
+            $($visibility $field: &'static str,)+
+        }
 
-            fn resolve(originals: &$crate::hook::Originals) -> $table {
+        impl $symbols {
+            $visibility fn all(&self) -> Vec<&'static str> {
+                vec![$(self.$field),+]
+            }
+        }
+
+        impl $table {
+            fn resolve(symbols: &$symbols, originals: &$crate::hook::Originals) -> $table {
                 $table {$($field: {
-                    let names = [$($name),+];
-                    let name = names.into_iter().find(|name| originals.contains_key(name));
-                    let entry = name.map(|name| {
-                        type Entry = unsafe extern "C-unwind" fn($($parameter),*) -> Code;
-                        // SAFETY: this is the address of the library's function of that name.
-                        unsafe { std::mem::transmute::<u64, Entry>(originals[name]) }
-                    });
-                    $crate::runtime::ffi::Function { name: name.unwrap_or(names[0]), entry }
+                    type Entry = unsafe extern "C-unwind" fn($($parameter),*) -> Code;
+                    // SAFETY: this is the address of the library's function of that name, which the
+                    // vendor's backend promises to have this type.
+                    let entry = |address: &u64| unsafe { std::mem::transmute::<u64, Entry>(*address) };
+                    let name = symbols.$field;
+                    $crate::runtime::ffi::Function { name, entry: originals.get(name).map(entry) }
                 },)+}
             }
+        }
+    };
+    (struct $table:ident { $($field:ident($($parameter:ty),*) = $name:literal;)+ }) => {
+        functions!(struct $table, struct Symbols { $($field($($parameter),*);)+ });
+
+        impl $table {
+            const SYMBOLS: &Symbols = &Symbols { $($field: $name),+ };
         }
     };
 }

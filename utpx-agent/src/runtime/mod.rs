@@ -1,151 +1,158 @@
-//! The agent's state for one GPU library. `route` sends each hooked call to its module.
+//! The agent's state for one GPU library, and the handling of that library's hooked calls.
+//!
+//! `route` sends each call to a module of `calls` by its row of the API table. Those use the parts
+//! of [`Runtime`], each of which owns its own state. Nothing here names a vendor: what differs is
+//! behind [`VendorBackend`].
+//!
+//! # Lock order
+//!
+//! A thread takes these in order, and may skip any:
+//!
+//! 1. `EngineSlot`'s one-time start. The loader's lock is never taken under it.
+//! 2. The mirror's submission lock, then its state lock.
+//! 3. `PendingWork`'s queues. This one stays locked while the agent waits for the program's work.
+//! 4. The leaves, under which no other lock is taken: the context `Binding`, the registry's records,
+//!    its subscribers, `LayoutCache`, `GraphUse`'s roots and the list of running host functions.
+//!
+//! `PreexistingMemory`'s lock and a backend's own locks are taken with none of 1 to 3 held, except
+//! that a teardown calls the backend under the submission lock. Only leaves are taken under them.
+//!
+//! Subscribers' callbacks and host functions run with no lock held. The program's memory is never
+//! accessed under 2 or 3, by the agent or by the library: a fault needs those locks, so it would
+//! deadlock.
 
 pub mod access;
 mod advise;
-mod alloc;
-pub mod callback;
-pub mod copies;
-mod copy;
-pub mod dialect;
+pub mod allocations;
+pub mod backend;
+mod calls;
 pub mod driver;
-mod earlier;
-mod environment;
-pub mod events;
+mod engine;
 pub mod failure;
 pub mod ffi;
-mod fork;
-mod free;
 mod gpu;
-mod graph;
-mod guard;
-mod hint;
+mod graphs;
 mod kernel;
-mod launch;
-mod own;
-pub mod query;
+pub mod peers;
+mod preexisting;
 mod route;
-mod rows;
-pub mod session;
-mod staging;
-mod start;
-mod teardown;
-pub mod unmirrored;
-mod uses;
-mod wait;
+#[cfg(test)]
+mod tests;
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
+use utpx_common::settings::{Addressing, Fallback, Faults, Mode};
+use utpx_mirror::Reason;
+use utpx_mirror::addr::HostAddr;
 
-use utpx_common::api::Arg;
-use utpx_common::settings::{Addressing, Mode};
-use utpx_mirror::{AddressFilter, Reason, UnmirroredMemory};
-
-use self::dialect::Dialect;
-use self::driver::{Driver, Stream};
-use self::earlier::Earlier;
+use self::allocations::{Allocations, ManagedAllocation, REGISTRY, Registry};
+use self::backend::VendorBackend;
+use self::driver::Driver;
+use self::engine::EngineSlot;
+pub use self::engine::MirrorEngine;
 use self::ffi::{Code, SUCCESS};
-use self::kernel::Layouts;
-use self::route::is_hooked;
-use self::session::Session;
-use self::unmirrored::Unmirrored;
-use crate::hook::{self, Call, Hooks, Library, Originals};
+use self::graphs::GraphUse;
+use self::kernel::LayoutCache;
+pub use self::peers as copies;
+use self::peers::PeerState;
+use self::preexisting::PreexistingMemory;
+use crate::boundary::ABANDONED;
+use crate::hook::{self, Call, Hooks, Library};
 use crate::{config, injected, state, status};
 
 pub struct Runtime {
     library: Library,
+    settings: Settings,
     driver: Driver,
-    /// Set at the first allocation that could be mirrored: `None` if a start-up check failed.
-    session: OnceLock<Option<&'static Session>>,
-    /// Why nothing more is mirrored, once the program has done something a mirror cannot serve.
-    refusal: OnceLock<Reason>,
-    unmirrored: Unmirrored,
-    layouts: Layouts,
-    /// Whether the process has ever begun a graph capture, or may have before the agent came.
-    captures: AtomicBool,
-    /// Whether the agent has seen it begin a capture or describe a graph's node.
-    builds_graphs: AtomicBool,
-    /// `None` unless the library was in use before the agent came.
-    earlier: Option<Earlier>,
-    place: copies::Place,
+    engine: EngineSlot,
+    allocations: Allocations,
+    layouts: LayoutCache,
+    graphs: GraphUse,
+    /// `None` unless the library was in use before the agent was injected.
+    preexisting: Option<PreexistingMemory>,
+    peer: PeerState,
 }
 
-/// `symbols` are the functions that the dialect calls.
-pub fn prepare(
-    library: &Library,
-    symbols: &[&'static str],
-    dialect: impl FnOnce(&Originals) -> Box<dyn Dialect>,
-) -> Result<Hooks, hook::Error> {
-    let mirrors = config::get().mode == Mode::Mirror;
+/// The part of the configuration that the runtime uses.
+#[derive(Clone, Copy, Default)]
+struct Settings {
+    mode: Mode,
+    mode_is_named: bool,
+    addressing: Option<Addressing>,
+    fallback: Fallback,
+    faults: Faults,
+}
+
+/// Makes the runtime of a library, and the hooks that lead to it.
+pub fn prepare<B: VendorBackend + 'static>(library: &Library) -> Result<Hooks, hook::Error> {
+    let config::Config { mode, mode_is_named, addressing, fallback, faults, .. } = *config::get();
+    let settings = Settings { mode, mode_is_named, addressing, fallback, faults };
     let was_in_use = injected::is_late() && state::is_dormant();
-    let guards = if mirrors { library.vendor.guards().collect() } else { Vec::new() };
-    // The libc of its namespace has none of the agent's wrappers in front of it.
-    let isolation = library.is_isolated.then_some(Reason::OtherNamespace);
-    hook::prepare(library, is_hooked, &guards, &[Driver::SYMBOLS, symbols], |originals| {
-        let runtime = Runtime {
-            library: library.clone(),
-            driver: Driver::new(originals, dialect(originals))?,
-            session: OnceLock::new(),
-            refusal: isolation.map_or_else(OnceLock::new, OnceLock::from),
-            unmirrored: Unmirrored::new(),
-            layouts: Layouts::default(),
-            captures: AtomicBool::new(was_in_use),
-            builds_graphs: AtomicBool::new(false),
-            earlier: was_in_use.then(Earlier::default),
-            place: copies::Place::default(),
-        };
-        status::set_addressing(runtime.addressing());
-        let runtime: &Runtime = Box::leak(Box::new(runtime));
-        copies::add(runtime);
+    let guards = if mode == Mode::Mirror { library.vendor.guards().collect() } else { Vec::new() };
+    let called: [&[_]; 2] = [&B::common_functions().all(), &B::functions()];
+    let is_hooked = |symbol: &_| route::is_hooked(symbol, mode);
+    hook::prepare(library, is_hooked, &guards, &called, |originals| {
+        let driver = Driver::new::<B>(originals)?;
+        let runtime = Runtime::new(library.clone(), settings, driver, &REGISTRY, was_in_use);
+        status::set_addressing(runtime.preferred_addressing());
+        peers::add(runtime);
         Ok(runtime)
     })
 }
 
 impl Runtime {
-    /// The one that a mirror tries first.
-    fn addressing(&self) -> Addressing {
+    fn new(
+        library: Library,
+        settings: Settings,
+        driver: Driver,
+        registry: &'static Registry,
+        was_in_use: bool,
+    ) -> &'static Runtime {
+        // The agent does not interpose on the libc of another namespace.
+        let disabled = library.is_isolated.then_some(Reason::OtherNamespace);
+        Box::leak(Box::new(Runtime {
+            settings,
+            driver,
+            engine: EngineSlot::new(disabled),
+            allocations: Allocations::new(registry, library.vendor),
+            layouts: LayoutCache::default(),
+            graphs: GraphUse::new(was_in_use),
+            preexisting: was_in_use.then(PreexistingMemory::default),
+            peer: PeerState::default(),
+            library,
+        }))
+    }
+
+    /// The addressing that the mirror tries first.
+    fn preferred_addressing(&self) -> Addressing {
         if self.driver.constants().reserves_addresses {
-            config::get().addressing.unwrap_or_default()
+            self.settings.addressing.unwrap_or_default()
         } else {
             Addressing::Rewrite
         }
     }
 
-    pub fn session(&self) -> Option<&'static Session> {
-        self.session.get().copied().flatten()
+    /// The managed allocation that `address` points into, if the agent has seen it.
+    fn find_managed(&self, address: u64) -> Option<ManagedAllocation> {
+        let mirrored = self.engine.get().and_then(|engine| engine.find(HostAddr(address)));
+        mirrored.or_else(|| self.allocations.find_unmirrored(HostAddr(address)))
     }
 
-    fn active(&self) -> Option<&'static Session> {
-        self.session().filter(|session| session.is_active())
+    /// The same, unless it is the library's own managed memory.
+    fn find_emulated(&self, address: u64) -> Option<ManagedAllocation> {
+        self.find_managed(address).filter(|found| !found.is_native())
     }
 
-    /// Where managed memory may lie.
-    fn filter(&self, session: &Session) -> AddressFilter {
-        AddressFilter(session.mirror.arena(), self.unmirrored.bounds())
-    }
-
-    /// The stream that a call's argument names. Without one, the call uses its default stream.
-    fn stream_of(&self, call: &Call, arg: Option<Arg>) -> Stream {
-        self.resolve_stream(call, arg.map_or(0, |arg| call.word(arg)))
-    }
-
-    fn resolve_stream(&self, call: &Call, handle: u64) -> Stream {
-        match handle {
-            0 if call.symbol().per_thread() => Stream::PER_THREAD,
-            0 => self.driver.constants().default_stream,
-            handle => Stream(handle),
-        }
-    }
-
-    /// Demotes every mirror, and makes no more.
-    fn stand_down(&self, reason: impl FnOnce() -> Reason) -> Result<(), Code> {
-        let reason = *self.refusal.get_or_init(reason);
-        self.session().map_or(Ok(()), |session| session.retire(reason))
-    }
-
-    /// For a call after which mirrors cannot be kept coherent.
+    /// Forwards a call after which mirrors cannot be kept coherent.
     fn forward_unmirrored(&self, call: &Call) -> Result<(), Code> {
-        self.stand_down(|| Reason::Unsupported(call.symbol().name))?;
+        self.engine.disable(|| Reason::Unsupported(call.symbol().name))?;
         forward(call)
+    }
+
+    /// Leaves the library's error state as it would be after a call that returned `code`.
+    fn fail_with(&self, code: Code) -> Code {
+        if code != ABANDONED {
+            self.driver.backend().set_last_error(code);
+        }
+        code
     }
 }
 

@@ -1,33 +1,20 @@
-//! Which of the API table's calls are hooked, and where each goes.
+//! Which of the API table's functions are hooked, and which module handles each.
 
-use std::sync::atomic::Ordering;
-
-use utpx_common::api::{Guard, Memory, Op, Symbol, Target, When};
+use utpx_common::api::{Memory, Op, Symbol, When};
 use utpx_common::settings::Mode;
-use utpx_mirror::addr::HostAddr;
-use utpx_mirror::{ReadbackId, Reason};
+use utpx_mirror::ReadbackId;
 
-use super::copy::{self, Copy, Extent};
-use super::driver::Stream;
-use super::events;
-use super::failure::untracked;
-use super::ffi::{Code, SUCCESS};
-use super::launch::{self, Launch};
-use super::rows::Rows;
-use super::session::Session;
-use super::{
-    Runtime, alloc, callback, forward, free, graph, guard, hint, own, query, result, staging,
+use super::calls::{
+    alloc, copy, free, graph, guard, hint, host_function, launch, managed, memset, query, staging,
     teardown, uses, wait,
 };
-use crate::boundary::ABANDONED;
-use crate::config;
-use crate::hook::{Call, Handler, Words};
+use super::driver::Stream;
+use super::ffi::{Code, SUCCESS};
+use super::{MirrorEngine, Runtime, forward, peers, result};
+use crate::hook::nested::GuardedCall;
+use crate::hook::{Call, Handler};
 
-/// `CUDA_HOST_NODE_PARAMS` and `hipHostNodeParams`: a function and its data.
-const HOST_NODE_LEN: usize = 16;
-
-pub fn is_hooked(symbol: &Symbol) -> bool {
-    let mode = config::get().mode;
+pub fn is_hooked(symbol: &Symbol, mode: Mode) -> bool {
     match symbol.op {
         Op::Alloc { .. }
         | Op::AllocPitched { .. }
@@ -39,190 +26,152 @@ pub fn is_hooked(symbol: &Symbol) -> bool {
         | Op::Uses { when: When::DefaultStream | When::InStream(_), .. }
         | Op::Prefetch { .. }
         | Op::Advise { .. }
+        | Op::Attach { .. }
         | Op::HintBatch { .. }
-        | Op::Query(_)
+        | Op::Query { .. }
         | Op::Teardown(_) => true,
         Op::KernelRegister { .. } | Op::Observed(_) => false,
         Op::Launch { .. }
         | Op::Load { .. }
         | Op::KernelByName { .. }
         | Op::KernelByHandle { .. }
-        | Op::Unload
+        | Op::Unload { .. }
         | Op::Unregister => matches!(mode, Mode::Mirror | Mode::Advise),
         _ => mode == Mode::Mirror,
     }
 }
 
 impl Handler for Runtime {
-    fn handle(&'static self, call: &mut Call) -> Code {
-        if let Some(code) = super::copies::intercept(self, call) {
+    fn handle(&'static self, call: &Call) -> Code {
+        if let Some(code) = peers::intercept(self, call) {
             return code;
         }
-        self.session().inspect(|session| session.demote_caller_stack());
-        let result = match *call.symbol().op {
-            // The hot call, which makes and frees nothing, takes the shortest way.
-            Op::Launch { kernel, stream, params, extra, .. } => {
-                Launch { kernel, stream, params, extra }.run(self, call)
-            }
-            _ => self.announce_and_route(call),
+        self.engine.get().inspect(|engine| engine.demote_stack(call.caller_stack()));
+        let result = match *call.op() {
+            // The hot path. A launch allocates and frees nothing, and has no staging.
+            Op::Launch { stream, .. } => launch::kernel(self, call, stream),
+            _ => route_and_record(self, call),
         };
         if result.is_ok() {
-            callback::recall_after_call(self);
+            host_function::write_back_after_call(self);
         }
         result.map_or_else(|code| self.fail_with(code), |()| SUCCESS)
     }
 
     fn before_wait(&'static self, call: &Call) -> Option<ReadbackId> {
-        self.session()?.demote_caller_stack();
-        wait::before(self.active()?, call)
+        self.engine.get()?.demote_stack(call.caller_stack());
+        let Op::Wait(awaited) = *call.op() else { return None };
+        wait::before(self.engine.active()?, call, awaited)
     }
 
     fn after_wait(&'static self, readback: Option<ReadbackId>) {
-        if let Some((session, readback)) = self.session().zip(readback) {
-            wait::after(session, readback);
+        if let Some((engine, readback)) = self.engine.get().zip(readback) {
+            wait::after(engine, readback);
         }
-        callback::recall_after_call(self);
+        host_function::write_back_after_call(self);
     }
 
-    fn applies(&self, guard: &Guard, words: &Words) -> bool {
-        guard.checks.iter().any(|check| guard::applies(self, *check, words))
+    fn needs_guard(&self, call: GuardedCall) -> bool {
+        guard::is_needed(self, call)
     }
 
-    fn guard(&'static self, guard: &Guard, words: &Words, proceed: &dyn Fn() -> Code) -> Code {
-        guard::run(self, guard, words, proceed)
+    fn guard(&'static self, call: GuardedCall, proceed: &dyn Fn() -> Code) -> Code {
+        guard::run(self, call, proceed)
     }
 }
 
-impl Runtime {
-    /// Leaves the library as it would be after a call that returned `code`.
-    pub(super) fn fail_with(&self, code: Code) -> Code {
-        if code != ABANDONED {
-            self.driver.dialect.note_failure(code);
+#[inline(never)]
+fn route_and_record(runtime: &'static Runtime, call: &Call) -> Result<(), Code> {
+    runtime.allocations.around_call(&runtime.driver, call, || match runtime.engine.active() {
+        Some(engine) => staging::around(engine, call, |call| route(runtime, call)),
+        None => route(runtime, call),
+    })
+}
+
+fn route(runtime: &'static Runtime, call: &Call) -> Result<(), Code> {
+    match *call.op() {
+        Op::Alloc { memory: Memory::Managed, out, size, attach_flags } => {
+            managed::allocate(runtime, call, out, size, attach_flags)
         }
-        code
-    }
-
-    #[inline(never)]
-    fn announce_and_route(&'static self, call: &mut Call) -> Result<(), Code> {
-        events::around(&self.driver, call, |call| match self.active() {
-            Some(session) => staging::around(session, call, |call| self.route(call)),
-            None => self.route(call),
-        })
-    }
-
-    fn route(&'static self, call: &mut Call) -> Result<(), Code> {
-        match *call.symbol().op {
-            Op::Alloc { memory: Memory::Managed, out, size } => {
-                alloc::managed(self, call, out, size)
+        Op::Free { pointer, host } => free::run(runtime, call, pointer, host),
+        Op::Map { memory: Memory::Pinned, pointer, .. } => alloc::register(runtime, call, pointer),
+        Op::Prefetch { pointer, size, to, flags, stream } => {
+            hint::prefetch(runtime, call, [pointer, size], to, flags, stream)
+        }
+        Op::Advise { pointer, size, advice, to } => {
+            hint::advise(runtime, call, [pointer, size], advice, to)
+        }
+        Op::Attach { stream, pointer, size, flags } => {
+            hint::attach(runtime, call, [pointer, size], flags, stream)
+        }
+        Op::HintBatch { pointers, sizes, count, prefetch, flags, stream } => {
+            hint::batch(runtime, call, [pointers, sizes, count], prefetch, flags, stream)
+        }
+        Op::Query { pointer, query } => query::answer(runtime, call, pointer, query),
+        Op::Teardown(teardown) => teardown::run(runtime, call, teardown),
+        Op::Load { .. } | Op::KernelByName { .. } | Op::KernelByHandle { .. } => {
+            result(runtime.driver.backend().forward_module_call(call))
+        }
+        Op::Unload { .. } | Op::Unregister => {
+            // Beforehand: once the call is made, another thread can be given the same handles.
+            runtime.layouts.clear();
+            result(runtime.driver.backend().forward_module_call(call))
+        }
+        Op::HostFunction { .. } | Op::HostNode { .. } => host_function::wrap(runtime, call),
+        Op::ReadNode { .. } => host_function::unwrap_node(call),
+        Op::LaunchIndirect => runtime.forward_unmirrored(call),
+        Op::GraphNode { node, params } => graph::node(runtime, call, node, params),
+        Op::GraphLaunch { stream, .. } => graph::launch(runtime, call, stream),
+        Op::BeginCapture { .. } => graph::begin_capture(runtime, call),
+        Op::StreamDestroy { stream } => {
+            if let Some(engine) = runtime.engine.get() {
+                engine.gpu().before_stream_destroy(Stream(call.word(stream)));
             }
-            Op::Free { pointer, host } => {
-                let free = || free::run(self, call, pointer, host);
-                match &self.earlier {
-                    Some(earlier) => earlier.while_freeing(HostAddr(call.word(pointer)), free),
-                    None => free(),
-                }
-            }
-            Op::Map { memory: Memory::Pinned, pointer, .. } => {
-                query::refuse_if_managed(self, call, pointer)
-            }
-            Op::Prefetch { pointer, to, .. } => hint::prefetch(self, call, pointer, to),
-            Op::Advise { pointer, to: Target::Stream, .. } => hint::attach(self, call, pointer),
-            Op::Advise { pointer, to, .. } => hint::advise(self, call, pointer, to),
-            Op::HintBatch { prefetch } => hint::batch(self, call, prefetch),
-            Op::Query(query) => query::answer(self, call, query),
-            Op::Teardown(teardown) => teardown::run(self, call, teardown),
-            Op::Load { .. } | Op::KernelByName { .. } | Op::KernelByHandle { .. } => {
-                result(self.driver.dialect.watch_modules(call))
-            }
-            Op::Unload | Op::Unregister => {
-                // Beforehand: once the call is made, another thread can be given the same handles.
-                self.layouts.clear();
-                result(self.driver.dialect.watch_modules(call))
-            }
-            Op::HostFunction { with_status } => callback::queue(self, call, with_status),
-            Op::HostNode { params } => match call.pointer(params) {
-                Some(pointer) => callback::node(self, call, (params, pointer), 0, HOST_NODE_LEN),
-                None => forward(call),
-            },
-            Op::ReadNode { params, at } => callback::unwrap_node(call, params, at.into()),
-            Op::LaunchIndirect => self.forward_unmirrored(call),
-            Op::GraphNode { node, params } => {
-                self.builds_graphs.store(true, Ordering::Relaxed);
-                graph::node(self, call, node, params)
-            }
-            // Its host functions are not wrapped, and what its kernels are given is unknown.
-            Op::GraphLaunch { .. }
-                if self.earlier.is_some() && !self.builds_graphs.load(Ordering::Relaxed) =>
-            {
-                self.stand_down(|| Reason::EarlierGraph).and_then(|()| forward(call))
-            }
-            Op::StreamDestroy => {
-                if let Some(session) = self.session() {
-                    session.gpu.before_destroy(Stream(call.word(0))).or_else(untracked)?;
-                }
-                forward(call)
-            }
-            Op::BeginCapture => {
-                self.builds_graphs.store(true, Ordering::Relaxed);
-                self.captures.store(true, Ordering::SeqCst);
-                if let Some(session) = self.session() {
-                    session.gpu.before_capture().or_else(untracked)?;
-                }
-                forward(call)
-            }
-            _ => {
-                let work = |call: &mut Call| match self.active() {
-                    Some(session) => route_work(session, call),
-                    None => forward(call),
-                };
-                match Rows::of(call) {
-                    Some(rows) => rows.set(self, call, work),
-                    None => work(call),
-                }
-            }
+            forward(call)
+        }
+        _ => {
+            runtime.engine.active().map_or_else(|| forward(call), |it| route_mirrored(it, call))?;
+            memset::fill_remaining_rows(runtime, call)
         }
     }
 }
 
-/// The calls that matter only while there are mirrors.
-fn route_work(session: &Session, call: &mut Call) -> Result<(), Code> {
-    let area = |width, height| call.word(width).saturating_mul(call.word(height));
-    match *call.symbol().op {
-        Op::GraphLaunch { stream } => launch::graph(session, call, stream),
+/// The calls that need attention only while there are mirrors.
+fn route_mirrored(engine: &MirrorEngine, call: &Call) -> Result<(), Code> {
+    let product =
+        |args: &[_]| args.iter().map(|arg| call.word(*arg)).fold(1u64, u64::saturating_mul);
+    match *call.op() {
         Op::Copy { direction, dst, src, size, stream } => {
-            Copy { direction, dst, src, extent: Extent::Bytes(call.word(size)), stream }
-                .run(session, call)
+            let extent = copy::Extent::Bytes(call.word(size));
+            copy::Copy { direction, dst, src, extent, stream }.run(engine, call)
         }
         Op::CopyPitched { direction, dst, src, width, height, stream } => {
-            let extent = Extent::Pitched(area(width, height));
-            Copy { direction, dst, src, extent, stream }.run(session, call)
+            let extent = copy::Extent::Pitched(product(&[width, height]));
+            copy::Copy { direction, dst, src, extent, stream }.run(engine, call)
         }
         Op::CopyShaped { shape, params, stream } => {
-            copy::shaped(session, call, shape, params, stream)
+            copy::shaped(engine, call, shape, params, stream)
         }
-        Op::CopyBatch { dsts, srcs, sizes, count, stream } => {
-            copy::batch(session, call, [dsts, srcs, sizes], count, stream)
+        Op::CopyBatch { dsts, srcs, sizes, stream, .. } => {
+            copy::batch(engine, call, [dsts, srcs, sizes], stream)
         }
-        Op::Memset { pointer, element, count, rows, stream } => {
-            copy::memset(session, call, pointer, element, count, rows, stream)
+        Op::Memset { pointer, value, element, count, rows, stream } => {
+            memset::Memset { pointer, value, element, count, rows, stream }.run(engine, call)
         }
-        Op::Uses { operands, when } => uses::run(session, call, operands, when),
-        Op::Alloc { memory, out, size } => {
+        Op::Uses { operands, when } => uses::run(engine, call, operands, when),
+        Op::Alloc { memory, out, size, .. } => {
             let wanted = (memory == Memory::Device).then(|| call.word(size));
-            own::allocate(session, call, &[out], wanted)
+            alloc::with_eviction(engine, call, &[out], wanted)
         }
-        Op::AllocPitched { out, pitch_out, height } => {
-            // The width comes right before the height.
-            let wanted = area(height - 1, height);
-            own::allocate(session, call, &[out, pitch_out], Some(wanted))
+        Op::AllocPitched { out, pitch_out, width, height } => {
+            alloc::with_eviction(engine, call, &[out, pitch_out], Some(product(&[width, height])))
         }
-        Op::AllocVolume { height, depth, .. } => {
-            let wanted = area(height - 1, height).saturating_mul(call.word(depth));
-            own::allocate(session, call, &[], Some(wanted))
+        Op::AllocVolume { width, height, depth, .. } => {
+            alloc::with_eviction(engine, call, &[], Some(product(&[width, height, depth])))
         }
-        Op::AllocOpaque { size } => {
+        Op::AllocOpaque { out, size, .. } => {
             let wanted = size.map_or(0, |size| call.word(size));
-            own::allocate(session, call, &[0], Some(wanted))
+            alloc::with_eviction(engine, call, &[out], Some(wanted))
         }
         _ => forward(call),
     }

@@ -3,7 +3,8 @@
 //! An argument of 32 bits shares its word with garbage.
 
 use utpx_common::api::{
-    Arg, Direction, Geometry, Memory, Observation, Op, Place, Symbol, Teardown, Vendor,
+    Arg, Awaited, Backing, Direction, Geometry, Lifetime, Memory, Observation, Op, Place, Symbol,
+    Teardown, Vendor,
 };
 use utpx_common::event::Call;
 use utpx_model::recorded::{Action, Endpoint, Shape, Transfer};
@@ -44,22 +45,24 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
             Action::RequestManaged { bytes: arg(size) }
         }
         Op::Alloc { memory, size, .. } => {
-            let pooled = symbol.name.contains("Async");
+            let pooled = symbol.lifetime == Lifetime::Pool;
             Action::Allocate { memory, address: output, bytes: arg(size), pooled }
         }
-        Op::Map { memory: Memory::Device, pointer, size } => Action::MapMemory {
-            address: arg(pointer),
-            bytes: arg(size),
-            offset: arg(2),
-            handle: arg(3),
-        },
+        Op::Map { pointer, size, backing: Some(Backing { handle, offset }), .. } => {
+            Action::MapMemory {
+                address: arg(pointer),
+                bytes: arg(size),
+                offset: arg(offset),
+                handle: arg(handle),
+            }
+        }
         Op::Map { memory, pointer, .. } => {
             Action::Allocate { memory, address: arg(pointer), bytes, pooled: false }
         }
-        Op::AllocPitched { height, .. } => pitched(&[height - 1, height]),
-        Op::AllocVolume { height, depth, .. } => pitched(&[height - 1, height, depth]),
-        Op::AllocOpaque { size: None } => Action::AllocateOpaque { handle: output, bytes: 0 },
-        Op::AllocOpaque { size: Some(size) } => {
+        Op::AllocPitched { width, height, .. } => pitched(&[width, height]),
+        Op::AllocVolume { width, height, depth, .. } => pitched(&[width, height, depth]),
+        Op::AllocOpaque { size: None, .. } => Action::AllocateOpaque { handle: output, bytes: 0 },
+        Op::AllocOpaque { size: Some(size), .. } => {
             let properties = if is_readable { [words[1], words[2]] } else { [0; 2] };
             let (memory, device) = location(symbol.vendor, properties);
             Action::CreateMemory { memory, device, handle: output, bytes: arg(size) }
@@ -100,42 +103,47 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
                 shape: is_readable.then(|| shape(geometry, call, stream)),
             }
         }
-        Op::GraphLaunch { stream } => Action::LaunchGraph { graph: arg(0), stream: arg(stream) },
+        Op::GraphLaunch { graph, stream } => {
+            Action::LaunchGraph { graph: arg(graph), stream: arg(stream) }
+        }
         Op::Prefetch { pointer, .. } => Action::Prefetch { address: arg(pointer), bytes },
-        Op::HintBatch { prefetch: true, .. } => Action::Prefetch { address: 0, bytes: 0 },
-        Op::Advise { pointer, .. } => Action::Advise { address: arg(pointer), bytes },
+        Op::HintBatch { prefetch: Some(_), .. } => Action::Prefetch { address: 0, bytes: 0 },
+        Op::Advise { pointer, .. } | Op::Attach { pointer, .. } => {
+            Action::Advise { address: arg(pointer), bytes }
+        }
         Op::KernelByName { .. } => Action::FindKernel { handle: output, of: None },
         Op::KernelByHandle { kernel, .. } => {
             Action::FindKernel { handle: output, of: Some(arg(kernel)) }
         }
-        Op::Teardown(Teardown::Context) => Action::EndContext(arg(0)),
-        Op::Teardown(Teardown::Reset) => Action::ResetDevice(Some(arg(0) as u32)),
+        Op::Teardown(Teardown::Context { context }) => Action::EndContext(arg(context)),
+        Op::Teardown(Teardown::Reset { device }) => Action::ResetDevice(Some(arg(device) as u32)),
         Op::Teardown(Teardown::Current) => Action::ResetDevice(None),
         Op::Load { .. } => Action::Create(output),
-        Op::Wait if ["cuCtxSynchronize", "hipDeviceSynchronize"].contains(&symbol.name) => {
-            Action::Other
-        }
-        Op::Wait
-        | Op::Poll
-        | Op::Unload
-        | Op::StreamDestroy
-        | Op::BeginCapture
-        | Op::HostFunction { .. } => Action::Use(arg(0)),
+        Op::Wait(
+            Awaited::Context(Some(handle)) | Awaited::Stream(handle) | Awaited::Event(handle),
+        )
+        | Op::Poll { handle }
+        | Op::Unload { module: handle }
+        | Op::StreamDestroy { stream: handle }
+        | Op::BeginCapture { stream: handle }
+        | Op::HostFunction { stream: handle, .. } => Action::Use(arg(handle)),
         Op::Observed(observation) => match observation {
-            Observation::SetDevice => Action::UseDevice(arg(0) as u32),
-            Observation::GetDevice => Action::UseDevice(output as u32),
-            Observation::NewContext { device, primary } => {
+            Observation::SetDevice { device } => Action::UseDevice(arg(device) as u32),
+            Observation::GetDevice { .. } => Action::UseDevice(output as u32),
+            Observation::NewContext { device, primary, .. } => {
                 Action::NewContext { context: output, device: arg(device) as u32, primary }
             }
-            Observation::SetContext => Action::SetContext(arg(0)),
-            Observation::PushContext => Action::PushContext(arg(0)),
+            Observation::SetContext { context } => Action::SetContext(arg(context)),
+            Observation::PushContext { context } => Action::PushContext(arg(context)),
             Observation::PopContext => Action::PopContext,
-            Observation::Launch => Action::Launch { kernel: arg(0), shape: None },
-            Observation::Handle(_) => Action::Use(arg(0)),
-            Observation::NewHandle(_) => Action::Create(output),
-            Observation::ImportMemory => Action::ImportMemory(output),
-            Observation::RetainMemory => Action::RetainMemory { address: arg(1), handle: output },
-            Observation::ReleaseMemory => Action::ReleaseMemory(arg(0)),
+            Observation::Launch { kernel } => Action::Launch { kernel: arg(kernel), shape: None },
+            Observation::Handle { handle, .. } => Action::Use(arg(handle)),
+            Observation::NewHandle { .. } => Action::Create(output),
+            Observation::ImportMemory { .. } => Action::ImportMemory(output),
+            Observation::RetainMemory { pointer, .. } => {
+                Action::RetainMemory { address: arg(pointer), handle: output }
+            }
+            Observation::ReleaseMemory { handle } => Action::ReleaseMemory(arg(handle)),
         },
         _ => Action::Other,
     }
@@ -172,21 +180,24 @@ fn ends(direction: Direction) -> [fn(u64) -> Endpoint; 2] {
 }
 
 fn shape(geometry: Geometry, Call { args, words, .. }: &Call, stream: u64) -> Shape {
+    let arg = |arg: Arg| args[usize::from(arg)];
     let (grid, block, shared) = match geometry {
-        Geometry::Words | Geometry::Threads => {
-            ([1, 2, 3].map(|at| low(args[at])), [4, 5, 6].map(|at| low(args[at])), args[7])
+        Geometry::Words { grid, block, shared, .. } => {
+            (grid.map(arg).map(low), block.map(arg).map(low), arg(shared))
         }
-        Geometry::Dim3 => {
-            let dim3 = |at: usize| [low(args[at]), high(args[at]), low(args[at + 1])];
-            (dim3(1), dim3(3), args[6])
+        Geometry::Dim3 { grid, block, shared } => {
+            let dim3 = |[xy, z]: [Arg; 2]| [low(arg(xy)), high(arg(xy)), low(arg(z))];
+            (dim3(grid), dim3(block), arg(shared))
         }
-        Geometry::Config => {
+        Geometry::Config(_) => {
             let [_, a, b, c, shared, _] = *words;
             ([low(a), high(a), low(b)], [high(b), low(c), high(c)], shared)
         }
     };
     let grid = match geometry {
-        Geometry::Threads => [0, 1, 2].map(|axis| grid[axis].div_ceil(block[axis].max(1))),
+        Geometry::Words { grid_in_threads: true, .. } => {
+            [0, 1, 2].map(|axis| grid[axis].div_ceil(block[axis].max(1)))
+        }
         _ => grid,
     };
     Shape { grid, block, shared_bytes: low(shared), stream }

@@ -164,7 +164,7 @@ impl Maps {
     }
 
     fn tally(&self, key: Key, Count { calls, bytes, nanoseconds }: Count) -> Option<Tally> {
-        let function = Function(SYMBOLS.get(key.symbol as usize).filter(|it| it.kind().is_some())?);
+        let function = Function(SYMBOLS.get(key.symbol as usize).filter(|it| it.kind.is_some())?);
         let outcome = match key.item {
             Key::ENTERED => Outcome::Entered {
                 watched: plan::spec(&function, &self.options)?.has(Spec::RETURNS),

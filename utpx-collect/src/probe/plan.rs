@@ -9,7 +9,7 @@ use super::{Options, Returns};
 /// `None` for a symbol that is not probed.
 pub fn spec(symbol: &Symbol, options: &Options) -> Option<Spec> {
     let mut spec = basic(symbol);
-    let wanted = match symbol.kind() {
+    let wanted = match symbol.kind {
         Some(kind) => options.probed.has(kind),
         // Registration names kernels.
         None => spec.flags != 0 && options.probed.has(Kind::Module),
@@ -27,7 +27,7 @@ pub fn spec(symbol: &Symbol, options: &Options) -> Option<Spec> {
         Returns::ExceptLaunches => !spec.has(Spec::LAUNCH) || is_sent || may_call_exports(symbol),
         Returns::None => false,
     };
-    let takes_memory = symbol.kind() == Some(Kind::Alloc) && spec.has(Spec::SEND_CALL);
+    let takes_memory = symbol.kind == Some(Kind::Alloc) && spec.has(Spec::SEND_CALL);
     let flags = [
         (watched, Spec::RETURNS),
         // A failed allocation is told at once.
@@ -45,18 +45,18 @@ fn basic(symbol: &Symbol) -> Spec {
     const SEND: u32 = Spec::SEND_CALL;
     match *symbol.op {
         Op::Alloc { out, size, .. } => new(SEND, &[arg(size)], &[output(out)]),
-        Op::AllocPitched { out, pitch_out, height } => {
+        Op::AllocPitched { out, pitch_out, height, .. } => {
             new(SEND, &[output(pitch_out), arg(height)], &[output(out)])
         }
-        Op::AllocVolume { out, height, depth } => {
+        Op::AllocVolume { out, height, depth, .. } => {
             new(SEND, &[wide(out, 8), arg(height), arg(depth)], &[output(out)])
         }
-        Op::AllocOpaque { size: Some(size) } => {
-            new(SEND, &[arg(size)], &[output(0), wide(2, 0), wide(2, 8)])
+        Op::AllocOpaque { out, size: Some(size), properties: Some(properties) } => {
+            new(SEND, &[arg(size)], &[output(out), wide(properties, 0), wide(properties, 8)])
         }
-        Op::AllocOpaque { size: None }
-        | Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => {
-            new(SEND, &[], &[output(0)])
+        Op::AllocOpaque { out, .. }
+        | Op::Observed(Observation::ImportMemory { out } | Observation::RetainMemory { out, .. }) => {
+            new(SEND, &[], &[output(out)])
         }
         Op::Free { .. } | Op::Unmap { size: None, .. } => new(SEND, &[], &[]),
         Op::Map { size, .. }
@@ -81,14 +81,16 @@ fn basic(symbol: &Symbol) -> Spec {
         }
         Op::Launch { kernel, geometry, .. } => {
             let named = if symbol.vendor == Vendor::Cuda { Spec::NAME_IN_HANDLE } else { 0 };
-            let config = [0, 8, 16, 24, 32].map(|offset| wide(0, offset));
-            let config = if geometry == Geometry::Config { &config[..] } else { &[] };
+            let config = match geometry {
+                Geometry::Config(config) => &[0, 8, 16, 24, 32].map(|at| wide(config, at))[..],
+                _ => &[],
+            };
             new(Spec::LAUNCH | named, &[], &[&[arg(kernel)], config].concat())
         }
-        Op::Observed(Observation::Launch) => new(Spec::LAUNCH, &[], &[arg(0)]),
+        Op::Observed(Observation::Launch { kernel }) => new(Spec::LAUNCH, &[], &[arg(kernel)]),
         Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
-        Op::Advise { size, .. } => new(0, &[arg(size)], &[]),
-        Op::HintBatch { prefetch: true, .. } => new(SEND, &[], &[]),
+        Op::Advise { size, .. } | Op::Attach { size, .. } => new(0, &[arg(size)], &[]),
+        Op::HintBatch { prefetch: Some(_), .. } => new(SEND, &[], &[]),
         Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),
         Op::KernelByHandle { out, .. } => new(SEND, &[], &[output(out)]),
         // Read at the return: until then the name may lie in a page that is not resident.
@@ -96,13 +98,13 @@ fn basic(symbol: &Symbol) -> Spec {
             new(Spec::SEND_NAME | Spec::NO_STATUS, &[], &[arg(kernel), arg(name)])
         }
         Op::Unregister => new(Spec::UNLOAD | Spec::NO_STATUS, &[], &[]),
-        Op::Unload | Op::Teardown(Teardown::Release) => new(Spec::UNLOAD, &[], &[]),
+        Op::Unload { .. } | Op::Teardown(Teardown::Release { .. }) => new(Spec::UNLOAD, &[], &[]),
         Op::Teardown(_) => new(Spec::UNLOAD | SEND, &[], &[]),
         Op::Load { out, .. } => new(0, &[], &[output(out)]),
-        Op::Observed(Observation::NewHandle(_)) => new(0, &[], &[output(0)]),
-        Op::Observed(Observation::Handle(_)) => new(0, &[], &[]),
-        Op::Observed(Observation::NewContext { .. }) => new(SEND, &[], &[output(0)]),
-        Op::Observed(Observation::GetDevice) => new(SEND, &[], &[narrow(0, 0)]),
+        Op::Observed(Observation::NewHandle { out, .. }) => new(0, &[], &[output(out)]),
+        Op::Observed(Observation::Handle { .. }) => new(0, &[], &[]),
+        Op::Observed(Observation::NewContext { out, .. }) => new(SEND, &[], &[output(out)]),
+        Op::Observed(Observation::GetDevice { out }) => new(SEND, &[], &[narrow(out, 0)]),
         Op::Observed(_) => new(SEND, &[], &[]),
         _ => new(0, &[], &[]),
     }
@@ -114,8 +116,8 @@ fn bears_on_verdict(symbol: &Symbol) -> bool {
         Op::Alloc { memory: Memory::Managed, .. }
             | Op::Free { host: false, .. }
             | Op::Prefetch { .. }
-            | Op::HintBatch { prefetch: true, .. }
-            | Op::Teardown(Teardown::Context | Teardown::Reset | Teardown::Current)
+            | Op::HintBatch { prefetch: Some(_), .. }
+            | Op::Teardown(Teardown::Context { .. } | Teardown::Reset { .. } | Teardown::Current)
     )
 }
 

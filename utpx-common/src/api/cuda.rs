@@ -3,15 +3,15 @@
 //! Symbols from before CUDA 3.2 take 32-bit device addresses, which cannot name managed memory.
 
 use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Unified};
-use super::Memory::{Device, Managed, Pinned};
+use super::Memory::{Device, Pinned};
 use super::Op::*;
-use super::Operand::{Pointer, Struct};
+use super::Operand::{Operations, Pointer, Struct};
 use super::Staging::{In, Index};
 use super::When::{InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Awaited, Function, Geometry, KernelNode, Kind, Lifetime, Node, Observation as Seen, Op,
-    Operand, Place, Query as Ask, Shape, ShapeEnd, Target, Teardown as End,
+    Arg, Awaited, Destinations, Function, Geometry, KernelNode, Kind, Lifetime, Node, Observation,
+    Op, Operand, Place, Query, Shape, ShapeEnd, Target, Teardown,
 };
 
 /// `CUDA_MEMCPY2D`.
@@ -53,18 +53,18 @@ const fn memset_node(arg: Arg) -> Operand {
 }
 
 pub(super) const FUNCTIONS: &[Function] = table! {
-    "cuMemAlloc_v2" => Alloc { memory: Device, out: 0, size: 1 };
+    "cuMemAlloc_v2" => alloc(Device);
     "cuMemAllocAsync" / "_ptsz", "cuMemAllocFromPoolAsync" / "_ptsz"
-        => Alloc { memory: Device, out: 0, size: 1 }, lifetime: Lifetime::Pool;
-    "cuMemAllocManaged" => Alloc { memory: Managed, out: 0, size: 1 };
-    "cuMemAllocHost_v2", "cuMemHostAlloc" => Alloc { memory: Pinned, out: 0, size: 1 };
-    "cuMemAllocPitch_v2" => AllocPitched { out: 0, pitch_out: 1, height: 3 };
-    "cuMemCreate" => AllocOpaque { size: Some(1) };
-    "cuArrayCreate_v2", "cuArray3DCreate_v2", "cuMipmappedArrayCreate" => AllocOpaque { size: None };
+        => alloc(Device), lifetime: Lifetime::Pool;
+    "cuMemAllocManaged" => ALLOC_MANAGED;
+    "cuMemAllocHost_v2", "cuMemHostAlloc" => alloc(Pinned);
+    "cuMemAllocPitch_v2" => AllocPitched { out: 0, pitch_out: 1, width: 2, height: 3 };
+    "cuMemCreate" => ALLOC_PHYSICAL;
+    "cuArrayCreate_v2", "cuArray3DCreate_v2", "cuMipmappedArrayCreate" => ALLOC_ARRAY;
     "cuMemFree_v2", "cuMemFreeAsync" / "_ptsz" => Free { pointer: 0, host: false };
     "cuMemFreeHost" => Free { pointer: 0, host: true };
-    "cuMemMap" => Map { memory: Device, pointer: 0, size: 1 }, lifetime: Lifetime::Mapping;
-    "cuMemHostRegister" + "_v2" => Map { memory: Pinned, pointer: 0, size: 1 };
+    "cuMemMap" => MAP_PHYSICAL, lifetime: Lifetime::Mapping;
+    "cuMemHostRegister" + "_v2" => REGISTER_HOST;
     "cuMemUnmap" => Unmap { pointer: 0, size: Some(1) };
     "cuMemHostUnregister" => Unmap { pointer: 0, size: None };
 
@@ -122,23 +122,23 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemsetD2D16Async" / "_ptsz" => memset_2d(2, Some(5));
     "cuMemsetD2D32Async" / "_ptsz" => memset_2d(4, Some(5));
 
-    "cuLaunchKernel" / "_ptsz" => launch(Geometry::Words, Some(10));
+    "cuLaunchKernel" / "_ptsz" => launch(GRID_IN_BLOCKS, Some(10));
     "cuLaunchKernelEx" / "_ptsz" => Launch {
         kernel: 1, stream: Place::Field { arg: 0, offset: 32 }, params: 2, extra: Some(3),
-        geometry: Geometry::Config,
+        geometry: Geometry::Config(0),
     };
-    "cuLaunchCooperativeKernel" / "_ptsz" => launch(Geometry::Words, None);
+    "cuLaunchCooperativeKernel" / "_ptsz" => launch(GRID_IN_BLOCKS, None);
     "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
         => LaunchIndirect;
-    "cuLaunchHostFunc" / "_ptsz", "cuLaunchHostFunc_v2" / "_ptsz" => HostFunction { with_status: false };
-    "cuStreamAddCallback" / "_ptsz" => HostFunction { with_status: true };
+    "cuLaunchHostFunc" / "_ptsz", "cuLaunchHostFunc_v2" / "_ptsz" => host_function(false);
+    "cuStreamAddCallback" / "_ptsz" => host_function(true);
     "cuGraphAddHostNode" => HostNode { params: 4 };
     "cuGraphHostNodeGetParams" => ReadNode { params: 1, at: 0 };
     "cuGraphNodeGetParams" => ReadNode { params: 1, at: 16 };
     "cuGraphHostNodeSetParams" => HostNode { params: 1 };
     "cuGraphExecHostNodeSetParams" => HostNode { params: 2 };
 
-    "cuGraphLaunch" / "_ptsz" => GraphLaunch { stream: 1 };
+    "cuGraphLaunch" / "_ptsz" => GraphLaunch { graph: 0, stream: 1 };
     "cuGraphAddKernelNode" => GraphNode { node: KERNEL_V1, params: 4 };
     "cuGraphKernelNodeSetParams" => GraphNode { node: KERNEL_V1, params: 1 };
     "cuGraphExecKernelNodeSetParams" => GraphNode { node: KERNEL_V1, params: 2 };
@@ -155,10 +155,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuGraphAddNode_v2" => GraphNode { node: TAGGED, params: 5 };
     "cuGraphNodeSetParams" => GraphNode { node: TAGGED, params: 1 };
     "cuGraphExecNodeSetParams" => GraphNode { node: TAGGED, params: 2 };
-    "cuGraphAddBatchMemOpNode" => uses!(Operand::node_operations(4, 0); Later);
-    "cuGraphBatchMemOpNodeSetParams" => uses!(Operand::node_operations(1, 0); Later);
-    "cuGraphExecBatchMemOpNodeSetParams"
-        => uses!(Operand::node_operations(2, 0); Later);
+    "cuGraphAddBatchMemOpNode" => uses!(Operations(4); Later);
+    "cuGraphBatchMemOpNodeSetParams" => uses!(Operations(1); Later);
+    "cuGraphExecBatchMemOpNodeSetParams" => uses!(Operations(2); Later);
 
     "cuStreamWriteValue32" / "_ptsz", "cuStreamWriteValue32_v2" / "_ptsz",
     "cuStreamWriteValue64" / "_ptsz", "cuStreamWriteValue64_v2" / "_ptsz",
@@ -174,58 +173,63 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => uses!(Pointer(3); Later);
     "cuTensorMapReplaceAddress" => uses!(Pointer(1); Later);
 
-    "cuCtxSynchronize" => Wait, awaited: Some(Awaited::Context(None));
-    "cuCtxSynchronize_v2" => Wait, awaited: Some(Awaited::Context(Some(0)));
-    "cuStreamSynchronize" / "_ptsz" => Wait, awaited: Some(Awaited::Stream(0));
-    "cuEventSynchronize" => Wait, awaited: Some(Awaited::Event);
-    "cuStreamQuery" / "_ptsz", "cuEventQuery" => Poll;
-    "cuMemPrefetchAsync" / "_ptsz" => Prefetch { pointer: 0, size: 1, to: Target::Device };
-    "cuMemPrefetchAsync_v2" / "_ptsz" => Prefetch { pointer: 0, size: 1, to: Target::Location };
-    "cuMemAdvise" => Advise { pointer: 0, size: 1, to: Target::Device };
-    "cuMemAdvise_v2" => Advise { pointer: 0, size: 1, to: Target::Location };
-    "cuStreamAttachMemAsync" / "_ptsz" => Advise { pointer: 1, size: 2, to: Target::Stream };
+    "cuCtxSynchronize" => Wait(Awaited::Context(None));
+    "cuCtxSynchronize_v2" => Wait(Awaited::Context(Some(0)));
+    "cuStreamSynchronize" / "_ptsz" => Wait(Awaited::Stream(0));
+    "cuEventSynchronize" => Wait(Awaited::Event(0));
+    "cuStreamQuery" / "_ptsz", "cuEventQuery" => Poll { handle: 0 };
+    "cuMemPrefetchAsync" / "_ptsz" => PREFETCH;
+    "cuMemPrefetchAsync_v2" / "_ptsz" => PREFETCH_V2;
+    "cuMemAdvise" => Advise { pointer: 0, size: 1, advice: 2, to: Target::Device(3) };
+    "cuMemAdvise_v2" => Advise { pointer: 0, size: 1, advice: 2, to: Target::Location(3) };
+    "cuStreamAttachMemAsync" / "_ptsz" => Attach { stream: 0, pointer: 1, size: 2, flags: 3 };
     "cuMemPrefetchBatchAsync" / "_ptsz", "cuMemDiscardAndPrefetchBatchAsync" / "_ptsz"
-        => HintBatch { prefetch: true },
+        => HintBatch {
+            pointers: 0, sizes: 1, count: 2, flags: 6, stream: 7,
+            prefetch: Some(Destinations { locations: 3, first_ranges: 4, count: 5 }),
+        },
         staging: &[values(0, 2, 8), values(1, 2, 8), values(3, 5, 8), values(4, 5, 8)];
     "cuMemDiscardBatchAsync" / "_ptsz"
-        => HintBatch { prefetch: false }, staging: &[values(0, 2, 8), values(1, 2, 8)];
+        => HintBatch { pointers: 0, sizes: 1, count: 2, prefetch: None, flags: 3, stream: 4 },
+        staging: &[values(0, 2, 8), values(1, 2, 8)];
 
     "cuModuleGetFunction", "cuLibraryGetKernel" => KernelByName { out: 0, module: 1, name: 2 };
     "cuKernelGetFunction" => KernelByHandle { out: 0, kernel: 1 };
-    "cuModuleUnload", "cuLibraryUnload" => Unload;
-    "cuCtxDestroy" + "_v2" => Teardown(End::Context);
-    "cuDevicePrimaryCtxReset" + "_v2" => Teardown(End::Reset);
-    "cuDevicePrimaryCtxRelease" + "_v2" => Teardown(End::Release);
-    "cuStreamDestroy" + "_v2" => StreamDestroy;
+    "cuModuleUnload", "cuLibraryUnload" => Unload { module: 0 };
+    "cuCtxDestroy" + "_v2" => Teardown(Teardown::Context { context: 0 });
+    "cuDevicePrimaryCtxReset" + "_v2" => Teardown(Teardown::Reset { device: 0 });
+    "cuDevicePrimaryCtxRelease" + "_v2" => Teardown(Teardown::Release { device: 0 });
+    "cuStreamDestroy" + "_v2" => StreamDestroy { stream: 0 };
     "cuStreamBeginCapture" / "_ptsz", "cuStreamBeginCapture_v2" / "_ptsz",
-    "cuStreamBeginCaptureToGraph" / "_ptsz" => BeginCapture;
+    "cuStreamBeginCaptureToGraph" / "_ptsz" => BeginCapture { stream: 0 };
 
-    "cuPointerGetAttribute" => Query(Ask::Attribute);
-    "cuPointerGetAttributes" => Query(Ask::Attributes);
-    "cuPointerSetAttribute" => Query(Ask::SetAttribute);
-    "cuMemGetAddressRange_v2" => Query(Ask::AddressRange);
-    "cuMemRangeGetAttribute" => Query(Ask::RangeAttribute);
-    "cuMemRangeGetAttributes" => Query(Ask::RangeAttributes);
+    "cuPointerGetAttribute" => POINTER_ATTRIBUTE;
+    "cuPointerGetAttributes" => POINTER_ATTRIBUTES;
+    "cuPointerSetAttribute" => Op::Query { pointer: 2, query: Query::SetAttribute };
+    "cuMemGetAddressRange_v2" => ADDRESS_RANGE;
+    "cuMemRangeGetAttribute" => RANGE_ATTRIBUTE;
+    "cuMemRangeGetAttributes" => RANGE_ATTRIBUTES;
 
-    "cuDevicePrimaryCtxRetain" => Observed(Seen::NewContext { device: 1, primary: true });
-    "cuCtxCreate" + "_v2" => Observed(Seen::NewContext { device: 2, primary: false });
-    "cuCtxCreate_v3" => Observed(Seen::NewContext { device: 4, primary: false });
-    "cuCtxCreate_v4" => Observed(Seen::NewContext { device: 3, primary: false });
-    "cuCtxSetCurrent" => Observed(Seen::SetContext);
-    "cuCtxPushCurrent" + "_v2" => Observed(Seen::PushContext);
-    "cuCtxPopCurrent" + "_v2" => Observed(Seen::PopContext);
+    "cuDevicePrimaryCtxRetain" => new_context(1, true);
+    "cuCtxCreate" + "_v2" => new_context(2, false);
+    "cuCtxCreate_v3" => new_context(4, false);
+    "cuCtxCreate_v4" => new_context(3, false);
+    "cuCtxSetCurrent" => Observed(Observation::SetContext { context: 0 });
+    "cuCtxPushCurrent" + "_v2" => Observed(Observation::PushContext { context: 0 });
+    "cuCtxPopCurrent" + "_v2" => Observed(Observation::PopContext);
     "cuStreamCreate", "cuStreamCreateWithPriority", "cuGreenCtxStreamCreate"
-        => Observed(Seen::NewHandle(Kind::Stream));
+        => new_handle(Kind::Stream);
     "cuStreamWaitEvent" / "_ptsz", "cuEventRecord" / "_ptsz", "cuEventRecordWithFlags" / "_ptsz"
-        => Observed(Seen::Handle(Kind::Stream));
+        => handle(Kind::Stream);
     "cuGraphInstantiate" + "_v2", "cuGraphInstantiateWithFlags",
-    "cuGraphInstantiateWithParams" / "_ptsz" => Observed(Seen::NewHandle(Kind::Graph));
+    "cuGraphInstantiateWithParams" / "_ptsz" => new_handle(Kind::Graph);
     "cuStreamEndCapture" / "_ptsz", "cuGraphExecUpdate" + "_v2", "cuGraphUpload" / "_ptsz",
-    "cuGraphExecDestroy" => Observed(Seen::Handle(Kind::Graph));
-    "cuMemPoolCreate", "cuMemAddressReserve" => Observed(Seen::NewHandle(Kind::Alloc));
-    "cuMemImportFromShareableHandle", "cuMulticastCreate" => Observed(Seen::ImportMemory);
-    "cuMemRetainAllocationHandle" => Observed(Seen::RetainMemory);
-    "cuMemRelease" => Observed(Seen::ReleaseMemory);
+    "cuGraphExecDestroy" => handle(Kind::Graph);
+    "cuMemPoolCreate", "cuMemAddressReserve" => new_handle(Kind::Alloc);
+    "cuMemImportFromShareableHandle", "cuMulticastCreate"
+        => Observed(Observation::ImportMemory { out: 0 });
+    "cuMemRetainAllocationHandle" => Observed(Observation::RetainMemory { out: 0, pointer: 1 });
+    "cuMemRelease" => Observed(Observation::ReleaseMemory { handle: 0 });
     "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemAddressFree", "cuArrayDestroy",
-    "cuMipmappedArrayDestroy" => Observed(Seen::Handle(Kind::Free));
+    "cuMipmappedArrayDestroy" => handle(Kind::Free);
 };

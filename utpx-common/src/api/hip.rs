@@ -1,15 +1,15 @@
 //! The HIP runtime API's rows of the table. A `dim3` passed by value takes two words; a larger
-//! structure goes to the stack whole.
+//! structure is passed whole on the stack.
 
 use super::Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Kind as ByKind};
-use super::Memory::{Device, Managed, Pinned};
+use super::Memory::{Device, Pinned};
 use super::Op::*;
-use super::Operand::{Grown, Pointer, Struct};
+use super::Operand::{Grown, Operations, Pointer, Struct};
 use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Awaited, Function, Geometry, KernelNode, Kind, Lifetime, Module, Node,
-    Observation as Seen, Op, Operand, Place, Query as Ask, Target, Teardown as End,
+    Arg, Awaited, Function, Geometry, KernelNode, Kind, Lifetime, Module, Node, Observation, Op,
+    Operand, Place, Query, Rows, Target, Teardown, Volume,
 };
 
 /// `hipKernelNodeParams`.
@@ -45,27 +45,37 @@ const fn from_symbol(stream: Option<Arg>) -> Op {
     Copy { direction: ByKind(4), dst: Some(0), src: None, size: 2, stream }
 }
 
-/// The width, the height and the kind follow each other.
-const fn pitched(dst: Option<Arg>, src: Option<Arg>, width: Arg, stream: Option<Arg>) -> Op {
-    CopyPitched { direction: ByKind(width + 2), dst, src, width, height: width + 1, stream }
+const fn pitched(
+    dst: Option<Arg>,
+    src: Option<Arg>,
+    [width, height, kind]: [Arg; 3],
+    stream: Option<Arg>,
+) -> Op {
+    CopyPitched { direction: ByKind(kind), dst, src, width, height, stream }
 }
 
+/// A `hipPitchedPtr` (pointer, pitch, width, height) and a `hipExtent`, both on the stack.
+const PITCHED_VOLUME: Operand = Operand::Volume(Volume {
+    pointer: 6,
+    rows: Rows { pitch: 7, count: 11 },
+    slice_height: 9,
+    depth: 12,
+});
+
 pub(super) const FUNCTIONS: &[Function] = table! {
-    "hipMalloc", "hipExtMallocWithFlags" => Alloc { memory: Device, out: 0, size: 1 };
-    "hipMallocAsync", "hipMallocFromPoolAsync"
-        => Alloc { memory: Device, out: 0, size: 1 }, lifetime: Lifetime::Pool;
-    "hipMallocManaged" => Alloc { memory: Managed, out: 0, size: 1 };
-    "hipHostMalloc", "hipHostAlloc", "hipMallocHost", "hipMemAllocHost"
-        => Alloc { memory: Pinned, out: 0, size: 1 };
-    "hipMallocPitch", "hipMemAllocPitch" => AllocPitched { out: 0, pitch_out: 1, height: 3 };
-    "hipMalloc3D" => AllocVolume { out: 0, height: 7, depth: 8 };
-    "hipMemCreate" => AllocOpaque { size: Some(1) };
-    "hipMallocArray", "hipMalloc3DArray", "hipArrayCreate", "hipArray3DCreate"
-        => AllocOpaque { size: None };
+    "hipMalloc", "hipExtMallocWithFlags" => alloc(Device);
+    "hipMallocAsync", "hipMallocFromPoolAsync" => alloc(Device), lifetime: Lifetime::Pool;
+    "hipMallocManaged" => ALLOC_MANAGED;
+    "hipHostMalloc", "hipHostAlloc", "hipMallocHost", "hipMemAllocHost" => alloc(Pinned);
+    "hipMallocPitch", "hipMemAllocPitch"
+        => AllocPitched { out: 0, pitch_out: 1, width: 2, height: 3 };
+    "hipMalloc3D" => AllocVolume { out: 0, width: 6, height: 7, depth: 8 };
+    "hipMemCreate" => ALLOC_PHYSICAL;
+    "hipMallocArray", "hipMalloc3DArray", "hipArrayCreate", "hipArray3DCreate" => ALLOC_ARRAY;
     // Each of these frees every kind of memory.
     "hipFree", "hipFreeAsync", "hipHostFree", "hipFreeHost" => Free { pointer: 0, host: false };
-    "hipMemMap" => Map { memory: Device, pointer: 0, size: 1 }, lifetime: Lifetime::Mapping;
-    "hipHostRegister" => Map { memory: Pinned, pointer: 0, size: 1 };
+    "hipMemMap" => MAP_PHYSICAL, lifetime: Lifetime::Mapping;
+    "hipHostRegister" => REGISTER_HOST;
     "hipMemUnmap" => Unmap { pointer: 0, size: Some(1) };
     "hipHostUnregister" => Unmap { pointer: 0, size: None };
 
@@ -91,16 +101,17 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemcpyAtoHAsync" => from_array(DeviceToHost, Some(4));
     "hipMemcpyAtoD" => from_array(DeviceToDevice, None);
     "hipMemcpyAtoA" => BETWEEN_ARRAYS;
-    "hipMemcpyToArray" => Copy { direction: ByKind(5), dst: None, src: Some(3), size: 4, stream: None };
+    "hipMemcpyToArray"
+        => Copy { direction: ByKind(5), dst: None, src: Some(3), size: 4, stream: None };
     "hipMemcpyFromArray" / "_spt"
         => Copy { direction: ByKind(5), dst: Some(0), src: None, size: 4, stream: None };
-    "hipMemcpy2D" / "_spt" => pitched(Some(0), Some(2), 4, None);
-    "hipMemcpy2DAsync" / "_spt" => pitched(Some(0), Some(2), 4, Some(7));
-    "hipMemcpy2DToArray" / "_spt" => pitched(None, Some(3), 5, None);
-    "hipMemcpy2DToArrayAsync" / "_spt" => pitched(None, Some(3), 5, Some(8));
-    "hipMemcpy2DFromArray" / "_spt" => pitched(Some(0), None, 5, None);
-    "hipMemcpy2DFromArrayAsync" / "_spt" => pitched(Some(0), None, 5, Some(8));
-    "hipMemcpy2DArrayToArray" => pitched(None, None, 6, None);
+    "hipMemcpy2D" / "_spt" => pitched(Some(0), Some(2), [4, 5, 6], None);
+    "hipMemcpy2DAsync" / "_spt" => pitched(Some(0), Some(2), [4, 5, 6], Some(7));
+    "hipMemcpy2DToArray" / "_spt" => pitched(None, Some(3), [5, 6, 7], None);
+    "hipMemcpy2DToArrayAsync" / "_spt" => pitched(None, Some(3), [5, 6, 7], Some(8));
+    "hipMemcpy2DFromArray" / "_spt" => pitched(Some(0), None, [5, 6, 7], None);
+    "hipMemcpy2DFromArrayAsync" / "_spt" => pitched(Some(0), None, [5, 6, 7], Some(8));
+    "hipMemcpy2DArrayToArray" => pitched(None, None, [6, 7, 8], None);
     "hipMemcpyParam2D", "hipDrvMemcpy2DUnaligned"
         => uses!(plane(0); DefaultStream), kind: Some(Kind::Copy);
     "hipMemcpyParam2DAsync" => uses!(plane(0); InStream(1)), kind: Some(Kind::Copy);
@@ -121,30 +132,31 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemset2DAsync" / "_spt", "hipMemsetD2D8Async" => memset_2d(1, Some(5));
     "hipMemsetD2D16Async" => memset_2d(2, Some(5));
     "hipMemsetD2D32Async" => memset_2d(4, Some(5));
-    "hipMemset3D" / "_spt" => uses!(Pointer(6); DefaultStream), kind: Some(Kind::Memset);
-    "hipMemset3DAsync" / "_spt" => uses!(Pointer(6); InStream(1)), kind: Some(Kind::Memset);
+    "hipMemset3D" / "_spt" => uses!(PITCHED_VOLUME; DefaultStream), kind: Some(Kind::Memset);
+    "hipMemset3DAsync" / "_spt" => uses!(PITCHED_VOLUME; InStream(1)), kind: Some(Kind::Memset);
 
     "hipLaunchKernel" / "_spt", "hipExtLaunchKernel", "hipLaunchCooperativeKernel" / "_spt"
         => Launch {
-            kernel: 0, stream: Place::Arg(7), params: 5, extra: None, geometry: Geometry::Dim3,
+            kernel: 0, stream: Place::Arg(7), params: 5, extra: None,
+            geometry: Geometry::Dim3 { grid: [1, 2], block: [3, 4], shared: 6 },
         };
-    "hipModuleLaunchKernel" => launch(Geometry::Words, Some(10));
+    "hipModuleLaunchKernel" => launch(GRID_IN_BLOCKS, Some(10));
     "hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel",
     "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j",
     "_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_"
-        => launch(Geometry::Threads, Some(10));
-    "hipModuleLaunchCooperativeKernel" => launch(Geometry::Words, None);
+        => launch(GRID_IN_THREADS, Some(10));
+    "hipModuleLaunchCooperativeKernel" => launch(GRID_IN_BLOCKS, None);
     "hipLaunchByPtr", "hipLaunchCooperativeKernelMultiDevice", "hipExtLaunchMultiKernelMultiDevice",
     "hipModuleLaunchCooperativeKernelMultiDevice", "hipLaunchKernelExC", "hipDrvLaunchKernelEx"
         => LaunchIndirect;
-    "hipLaunchHostFunc" / "_spt" => HostFunction { with_status: false };
-    "hipStreamAddCallback" / "_spt" => HostFunction { with_status: true };
+    "hipLaunchHostFunc" / "_spt" => host_function(false);
+    "hipStreamAddCallback" / "_spt" => host_function(true);
     "hipGraphAddHostNode" => HostNode { params: 4 };
     "hipGraphHostNodeGetParams" => ReadNode { params: 1, at: 0 };
     "hipGraphHostNodeSetParams" => HostNode { params: 1 };
     "hipGraphExecHostNodeSetParams" => HostNode { params: 2 };
 
-    "hipGraphLaunch" / "_spt" => GraphLaunch { stream: 1 };
+    "hipGraphLaunch" / "_spt" => GraphLaunch { graph: 0, stream: 1 };
     "hipGraphAddKernelNode" => GraphNode { node: KERNEL, params: 4 };
     "hipGraphKernelNodeSetParams" => GraphNode { node: KERNEL, params: 1 };
     "hipGraphExecKernelNodeSetParams" => GraphNode { node: KERNEL, params: 2 };
@@ -168,9 +180,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipGraphMemsetNodeSetParams" => uses!(memset_node(1); Later);
     "hipGraphExecMemsetNodeSetParams", "hipDrvGraphExecMemsetNodeSetParams"
         => uses!(memset_node(2); Later);
-    "hipGraphAddBatchMemOpNode" => uses!(Operand::node_operations(4, 0); Later);
-    "hipGraphBatchMemOpNodeSetParams" => uses!(Operand::node_operations(1, 0); Later);
-    "hipGraphExecBatchMemOpNodeSetParams" => uses!(Operand::node_operations(2, 0); Later);
+    "hipGraphAddBatchMemOpNode" => uses!(Operations(4); Later);
+    "hipGraphBatchMemOpNodeSetParams" => uses!(Operations(1); Later);
+    "hipGraphExecBatchMemOpNodeSetParams" => uses!(Operations(2); Later);
 
     "hipStreamWriteValue32", "hipStreamWriteValue64", "hipStreamWaitValue32", "hipStreamWaitValue64"
         => uses!(Pointer(1); InStream(0));
@@ -180,56 +192,55 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipBindTexture", "hipBindTexture2D", "hipTexRefSetAddress", "hipTexRefSetAddress2D"
         => uses!(Pointer(2); Later);
 
-    "hipDeviceSynchronize" => Wait, awaited: Some(Awaited::Context(None));
-    "hipStreamSynchronize" / "_spt" => Wait, awaited: Some(Awaited::Stream(0));
-    "hipEventSynchronize" => Wait, awaited: Some(Awaited::Event);
-    "hipStreamQuery" / "_spt", "hipEventQuery" => Poll;
-    "hipMemPrefetchAsync" => Prefetch { pointer: 0, size: 1, to: Target::Device };
-    "hipMemPrefetchAsync_v2" => Prefetch { pointer: 0, size: 1, to: Target::Location };
-    "hipMemAdvise" => Advise { pointer: 0, size: 1, to: Target::Device };
-    "hipMemAdvise_v2" => Advise { pointer: 0, size: 1, to: Target::Location };
-    "hipStreamAttachMemAsync" => Advise { pointer: 1, size: 2, to: Target::Stream };
+    "hipDeviceSynchronize" => Wait(Awaited::Context(None));
+    "hipStreamSynchronize" / "_spt" => Wait(Awaited::Stream(0));
+    "hipEventSynchronize" => Wait(Awaited::Event(0));
+    "hipStreamQuery" / "_spt", "hipEventQuery" => Poll { handle: 0 };
+    "hipMemPrefetchAsync" => PREFETCH;
+    "hipMemPrefetchAsync_v2" => PREFETCH_V2;
+    "hipMemAdvise" => Advise { pointer: 0, size: 1, advice: 2, to: Target::Device(3) };
+    "hipMemAdvise_v2" => Advise { pointer: 0, size: 1, advice: 2, to: Target::Location(3) };
+    "hipStreamAttachMemAsync" => Attach { stream: 0, pointer: 1, size: 2, flags: 3 };
 
     "hipModuleLoad" => Load { out: 0, module: Module::File(1) };
     "hipModuleLoadData", "hipModuleLoadDataEx" => Load { out: 0, module: Module::Image(1) };
     "hipModuleGetFunction" => KernelByName { out: 0, module: 1, name: 2 };
     "hipGetFuncBySymbol" => KernelByHandle { out: 0, kernel: 1 };
     "__hipRegisterFunction" => KernelRegister { kernel: 1, name: 3 };
-    "hipModuleUnload" => Unload;
+    "hipModuleUnload" => Unload { module: 0 };
     "__hipUnregisterFatBinary" => Unregister;
-    "hipDeviceReset" => Teardown(End::Current);
-    "hipStreamDestroy" => StreamDestroy;
-    "hipStreamBeginCapture" / "_spt", "hipStreamBeginCaptureToGraph" => BeginCapture;
+    "hipDeviceReset" => Teardown(Teardown::Current);
+    "hipStreamDestroy" => StreamDestroy { stream: 0 };
+    "hipStreamBeginCapture" / "_spt", "hipStreamBeginCaptureToGraph" => BeginCapture { stream: 0 };
 
-    "hipPointerGetAttribute" => Query(Ask::Attribute);
-    "hipDrvPointerGetAttributes" => Query(Ask::Attributes);
-    "hipPointerGetAttributes" => Query(Ask::Summary);
-    "hipPointerSetAttribute" => Query(Ask::SetAttribute);
-    "hipMemGetAddressRange" => Query(Ask::AddressRange);
-    "hipMemPtrGetInfo" => Query(Ask::Size);
-    "hipHostGetDevicePointer" => Query(Ask::DevicePointer);
-    "hipHostGetFlags" => Query(Ask::HostFlags);
-    "hipMemRangeGetAttribute" => Query(Ask::RangeAttribute);
-    "hipMemRangeGetAttributes" => Query(Ask::RangeAttributes);
+    "hipPointerGetAttribute" => POINTER_ATTRIBUTE;
+    "hipDrvPointerGetAttributes" => POINTER_ATTRIBUTES;
+    "hipPointerGetAttributes" => Op::Query { pointer: 1, query: Query::Summary { out: 0, size: 32 } };
+    "hipPointerSetAttribute" => Op::Query { pointer: 2, query: Query::SetAttribute };
+    "hipMemGetAddressRange" => ADDRESS_RANGE;
+    "hipMemPtrGetInfo" => Op::Query { pointer: 0, query: Query::Size { out: 1 } };
+    "hipHostGetDevicePointer" => Op::Query { pointer: 1, query: Query::DevicePointer { out: 0 } };
+    "hipHostGetFlags" => Op::Query { pointer: 1, query: Query::HostFlags { out: 0 } };
+    "hipMemRangeGetAttribute" => RANGE_ATTRIBUTE;
+    "hipMemRangeGetAttributes" => RANGE_ATTRIBUTES;
 
-    "hipSetDevice" => Observed(Seen::SetDevice);
-    "hipDevicePrimaryCtxRetain" => Observed(Seen::NewContext { device: 1, primary: true });
-    "hipCtxCreate" => Observed(Seen::NewContext { device: 2, primary: false });
-    "hipCtxSetCurrent" => Observed(Seen::SetContext);
-    "hipCtxPushCurrent" => Observed(Seen::PushContext);
-    "hipCtxPopCurrent" => Observed(Seen::PopContext);
+    "hipSetDevice" => Observed(Observation::SetDevice { device: 0 });
+    "hipDevicePrimaryCtxRetain" => new_context(1, true);
+    "hipCtxCreate" => new_context(2, false);
+    "hipCtxSetCurrent" => Observed(Observation::SetContext { context: 0 });
+    "hipCtxPushCurrent" => Observed(Observation::PushContext { context: 0 });
+    "hipCtxPopCurrent" => Observed(Observation::PopContext);
     "hipStreamCreate", "hipStreamCreateWithFlags", "hipStreamCreateWithPriority",
-    "hipExtStreamCreateWithCUMask" => Observed(Seen::NewHandle(Kind::Stream));
-    "hipStreamWaitEvent" / "_spt", "hipEventRecord" / "_spt"
-        => Observed(Seen::Handle(Kind::Stream));
+    "hipExtStreamCreateWithCUMask" => new_handle(Kind::Stream);
+    "hipStreamWaitEvent" / "_spt", "hipEventRecord" / "_spt" => handle(Kind::Stream);
     "hipGraphInstantiate", "hipGraphInstantiateWithFlags", "hipGraphInstantiateWithParams"
-        => Observed(Seen::NewHandle(Kind::Graph));
+        => new_handle(Kind::Graph);
     "hipStreamEndCapture" / "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"
-        => Observed(Seen::Handle(Kind::Graph));
-    "hipMemPoolCreate", "hipMemAddressReserve" => Observed(Seen::NewHandle(Kind::Alloc));
-    "hipMemImportFromShareableHandle" => Observed(Seen::ImportMemory);
-    "hipMemRetainAllocationHandle" => Observed(Seen::RetainMemory);
-    "hipMemRelease" => Observed(Seen::ReleaseMemory);
+        => handle(Kind::Graph);
+    "hipMemPoolCreate", "hipMemAddressReserve" => new_handle(Kind::Alloc);
+    "hipMemImportFromShareableHandle" => Observed(Observation::ImportMemory { out: 0 });
+    "hipMemRetainAllocationHandle" => Observed(Observation::RetainMemory { out: 0, pointer: 1 });
+    "hipMemRelease" => Observed(Observation::ReleaseMemory { handle: 0 });
     "hipMemPoolDestroy", "hipMemPoolTrimTo", "hipMemAddressFree", "hipFreeArray",
-    "hipArrayDestroy" => Observed(Seen::Handle(Kind::Free));
+    "hipArrayDestroy" => handle(Kind::Free);
 };

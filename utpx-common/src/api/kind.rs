@@ -1,4 +1,4 @@
-//! The kinds of call, by which a user picks what to see.
+//! The kinds of call, by which a user filters a trace.
 
 use super::{Observation, Op};
 
@@ -14,7 +14,7 @@ pub enum Kind {
     /// Prefetches and advice.
     Hint,
     Stream,
-    /// The choice of a device or a context, and the end of a context.
+    /// Selecting a device or a context, and destroying a context.
     Device,
     Module,
 }
@@ -59,29 +59,36 @@ impl Kind {
             | Op::CopyShaped { .. }
             | Op::CopyBatch { .. } => Kind::Copy,
             Op::Memset { .. } => Kind::Memset,
-            Op::Launch { .. } | Op::LaunchIndirect | Op::Observed(Observation::Launch) => {
+            Op::Launch { .. } | Op::LaunchIndirect | Op::Observed(Observation::Launch { .. }) => {
                 Kind::Launch
             }
-            Op::GraphLaunch { .. } | Op::BeginCapture => Kind::Graph,
-            Op::Wait | Op::Poll => Kind::Wait,
-            Op::Prefetch { .. } | Op::Advise { .. } | Op::HintBatch { .. } => Kind::Hint,
-            Op::StreamDestroy | Op::HostFunction { .. } => Kind::Stream,
-            Op::Load { .. } | Op::KernelByName { .. } | Op::KernelByHandle { .. } | Op::Unload => {
-                Kind::Module
+            Op::GraphLaunch { .. } | Op::BeginCapture { .. } => Kind::Graph,
+            Op::Wait(_) | Op::Poll { .. } => Kind::Wait,
+            Op::Prefetch { .. } | Op::Advise { .. } | Op::Attach { .. } | Op::HintBatch { .. } => {
+                Kind::Hint
             }
-            Op::Observed(Observation::Handle(kind) | Observation::NewHandle(kind)) => kind,
-            Op::Observed(Observation::ImportMemory | Observation::RetainMemory) => Kind::Alloc,
-            Op::Observed(Observation::ReleaseMemory) => Kind::Free,
+            Op::StreamDestroy { .. } | Op::HostFunction { .. } => Kind::Stream,
+            Op::Load { .. }
+            | Op::KernelByName { .. }
+            | Op::KernelByHandle { .. }
+            | Op::Unload { .. } => Kind::Module,
+            Op::Observed(
+                Observation::Handle { kind, .. } | Observation::NewHandle { kind, .. },
+            ) => kind,
+            Op::Observed(Observation::ImportMemory { .. } | Observation::RetainMemory { .. }) => {
+                Kind::Alloc
+            }
+            Op::Observed(Observation::ReleaseMemory { .. }) => Kind::Free,
             Op::Teardown(_) | Op::Observed(_) => Kind::Device,
             // Registration happens in every process that links a library with kernels, and is no
-            // use of the GPU. The rest only describe or ask.
+            // use of the GPU. The others only describe work or query state.
             Op::KernelRegister { .. }
             | Op::Unregister
             | Op::Uses { .. }
             | Op::GraphNode { .. }
             | Op::HostNode { .. }
             | Op::ReadNode { .. }
-            | Op::Query(_) => return None,
+            | Op::Query { .. } => return None,
         })
     }
 }

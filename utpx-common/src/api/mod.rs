@@ -10,6 +10,8 @@ mod hip;
 mod kind;
 mod op;
 mod operand;
+mod pointee;
+mod query;
 mod rows;
 mod xpu;
 
@@ -17,6 +19,8 @@ pub use audit::{Check, Class, Guard, MAX_VALUE_LEN};
 pub use kind::Kind;
 pub use op::*;
 pub use operand::*;
+pub use pointee::{Len, MAX_ATTRIBUTE_SIZE, Pointee};
+pub use query::Query;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Vendor {
@@ -46,7 +50,7 @@ impl Vendor {
         }
     }
 
-    /// The names under which programs ask the loader for it.
+    /// The sonames by which programs load it.
     pub const fn sonames(self) -> &'static [&'static str] {
         match self {
             Vendor::Cuda => &["libcuda.so.1"],
@@ -84,7 +88,6 @@ struct Function {
     kind: Option<Kind>,
     blocking: bool,
     lifetime: Lifetime,
-    awaited: Option<Awaited>,
     staging: &'static [Staging],
 }
 
@@ -96,16 +99,15 @@ impl Function {
             kind: Kind::of(&op),
             blocking: op.transfers_in_default_stream(),
             lifetime: Lifetime::Context,
-            awaited: None,
             staging: &[],
             op,
         }
     }
 
     const fn symbol(&'static self, vendor: Vendor, index: usize) -> Symbol {
-        let Function { symbols, ref op, kind, blocking, lifetime, awaited, staging } = *self;
+        let Function { symbols, ref op, kind, blocking, lifetime, staging } = *self;
         let (name, per_thread) = symbols[index];
-        Symbol { vendor, name, op, kind, per_thread, blocking, lifetime, awaited, staging }
+        Symbol { vendor, name, op, kind, per_thread, blocking, lifetime, staging }
     }
 }
 
@@ -124,18 +126,12 @@ pub struct Symbol {
     pub blocking: bool,
     /// The lifetime of the memory that it allocates or maps, if any.
     pub lifetime: Lifetime,
-    /// Set exactly for an [`Op::Wait`].
-    pub awaited: Option<Awaited>,
     pub staging: &'static [Staging],
 }
 
 impl Symbol {
     pub fn kind(&self) -> Option<Kind> {
         self.kind
-    }
-
-    pub fn per_thread(&self) -> bool {
-        self.per_thread
     }
 }
 
@@ -177,13 +173,6 @@ mod tests {
         for (index, symbol) in SYMBOLS.iter().enumerate() {
             let first = SYMBOLS.iter().position(|other| other.name == symbol.name);
             assert_eq!(first, Some(index), "{}", symbol.name);
-        }
-    }
-
-    #[test]
-    fn each_wait_and_nothing_else_says_what_it_waits_for() {
-        for symbol in &SYMBOLS {
-            assert_eq!(symbol.awaited.is_some(), *symbol.op == Op::Wait, "{}", symbol.name);
         }
     }
 

@@ -1,6 +1,6 @@
-//! The vocabulary of the API table: what a call does.
+//! What a call does, with each argument that utpx reads named by its role.
 
-use super::{Arg, Geometry, Kind, Module, Node, Operand, Place, Rows, Shape};
+use super::{Arg, Geometry, Kind, Module, Node, Operand, Place, Query, Rows, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Memory {
@@ -16,7 +16,7 @@ pub enum Direction {
     DeviceToHost,
     DeviceToDevice,
     HostToHost,
-    /// The pointers decide.
+    /// Inferred from the pointers, by unified addressing.
     Unified,
     /// The argument is a `hipMemcpyKind` or an `XPUMemcpyKind`.
     Kind(Arg),
@@ -61,127 +61,161 @@ pub enum Lifetime {
 pub enum When {
     DefaultStream,
     InStream(Arg),
-    /// In a launch to come: the call only describes a texture, a graph's node or the like.
+    /// In a later launch: the call only describes a texture, a graph's node or the like.
     Later,
 }
 
+/// A call that may destroy a context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Teardown {
-    /// Destroys the context in word 0.
-    Context,
-    /// Destroys the primary context of the device in word 0.
-    Reset,
-    /// Drops a reference to the primary context of the device in word 0; the last destroys it.
-    Release,
+    Context {
+        context: Arg,
+    },
+    /// Destroys the device's primary context.
+    Reset {
+        device: Arg,
+    },
+    /// Drops a reference to the device's primary context. Dropping the last one destroys it.
+    Release {
+        device: Arg,
+    },
     /// Resets the calling thread's current device.
     Current,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Query {
-    Attribute,
-    Attributes,
-    /// The main attributes, in one structure.
-    Summary,
-    SetAttribute,
-    AddressRange,
-    Size,
-    DevicePointer,
-    HostFlags,
-    RangeAttribute,
-    RangeAttributes,
-}
-
-/// How a hint says where memory will be used.
+/// The argument by which a hint says where memory will be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// By a device's number, or -1 for the host.
-    Device,
-    /// By a `CUmemLocation` or a `hipMemLocation`.
-    Location,
-    Stream,
+    /// A device's ordinal, or -1 for the host.
+    Device(Arg),
+    /// A `CUmemLocation` or a `hipMemLocation`, by value.
+    Location(Arg),
+}
+
+/// The destinations of a batch of prefetches: two parallel arrays of `count` words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destinations {
+    pub locations: Arg,
+    /// The index of the first range that goes to each location.
+    pub first_ranges: Arg,
+    pub count: Arg,
+}
+
+/// The physical memory behind a mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backing {
+    pub handle: Arg,
+    pub offset: Arg,
 }
 
 /// The work that an [`Op::Wait`] waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
-    /// All in the context that the argument names. With none, or a null one, that is the thread's.
+    /// All work in a context. Without the argument, or with a null one, it is the current context.
     Context(Option<Arg>),
-    /// All in the stream that the argument names.
+    /// All work in a stream.
     Stream(Arg),
-    /// What came before an event, which can lie before the end of its stream.
-    Event,
+    /// The work before an event, which need not be all of its stream's.
+    Event(Arg),
 }
 
-/// What a call does that only the tracer cares about.
+/// An effect that only the tracer uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Observation {
-    /// Makes the device in word 0 the thread's.
-    SetDevice,
-    /// Stores the thread's device through word 0.
-    GetDevice,
-    /// Stores through word 0 a context of `device`. A primary one is shared, and is not pushed.
+    /// Selects the thread's device.
+    SetDevice {
+        device: Arg,
+    },
+    /// Stores the thread's device.
+    GetDevice {
+        out: Arg,
+    },
+    /// Stores a context of `device`. A primary context is shared, and is not made current.
     NewContext {
+        out: Arg,
         device: Arg,
         primary: bool,
     },
-    /// Puts the context in word 0 in place of the thread's.
-    SetContext,
-    /// Puts it on top of the thread's.
-    PushContext,
+    /// Replaces the top of the thread's context stack.
+    SetContext {
+        context: Arg,
+    },
+    PushContext {
+        context: Arg,
+    },
     PopContext,
-    /// Launches the kernel in word 0.
-    Launch,
-    /// Acts on the handle in word 0.
-    Handle(Kind),
-    /// Stores a handle through word 0.
-    NewHandle(Kind),
-    /// Stores through word 0 a handle that can be mapped, and adds no memory: that of another
-    /// process's, or of a multicast group.
-    ImportMemory,
-    /// Stores through word 0 another reference to the memory that is mapped at word 1.
-    RetainMemory,
-    /// Drops a reference to the memory whose handle is in word 0.
-    ReleaseMemory,
+    Launch {
+        kernel: Arg,
+    },
+    /// Acts on a handle.
+    Handle {
+        kind: Kind,
+        handle: Arg,
+    },
+    /// Stores a new handle.
+    NewHandle {
+        kind: Kind,
+        out: Arg,
+    },
+    /// Stores a handle that can be mapped but adds no memory: another process's allocation, or a
+    /// multicast group.
+    ImportMemory {
+        out: Arg,
+    },
+    /// Stores another reference to the physical memory that is mapped at `pointer`.
+    RetainMemory {
+        out: Arg,
+        pointer: Arg,
+    },
+    /// Drops a reference to physical memory.
+    ReleaseMemory {
+        handle: Arg,
+    },
 }
 
-/// What a call does. A `stream` of `None` is the default stream, in a call that may block.
-#[derive(Debug, PartialEq, Eq)]
+/// What a call does. A `stream` of `None` means the default stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
-    /// Stores the address of `size` new bytes through `out`.
+    /// Stores the address of `size` new bytes through `out`. Managed memory has `attach_flags`.
     Alloc {
         memory: Memory,
         out: Arg,
         size: Arg,
+        attach_flags: Option<Arg>,
     },
     /// Device memory: stores an address through `out` and a pitch through `pitch_out`.
     AllocPitched {
         out: Arg,
         pitch_out: Arg,
+        width: Arg,
         height: Arg,
     },
     /// Device memory: stores an address, then a pitch, in the structure that `out` points to.
     AllocVolume {
         out: Arg,
+        width: Arg,
         height: Arg,
         depth: Arg,
     },
-    /// Takes memory that has no address, and stores a handle through word 0. With a `size` it can be
-    /// mapped, and word 2 points to its properties. Without one it is an array.
+    /// Allocates memory that has no address, and stores its handle through `out`. With a `size` and
+    /// `properties` it is physical memory that can be mapped. Without them it is an array.
     AllocOpaque {
+        out: Arg,
         size: Option<Arg>,
+        properties: Option<Arg>,
     },
     /// Frees an allocation. `host` marks the function that frees pinned memory only.
     Free {
         pointer: Arg,
         host: bool,
     },
-    /// Makes an address range of the caller's choice into memory of this kind. Device memory is
-    /// that of the handle in word 3, from the offset in word 2.
+    /// Makes an address range of the caller's choice into memory of this kind. Device memory has a
+    /// `backing`.
     Map {
         memory: Memory,
         pointer: Arg,
         size: Arg,
+        backing: Option<Backing>,
     },
     /// Undoes the `Map` at `pointer`, or all of those within `size` bytes of it.
     Unmap {
@@ -219,15 +253,16 @@ pub enum Op {
         count: Arg,
         stream: Arg,
     },
-    /// Sets `count` elements of `element` bytes, in each of `rows` if there are any.
+    /// Sets `count` elements of `element` bytes to `value`, in each of `rows` if there are any.
     Memset {
         pointer: Arg,
+        value: Arg,
         element: u8,
         count: Arg,
         rows: Option<Rows>,
         stream: Option<Arg>,
     },
-    /// Launches a kernel. `params` is an array of pointers to its arguments; `extra`, their
+    /// Launches a kernel. `params` is an array of pointers to its arguments, and `extra` is their
     /// packed form.
     Launch {
         kernel: Arg,
@@ -239,6 +274,7 @@ pub enum Op {
     /// Launches kernels in a form that is not decoded.
     LaunchIndirect,
     GraphLaunch {
+        graph: Arg,
         stream: Arg,
     },
     /// Adds a node to a graph, or changes one.
@@ -246,39 +282,58 @@ pub enum Op {
         node: Node,
         params: Arg,
     },
-    /// Queues, in the stream in word 0, the function in word 1 with the data in word 2. With
-    /// `with_status`, the function takes the stream and a status before that data.
+    /// Enqueues a callback. With `with_status`, it takes the stream and a status before its `data`.
     HostFunction {
+        stream: Arg,
+        function: Arg,
+        data: Arg,
         with_status: bool,
     },
     /// Adds a graph's host node, or changes one. `params` points to its function and data.
     HostNode {
         params: Arg,
     },
-    /// Stores a graph node's parameters through `params`. A host node's lie `at` bytes in.
+    /// Stores a graph node's parameters through `params`. A host node's are at offset `at`.
     ReadNode {
         params: Arg,
         at: u16,
     },
-    /// Blocks until GPU work ends. Its row says which, as an [`Awaited`].
-    Wait,
-    /// Succeeds if GPU work has ended.
-    Poll,
-    /// Moves managed memory ahead of its use.
+    /// Blocks until GPU work has completed.
+    Wait(Awaited),
+    /// Succeeds if the work of a stream or an event has completed.
+    Poll {
+        handle: Arg,
+    },
+    /// Migrates managed memory ahead of its use.
     Prefetch {
         pointer: Arg,
         size: Arg,
         to: Target,
+        flags: Option<Arg>,
+        stream: Arg,
     },
     /// Says how managed memory will be used.
     Advise {
         pointer: Arg,
         size: Arg,
+        advice: Arg,
         to: Target,
     },
-    /// Prefetches or discards managed ranges. Words 0 to 2 are their starts, sizes and number.
+    /// Associates managed memory with a stream.
+    Attach {
+        stream: Arg,
+        pointer: Arg,
+        size: Arg,
+        flags: Arg,
+    },
+    /// Prefetches, or without `prefetch` discards, `count` managed ranges from two parallel arrays.
     HintBatch {
-        prefetch: bool,
+        pointers: Arg,
+        sizes: Arg,
+        count: Arg,
+        prefetch: Option<Destinations>,
+        flags: Arg,
+        stream: Arg,
     },
     /// Loads a module, and stores its handle through `out`.
     Load {
@@ -301,19 +356,28 @@ pub enum Op {
         out: Arg,
         kernel: Arg,
     },
-    /// Unloads the module in word 0, whose kernels' handles may then be reused.
-    Unload,
+    /// Unloads a module. Its kernels' handles may then be reused.
+    Unload {
+        module: Arg,
+    },
     /// The same for the registered kernels of one translation unit. Returns no status.
     Unregister,
-    /// Ends a context, with its allocations.
+    /// May destroy a context, and with it the context's allocations.
     Teardown(Teardown),
-    /// Destroys the stream in word 0; its queued work goes on.
-    StreamDestroy,
-    /// The stream in word 0 starts recording its work into a graph.
-    BeginCapture,
-    /// Asks what a pointer is.
-    Query(Query),
-    /// Lets the GPU use the device addresses in `operands`.
+    /// Destroys a stream. Its enqueued work still runs.
+    StreamDestroy {
+        stream: Arg,
+    },
+    /// Starts capturing a stream's work into a graph.
+    BeginCapture {
+        stream: Arg,
+    },
+    /// Asks about the memory at `pointer`.
+    Query {
+        pointer: Arg,
+        query: Query,
+    },
+    /// Gives the GPU the addresses in `operands`.
     Uses {
         operands: &'static [Operand],
         when: When,

@@ -44,10 +44,23 @@ pub struct Rows {
     pub count: Arg,
 }
 
+/// The words of a `hipPitchedPtr` and a `hipExtent` that are passed by value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub pointer: Arg,
+    /// The rows that the call uses in each slice.
+    pub rows: Rows,
+    /// The rows that a slice has in all.
+    pub slice_height: Arg,
+    pub depth: Arg,
+}
+
 /// Where a call that is not decoded in full can name the program's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Pointer(Arg),
+    /// A pitched 3D range.
+    Volume(Volume),
     /// Any word of the `size`-byte structure that the argument points to.
     Struct {
         arg: Arg,
@@ -61,24 +74,28 @@ pub enum Operand {
     },
     /// Any word of an array of structures; the low 32 bits of `count` are its length.
     Array {
-        array: Place,
-        count: Place,
+        array: Arg,
+        count: Arg,
         stride: u16,
     },
+    /// Any word of the array in the [`Operations`] that the argument points to.
+    Operations(Arg),
 }
 
-impl Operand {
-    /// The operations of the `CUDA_BATCH_MEM_OP_NODE_PARAMS` that `arg` points to, `at` bytes in.
-    pub const fn node_operations(arg: Arg, at: u16) -> Operand {
-        Operand::Array {
-            array: Place::Field { arg, offset: at + 16 },
-            count: Place::Field { arg, offset: at + 8 },
-            stride: 48,
-        }
-    }
+/// The layout of `CUDA_BATCH_MEM_OP_NODE_PARAMS`, in bytes.
+pub struct Operations;
+
+impl Operations {
+    pub const SIZE: u16 = 32;
+    /// The offsets of the array's 32-bit length, and of the pointer to it.
+    pub const COUNT: usize = 8;
+    pub const ARRAY: usize = 16;
+    /// The size of one operation.
+    pub const STRIDE: usize = 48;
 }
 
 /// Host memory that the library uses during a call with GPU work, besides what its `Op` names.
+/// The agent passes a bounce buffer in its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Staging {
     /// It reads `count` values of `size` bytes, or one.
@@ -109,6 +126,30 @@ pub enum Node {
     },
 }
 
+impl Node {
+    /// The size of `CUgraphNodeParams` and `hipGraphNodeParams`, and the offset of their union.
+    pub const TAGGED_SIZE: u16 = 256;
+    pub const TAGGED_BODY: u16 = 16;
+    /// Their node types.
+    pub const KERNEL: u32 = 0;
+    pub const COPY: u32 = 1;
+    pub const MEMSET: u32 = 2;
+    pub const HOST: u32 = 3;
+    /// The size of a host node's parameters: a function and its data.
+    pub const HOST_SIZE: u16 = 16;
+
+    /// For a kernel node: the layout of its parameters, and their offset in the structure. `tag`
+    /// reads the type of a tagged node.
+    pub fn kernel_layout(self, tag: impl FnOnce() -> u32) -> Option<(&'static KernelNode, u16)> {
+        match self {
+            Node::Kernel(layout) => Some((layout, 0)),
+            Node::Tagged { kernel, .. } => {
+                (tag() == Node::KERNEL).then_some((kernel, Node::TAGGED_BODY))
+            }
+        }
+    }
+}
+
 /// Where a module's code comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
@@ -118,16 +159,27 @@ pub enum Module {
     Image(Arg),
 }
 
-/// Where a launch gives its grid, its block and its bytes of shared memory, in that order.
+/// Where a launch has its grid, its block and its bytes of shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Geometry {
-    /// One word each, from word 1 on.
-    Words,
-    /// The same, with the grid in threads and not in blocks.
-    Threads,
-    /// From word 1 on, with a `dim3` by value for the grid and one for the block. The kernel's
-    /// arguments come before the shared memory.
-    Dim3,
-    /// As seven 32-bit fields, at the start of the structure that word 0 points to.
-    Config,
+    /// One word for each dimension. With `grid_in_threads`, the grid counts threads and not blocks.
+    Words { grid: [Arg; 3], block: [Arg; 3], shared: Arg, grid_in_threads: bool },
+    /// Two `dim3`s by value. Each has x and y in its first word, and z in its second.
+    Dim3 { grid: [Arg; 2], block: [Arg; 2], shared: Arg },
+    /// Seven 32-bit fields at the start of the [`LaunchConfig`] that the argument points to.
+    Config(Arg),
+}
+
+/// The layout of `CUlaunchConfig`, in bytes.
+pub struct LaunchConfig;
+
+impl LaunchConfig {
+    pub const SIZE: usize = 56;
+    /// The offsets of the pointer to its attributes, and of their 32-bit count.
+    pub const ATTRIBUTES: usize = 40;
+    pub const ATTRIBUTE_COUNT: usize = 48;
+    pub const ATTRIBUTE_SIZE: usize = 72;
+    /// The id of the one attribute in which the driver stores a value, and that value's offset.
+    pub const UPDATABLE_NODE: u32 = 13;
+    pub const NODE_HANDLE: usize = 16;
 }

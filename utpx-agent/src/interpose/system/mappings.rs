@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE};
 use nix::errno::Errno;
@@ -15,9 +14,9 @@ use utpx_mirror::addr::{HostAddr, PAGE, Span};
 use super::entry::{Call, FAILED, fail};
 use crate::boundary;
 use crate::log::log_once;
+use crate::runtime::MirrorEngine;
 use crate::runtime::access::{self, Access, Reason};
 use crate::runtime::failure::stop;
-use crate::runtime::session::Session;
 
 const READ_WRITE: c_int = PROT_READ | PROT_WRITE;
 /// The bits of `mmap`'s flags that say whether a mapping is shared.
@@ -29,17 +28,18 @@ const LAST_HINT: c_int = 25;
 
 /// Mirrored pages that the program names in a call.
 struct Pages {
-    session: &'static Session,
+    engine: &'static MirrorEngine,
     span: Span,
 }
 
 impl Pages {
     /// `None` also for a range that the kernel refuses or ignores.
     fn named(start: u64, len: u64) -> Option<Pages> {
-        let session = access::session_of(start)?;
+        let engine = access::engine_of(start)?;
         let span = Span::at(HostAddr(start), len.checked_next_multiple_of(PAGE)?);
-        let is_valid = start.is_multiple_of(PAGE) && len > 0 && session.mirror.arena().covers(span);
-        (is_valid && boundary::is_program()).then_some(Pages { session, span })
+        let is_valid =
+            start.is_multiple_of(PAGE) && len > 0 && engine.mirror().arena().covers(span);
+        (is_valid && boundary::is_program()).then_some(Pages { engine, span })
     }
 
     fn of(call: &Call) -> Option<Pages> {
@@ -52,8 +52,10 @@ impl Pages {
             _ if protection & PROT_READ != 0 => Some(Access::Read),
             _ => None,
         };
-        self.session.is_restricted.fetch_or(allowed != Some(Access::Write), Ordering::Relaxed);
-        let permit = || self.session.mirror.permit(self.span, allowed);
+        if allowed != Some(Access::Write) {
+            self.engine.view().note_restriction();
+        }
+        let permit = || self.engine.mirror().permit(self.span, allowed);
         boundary::enter(|| permit().unwrap_or_else(|error| stop(&error)));
     }
 
@@ -66,12 +68,12 @@ impl Pages {
             };
         }
         boundary::enter(|| {
-            self.session.mirror.clear(self.span).unwrap_or_else(|error| stop(&error))
+            self.engine.mirror().clear(self.span).unwrap_or_else(|error| stop(&error))
         });
     }
 
     fn remapped(&self) -> Vec<Span> {
-        boundary::enter(|| self.session.mirror.remapped(self.span))
+        boundary::enter(|| self.engine.mirror().remapped(self.span))
     }
 
     /// Makes a call that puts other pages there.
@@ -90,7 +92,7 @@ impl Pages {
                 // No page starts at an address that ends like this.
                 result as i32 != -1
             };
-            self.session.mirror.remap(self.span, change).unwrap_or_else(|error| {
+            self.engine.mirror().remap(self.span, change).unwrap_or_else(|error| {
                 crate::log::stop(format_args!(
                     "the program has mapped other pages over managed memory, and the GPU cannot be \
                      given them ({error}): read the file into it instead, or run without the agent"
@@ -212,7 +214,7 @@ pub fn advise(call: &Call) -> Option<u64> {
         libc::MADV_REMOVE => return Some(fail(Errno::EINVAL)),
         advice @ (libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK) => {
             let wipes = advice == libc::MADV_WIPEONFORK;
-            boundary::enter(|| pages.session.mirror.wipe_on_fork(pages.span, wipes));
+            boundary::enter(|| pages.engine.mirror().wipe_on_fork(pages.span, wipes));
         }
         // A hint would split the mapping, and the agent gives its own.
         ..=LAST_HINT => {}
@@ -228,7 +230,7 @@ pub fn advise(call: &Call) -> Option<u64> {
 pub fn lock(call: &Call) -> Option<u64> {
     let offset = call.args[0] % PAGE;
     let pages = Pages::named(call.args[0] - offset, call.args[1].checked_add(offset)?)?;
-    let alias = boundary::enter(|| pages.session.mirror.alias(pages.span));
+    let alias = boundary::enter(|| pages.engine.mirror().alias(pages.span));
     // SAFETY: the alias is as long as the view, and locking changes no contents.
     Some(unsafe { call.with(0, alias.0 + offset) }.forward())
 }

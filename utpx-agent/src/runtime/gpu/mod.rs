@@ -1,146 +1,95 @@
-//! The GPU that a mirror lives on. It serves one context at a time, its home.
-//!
-//! `device` is what the mirror asks of it, and `work` what the program's calls tell it.
+//! The GPU as the mirror sees it: one context at a time, and the program's work that is pending there.
 
+mod binding;
 mod device;
 mod pending;
-mod work;
+mod queues;
 
-use std::ffi::c_int;
-use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
-
-use utpx_mirror::addr::HostAddr;
-
-use self::pending::Pending;
+use self::binding::{Binding, BoundContext};
+use self::pending::PendingWork;
 use super::driver::{Context, Driver, Stream};
+use super::failure::stop_if_untracked;
 use super::ffi::Result;
-
-const NO_STREAM: u64 = u64::MAX;
+use super::graphs::GraphUse;
 
 pub struct Gpu {
     driver: &'static Driver,
-    /// What to add, wrapping, to a host address for its device address, where the library lets
+    graphs: &'static GraphUse,
+    /// What to add, wrapping, to a host address to get its device address, where the library lets
     /// the agent choose. It is zero under `same`.
     distance: u64,
-    home: Mutex<Option<Home>>,
-    /// Apart from `home`, since it stays locked during a wait for the program's work.
-    pending: Mutex<Pending>,
-    /// A stream that `pending` has work in and knows for the home's, or `NO_STREAM`. Whoever locks
-    /// `pending` clears it, so launches into one stream take that lock only once.
-    noted: AtomicU64,
-    /// The home's context again, for launches to compare without a lock.
-    context: AtomicU64,
-    /// Whether the process may have begun a graph capture.
-    captures: &'static AtomicBool,
-    /// Whether the agent has seen a graph being built.
-    builds_graphs: &'static AtomicBool,
-    /// Whether it has described work to run later.
-    describes_work: AtomicBool,
-}
-
-#[derive(Clone, Copy)]
-struct Home {
-    context: Context,
-    device: c_int,
-    total_memory: u64,
-    has_host_atomics: bool,
-    /// For the mirror's own copies.
-    stream: Stream,
-    /// The pinned buffer for `queue_readback`, once there has been one.
-    readback_buffer: Option<HostAddr>,
+    binding: Binding,
+    pending: PendingWork,
 }
 
 impl Gpu {
-    pub fn new(
-        driver: &'static Driver,
-        distance: u64,
-        captures: &'static AtomicBool,
-        builds_graphs: &'static AtomicBool,
-    ) -> Gpu {
-        Gpu {
-            driver,
-            distance,
-            home: Mutex::new(None),
-            pending: Mutex::default(),
-            noted: AtomicU64::new(NO_STREAM),
-            describes_work: AtomicBool::new(false),
-            context: AtomicU64::new(0),
-            captures,
-            builds_graphs,
+    pub fn new(driver: &'static Driver, graphs: &'static GraphUse, distance: u64) -> Gpu {
+        let (binding, pending) = (Binding::new(driver), PendingWork::new(driver, graphs));
+        Gpu { driver, graphs, distance, binding, pending }
+    }
+
+    pub fn bound(&self) -> Option<BoundContext> {
+        self.binding.get()
+    }
+
+    pub fn is_bound_to(&self, context: Context) -> bool {
+        self.binding.is_to(context)
+    }
+
+    /// The mirror must have nothing in the context that was bound before.
+    pub fn bind(&self, context: Context) -> Result<()> {
+        self.binding.bind(context).map(|old| self.release_resources(old))
+    }
+
+    /// Leaves a context that still exists. The mirror must have nothing in it.
+    pub fn unbind(&self) {
+        self.release_resources(self.binding.take());
+    }
+
+    /// The bound context has been destroyed, with its streams, events and registrations.
+    pub fn forget_context(&self) {
+        self.binding.take();
+        self.pending.take();
+    }
+
+    fn release_resources(&self, bound: Option<BoundContext>) {
+        if let Some(bound) = bound {
+            self.driver.destroy_stream(bound.stream);
+            let _ = bound.readback_buffer.map(|buffer| self.driver.free_pinned(buffer));
+            self.pending.take().destroy(self.driver);
         }
     }
 
-    pub fn is_home(&self, context: Context) -> bool {
-        context != Context::default() && context.0 == self.context.load(Ordering::Acquire)
+    /// Whether work that this thread enqueues in `stream` runs in the bound context.
+    #[inline]
+    pub fn is_local(&self, stream: Stream) -> bool {
+        self.is_bound_to(self.driver.current_context())
+            && self.pending.is_local(&self.binding, stream)
     }
 
-    /// Makes the current context the home. The mirror must hold nothing in the old one.
-    pub fn move_home(&self, context: Context) -> Result<()> {
-        let driver = self.driver;
-        let new = driver.within(context, || {
-            let (device, (_, total_memory)) = (driver.current_device()?, driver.memory()?);
-            let stream = driver.create_stream()?;
-            let has_host_atomics = driver.has_host_atomics(device);
-            Ok(Home {
-                context,
-                device,
-                total_memory,
-                has_host_atomics,
-                stream,
-                readback_buffer: None,
-            })
-        })?;
-        let old = self.lock().replace(new);
-        self.context.store(context.0, Ordering::Release);
-        self.destroy(old);
-        Ok(())
+    /// This thread has enqueued work in a local stream.
+    #[inline]
+    pub fn note_work(&self, stream: Stream) {
+        stop_if_untracked(self.pending.add(&self.binding, stream));
     }
 
-    /// Gives up the home while its context is still there. The mirror must hold nothing in it.
-    pub fn leave_home(&self) {
-        self.context.store(0, Ordering::Release);
-        let old = self.lock().take();
-        self.destroy(old);
+    pub fn before_capture(&self) {
+        stop_if_untracked(self.binding.run(|_| self.pending.before_capture()));
     }
 
-    fn destroy(&self, home: Option<Home>) {
-        if let Some(home) = home {
-            self.driver.destroy_stream(home.stream);
-            let _ = home.readback_buffer.map(|buffer| self.driver.free_pinned(buffer));
-            mem::take(&mut *self.pending()).destroy(self.driver);
-        }
+    pub fn before_stream_destroy(&self, stream: Stream) {
+        stop_if_untracked(self.binding.run(|_| self.pending.before_destroy(stream)));
     }
 
-    /// The home context is gone, and its streams, events and registrations with it.
-    pub fn forget_home(&self) {
-        self.context.store(0, Ordering::Release);
-        *self.lock() = None;
-        *self.pending() = Pending::default();
+    /// The stream that has all admitted work, if there is just one. Where there may be graphs there
+    /// is none, since a capture or a host function could be under way in it.
+    pub fn only_stream(&self) -> Option<Stream> {
+        self.pending.with_only_stream(|stream| stream).filter(|_| !self.has_kept_addresses())
     }
 
-    /// The home's context, device number and bytes of memory.
-    pub fn describe(&self) -> Option<(Context, c_int, u64)> {
-        self.lock().as_ref().map(|home| (home.context, home.device, home.total_memory))
-    }
-
-    /// Without a home the mirror only cleans up, and there is nothing left to clean.
-    fn at_home(&self, body: impl FnOnce(Home) -> Result<()>) -> Result<()> {
-        let home = *self.lock();
-        match home {
-            Some(home) => self.driver.within(home.context, || body(home)),
-            None => Ok(()),
-        }
-    }
-
-    fn pending(&self) -> MutexGuard<'_, Pending> {
-        let pending = self.pending.lock().expect("a panic ends the process");
-        self.noted.store(NO_STREAM, Ordering::SeqCst);
-        pending
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Home>> {
-        self.home.lock().expect("a panic ends the process")
+    /// Whether graphs or the like may contain device addresses that differ from the host's.
+    pub fn has_kept_addresses(&self) -> bool {
+        let is_same = self.driver.constants().reserves_addresses && self.distance == 0;
+        !is_same && self.graphs.may_keep_addresses()
     }
 }

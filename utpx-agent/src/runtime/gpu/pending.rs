@@ -1,121 +1,123 @@
-//! The program's GPU work that may still be running.
+//! Tracks the program's work as it enqueues kernels, captures graphs and destroys streams.
 //!
-//! Waiting for the whole device would break another thread's graph capture, so work is tracked by
-//! stream. Remembering a stream costs nothing, but another thread cannot wait on one that is
-//! per-thread, destroyed or capturing; for those, an event marks the end of the work.
+//! The invariant: `wait` covers all the work that the mirror has admitted.
 
-use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
-use crate::runtime::driver::{Driver, Event, Stream};
+use super::binding::Binding;
+use super::queues::Queues;
+use crate::runtime::driver::{Driver, Stream};
 use crate::runtime::ffi::Result;
+use crate::runtime::graphs::GraphUse;
 
-/// With this many events outstanding, those that have happened are looked for.
-const FIRST_SWEEP: usize = 64;
+const NO_STREAM: u64 = u64::MAX;
 
-#[derive(Default)]
-pub struct Pending {
-    /// Those known to belong to the mirror's context, with work or without.
-    pub own_streams: HashSet<Stream>,
-    streams: Vec<Stream>,
-    events: HashMap<Queue, Event>,
-    spare: Vec<Event>,
-    next_sweep: usize,
+pub struct PendingWork {
+    driver: &'static Driver,
+    graphs: &'static GraphUse,
+    queues: Mutex<Queues>,
+    /// A stream of the bound context that `queues` has work in, or `NO_STREAM`. Locking `queues`
+    /// clears it, so a run of launches into one stream takes that lock only once.
+    cached: AtomicU64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Queue {
-    Stream(Stream),
-    /// A thread's default stream, or a destroyed stream, under a number that is never reused.
-    Private(u64),
-}
-
-impl Queue {
-    fn unique() -> Queue {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Queue::Private(NEXT.fetch_add(1, Ordering::Relaxed))
+impl PendingWork {
+    pub fn new(driver: &'static Driver, graphs: &'static GraphUse) -> PendingWork {
+        PendingWork { driver, graphs, queues: Mutex::default(), cached: AtomicU64::new(NO_STREAM) }
     }
 
-    fn of(stream: Stream) -> Queue {
-        thread_local!(static OWN: Cell<Option<Queue>> = const { Cell::new(None) });
-        if stream != Stream::PER_THREAD {
-            return Queue::Stream(stream);
+    /// Whether `stream`, used from the bound context, belongs to it. The library is asked only once
+    /// about each.
+    #[inline]
+    pub fn is_local(&self, binding: &Binding, stream: Stream) -> bool {
+        stream.is_default() || self.is_cached(stream) || self.look_up(binding, stream)
+    }
+
+    #[inline(never)]
+    fn look_up(&self, binding: &Binding, stream: Stream) -> bool {
+        if self.lock().is_local(stream) {
+            return true;
         }
-        let own = OWN.get().unwrap_or_else(Queue::unique);
-        OWN.set(Some(own));
-        own
-    }
-}
-
-impl Pending {
-    pub fn add(&mut self, stream: Stream) {
-        if !self.streams.iter().rev().any(|other| *other == stream) {
-            self.streams.push(stream);
+        // Nothing runs in a stream that is capturing or invalid, and asking about it could do harm.
+        if self.driver.is_capturing(stream) {
+            return true;
         }
-    }
-
-    /// Marks the end of the work now in `stream`.
-    pub fn mark(&mut self, driver: &Driver, stream: Stream) -> Result<()> {
-        // An event cannot be recorded in another context's stream: there, wait right away.
-        self.record(driver, stream).or_else(|_| driver.wait_for_stream(stream))
-    }
-
-    pub fn mark_all(&mut self, driver: &Driver) -> Result<()> {
-        mem::take(&mut self.streams).into_iter().try_for_each(|stream| self.mark(driver, stream))
-    }
-
-    /// Stops using the handle `stream`, and keeps track of its work.
-    pub fn detach(&mut self, driver: &Driver, stream: Stream) -> Result<()> {
-        self.own_streams.remove(&stream);
-        if let Some(index) = self.streams.iter().position(|other| *other == stream) {
-            self.streams.swap_remove(index);
-            self.mark(driver, stream)?;
+        let is_local = self.driver.backend().context_of(stream).is_none_or(|it| binding.is_to(it));
+        if is_local {
+            self.lock().add_local(stream);
         }
-        if let Some(event) = self.events.remove(&Queue::Stream(stream)) {
-            self.events.insert(Queue::unique(), event);
+        is_local
+    }
+
+    /// The calling thread, in the bound context, has enqueued work in `stream`.
+    #[inline]
+    pub fn add(&self, binding: &Binding, stream: Stream) -> Result<()> {
+        // A capture that begins after this test finds the stream, with the work already in it.
+        if self.is_cached(stream) && !self.graphs.may_capture() {
+            return Ok(());
         }
+        self.add_uncached(binding, stream)
+    }
+
+    #[inline(never)]
+    fn add_uncached(&self, binding: &Binding, stream: Stream) -> Result<()> {
+        let mut queues = self.lock();
+        // Read under the lock, so that `before_capture` sees every stream that was added before it.
+        let may_capture = self.graphs.may_capture();
+        if may_capture && self.driver.is_capturing(stream) {
+            self.graphs.note_building();
+            return Ok(());
+        }
+        if may_capture || stream == Stream::PER_THREAD {
+            return binding.run(|_| queues.mark(self.driver, stream));
+        }
+        queues.add(stream);
+        self.cached.store(stream.0, Ordering::SeqCst);
         Ok(())
     }
 
-    pub fn wait(&mut self, driver: &Driver) -> Result<()> {
-        self.streams.iter().try_for_each(|stream| driver.wait_for_stream(*stream))?;
-        self.events.values().try_for_each(|event| driver.wait_for_event(*event))?;
-        self.streams.clear();
-        self.spare.extend(self.events.drain().map(|(_, event)| event));
-        Ok(())
+    /// Runs `body` on the stream that has all the work, if there is just one and no capture can be
+    /// under way. Meanwhile that stream can neither be destroyed nor begin a capture.
+    pub fn with_only_stream<T>(&self, body: impl FnOnce(Stream) -> T) -> Option<T> {
+        let queues = self.lock();
+        queues.only_stream().filter(|_| !self.graphs.may_capture()).map(body)
     }
 
-    /// The stream that holds all the work, if there is just one and its handle can be used.
-    pub fn only_stream(&self) -> Option<Stream> {
-        match self.streams[..] {
-            [stream] if self.events.is_empty() => Some(stream),
-            _ => None,
+    /// The bound context must be current for this and the next three.
+    pub fn wait(&self) -> Result<()> {
+        self.lock().wait(self.driver)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.lock().is_busy(self.driver)
+    }
+
+    pub fn before_capture(&self) -> Result<()> {
+        if self.driver.constants().capture_invalidates_events {
+            self.wait()
+        } else {
+            self.lock().mark_all(self.driver)
         }
     }
 
-    pub fn is_busy(&self, driver: &Driver) -> bool {
-        self.streams.iter().any(|stream| !driver.is_idle(*stream))
-            || self.events.values().any(|event| !driver.has_happened(*event))
+    pub fn before_destroy(&self, stream: Stream) -> Result<()> {
+        self.lock().detach(self.driver, stream)
     }
 
-    pub fn destroy(self, driver: &Driver) {
-        self.events.into_values().chain(self.spare).for_each(|event| driver.destroy_event(event));
+    /// Forgets everything. The result has the events, for a context that still exists.
+    pub fn take(&self) -> Queues {
+        mem::take(&mut *self.lock())
     }
 
-    fn record(&mut self, driver: &Driver, stream: Stream) -> Result<()> {
-        let queue = Queue::of(stream);
-        if let Some(event) = self.events.get(&queue) {
-            return driver.record(*event, stream);
-        }
-        if self.events.len() >= self.next_sweep.max(FIRST_SWEEP) {
-            let done = self.events.extract_if(|_, event| driver.has_happened(*event));
-            self.spare.extend(done.map(|(_, event)| event));
-            self.next_sweep = 2 * self.events.len();
-        }
-        let event = self.spare.pop().map_or_else(|| driver.create_event(), Ok)?;
-        self.events.insert(queue, event);
-        driver.record(event, stream)
+    fn is_cached(&self, stream: Stream) -> bool {
+        self.cached.load(Ordering::SeqCst) == stream.0
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Queues> {
+        let queues = self.queues.lock().expect("a panic ends the process");
+        self.cached.store(NO_STREAM, Ordering::SeqCst);
+        queues
     }
 }

@@ -1,15 +1,15 @@
-//! What the driver says of a pointer to managed memory, by `CUpointer_attribute`.
+//! What the driver reports for a pointer to managed memory, by `CUpointer_attribute`.
 
 #![forbid(unsafe_code)]
 
-use crate::hook::Pointer;
+use crate::hook::Output;
+use crate::runtime::allocations::ManagedAllocation;
 use crate::runtime::ffi::{Code, INVALID_VALUE, SUCCESS};
-use crate::runtime::unmirrored::Managed;
 
 const MEMORY_TYPE_DEVICE: u32 = 2;
 const READ_WRITE: u32 = 3;
 
-pub fn store(managed: &Managed, pointer: u64, attribute: u32, out: Pointer) -> Code {
+pub fn store(managed: &ManagedAllocation, pointer: u64, attribute: u32, out: Output) -> Code {
     match attribute {
         1 => out.write(managed.context.0),
         // Managed memory has this type too, and is told apart by attribute 8.

@@ -1,4 +1,4 @@
-//! The agent on the CUDA driver API.
+//! The backend for the CUDA driver API.
 //!
 //! Device pages are mapped into one reserved range, at a fixed distance from the host's addresses.
 //! The driver itself describes a kernel's parameters.
@@ -10,16 +10,26 @@ mod attributes;
 use std::ffi::c_int;
 use std::ops::Range;
 
-use utpx_common::api::Teardown;
+use utpx_common::api::{Teardown, Vendor};
 use utpx_mirror::GRANULE;
-use utpx_mirror::addr::{DeviceAddr, HostAddr};
+use utpx_mirror::addr::DeviceAddr;
 
-use crate::hook::{self, Call, Hooks, Library, Pointer};
+use super::Api;
+use crate::hook::{Call, Originals, Output};
 use crate::runtime;
-use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
-use crate::runtime::driver::{Context, Driver, Kernel, Stream};
+use crate::runtime::allocations::ManagedAllocation;
+use crate::runtime::backend::{CopyDuringCallback, VendorBackend, VendorConstants};
+use crate::runtime::driver::{CommonFunctions, Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{Code, INVALID_VALUE, Result, SUCCESS, call, code, functions};
-use crate::runtime::unmirrored::Managed;
+
+pub const API: Api = Api {
+    vendor: Vendor::Cuda,
+    public_id: 1,
+    prefix: "cu",
+    managed_allocator: "cuMemAllocManaged",
+    basics: ["cuCtxGetDevice", "cuMemHostAlloc", "cuPointerGetAttribute", "cuLaunchKernel"],
+    prepare: runtime::prepare::<Cuda>,
+};
 
 const ALLOCATION_PINNED: u32 = 1;
 const LOCATION_DEVICE: u32 = 1;
@@ -34,6 +44,35 @@ struct AllocationProperties {
     location: [u32; 2],
     unused: [u64; 2],
 }
+
+const COMMON_FUNCTIONS: CommonFunctions = CommonFunctions {
+    get_device: "cuCtxGetDevice",
+    get_attribute: "cuDeviceGetAttribute",
+    exchange_capture_mode: "cuThreadExchangeStreamCaptureMode",
+    get_memory: "cuMemGetInfo_v2",
+    host_allocate: "cuMemHostAlloc",
+    host_free: "cuMemFreeHost",
+    register: "cuMemHostRegister_v2",
+    unregister: "cuMemHostUnregister",
+    get_device_pointer: "cuMemHostGetDevicePointer_v2",
+    pointer_attribute: "cuPointerGetAttribute",
+    address_range: "cuMemGetAddressRange_v2",
+    memset: "cuMemsetD8Async",
+    advise: "cuMemAdvise",
+    prefetch: "cuMemPrefetchAsync",
+    stream_create: "cuStreamCreate",
+    stream_create_with_priority: "cuStreamCreateWithPriority",
+    device_wait: "cuCtxSynchronize",
+    stream_query: "cuStreamQuery",
+    stream_destroy: "cuStreamDestroy_v2",
+    stream_wait: "cuStreamSynchronize",
+    is_capturing: "cuStreamIsCapturing",
+    event_create: "cuEventCreate",
+    event_destroy: "cuEventDestroy_v2",
+    event_record: "cuEventRecord",
+    event_query: "cuEventQuery",
+    event_wait: "cuEventSynchronize",
+};
 
 functions! {
     struct Table {
@@ -55,7 +94,7 @@ functions! {
         release(u64) = "cuMemRelease";
         copy(u64, u64, u64) = "cuMemcpy";
         copy_per_thread(u64, u64, u64) = "cuMemcpy_ptds";
-        queue_copy(u64, u64, u64, Stream) = "cuMemcpyAsync";
+        enqueue_copy(u64, u64, u64, Stream) = "cuMemcpyAsync";
         function_parameter(Kernel, u64, &mut usize, &mut usize) = "cuFuncGetParamInfo";
         kernel_parameter(Kernel, u64, &mut usize, &mut usize) = "cuKernelGetParamInfo";
     }
@@ -63,12 +102,6 @@ functions! {
 
 struct Cuda {
     table: Table,
-}
-
-pub fn prepare(library: &Library) -> std::result::Result<Hooks, hook::Error> {
-    runtime::prepare(library, Table::SYMBOLS, |originals| {
-        Box::new(Cuda { table: Table::resolve(originals) })
-    })
 }
 
 impl Cuda {
@@ -96,23 +129,38 @@ impl Cuda {
     }
 }
 
-impl Dialect for Cuda {
-    fn constants(&self) -> &'static Constants {
-        &Constants {
+// SAFETY: the signatures are those of `cuda.h`, and the driver itself gives the layouts.
+unsafe impl VendorBackend for Cuda {
+    fn common_functions() -> &'static CommonFunctions {
+        &COMMON_FUNCTIONS
+    }
+
+    fn functions() -> Vec<&'static str> {
+        Table::SYMBOLS.all()
+    }
+
+    fn new(originals: &Originals) -> Cuda {
+        Cuda { table: Table::resolve(Table::SYMBOLS, originals) }
+    }
+
+    fn constants(&self) -> VendorConstants {
+        VendorConstants {
             default_stream: Stream(1),
             extra_end: 0,
             integrated_attribute: 18,
             host_atomics_attribute: 86,
             min_uncached_len: 0,
             reserves_addresses: true,
-            may_show_device_memory: false,
-            answers_empty_allocations: false,
-            frees_from_inside: false,
-            capture_spoils_events: false,
+            pages_outlive_context: true,
+            may_map_device_memory: false,
+            forwards_empty_allocations: false,
+            frees_interior_pointers: false,
+            capture_invalidates_events: false,
             small_copies_may_block: false,
+            fills_one_pinned_row: false,
             checks_queried_ranges: true,
             advice: &[1, 2, 3, 4, 5, 6],
-            judges_hints: false,
+            validates_hints: false,
         }
     }
 
@@ -146,20 +194,21 @@ impl Dialect for Cuda {
         Ok(())
     }
 
-    fn ending(&self, teardown: Teardown, word: u64) -> Option<Context> {
-        if teardown == Teardown::Context {
-            return Some(Context(word));
-        }
-        let device = word as c_int;
+    fn teardown_target(&self, teardown: Teardown, call: &Call) -> Option<Context> {
+        let device = match teardown {
+            Teardown::Context { context } => return Some(Context(call.word(context))),
+            Teardown::Reset { device } | Teardown::Release { device } => call.word(device) as c_int,
+            Teardown::Current => return Some(self.current_context()),
+        };
         self.primary_is_active(device).ok().filter(|active| *active)?;
         let primary = call!(out <- self.primary_retain(out, device)).ok()?;
         code!(self.primary_release(device));
         Some(primary)
     }
 
-    fn has_ended(&self, teardown: Teardown, word: u64) -> bool {
-        teardown != Teardown::Release
-            || self.primary_is_active(word as c_int).is_ok_and(|active| !active)
+    fn finish_teardown(&self, teardown: Teardown, call: &Call) -> bool {
+        let Teardown::Release { device } = teardown else { return true };
+        self.primary_is_active(call.word(device) as c_int).is_ok_and(|active| !active)
     }
 
     fn reserve(&self, hint: DeviceAddr, len: u64) -> Result<DeviceAddr> {
@@ -185,18 +234,14 @@ impl Dialect for Cuda {
         Ok(at)
     }
 
-    /// Only the segment that had these addresses can get them again, so they retire by themselves.
+    /// Only the segment that had these addresses can get them again, so retiring needs no more.
     fn release(&self, at: DeviceAddr, len: u64, _retire: bool) -> Result<()> {
         call!(self.unmap(at.0, len))
     }
 
-    fn pages_outlive_context(&self) -> bool {
-        true
-    }
-
-    /// A copy of the program's that waits behind the function can hold a lock that ours needs.
-    fn copies_during_host_functions(&self) -> Copies {
-        Copies::MayHang
+    /// A copy of the program's that waits behind the function can hold a lock that the agent's needs.
+    fn copy_during_callback(&self) -> CopyDuringCallback {
+        CopyDuringCallback::MayDeadlock
     }
 
     fn fills_short_ranges(&self) -> bool {
@@ -219,13 +264,13 @@ impl Dialect for Cuda {
         }
     }
 
-    fn queue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()> {
-        call!(self.queue_copy(to, from, len, stream))
+    fn enqueue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()> {
+        call!(self.enqueue_copy(to, from, len, stream))
     }
 
-    /// Since CUDA 12.4.
-    fn describes_parameters(&self) -> bool {
-        self.table.function_parameter.entry.is_some()
+    fn missing_for_parameters(&self) -> Option<&'static str> {
+        let is_missing = self.table.function_parameter.entry.is_none();
+        is_missing.then_some("a driver for CUDA 12.4 or later (update the driver)")
     }
 
     fn parameters(&self, kernel: Kernel) -> std::result::Result<Vec<Range<usize>>, String> {
@@ -236,28 +281,14 @@ impl Dialect for Cuda {
         answers.max_by_key(Vec::len).ok_or_else(|| "the driver does not describe it".into())
     }
 
-    fn watch_modules(&self, call: &Call) -> Code {
-        call.forward()
-    }
-
-    fn stand_in(&self, _: &Driver) -> Option<std::result::Result<HostAddr, Code>> {
-        None
-    }
-
-    fn describe(
+    fn pointer_attribute(
         &self,
         _: &Driver,
-        managed: &Managed,
+        managed: &ManagedAllocation,
         pointer: u64,
-        question: Question,
-        out: Pointer,
+        attribute: u32,
+        out: Output,
     ) -> Code {
-        match question {
-            Question::Attribute(attribute) => attributes::store(managed, pointer, attribute, out),
-            Question::Summary => INVALID_VALUE,
-        }
+        attributes::store(managed, pointer, attribute, out)
     }
-
-    /// The driver API keeps no last error.
-    fn note_failure(&self, _: Code) {}
 }

@@ -1,8 +1,8 @@
-//! From a kernel's handle to its layout.
+//! Finds a kernel's parameter layout from its handle.
 //!
-//! A module's handles are learnt as the program gets them. Any other handle is a registered kernel's,
+//! A module's handles are recorded as the program gets them. Any other handle is a registered kernel's,
 //! whose name the runtime gives and whose code is in a loaded file. That needs no registration to
-//! have been seen, so it also works when the agent comes late.
+//! have been seen, so it also works after a late injection.
 
 #![forbid(unsafe_code)]
 
@@ -18,12 +18,12 @@ use utpx_codeobject::{ArgumentKind, code_objects, image_len};
 use utpx_common::api::{Module, Op};
 
 use super::files;
-use crate::hook::{Call, Pointer};
+use crate::hook::{Call, Image};
 use crate::loader::{self, MappedFile};
 use crate::runtime::driver::Kernel;
 use crate::runtime::ffi::{Code, SUCCESS};
 
-/// Where each parameter lies, or why that is unknown.
+/// Where each parameter is, or why that is unknown.
 type Layout = Result<Vec<Range<usize>>, String>;
 
 /// The kernels of one file or module.
@@ -44,23 +44,24 @@ enum Origin {
 }
 
 #[derive(Default)]
-pub struct Kernels(Mutex<Known>);
+pub struct Kernels(Mutex<Index>);
 
 #[derive(Default)]
-struct Known {
+struct Index {
     modules: HashMap<u64, Catalog>,
     files: HashMap<loader::Origin, Arc<Catalog>>,
     origins: HashMap<Kernel, Origin>,
 }
 
 impl Kernels {
-    pub fn watch(&self, call: &Call) -> Code {
+    /// Makes a call that loads, looks up or unloads kernels, and records its effect.
+    pub fn forward(&self, call: &Call) -> Code {
         // Handles are forgotten before the call that lets another thread be given them.
-        match *call.symbol().op {
-            Op::Unload => {
-                let (mut known, unloaded) = (self.lock(), call.word(0));
-                known.modules.remove(&unloaded);
-                known.origins.retain(
+        match *call.op() {
+            Op::Unload { module } => {
+                let (mut index, unloaded) = (self.lock(), call.word(module));
+                index.modules.remove(&unloaded);
+                index.origins.retain(
                     |_, it| !matches!(it, Origin::Module { module, .. } if *module == unloaded),
                 );
             }
@@ -74,33 +75,32 @@ impl Kernels {
         }
         let code = call.forward();
         if code == SUCCESS {
-            self.learn(call);
+            self.record(call);
         }
         code
     }
 
-    fn learn(&self, call: &Call) -> Option<()> {
-        let stored = |out| call.pointer(out).map(Pointer::read::<u64>);
-        let (handle, origin) = match *call.symbol().op {
+    fn record(&self, call: &Call) -> Option<()> {
+        let (handle, origin) = match *call.op() {
             // Read now: the program may free the image, or delete the file, right away.
             Op::Load { out, module } => {
                 let catalog = match module {
                     Module::File(path) => {
-                        let path = Path::new(OsStr::from_bytes(call.pointer(path)?.string()));
+                        let path = Path::new(OsStr::from_bytes(call.string(path)?));
                         Catalog::of_file(path, MappedFile::open(path))
                     }
-                    Module::Image(image) => Catalog::of_image(call.pointer(image)?),
+                    Module::Image(image) => Catalog::of_image(call.image(image)?),
                 };
-                let handle = stored(out)?;
+                let handle = call.stored(out)?;
                 self.lock().modules.insert(handle, catalog);
                 return Some(());
             }
             Op::KernelByName { out, module, name } => {
-                let name = String::from_utf8_lossy(call.pointer(name)?.string()).into_owned();
-                (stored(out)?, Origin::Module { module: call.word(module), name })
+                let name = String::from_utf8_lossy(call.string(name)?).into_owned();
+                (call.stored(out)?, Origin::Module { module: call.word(module), name })
             }
             Op::KernelByHandle { out, kernel } => {
-                (stored(out)?, Origin::Registered(Kernel(call.word(kernel))))
+                (call.stored(out)?, Origin::Registered(Kernel(call.word(kernel))))
             }
             _ => return None,
         };
@@ -113,11 +113,11 @@ impl Kernels {
         kernel: Kernel,
         registered_name: impl Fn(Kernel) -> Option<String>,
     ) -> Layout {
-        let known = self.lock();
-        let kernel = match known.origins.get(&kernel) {
+        let index = self.lock();
+        let kernel = match index.origins.get(&kernel) {
             Some(Origin::Module { module, name }) => {
                 let catalog =
-                    known.modules.get(module).ok_or("its module was loaded before the agent")?;
+                    index.modules.get(module).ok_or("its module was loaded before the agent")?;
                 return catalog
                     .layouts
                     .get(name)
@@ -127,7 +127,7 @@ impl Kernels {
             Some(Origin::Registered(kernel)) => *kernel,
             None => kernel,
         };
-        drop(known);
+        drop(index);
         let name = registered_name(kernel)
             .ok_or("the kernel was loaded before the agent, or in a way that it does not know")?;
         let mut problem = None;
@@ -151,7 +151,7 @@ impl Kernels {
         })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Known> {
+    fn lock(&self) -> MutexGuard<'_, Index> {
         self.0.lock().expect("a panic ends the process")
     }
 }
@@ -171,11 +171,9 @@ impl Catalog {
         }
     }
 
-    fn of_image(image: Pointer) -> Catalog {
+    fn of_image(image: Image) -> Catalog {
         // The runtime has accepted the image, but may not have read all that its headers promise.
-        let read = |offset, len| {
-            Some(image.offset(offset)).filter(|it| it.is_readable(len)).map(|it| it.bytes(len))
-        };
+        let read = |offset, len| image.get(offset, len);
         match image_len(read).map(|len| read(0, len)) {
             Ok(Some(bytes)) => Catalog::of_bytes(bytes),
             Ok(None) => Catalog::unreadable("the image is cut short".into()),

@@ -1,4 +1,4 @@
-//! The agent on the HIP runtime API, through its public functions only.
+//! The backend for the HIP runtime API. It uses only public functions.
 //!
 //! The runtime picks device addresses itself, so HIP always rewrites, with layouts read from code
 //! objects. It also keeps a last error for each thread, which is how a program learns that a
@@ -15,23 +15,62 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::{mem, ptr};
 
-use utpx_common::api::Teardown;
+use utpx_common::api::{Teardown, Vendor};
 use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE};
 
 use self::kernels::Kernels;
-use crate::hook::{self, Call, Hooks, Library, Pointer, Staged};
-use crate::runtime::dialect::{Constants, Copies, Dialect, Question};
-use crate::runtime::driver::{Context, Driver, Kernel, Stream};
+use super::Api;
+use crate::hook::{BounceBuffer, Call, Originals, Output};
+use crate::runtime::allocations::ManagedAllocation;
+use crate::runtime::backend::{CopyDuringCallback, VendorBackend, VendorConstants};
+use crate::runtime::driver::{CommonFunctions, Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{
     Code, NOT_SUPPORTED, OUT_OF_MEMORY, Result, SUCCESS, call, check, code, functions,
 };
-use crate::runtime::unmirrored::Managed;
 use crate::{runtime, sys};
 
-/// `hipMemcpyDefault`: the pointers decide.
+pub const API: Api = Api {
+    vendor: Vendor::Hip,
+    public_id: 2,
+    prefix: "hip",
+    managed_allocator: "hipMallocManaged",
+    basics: ["hipGetDevice", "hipHostMalloc", "hipPointerGetAttribute", "hipLaunchKernel"],
+    prepare: runtime::prepare::<Hip>,
+};
+
+/// `hipMemcpyDefault`: the direction is inferred from the pointers.
 const BY_ADDRESS: u32 = 4;
 /// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
+
+const COMMON_FUNCTIONS: CommonFunctions = CommonFunctions {
+    get_device: "hipGetDevice",
+    get_attribute: "hipDeviceGetAttribute",
+    exchange_capture_mode: "hipThreadExchangeStreamCaptureMode",
+    get_memory: "hipMemGetInfo",
+    host_allocate: "hipHostMalloc",
+    host_free: "hipHostFree",
+    register: "hipHostRegister",
+    unregister: "hipHostUnregister",
+    get_device_pointer: "hipHostGetDevicePointer",
+    pointer_attribute: "hipPointerGetAttribute",
+    address_range: "hipMemGetAddressRange",
+    memset: "hipMemsetD8Async",
+    advise: "hipMemAdvise",
+    prefetch: "hipMemPrefetchAsync",
+    stream_create: "hipStreamCreateWithFlags",
+    stream_create_with_priority: "hipStreamCreateWithPriority",
+    device_wait: "hipDeviceSynchronize",
+    stream_query: "hipStreamQuery",
+    stream_destroy: "hipStreamDestroy",
+    stream_wait: "hipStreamSynchronize",
+    is_capturing: "hipStreamIsCapturing",
+    event_create: "hipEventCreateWithFlags",
+    event_destroy: "hipEventDestroy",
+    event_record: "hipEventRecord",
+    event_query: "hipEventQuery",
+    event_wait: "hipEventSynchronize",
+};
 
 functions! {
     struct Table {
@@ -47,7 +86,7 @@ functions! {
         free(u64) = "hipFree";
         copy(u64, u64, u64, u32) = "hipMemcpy";
         copy_per_thread(u64, u64, u64, u32) = "hipMemcpy_spt";
-        queue_copy(u64, u64, u64, u32, Stream) = "hipMemcpyAsync";
+        enqueue_copy(u64, u64, u64, u32, Stream) = "hipMemcpyAsync";
         attribute(u64, u32, u64) = "hipPointerGetAttribute";
     }
 }
@@ -60,21 +99,8 @@ struct Hip {
     table: Table,
     kernel_name: Option<KernelName>,
     kernels: Kernels,
-    /// A pinned page to ask the runtime about, in a mirror's place.
-    stand_in: Mutex<Option<HostAddr>>,
-}
-
-pub fn prepare(library: &Library) -> std::result::Result<Hooks, hook::Error> {
-    runtime::prepare(library, &[Table::SYMBOLS, &[KERNEL_NAME]].concat(), |originals| {
-        // SAFETY: this is the address of the runtime's function of that name and type.
-        let as_function = |address: &u64| unsafe { mem::transmute::<u64, KernelName>(*address) };
-        Box::new(Hip {
-            table: Table::resolve(originals),
-            kernel_name: originals.get(KERNEL_NAME).map(as_function),
-            kernels: Kernels::default(),
-            stand_in: Mutex::new(None),
-        })
-    })
+    /// A pinned page to query the runtime about, in place of a mirror.
+    proxy_page: Mutex<Option<HostAddr>>,
 }
 
 impl Hip {
@@ -93,17 +119,22 @@ impl Hip {
     }
 
     fn pinned_page(&self, driver: &Driver) -> std::result::Result<HostAddr, Code> {
-        let mut stand_in = self.stand_in.lock().expect("a panic ends the process");
+        let mut proxy_page = self.proxy_page.lock().expect("a panic ends the process");
         let allocate = || driver.allocate_pinned(PAGE).map_err(|error| error.code);
-        let page = stand_in.map_or_else(allocate, Ok)?;
-        Ok(*stand_in.insert(page))
+        let page = proxy_page.map_or_else(allocate, Ok)?;
+        Ok(*proxy_page.insert(page))
     }
 
     /// What the runtime stores for an attribute of pinned memory, over a word of `filler`.
-    fn ask(&self, driver: &Driver, attribute: u32, filler: u64) -> std::result::Result<u64, Code> {
+    fn query_proxy(
+        &self,
+        driver: &Driver,
+        attribute: u32,
+        filler: u64,
+    ) -> std::result::Result<u64, Code> {
         let page = self.pinned_page(driver)?;
         // Two words, since one attribute is a pair.
-        let mut answer = Staged::from_words(vec![filler; 2]);
+        let mut answer = BounceBuffer::from_words(vec![filler; 2]);
         match code!(self.attribute(answer.address(), attribute, page.0)) {
             SUCCESS => Ok(answer.words()[0]),
             code => Err(code),
@@ -116,23 +147,46 @@ fn device_context(device: c_int) -> Context {
     Context(u64::from(device.cast_unsigned()) + 1)
 }
 
-impl Dialect for Hip {
-    fn constants(&self) -> &'static Constants {
-        &Constants {
+// SAFETY: the signatures are those of `hip_runtime_api.h`, and the layouts come from the metadata by
+// which the runtime itself reads the arguments.
+unsafe impl VendorBackend for Hip {
+    fn common_functions() -> &'static CommonFunctions {
+        &COMMON_FUNCTIONS
+    }
+
+    fn functions() -> Vec<&'static str> {
+        [Table::SYMBOLS.all(), vec![KERNEL_NAME]].concat()
+    }
+
+    fn new(originals: &Originals) -> Hip {
+        // SAFETY: this is the address of the runtime's function of that name and type.
+        let as_function = |address: &u64| unsafe { mem::transmute::<u64, KernelName>(*address) };
+        Hip {
+            table: Table::resolve(Table::SYMBOLS, originals),
+            kernel_name: originals.get(KERNEL_NAME).map(as_function),
+            kernels: Kernels::default(),
+            proxy_page: Mutex::new(None),
+        }
+    }
+
+    fn constants(&self) -> VendorConstants {
+        VendorConstants {
             default_stream: Stream(0),
             extra_end: 3,
             integrated_attribute: 16,
             host_atomics_attribute: 15,
             min_uncached_len: (2 << 20) + PAGE,
             reserves_addresses: false,
-            may_show_device_memory: true,
-            answers_empty_allocations: true,
-            frees_from_inside: true,
-            capture_spoils_events: true,
+            pages_outlive_context: false,
+            may_map_device_memory: true,
+            forwards_empty_allocations: true,
+            frees_interior_pointers: true,
+            capture_invalidates_events: true,
             small_copies_may_block: true,
+            fills_one_pinned_row: true,
             checks_queried_ranges: false,
             advice: &[1, 2, 3, 4, 5, 6, 100, 101],
-            judges_hints: true,
+            validates_hints: true,
         }
     }
 
@@ -173,13 +227,13 @@ impl Dialect for Hip {
         Ok(())
     }
 
-    fn ending(&self, _: Teardown, _: u64) -> Option<Context> {
-        // Some versions forget every allocation in a reset.
-        *self.stand_in.lock().expect("a panic ends the process") = None;
+    fn teardown_target(&self, _: Teardown, _: &Call) -> Option<Context> {
         Some(self.current_context())
     }
 
-    fn has_ended(&self, _: Teardown, _: u64) -> bool {
+    fn finish_teardown(&self, _: Teardown, _: &Call) -> bool {
+        // Some versions forget every allocation in a reset.
+        *self.proxy_page.lock().expect("a panic ends the process") = None;
         true
     }
 
@@ -196,23 +250,19 @@ impl Dialect for Hip {
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {
         call!(self.free(at.0))?;
         if retire {
-            // Device addresses come out of the process's own, so taking them there keeps them from
-            // being handed out again, unless the runtime has held on to them.
+            // Device addresses come out of the process's own, so reserving them there keeps them
+            // from being reused, unless the runtime has cached them.
             sys::reserve_addresses(at.0, len);
         }
         Ok(())
     }
 
-    fn pages_outlive_context(&self) -> bool {
-        false
+    /// In ROCm 5.2, the thread that runs the function is also the one that completes waits.
+    fn copy_during_callback(&self) -> CopyDuringCallback {
+        if self.is_rocm_6() { CopyDuringCallback::Completes } else { CopyDuringCallback::Deadlocks }
     }
 
-    /// In ROCm 5.2, the thread that runs the function is also the one that ends waits.
-    fn copies_during_host_functions(&self) -> Copies {
-        if self.is_rocm_6() { Copies::Finish } else { Copies::Hang }
-    }
-
-    /// ROCm 5.2 runs on past the end.
+    /// ROCm 5.2 overruns the end.
     fn fills_short_ranges(&self) -> bool {
         self.is_rocm_6()
     }
@@ -234,48 +284,41 @@ impl Dialect for Hip {
         }
     }
 
-    fn queue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()> {
-        call!(self.queue_copy(to, from, len, BY_ADDRESS, stream))
-    }
-
-    fn describes_parameters(&self) -> bool {
-        true
+    fn enqueue_copy(&self, to: u64, from: u64, len: u64, stream: Stream) -> Result<()> {
+        call!(self.enqueue_copy(to, from, len, BY_ADDRESS, stream))
     }
 
     fn parameters(&self, kernel: Kernel) -> std::result::Result<Vec<Range<usize>>, String> {
         self.kernels.layout(kernel, |kernel| self.registered_name(kernel))
     }
 
-    fn watch_modules(&self, call: &Call) -> Code {
-        self.kernels.watch(call)
+    fn forward_module_call(&self, call: &Call) -> Code {
+        self.kernels.forward(call)
     }
 
-    fn stand_in(&self, driver: &Driver) -> Option<std::result::Result<HostAddr, Code>> {
+    fn proxy_page(&self, driver: &Driver) -> Option<std::result::Result<HostAddr, Code>> {
         Some(self.pinned_page(driver))
     }
 
-    fn describe(
+    fn pointer_attribute(
         &self,
         driver: &Driver,
-        managed: &Managed,
+        managed: &ManagedAllocation,
         pointer: u64,
-        question: Question,
-        out: Pointer,
+        attribute: u32,
+        out: Output,
     ) -> Code {
-        match question {
-            Question::Attribute(attribute) => {
-                let ask = |filler| self.ask(driver, attribute, filler);
-                attributes::store(managed, pointer, attribute, ask, out).err().unwrap_or(SUCCESS)
-            }
-            Question::Summary => {
-                attributes::store_summary(managed, pointer, self.is_rocm_6(), out);
-                SUCCESS
-            }
-        }
+        let query = |filler| self.query_proxy(driver, attribute, filler);
+        attributes::store(managed, pointer, attribute, query, out).err().unwrap_or(SUCCESS)
+    }
+
+    fn pointer_summary(&self, managed: &ManagedAllocation, pointer: u64, out: Output) -> Code {
+        attributes::store_summary(managed, pointer, self.is_rocm_6(), out);
+        SUCCESS
     }
 
     /// There is no call that sets the last error, so a call is made that fails.
-    fn note_failure(&self, code: Code) {
+    fn set_last_error(&self, code: Code) {
         if code!(self.peek_error()) == code {
             return;
         }

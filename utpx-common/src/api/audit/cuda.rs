@@ -5,7 +5,7 @@ use super::Row;
 use crate::api::rows::{guards, symbols};
 
 pub(super) const GUARDS: &[Row] = guards! {
-    // Each may end a context, and does not say whether it did.
+    // Each may destroy a context, and does not report whether it did.
     "cuCtxDetach", "cuGreenCtxDestroy" => Demote;
     // A graphics API runs the work, or reads the frame, at a time that the agent cannot see.
     "cuStreamBeginCaptureToCig" + "_ptsz", "cuEGLStreamProducerPresentFrame" => Demote;
@@ -158,7 +158,7 @@ pub(super) const GUARDS: &[Row] = guards! {
     "cuFuncGetParamInfo", "cuGraphExecUpdate", "cuKernelGetParamInfo" => Out(2), Out(3);
     "cuDeviceRegisterAsyncNotification" => Out(3);
 
-    // These have pointers inside what they are given.
+    // The arguments of these contain further pointers.
     "cuPointerGetAttributes" => InArray(1), InArray(2), Each(2, 0);
     "cuMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2), Each(0, 3);
     "cuModuleLoadDataEx" => Out(0), InArray(1), InArray(3), OutArray(4), Each(4, 2);

@@ -47,7 +47,7 @@ pub(super) const HIP: &[&str] = symbols! {
     "hiprtcGetCodeSize", "hiprtcGetErrorString", "hiprtcGetLoweredName", "hiprtcGetProgramLog",
     "hiprtcGetProgramLogSize", "hiprtcLinkAddData", "hiprtcLinkAddFile", "hiprtcLinkComplete",
     "hiprtcLinkCreate", "hiprtcLinkDestroy", "hiprtcVersion",
-    // Called by the compiler's own code, with static data and locals.
+    // Called by the compiler's own code, with static data and local variables.
     "__gnu_f2h_ieee", "__gnu_h2f_ieee", "__hipGetPCH", "__hipPopCallConfiguration",
     "__hipPushCallConfiguration", "__hipRegisterFatBinary", "__hipRegisterManagedVar",
     "__hipRegisterSurface", "__hipRegisterTexture", "__hipRegisterVar",

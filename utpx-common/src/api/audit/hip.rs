@@ -111,7 +111,7 @@ pub(super) const GUARDS: &[Row] = guards! {
     "hipStreamBeginCaptureToGraph" => InArray(2), InArray(3);
     "hipExtGetLinkTypeAndHopCount", "hipGraphExecUpdate" => Out(2), Out(3);
 
-    // These have pointers inside what they are given.
+    // The arguments of these contain further pointers.
     "hipDrvPointerGetAttributes" => InArray(1), InArray(2), Each(2, 0);
     "hipMemRangeGetAttributes" => InArray(0), InArray(1), InArray(2), Each(0, 3);
 };

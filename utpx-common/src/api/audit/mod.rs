@@ -1,7 +1,7 @@
-//! What the agent does about the exports that it does not handle.
+//! The classification of every export of a GPU library, including those that are not routed.
 //!
-//! Every export has a row in the table, a [`Guard`], or both; or else it is listed as harmless. One
-//! whose row is only observed, and that has no guard, is harmless too.
+//! Every export has a row in the table, a [`Guard`], or both; or else it is listed as harmless. An
+//! export whose row is only observed, and that has no guard, is harmless too.
 
 mod cuda;
 mod harmless;
@@ -11,10 +11,10 @@ use super::{Arg, Op, SYMBOLS, Vendor};
 
 type Row = (&'static [&'static str], &'static [Check]);
 
-/// What the agent sees to right before a call reaches the library.
+/// The checks that the agent makes just before a call reaches the library.
 ///
-/// A guarded function takes only integers and pointers, and returns a status. It queues no work:
-/// that is done with the mirror's gate held, which a check needs to itself.
+/// A guarded function takes only integers and pointers, and returns a status. It enqueues no work:
+/// that happens under the mirror's submission lock, which a check takes exclusively.
 #[derive(Clone, Copy, Debug)]
 pub struct Guard {
     pub name: &'static str,
@@ -31,18 +31,18 @@ pub enum Check {
     InArray(Arg),
     /// It writes one, and may read it too.
     OutArray(Arg),
-    /// It reads an array whose pointer lies at this offset in the argument's structure.
+    /// It reads an array whose pointer is at this offset in the argument's structure.
     Inner(Arg, u16),
     /// It may write through each word of an array, whose length the second argument gives.
     Each(Arg, Arg),
-    /// An address that must not be managed memory's. The library would take a mirror for device
+    /// An address that must not be in managed memory. The library would take a mirror for device
     /// or pinned memory, and share, remap or free it.
     Refuse(Arg),
     /// No mirror can be kept coherent after the call, whatever its arguments.
     Demote,
 }
 
-/// No value behind an [`Check::In`] or an [`Check::Out`] is longer. A device's properties are the
+/// No value behind an [`Check::In`] or an [`Check::Out`] is longer than this. A device's properties are the
 /// longest, at under 2 KiB.
 pub const MAX_VALUE_LEN: u64 = 4096;
 

@@ -1,0 +1,105 @@
+//! Kernel launches: the hot path.
+
+use utpx_common::api::{Geometry, LaunchConfig, Op, Place};
+use utpx_common::settings::Mode;
+use utpx_mirror::Work;
+
+use crate::hook::{BounceBuffer, Call, Output, nested};
+use crate::runtime::driver::Stream;
+use crate::runtime::ffi::Code;
+use crate::runtime::kernel::{self, Invocation};
+use crate::runtime::{MirrorEngine, Runtime, advise, forward};
+
+#[inline]
+pub fn kernel(runtime: &Runtime, call: &Call, stream: Place) -> Result<(), Code> {
+    let Some((handle, invocation)) = call.word_at(stream).zip(Invocation::of(runtime, call)) else {
+        return forward(call);
+    };
+    let stream = runtime.driver.resolve_stream(call.symbol(), handle);
+    if let Some(preexisting) = &runtime.preexisting {
+        preexisting.before_launch(runtime, invocation, stream);
+    } else if runtime.settings.mode == Mode::Advise {
+        advise::before_launch(runtime, invocation, stream);
+    }
+    let Some(engine) = runtime.engine.active() else { return forward(call) };
+    let launch = Launch { runtime, engine, invocation, stream };
+    match call.op() {
+        Op::Launch { geometry: Geometry::Config(_), .. } => launch.submit_with_config(call),
+        _ => launch.submit(call),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Launch<'call> {
+    runtime: &'call Runtime,
+    engine: &'call MirrorEngine,
+    invocation: Invocation<'call>,
+    stream: Stream,
+}
+
+impl Launch<'_> {
+    /// Under `same`, the library can nearly always be given the program's own arguments.
+    #[inline]
+    fn submit(self, call: &Call) -> Result<(), Code> {
+        let engine = self.engine;
+        if (engine.rewrites() || !self.invocation.is_outside(engine.mirror().arena()))
+            && let Some(result) = self.submit_copied(call)
+        {
+            return result;
+        }
+        engine.submit(Work::Kernel(&[]), self.stream, |_| call.forward())
+    }
+
+    /// `None` if the arguments turn out to need no copy.
+    #[inline(never)]
+    fn submit_copied(self, call: &Call) -> Option<Result<(), Code>> {
+        let Op::Launch { params, extra, .. } = *call.op() else { return None };
+        let list = extra.filter(|_| !self.invocation.uses_params()).unwrap_or(params);
+        let copied = kernel::copy_arguments(self.runtime, self.engine, self.invocation);
+        Some(copied.transpose()?.and_then(|mut arguments| {
+            let (addresses, translate) = arguments.split();
+            self.engine.submit(Work::Kernel(addresses), self.stream, |admitted| {
+                let mut call = call.clone();
+                call.substitute(list, translate(admitted));
+                call.forward()
+            })
+        }))
+    }
+
+    /// Copies the launch's configuration if it or its attributes are in memory that the launch
+    /// protects.
+    #[inline(never)]
+    fn submit_with_config(self, call: &Call) -> Result<(), Code> {
+        let Op::Launch { geometry: Geometry::Config(arg), .. } = *call.op() else {
+            return self.submit(call);
+        };
+        let arena = self.engine.mirror().arena();
+        let attributes =
+            nested::launch_attributes(call).filter(|it| arena.contains(it.as_input().address()));
+        let Some(config) =
+            call.input(arg).filter(|it| attributes.is_some() || arena.contains(it.address()))
+        else {
+            return self.submit(call);
+        };
+        let mut config = config.to_buffer();
+        let mut attributes = attributes.map(|original| (original, original.as_input().to_buffer()));
+        if let Some((_, copy)) = &mut attributes {
+            config.words_mut()[LaunchConfig::ATTRIBUTES / 8] = copy.address();
+        }
+        let mut call = call.clone();
+        call.substitute(arg, &mut config);
+        let result = self.submit(&call);
+        attributes.inspect(|(original, copy)| copy_node_handles(copy, *original));
+        result
+    }
+}
+
+/// A captured launch can ask for the handle of its node, which the driver stores in an attribute.
+fn copy_node_handles(copy: &BounceBuffer, original: Output) {
+    for (index, words) in copy.words().chunks(LaunchConfig::ATTRIBUTE_SIZE / 8).enumerate() {
+        if words[0] as u32 == LaunchConfig::UPDATABLE_NODE {
+            let offset = index * LaunchConfig::ATTRIBUTE_SIZE + LaunchConfig::NODE_HANDLE;
+            original.write_at(offset, words[LaunchConfig::NODE_HANDLE / 8]);
+        }
+    }
+}

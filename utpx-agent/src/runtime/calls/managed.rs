@@ -1,0 +1,187 @@
+//! A managed allocation: where the mode places it, and the fallback when the mode cannot.
+
+use utpx_common::api::Arg;
+use utpx_common::settings::{Choice, Fallback, Mode};
+use utpx_mirror::addr::{HostAddr, PAGE};
+use utpx_mirror::{DeviceError, Reason};
+
+use super::unmirrored::{self, Site};
+use crate::hook::{Call, Output};
+use crate::log::{log, log_once};
+use crate::runtime::engine::{self, LOST_ATOMICS};
+use crate::runtime::failure::code_for;
+use crate::runtime::ffi::{Code, INVALID_VALUE, OUT_OF_MEMORY};
+use crate::runtime::{MirrorEngine, Runtime, advise, forward};
+use crate::stats::{self, size};
+use crate::status::STATUS;
+use crate::{got, state};
+
+/// Attached globally, or to the host.
+const ATTACH_FLAGS: [u32; 2] = [1, 2];
+
+/// Why an allocation goes to the fallback.
+#[derive(Debug, thiserror::Error)]
+enum Declined {
+    /// Flags and counters, which the host and running kernels may share.
+    #[error("it is smaller than a page")]
+    Small,
+    #[error("the mirror could not start")]
+    NotStarted,
+    #[error("{0}")]
+    Disabled(Reason),
+    #[error("it is larger than the device's memory (allocate less, or use a larger device)")]
+    LargerThanDevice,
+    #[error("the mirror has run out of addresses (raise `ulimit -v` or `ulimit -f`)")]
+    ArenaFull,
+    #[error(
+        "this GPU shares the host's memory and needs no mirror, so the agent stays out of the way \
+         (name a UTPX_MODE to overrule that)"
+    )]
+    Integrated,
+    #[error("UTPX_MODE=DEVICE is for HIP only (use MIRROR)")]
+    DeviceModeUnsupported,
+    #[error(
+        "UTPX_MODE=DEVICE needs device memory that the host can reach (enable a resizable BAR, or \
+         use MIRROR)"
+    )]
+    DeviceMemoryUnmapped,
+    #[error("UTPX_MODE=ADVISE needs real managed memory, which that setting rules out")]
+    NotNative,
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+}
+
+struct Request<'call> {
+    runtime: &'static Runtime,
+    len: u64,
+    site: Site,
+    out: Output<'call>,
+}
+
+pub fn allocate(
+    runtime: &'static Runtime,
+    call: &Call,
+    out: Arg,
+    size: Arg,
+    attach_flags: Option<Arg>,
+) -> Result<(), Code> {
+    let (settings, driver, len) = (runtime.settings, &runtime.driver, call.word(size));
+    if len == 0 && driver.constants().forwards_empty_allocations {
+        return forward(call);
+    }
+    let device = driver.current_device().map_err(|error| error.code)?;
+    let flags_are_valid =
+        attach_flags.is_none_or(|flags| ATTACH_FLAGS.contains(&(call.word(flags) as u32)));
+    let out = call.output(out).filter(|_| len > 0 && flags_are_valid).ok_or(INVALID_VALUE)?;
+    let site = Site { context: driver.current_context(), device };
+    let request = Request { runtime, len, site, out };
+    // A child that was forked before any allocation has no shared status block yet.
+    stats::share();
+    state::watch_fork_and_exit();
+
+    let placed = match settings.mode {
+        _ if !settings.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),
+        Mode::Mirror => request.mirror()?,
+        Mode::Device => request.on_device(),
+        Mode::Host => return request.pinned(),
+        Mode::Advise if settings.fallback != Fallback::Native => Err(Declined::NotNative),
+        Mode::Advise if len < PAGE => Err(Declined::Small),
+        Mode::Advise => {
+            let span = unmirrored::native(runtime, site, call)?;
+            advise::allocation(driver, span, site.context, device);
+            return Ok(());
+        }
+    };
+    let Err(cause) = placed.map(|start| out.write(start.0)) else { return Ok(()) };
+    request.explain(&cause, settings.fallback);
+    match settings.fallback {
+        Fallback::Native => unmirrored::native(runtime, site, call).map(|_| STATUS.native.add(1)),
+        Fallback::Host => request.pinned(),
+        Fallback::Fail => {
+            STATUS.refused.add(1);
+            Err(OUT_OF_MEMORY)
+        }
+    }
+}
+
+impl Request<'_> {
+    fn pinned(&self) -> Result<(), Code> {
+        let (driver, Site { context, device }) = (&self.runtime.driver, self.site);
+        let start = unmirrored::pinned(self.runtime, self.site, self.len);
+        self.out.write(start.map_err(|error| error.code)?.0);
+        STATUS.host.add(1);
+        if let Ok(false) = driver.within(context, || Ok(driver.has_host_atomics(device))) {
+            let size = size(self.len);
+            log_once!(Warn, "a managed allocation of {size} is host memory: {LOST_ATOMICS}");
+        }
+        Ok(())
+    }
+
+    fn on_device(&self) -> Result<HostAddr, Declined> {
+        if !self.runtime.driver.constants().may_map_device_memory {
+            return Err(Declined::DeviceModeUnsupported);
+        }
+        let start = unmirrored::on_device(self.runtime, self.site, self.len)?;
+        start.inspect(|_| STATUS.device.add(1)).ok_or(Declined::DeviceMemoryUnmapped)
+    }
+
+    fn mirror(&self) -> Result<Result<HostAddr, Declined>, Code> {
+        let runtime = self.runtime;
+        if self.len < PAGE {
+            return Ok(Err(Declined::Small));
+        }
+        if !runtime.engine.has_tried_to_start() {
+            if let Some(reason) = runtime.engine.why_disabled() {
+                return Ok(Err(Declined::Disabled(reason)));
+            }
+            // Before the start: a thread that holds the loader's lock may be waiting for that.
+            runtime.library.keep_loaded();
+            got::rebind_lazy_slots();
+        }
+        let engine = runtime.engine.get_or_start(|| {
+            let started = engine::start(runtime, self.site.context);
+            started.inspect_err(|error| log!(Warn, "managed memory is not mirrored: {error}")).ok()
+        });
+        let Some(engine) = engine else { return Ok(Err(Declined::NotStarted)) };
+
+        let mut accepted = Ok(());
+        let start = engine.mirror().allocate(self.len, |in_use| {
+            accepted = self.accept(engine, in_use);
+            accepted.is_ok()
+        });
+        Ok(accepted.and(start.map_err(code_for)?.ok_or(Declined::ArenaFull)))
+    }
+
+    /// Runs under the submission lock. `in_use` says whether there are other mirrors.
+    fn accept(&self, engine: &MirrorEngine, in_use: bool) -> Result<(), Declined> {
+        if let Some(reason) = self.runtime.engine.why_disabled() {
+            return Err(Declined::Disabled(reason));
+        }
+        let gpu = engine.gpu();
+        if !gpu.is_bound_to(self.site.context) {
+            if in_use {
+                return Err(Declined::Disabled(Reason::OtherContext));
+            }
+            gpu.bind(self.site.context)?;
+        }
+        let fits = gpu.bound().is_some_and(|bound| self.len <= bound.total_memory);
+        fits.then_some(()).ok_or(Declined::LargerThanDevice)
+    }
+
+    fn explain(&self, cause: &Declined, fallback: Fallback) {
+        let what = format_args!(
+            "a managed allocation of {} goes to {}={}, since {cause}",
+            size(self.len),
+            Fallback::VARIABLE,
+            fallback.name()
+        );
+        let has_warned = self.runtime.engine.get().is_some_and(MirrorEngine::has_warned);
+        match (cause, fallback) {
+            (_, Fallback::Fail) => log_once!(Warn, "{what}; it fails as out of memory"),
+            // Routine, or already the subject of a warning.
+            (Declined::Small | Declined::NotStarted, _) => log!(Debug, "{what}"),
+            (Declined::Disabled(_), _) if has_warned => log!(Debug, "{what}"),
+            _ => log_once!(Warn, "{what}"),
+        }
+    }
+}

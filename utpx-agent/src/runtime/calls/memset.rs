@@ -1,0 +1,92 @@
+//! Memsets, and the workarounds for two bugs that some libraries have in them.
+
+use utpx_common::api::{Arg, Op, Operand, Rows, Volume};
+use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::{Access, Work};
+
+use super::copy;
+use crate::hook::Call;
+use crate::runtime::allocations::Placement;
+use crate::runtime::ffi::{Code, SUCCESS};
+use crate::runtime::{MirrorEngine, Runtime, forward};
+use crate::sanitizers;
+
+/// The fields of [`Op::Memset`].
+pub struct Memset {
+    pub pointer: Arg,
+    pub value: Arg,
+    pub element: u8,
+    pub count: Arg,
+    pub rows: Option<Rows>,
+    pub stream: Option<Arg>,
+}
+
+impl Memset {
+    pub fn run(&self, engine: &MirrorEngine, call: &Call) -> Result<(), Code> {
+        let width = call.word(self.count).saturating_mul(self.element.into());
+        let len = match self.rows.map(|rows| (call.word(rows.pitch), call.word(rows.count))) {
+            None => width,
+            Some((_, 0)) => 0,
+            Some((pitch, rows)) => pitch.saturating_mul(rows - 1).saturating_add(width),
+        };
+        let start = engine.in_arena(call.word(self.pointer));
+        let is_short = |start: &HostAddr| len > 0 && len < start.0.wrapping_neg() % 8;
+        if let Some(start) = start.filter(|start| self.rows.is_none() && is_short(start))
+            && !engine.driver().backend().fills_short_ranges()
+        {
+            return self.fill_by_copy(engine, call, Span::at(start, len));
+        }
+        copy::submit(engine, call, &[(Some(self.pointer), Access::Write)], Some(len), self.stream)
+    }
+
+    /// Replaces a memset of less than a word.
+    fn fill_by_copy(&self, engine: &MirrorEngine, call: &Call, span: Span) -> Result<(), Code> {
+        let (driver, len) = (engine.driver(), span.len());
+        let stream = driver.stream_of(call, self.stream);
+        let mut bytes = call.word(self.value).to_ne_bytes()[..self.element.into()].repeat(8);
+        let from = bytes.as_mut_ptr() as u64;
+        let operand =
+            utpx_mirror::Operand { start: span.start, len: Some(len), access: Access::Write };
+        engine.submit(Work::Transfer(&[operand]), stream, |admitted| {
+            let to = admitted.translate(span.start.0);
+            driver.backend().enqueue_copy(to, from, len, stream).err().map_or(SUCCESS, |it| it.code)
+        })?;
+        // A graph reads the bytes at each launch.
+        if driver.is_capturing(stream) {
+            sanitizers::leak(Box::new(bytes));
+            return Ok(());
+        }
+        driver.wait_for_stream(stream).map_err(|error| error.code)
+    }
+}
+
+/// Some libraries set every row of their own managed memory, but only the first row of pinned host
+/// memory. Where the agent has put managed memory there, each row gets a call of its own.
+///
+/// This follows the call as a whole, which validates it and may demote its memory.
+pub fn fill_remaining_rows(runtime: &Runtime, call: &Call) -> Result<(), Code> {
+    let (pointer, rows, slices) = match *call.op() {
+        _ if !runtime.driver.constants().fills_one_pinned_row => return Ok(()),
+        Op::Memset { pointer, rows: Some(rows), .. } => (pointer, rows, None),
+        Op::Uses { operands: &[Operand::Volume(volume)], .. } => {
+            let Volume { pointer, rows, slice_height, depth } = volume;
+            (pointer, rows, Some((slice_height, depth)))
+        }
+        _ => return Ok(()),
+    };
+    let [start, pitch, height] = [pointer, rows.pitch, rows.count].map(|arg| call.word(arg));
+    let placement = runtime.find_managed(start).map(|found| found.placement);
+    if !matches!(placement, Some(Placement::Pinned | Placement::Demoted)) {
+        return Ok(());
+    }
+    let (slice_height, depth) =
+        slices.map_or((0, 1), |(height, depth)| (call.word(height), call.word(depth)));
+    let mut call = call.clone();
+    call.set_word(rows.count, 1);
+    slices.inspect(|(_, depth)| call.set_word(*depth, 1));
+    for row in (0..depth).flat_map(|slice| (0..height).map(move |row| slice * slice_height + row)) {
+        call.set_word(pointer, start + row * pitch);
+        forward(&call)?;
+    }
+    Ok(())
+}

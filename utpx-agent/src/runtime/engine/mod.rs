@@ -1,0 +1,220 @@
+//! A library's running mirror, connected to its GPU and to the host's pages.
+//!
+//! All GPU work that may use a mirror goes through [`MirrorEngine::submit`], which keeps the
+//! submission lock from before the work is enqueued until it is tracked.
+
+mod environment;
+mod faults;
+mod fork;
+mod slot;
+mod start;
+mod view;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use utpx_common::api::Arg;
+use utpx_common::settings::Addressing;
+use utpx_mirror::addr::HostAddr;
+use utpx_mirror::{AddressFilter, Mirror, Reason, UnmirroredMemory, Work};
+
+pub use self::environment::LOST_ATOMICS;
+pub use self::faults::{as_host_function, in_host_function};
+pub use self::slot::EngineSlot;
+pub use self::start::start;
+use self::view::ArenaView;
+use super::allocations::{ManagedAllocation, Placement};
+use super::driver::{Driver, Stream};
+use super::failure::{code_for, stop};
+use super::ffi::{Code, SUCCESS};
+use super::gpu::Gpu;
+use super::{Runtime, result};
+use crate::boundary::ABANDONED;
+use crate::hook::Call;
+use crate::pages::Pages;
+
+pub type Admitted<'a> = utpx_mirror::Admitted<'a, &'static Gpu, Pages>;
+
+pub struct MirrorEngine {
+    runtime: &'static Runtime,
+    gpu: &'static Gpu,
+    mirror: Mirror<&'static Gpu, Pages>,
+    view: ArenaView,
+    /// Everything is demoted and nothing more will be mirrored, so calls need no attention.
+    is_retired: AtomicBool,
+    /// Whether that demoted anything, and so printed a warning.
+    has_warned: AtomicBool,
+}
+
+impl MirrorEngine {
+    fn new(
+        runtime: &'static Runtime,
+        gpu: &'static Gpu,
+        mirror: Mirror<&'static Gpu, Pages>,
+        view: ArenaView,
+    ) -> MirrorEngine {
+        let (is_retired, has_warned) = Default::default();
+        MirrorEngine { runtime, gpu, mirror, view, is_retired, has_warned }
+    }
+
+    pub fn mirror(&self) -> &Mirror<&'static Gpu, Pages> {
+        &self.mirror
+    }
+
+    pub fn view(&self) -> &ArenaView {
+        &self.view
+    }
+
+    pub(super) fn gpu(&self) -> &Gpu {
+        self.gpu
+    }
+
+    pub(super) fn driver(&self) -> &Driver {
+        &self.runtime.driver
+    }
+
+    fn is_active(&self) -> bool {
+        self.mirror.in_use() && !self.is_retired.load(Ordering::Acquire)
+    }
+
+    pub fn has_warned(&self) -> bool {
+        self.has_warned.load(Ordering::Relaxed)
+    }
+
+    pub fn rewrites(&self) -> bool {
+        self.mirror.addressing() == Addressing::Rewrite
+    }
+
+    /// `word` as an address, if it is in the range where mirrored memory is.
+    pub fn in_arena(&self, word: u64) -> Option<HostAddr> {
+        Some(HostAddr(word)).filter(|addr| self.mirror.arena().contains(*addr))
+    }
+
+    /// Passes the addresses where managed memory may be.
+    pub fn managed_filter(&self) -> AddressFilter {
+        AddressFilter(self.mirror.arena(), self.runtime.allocations.bounds())
+    }
+
+    pub fn find(&self, addr: HostAddr) -> Option<ManagedAllocation> {
+        let (found, bound) = (self.mirror.find(addr)?, self.gpu.bound()?);
+        Some(ManagedAllocation {
+            span: found.span,
+            id: found.id,
+            context: bound.context,
+            device: bound.device,
+            placement: if found.demoted { Placement::Demoted } else { Placement::Mirrored },
+        })
+    }
+
+    pub fn free(&self, start: HostAddr) -> Result<(), Code> {
+        // Work is no longer tracked, but a free must still wait for it.
+        if self.is_retired.load(Ordering::Acquire) {
+            let (driver, bound) = (self.driver(), self.gpu.bound().map(|bound| bound.context));
+            for context in bound.into_iter().chain([driver.current_context()]) {
+                let _ = driver.within(context, || driver.wait_for_device());
+            }
+        }
+        self.mirror.free(start).map_err(code_for)
+    }
+
+    /// A coroutine library may have put the calling thread's stack in a mirror, unseen by any
+    /// interposer. Protecting it would make the thread fault under the submission lock.
+    #[inline]
+    pub fn demote_stack(&self, stack: HostAddr) {
+        if self.mirror.arena().contains(stack) {
+            self.demote_mirrored_stack(stack);
+        }
+    }
+
+    #[cold]
+    fn demote_mirrored_stack(&self, stack: HostAddr) {
+        if let Some(found) = self.mirror.find(stack).filter(|found| !found.demoted)
+            && !in_host_function()
+        {
+            self.mirror.demote(found.span, Reason::Stack).unwrap_or_else(|error| stop(&error));
+        }
+    }
+
+    /// Under `rewrite`: the GPU is about to be given memory that contains these words, untranslated.
+    pub fn note_stored_pointers(&self, words: &[u64]) -> Result<(), Code> {
+        let matches = self.managed_filter().matches(words);
+        let found: Vec<_> = matches.map(|(_, word)| HostAddr(word)).collect();
+        if found.is_empty() {
+            return Ok(());
+        }
+        self.mirror.note_stored_pointers(found).map_err(code_for)
+    }
+
+    /// Prepares memory for `work`, lets `enqueue` put the work in `stream`, and tracks it. `enqueue`
+    /// must not access the program's memory, nor make the library do so.
+    #[inline]
+    pub fn submit(
+        &self,
+        work: Work<'_>,
+        stream: Stream,
+        enqueue: impl FnOnce(&Admitted<'_>) -> Code,
+    ) -> Result<(), Code> {
+        let (is_local, graphs) = (self.gpu.is_local(stream), &self.runtime.graphs);
+        if !is_local {
+            self.runtime.engine.disable(|| Reason::OtherContext)?;
+        }
+        if self.rewrites() && graphs.may_capture() && self.driver().is_capturing(stream) {
+            graphs.note_building();
+            self.add_graph_roots(work);
+        }
+        let admitted = self.mirror.admit(work).map_err(code_for)?;
+        let code = enqueue(&admitted);
+        // A call that did not return may have enqueued its work.
+        if is_local && matches!(code, SUCCESS | ABANDONED) {
+            self.gpu.note_work(stream);
+        }
+        result(code)
+    }
+
+    /// The same for a copy or a memset, in the stream that `stream` names or the default one.
+    pub fn transfer(
+        &self,
+        work: Work<'_>,
+        call: &Call,
+        stream: Option<Arg>,
+        enqueue: impl FnOnce(&Admitted<'_>) -> Code,
+    ) -> Result<(), Code> {
+        let stream = self.driver().stream_of(call, stream);
+        self.submit(work, stream, enqueue)?;
+        // On managed memory such a call has completed when it returns. On device memory it need not.
+        if call.symbol().blocking {
+            self.driver().wait_for_stream(stream).map_err(|error| error.code)?;
+        }
+        Ok(())
+    }
+
+    /// Prepares memory for `work` that is only being described, and runs later.
+    pub fn prepare_deferred(
+        &self,
+        work: Work<'_>,
+        translate: impl FnOnce(&Admitted<'_>),
+    ) -> Result<(), Code> {
+        self.runtime.graphs.note_deferred_work();
+        self.add_graph_roots(work);
+        self.mirror.admit(work).map(|admitted| translate(&admitted)).map_err(code_for)
+    }
+
+    fn add_graph_roots(&self, work: Work<'_>) {
+        if let Work::Kernel(addresses) = work {
+            let is_on_host = |addr: &HostAddr| {
+                let found = self.runtime.find_managed(addr.0);
+                found.is_some_and(|found| found.placement != Placement::Mirrored)
+            };
+            self.runtime.graphs.add_roots(addresses.iter().copied().filter(is_on_host).collect());
+        }
+    }
+
+    #[cold]
+    fn retire(&self, reason: Reason) -> Result<(), Code> {
+        if !self.is_retired.load(Ordering::Acquire) {
+            self.mirror.demote(self.mirror.arena(), reason).map_err(code_for)?;
+            self.has_warned.fetch_or(self.mirror.in_use(), Ordering::Relaxed);
+            self.is_retired.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! What is known of the program's use of graphs, and of other work that is described now and runs
+//! later. No flag here is ever cleared.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use utpx_mirror::addr::HostAddr;
+
+pub struct GraphUse {
+    may_capture: AtomicBool,
+    has_built: AtomicBool,
+    has_deferred_work: AtomicBool,
+    roots: Mutex<BTreeSet<HostAddr>>,
+}
+
+impl GraphUse {
+    /// A library that `was_in_use` before the agent was injected may be in the middle of a capture.
+    pub fn new(was_in_use: bool) -> GraphUse {
+        GraphUse {
+            may_capture: AtomicBool::new(was_in_use),
+            has_built: AtomicBool::new(false),
+            has_deferred_work: AtomicBool::new(false),
+            roots: Mutex::default(),
+        }
+    }
+
+    /// Whether the process may ever have begun a stream capture.
+    pub fn may_capture(&self) -> bool {
+        self.may_capture.load(Ordering::SeqCst)
+    }
+
+    pub fn note_capture(&self) {
+        self.note_building();
+        self.may_capture.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether the agent has seen a capture, or a call that describes a node.
+    pub fn has_built(&self) -> bool {
+        self.has_built.load(Ordering::Relaxed)
+    }
+
+    pub fn note_building(&self) {
+        self.has_built.store(true, Ordering::Relaxed);
+    }
+
+    /// A node, a texture or the like has been given mirrored memory.
+    pub fn note_deferred_work(&self) {
+        self.has_deferred_work.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the library may have kept addresses that the agent has passed to it.
+    pub fn may_keep_addresses(&self) -> bool {
+        (self.may_capture() && self.has_built()) || self.has_deferred_work.load(Ordering::Relaxed)
+    }
+
+    /// The managed memory on the host that graphs have been given. At each of their launches it
+    /// may contain new pointers.
+    pub fn roots(&self) -> Vec<HostAddr> {
+        self.lock().iter().copied().collect()
+    }
+
+    pub fn add_roots(&self, roots: Vec<HostAddr>) {
+        self.lock().extend(roots);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<HostAddr>> {
+        self.roots.lock().expect("a panic ends the process")
+    }
+}
