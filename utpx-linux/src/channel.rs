@@ -1,4 +1,4 @@
-//! Messages, with descriptors, over a socket.
+//! Serialised messages, with `SCM_RIGHTS` descriptors, over a Unix socket pair.
 
 #![allow(unsafe_code)]
 
@@ -14,9 +14,10 @@ use serde::de::DeserializeOwned;
 
 const MAX_MESSAGE_LEN: usize = 128 << 10;
 
-pub struct Channel(pub OwnedFd);
+pub struct Channel(OwnedFd);
 
 impl Channel {
+    /// The second value is for the peer, which makes its own channel from it.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
@@ -41,7 +42,7 @@ impl Channel {
         let mut fds = Vec::new();
         for control in message.cmsgs()? {
             if let ControlMessageOwned::ScmRights(received) = control {
-                // SAFETY: the kernel has just made these descriptors, and nothing else knows them.
+                // SAFETY: the kernel has just created these descriptors, and nothing else owns them.
                 fds.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
             }
         }
@@ -49,6 +50,12 @@ impl Channel {
             0 => Ok(None),
             len => Ok(Some((rmp_serde::from_slice(&bytes[..len]).map_err(io::Error::other)?, fds))),
         }
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }
 

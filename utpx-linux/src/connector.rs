@@ -1,4 +1,4 @@
-//! The kernel's process connector, which tells every process's exit status.
+//! The netlink process connector, which reports the exit status of any process.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ const PROCESSES: u32 = 1;
 const LISTEN: u32 = 1;
 const EVENT_EXIT: u32 = 0x8000_0000;
 
-/// Offsets in a message, behind netlink's header and the connector's.
+/// Offsets in a message, after netlink's header and the connector's.
 const KIND: usize = 36;
 const PID: usize = 56;
 const STATUS: usize = 60;
@@ -20,7 +20,7 @@ const STATUS: usize = 60;
 pub struct ProcessConnector(OwnedFd);
 
 impl ProcessConnector {
-    /// It serves only the initial pid and network namespaces, and before Linux 6.6 it needs
+    /// It works only in the initial pid and network namespaces, and before Linux 6.6 it needs
     /// `CAP_NET_ADMIN`.
     pub fn open() -> nix::Result<Self> {
         if crate::procfs::own_pid_namespace().is_some() {
@@ -31,7 +31,7 @@ impl ProcessConnector {
         let fd = Errno::result(unsafe {
             libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_CONNECTOR)
         })?;
-        // SAFETY: a result that is no error is a new descriptor.
+        // SAFETY: the call succeeded, so this is a new descriptor.
         let connector = Self(unsafe { OwnedFd::from_raw_fd(fd) });
         connector.keep_only_failures()?;
         bind(fd, &NetlinkAddr::new(0, PROCESSES))?;
@@ -41,15 +41,15 @@ impl ProcessConnector {
         Ok(connector)
     }
 
-    /// The pid and the status of each thread that has ended with any but 0, since the last call.
+    /// The pid and the status of each thread that has exited with a nonzero status since the last call.
     pub fn failures(&self) -> Vec<(u32, i32)> {
         let (mut failures, mut message) = (Vec::new(), [0; 128]);
         loop {
             match recvfrom::<NetlinkAddr>(self.0.as_raw_fd(), &mut message) {
                 Ok((len, Some(sender))) if len >= STATUS + 4 && sender.pid() == 0 => {
-                    let word = |at: usize| message.as_chunks().0[at / 4];
+                    let field = |at: usize| message.as_chunks().0[at / 4];
                     failures
-                        .push((u32::from_ne_bytes(word(PID)), i32::from_ne_bytes(word(STATUS))));
+                        .push((u32::from_ne_bytes(field(PID)), i32::from_ne_bytes(field(STATUS))));
                 }
                 Ok(_) | Err(Errno::ENOBUFS) => {}
                 Err(_) => return failures,
@@ -57,24 +57,25 @@ impl ProcessConnector {
         }
     }
 
-    /// Every fork and exec would otherwise fill the socket's buffer.
+    /// Attaches a socket filter. Without it, forks and execs would fill the socket's buffer.
     fn keep_only_failures(&self) -> nix::Result<()> {
-        let step = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
-        let load = |at: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, at as u32, 0, 0);
+        let instruction = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
+        let load =
+            |at: usize| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, at as u32, 0, 0);
         let (equals, finish) =
             (libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::BPF_RET | libc::BPF_K);
-        let mut steps = [
+        let mut filter = [
             load(KIND),
             // A filter loads its words big-endian.
-            step(equals, EVENT_EXIT.swap_bytes(), 0, 3),
+            instruction(equals, EVENT_EXIT.swap_bytes(), 0, 3),
             load(STATUS),
-            step(equals, 0, 1, 0),
-            step(finish, u32::MAX, 0, 0),
-            step(finish, 0, 0, 0),
+            instruction(equals, 0, 1, 0),
+            instruction(finish, u32::MAX, 0, 0),
+            instruction(finish, 0, 0, 0),
         ];
-        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
         let (fd, len) = (self.0.as_raw_fd(), size_of_val(&program) as u32);
-        // SAFETY: `program` and the steps that it points to outlive the call, which copies them.
+        // SAFETY: `program` and the instructions that it points to outlive the call, which copies them.
         let set = unsafe {
             libc::setsockopt(
                 fd,

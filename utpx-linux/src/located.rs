@@ -1,4 +1,5 @@
-//! A handle that stays with one file, whatever becomes of its name, and does not open it.
+//! An `O_PATH` handle to a regular file. It survives a rename or an unlink, and getting one does
+//! not open the file.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +19,7 @@ pub struct Located {
 pub struct FileKey {
     /// The device and the inode.
     pub id: (u64, u64),
-    /// Differs after the file is rewritten in place.
+    /// The size and the modification time, which change when the file is rewritten in place.
     pub version: (u64, i64, i64),
 }
 
@@ -36,7 +37,7 @@ impl Located {
         self.key.id.1
     }
 
-    /// Names this very file, even one that is deleted or in another mount namespace.
+    /// A path to exactly this file, even if it is deleted or in another mount namespace.
     pub fn path(&self) -> PathBuf {
         procfs::descriptor_path(&self.handle)
     }

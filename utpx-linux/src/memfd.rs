@@ -1,19 +1,20 @@
-//! Opens a target's memfd, in whose place the target may have put anything.
+//! Opens another process's memfd. The process may have put any other file in its place.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::procfs::{self, descriptor_path};
+use crate::regular_file;
 
 /// How many mappings of one name are tried. A process can make any number.
 const MAX_CANDIDATES: usize = 4;
 
-/// A memfd that another process has mapped. It can be read after that process has ended.
+/// A memfd that another process has mapped. It can be read after that process has exited.
 pub struct MappedMemfd(File);
 
 impl MappedMemfd {
@@ -41,10 +42,10 @@ pub fn is_named(path: &Path, name: &str) -> bool {
     path.strip_prefix(b"/memfd:") == Some(name.as_bytes())
 }
 
-/// Asks nothing of the file's own filesystem, which might never answer, until that is known to be
-/// the kernel's one for memfds.
+/// Opens `link` only if it is on the kernel's internal memfd mount. Any other filesystem might
+/// block, so the check uses only an `O_PATH` descriptor.
 pub fn open(link: &Path, options: &OpenOptions) -> Option<File> {
-    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
+    let handle = regular_file::handle(link).ok()?;
     let own = memfd_create(c"utpx-sample", MFdFlags::MFD_CLOEXEC).ok()?;
     (mount_of(&handle)? == mount_of(&own)?).then(|| options.open(descriptor_path(&handle)).ok())?
 }

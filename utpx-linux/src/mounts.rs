@@ -1,17 +1,18 @@
-//! The lines of a `mountinfo` file.
+//! Parses a `mountinfo` file, keeping its paths byte for byte.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 pub struct Mount {
-    /// The directory of the filesystem that is mounted.
+    /// The directory within the filesystem that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
+    /// The filesystem type.
     pub kind: OsString,
 }
 
-/// In the order of mounting.
+/// The mounts, in the order of mounting.
 pub fn parse(mountinfo: &[u8]) -> impl Iterator<Item = Mount> {
     mountinfo.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.split(|&byte| byte == b' ');
@@ -24,7 +25,7 @@ pub fn parse(mountinfo: &[u8]) -> impl Iterator<Item = Mount> {
     })
 }
 
-/// Undoes the kernel's `\040` for a space, and the like.
+/// Decodes the kernel's octal escapes, such as `\040` for a space.
 fn unescape(mut field: &[u8]) -> OsString {
     let mut bytes = Vec::new();
     loop {

@@ -1,29 +1,24 @@
-//! A perf event that counts nothing, and the ring in which the kernel describes the life of a task
-//! and its descendants, or of every task, on one CPU.
+//! A dummy perf event and its ring buffer, into which the kernel writes the side-band records of
+//! one CPU: those of a task and its descendants, or of every task.
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
 use std::io;
 use std::mem::offset_of;
-use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aya_obj::generated::{
     PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_event_mmap_page, perf_event_sample_format,
     perf_sw_ids, perf_type_id,
 };
+use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-
-/// The control page, which the data follows.
-const PAGE: usize = 4 << 10;
 
 pub struct PerfRing {
     fd: OwnedFd,
-    mapping: NonNull<c_void>,
+    /// The control page, then the data.
+    mapping: MmapRaw,
     data_len: usize,
 }
 
@@ -57,10 +52,8 @@ impl PerfRing {
         })?;
         // SAFETY: the call returned a new descriptor.
         let fd = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let len = NonZeroUsize::new(PAGE + data_len).expect("a page is not empty");
-        // SAFETY: the kernel chooses the address, so no memory is replaced.
-        let mapping = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &fd, 0) }?;
+        let len = procfs::page_size() as usize + data_len;
+        let mapping = MmapOptions::new().len(len).map_raw(&fd)?;
         Ok(Self { fd, mapping, data_len })
     }
 
@@ -71,13 +64,14 @@ impl PerfRing {
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         let (start, len) =
             (from as usize % self.data_len, ((to - from) as usize).min(self.data_len));
+        let data = self.mapping.len() - self.data_len;
         let before_wrap = len.min(self.data_len - start);
         let mut records = Vec::with_capacity(len);
         for (start, len) in [(start, before_wrap), (0, len - before_wrap)] {
             // SAFETY: the range is inside the data, and between the tail and the head, where the
             // kernel does not write.
             records.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.mapping.byte_add(PAGE + start).cast().as_ptr(), len)
+                std::slice::from_raw_parts(self.mapping.as_ptr().add(data + start), len)
             });
         }
         tail.store(to, Ordering::Release);
@@ -85,22 +79,15 @@ impl PerfRing {
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the offset is that of an aligned word of the control page, which lives as long
+        // SAFETY: the offset is that of an aligned `u64` of the control page, which lives as long
         // as `self`, and which the kernel accesses atomically.
-        unsafe { self.mapping.byte_add(offset).cast().as_ref() }
+        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
     }
 }
 
-/// It polls as readable once after records have come.
+/// It polls as readable once after each arrival of records.
 impl AsFd for PerfRing {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
-    }
-}
-
-impl Drop for PerfRing {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `open` made, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.mapping, PAGE + self.data_len) };
     }
 }

@@ -1,4 +1,4 @@
-//! Takes from the worker every right but that of reading files.
+//! Drops every privilege but `CAP_DAC_READ_SEARCH`, for a process that parses untrusted files.
 
 #![allow(unsafe_code)]
 
@@ -11,11 +11,12 @@ const NOBODY: u32 = 65534;
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 const CAP_DAC_READ_SEARCH: u32 = 2;
 
-/// Files are mapped, and do not count.
+/// Mapped files do not count towards it.
 const MAX_HEAP_BYTES: u64 = 2 << 30;
 
-pub fn give_up() -> nix::Result<()> {
-    // A lower limit that was inherited stands.
+/// Becomes `nobody`, permanently, with a limited heap and no core dumps.
+pub fn drop_all_but_reading() -> nix::Result<()> {
+    // This fails if a lower limit was inherited, which then stays.
     let _ = setrlimit(Resource::RLIMIT_DATA, MAX_HEAP_BYTES, MAX_HEAP_BYTES);
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     prctl::set_no_new_privs()?;

@@ -1,4 +1,4 @@
-//! A file's attributes as the kernel has them cached. Asking its server could take for ever.
+//! A file's cached attributes. A plain `stat` can block indefinitely on an NFS or FUSE server.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! Which of the machine's GPUs a process's device numbers stand for.
+//! Maps a process's device ordinals to the machine's GPUs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,8 +6,7 @@ use std::fs;
 use utpx_common::api::Vendor;
 use utpx_linux::procfs::Variables;
 use utpx_linux::{procfs, regular_file};
-use utpx_model::recorded::{Gpu, Topology};
-use utpx_model::text::Raw;
+use utpx_model::recorded::{Gpu, Raw, Topology};
 
 const NVIDIA_GPUS: &str = "/proc/driver/nvidia/gpus";
 const MAX_FILE_BYTES: u64 = 4 << 10;
@@ -21,7 +20,7 @@ pub struct NvidiaCard {
     minor: u32,
 }
 
-/// In the order of their buses.
+/// The machine's NVIDIA GPUs, in PCI bus order.
 pub fn nvidia_cards() -> Vec<NvidiaCard> {
     let directories = fs::read_dir(NVIDIA_GPUS).into_iter().flatten().flatten();
     let directories: BTreeSet<_> = directories.map(|entry| entry.path()).collect();
@@ -32,7 +31,7 @@ pub fn nvidia_cards() -> Vec<NvidiaCard> {
     (0..).zip(directories).filter_map(card).collect()
 }
 
-/// In the process's order. Empty if that cannot be told, as before CUDA has started.
+/// The process's GPUs, by ordinal. Empty if they are unknown, as before CUDA is initialised.
 pub fn of(pid: u32, vendor: Vendor, topology: Option<&Topology>) -> Vec<Gpu> {
     let pid = procfs::live_thread(pid);
     let Some(variables) = Variables::of(pid) else { return Vec::new() };
@@ -62,7 +61,7 @@ fn nvidia_card(index: u32, information: &str) -> Option<NvidiaCard> {
             .lines()
             .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
     };
-    // The driver shows question marks while the GPU is not started.
+    // The driver shows question marks while the GPU is not initialised.
     let uuid = get("GPU UUID").filter(|uuid| !uuid.contains('?')).map(Raw::new);
     let (model, minor) = (Raw::new(get("Model")?), get("Device Minor")?.parse().ok()?);
     Some(NvidiaCard { gpu: Gpu { index, uuid }, model, minor })
@@ -76,8 +75,8 @@ fn open_minors(pid: u32) -> BTreeSet<u32> {
     entries.take(MAX_DESCRIPTORS).filter_map(minor).collect()
 }
 
-/// `open` are the cards that the process has opened. CUDA puts the fastest first, which is the
-/// order of their buses only if they are of one model.
+/// `open` are the cards that the process has opened. CUDA puts the fastest first, which is PCI bus
+/// order only if they are all the same model.
 fn in_cuda_order(open: &[NvidiaCard], visible: Option<&[u8]>) -> Option<Vec<Gpu>> {
     if let [only] = open {
         return Some(vec![only.gpu.clone()]);
@@ -86,18 +85,18 @@ fn in_cuda_order(open: &[NvidiaCard], visible: Option<&[u8]>) -> Option<Vec<Gpu>
     let Some(visible) = visible else {
         return is_uniform.then(|| open.iter().map(|card| card.gpu.clone()).collect());
     };
-    let words: Vec<_> = str::from_utf8(visible).ok()?.split(',').map(str::trim).collect();
-    let numbers: BTreeSet<usize> = words.iter().filter_map(|word| word.parse().ok()).collect();
-    let card = |word: &&str| match word.parse::<usize>() {
+    let entries: Vec<_> = str::from_utf8(visible).ok()?.split(',').map(str::trim).collect();
+    let numbers: BTreeSet<usize> = entries.iter().filter_map(|entry| entry.parse().ok()).collect();
+    let card = |entry: &&str| match entry.parse::<usize>() {
         Ok(_) if !is_uniform => None,
-        // It has opened only those that the list names.
+        // The process has opened only the cards in the list.
         Ok(number) if numbers.len() == open.len() => open.get(numbers.range(..number).count()),
         Ok(number) => open.get(number),
         Err(_) => open
             .iter()
-            .find(|card| card.gpu.uuid.as_ref().is_some_and(|it| it.starts_with(word.as_bytes()))),
+            .find(|card| card.gpu.uuid.as_ref().is_some_and(|it| it.starts_with(entry.as_bytes()))),
     };
-    words.iter().map(|word| card(word).map(|card| card.gpu.clone())).collect()
+    entries.iter().map(|entry| card(entry).map(|card| card.gpu.clone())).collect()
 }
 
 #[cfg(test)]
@@ -126,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_told_is_not_guessed() {
+    fn an_ambiguous_order_is_not_guessed() {
         assert_eq!(order(&[(0, "T4"), (1, "H100")], None), None);
         assert_eq!(order(&[(0, "H100"), (1, "H100")], Some("MIG-1")), None);
     }

@@ -1,7 +1,7 @@
-//! Whose a process is: its user, container, Kubernetes pod and Slurm job.
+//! Finds a process's user, container, Kubernetes pod and Slurm job.
 //!
-//! The ids come from the names of its cgroups. The names behind them come from files that the
-//! kubelet and Docker keep, so no service is asked, and none can hold the tracer up.
+//! The ids come from the names of its cgroups. Their readable names come from files that the
+//! kubelet and Docker keep, so the tracer queries no service that could block it.
 
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,8 +10,7 @@ use std::path::Path;
 use nix::unistd::{Uid, User};
 use utpx_linux::procfs::Variables;
 use utpx_linux::{cgroup, procfs, regular_file};
-use utpx_model::recorded::Identity;
-use utpx_model::text::Raw;
+use utpx_model::recorded::{Identity, Raw};
 
 /// Each entry is `POD_NAMESPACE_CONTAINER-ID.log`.
 const CONTAINER_LOGS: &str = "/var/log/containers";
@@ -23,7 +22,7 @@ const MAX_ENTRIES: usize = 100_000;
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 const MAX_NAME_LEN: usize = 253;
 
-/// What can still be learnt of a process that may be ending.
+/// As much of the identity as `/proc` still shows. The process may be exiting.
 pub fn of(pid: u32, variables: &Variables) -> Identity {
     let executable = fs::read_link(procfs::path(pid, "exe")).ok();
     let mut identity = Identity {
@@ -33,7 +32,7 @@ pub fn of(pid: u32, variables: &Variables) -> Identity {
     };
     set_user(&mut identity, procfs::user(pid));
     set_cgroups(&mut identity, &fs::read(procfs::path(pid, "cgroup")).unwrap_or_default());
-    // The process's own word, for what leaves no mark on its cgroup.
+    // Where the cgroup's name shows no job or container, trust the process's environment.
     let variable = |names: [&str; 2]| {
         let value = names.into_iter().find_map(|name| variables.get(name));
         value.filter(|value| value.len() <= MAX_NAME_LEN)
@@ -45,7 +44,8 @@ pub fn of(pid: u32, variables: &Variables) -> Identity {
     identity
 }
 
-/// Fills in, from what the probes saw, for a process that ended before it could be asked.
+/// Fills in the user and the cgroup from the ids that the probes recorded, for a process that
+/// exited before `/proc` could be read.
 pub fn complete(identity: &mut Identity, uid: u32, cgroup_id: u64) {
     if identity.uid.is_none() {
         set_user(identity, Some(uid));
@@ -87,7 +87,7 @@ fn set_cgroups(identity: &mut Identity, listing: &[u8]) {
     }
 }
 
-/// The outermost mark of each kind counts: a job may make cgroups of any name below its own.
+/// The outermost match of each kind counts: a job may create cgroups of any name below its own.
 fn read_cgroups(identity: &mut Identity, listing: &[u8]) {
     identity.cgroup = cgroup::unified(listing).map(Raw::new);
     for line in String::from_utf8_lossy(listing).lines() {
@@ -130,7 +130,7 @@ fn pod_uid(name: &str) -> Option<String> {
     is_uid.then_some(uid)
 }
 
-/// Alone, or after a runtime's name. `conmon` watches a container from outside.
+/// The id stands alone, or follows a runtime's name. `conmon` monitors a container from outside it.
 fn container_id(name: &str) -> Option<&str> {
     let id = name.rsplit(['-', ':']).next()?;
     (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !name.contains("conmon"))
@@ -184,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn a_job_is_slurms_outermost() {
+    fn the_job_is_the_outermost_under_slurm() {
         assert_eq!(places("0::/system.slice/slurmstepd.scope/job_17/step_0/job_99"), "job 17");
         assert_eq!(places("7:cpuset:/slurm/uid_1000/job_4711/step_batch\n0::/"), "job 4711");
         assert_eq!(places("0::/user.slice/job_3"), "");

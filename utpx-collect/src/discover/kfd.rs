@@ -8,7 +8,7 @@ use utpx_model::recorded::{AmdGpu, Topology};
 use utpx_model::text;
 
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology";
-/// Names a directory to read in its place.
+/// Names a directory to read instead.
 const TOPOLOGY_VARIABLE: &str = "UTPX_KFD_TOPOLOGY";
 const NORETRY: &str = "/sys/module/amdgpu/parameters/noretry";
 
@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn gpus_come_in_the_order_of_their_nodes_numbers() {
+    fn gpus_are_in_numeric_node_order() {
         let apu = "cpu_cores_count 8\nsimd_count 44\ngfx_target_version 90002\ndevice_id 5597\n";
         let card = "cpu_cores_count 0\nsimd_count 416\ngfx_target_version 90010\n\
                     device_id 29711\ncapability2 0\ncapability 746037888\n";
@@ -91,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_topology_that_is_absent_oversized_or_without_a_gpu_says_so() {
+    fn a_topology_that_is_absent_oversized_or_without_a_gpu_is_an_error() {
         assert!(read(&[]).unwrap_err().contains("nodes/0/properties: No such file"));
         assert!(read(&[&CPU.repeat(100)]).unwrap_err().contains("over the limit"));
         assert!(read(&[CPU, "simd_count many\n"]).unwrap_err().ends_with("lists no GPU"));

@@ -1,11 +1,11 @@
-//! Finds GPU libraries, and the processes that load them.
+//! Finds GPU libraries, the machine's GPUs, and the owner of a process.
 
-pub mod address_space;
+pub(crate) mod address_space;
 mod catalog;
-mod gate;
 pub mod gpus;
-pub mod identity;
+pub(crate) mod identity;
 pub mod kfd;
+pub(crate) mod library_opens;
 mod status_block;
 
 use std::ffi::OsStr;
@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 pub use catalog::Catalog;
-pub use gate::{Gate, Hold};
 pub use status_block::StatusBlock;
 use utpx_common::api::Vendor;
 use utpx_linux::located::Located;
@@ -22,7 +21,7 @@ use utpx_linux::procfs::{self, Region, Variables};
 use utpx_model::AGENT_FILE_NAME;
 use utpx_model::recorded::Environment;
 
-/// What a file's name says that it is. For a GPU library, [`Catalog`] has the last word.
+/// What a file is, going by its name. For a GPU library, [`Catalog`] checks the exports too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Gpu(Vendor),
@@ -30,7 +29,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Judges by a path as the kernel prints it.
+    /// `path` is as the kernel prints it.
     pub fn of(path: &Path) -> Option<Self> {
         let name = procfs::without_deleted(path).file_name()?.as_bytes();
         if name == AGENT_FILE_NAME.as_bytes() {
@@ -39,7 +38,7 @@ impl Role {
         Vendor::of_file_name(name).map(Self::Gpu)
     }
 
-    /// That of the file whose code is in `region`.
+    /// The role of the region's file, if the region is executable.
     pub fn of_region(region: &Region) -> Option<Self> {
         Self::of(&region.path).filter(|_| region.executable)
     }
@@ -54,7 +53,7 @@ pub fn environment(variables: &Variables) -> Environment {
 pub struct Library {
     pub file: Located,
     pub vendor: Vendor,
-    /// Where it was found.
+    /// The path at which it was found.
     pub path: PathBuf,
 }
 
@@ -67,7 +66,7 @@ impl Library {
 /// The GPU libraries that the loader would find for a command started from here.
 pub fn installed() -> Vec<Library> {
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    // Whatever the cache's version, its paths are C strings.
+    // Every version of the cache's format stores its paths as C strings.
     let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
     let cached = cache.split(|&byte| byte == 0).map(|text| Path::new(OsStr::from_bytes(text)));
     let named = |(vendor, soname): (Vendor, &str)| {

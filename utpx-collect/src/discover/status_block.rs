@@ -6,7 +6,7 @@ use utpx_common::status::FILE_NAME;
 use utpx_linux::memfd::{self, MappedMemfd};
 use utpx_model::recorded::AgentStatus;
 
-/// It takes one descriptor, and can be read after the process has ended.
+/// It holds one descriptor, and can be read after the process has exited.
 pub struct StatusBlock(MappedMemfd);
 
 impl StatusBlock {

@@ -12,9 +12,9 @@ const HEAD_LEN: usize = 16 << 10;
 const NT_GNU_BUILD_ID: u32 = 3;
 const MAX_ID_LEN: usize = 64;
 
-/// The GNU build id in hexadecimal. For a file without one, its size and time stand in.
+/// The GNU build id in hexadecimal. For a file without one, its size and modification time.
 pub fn build_id(file: &File) -> Option<String> {
-    match noted(&head(file)?) {
+    match from_notes(&head(file)?) {
         Some(id) => Some(id.iter().map(|byte| format!("{byte:02x}")).collect()),
         None => file
             .metadata()
@@ -30,12 +30,12 @@ fn head(file: &File) -> Option<Vec<u8>> {
     Some(head)
 }
 
-fn noted(head: &[u8]) -> Option<&[u8]> {
+fn from_notes(head: &[u8]) -> Option<&[u8]> {
     segments(head)?.iter().filter(|segment| segment.p_type == PT_NOTE).find_map(|segment| {
         let mut notes = head.get(segment.p_offset as usize..)?.get(..segment.p_filesz as usize)?;
         loop {
-            let (words, _) = notes.split_off(..12)?.as_chunks();
-            let [name_len, len, kind] = [0, 1, 2].map(|at| u32::from_le_bytes(words[at]));
+            let (header, _) = notes.split_off(..12)?.as_chunks();
+            let [name_len, len, kind] = [0, 1, 2].map(|at| u32::from_le_bytes(header[at]));
             let name = notes.split_off(..(name_len as usize).next_multiple_of(4))?;
             let value = notes.split_off(..(len as usize).next_multiple_of(4))?;
             if (name, kind) == (b"GNU\0", NT_GNU_BUILD_ID)
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_has_the_same_id_and_a_stump_has_a_stand_in() {
+    fn a_copy_has_the_same_id_and_a_truncated_file_is_identified_by_its_size() {
         let program = std::fs::read("/bin/sh").unwrap();
         let of = |bytes: &[u8]| {
             let mut file = tempfile::tempfile().unwrap();

@@ -1,42 +1,15 @@
-//! How to get from a frame to its caller's, from a file's `.eh_frame`.
+//! Looks up unwind rules in a file's `.eh_frame`.
 //!
-//! Frame pointers would not do: vendors' runtimes, PyTorch and Python are built without them.
+//! Frame pointers are not enough: vendors' runtimes, PyTorch and Python are built without them.
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
-    UnwindSection, X86_64,
-};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection};
 use goblin::elf::program_header::{PT_GNU_EH_FRAME, PT_LOAD};
-use serde::{Deserialize, Serialize};
 
 use super::elf::segments;
+use crate::arch::UnwindRule;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Base {
-    StackPointer,
-    FramePointer,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Rule {
-    /// The caller's stack pointer is `offset` from `base`, and the return address lies right below
-    /// it. Its frame pointer is saved at `saved_at` from there, or else is unchanged.
-    Caller {
-        base: Base,
-        offset: i64,
-        saved_at: Option<i64>,
-    },
-    Outermost,
-}
-
-impl Rule {
-    /// For code that no table describes.
-    pub const BY_FRAME_POINTER: Self =
-        Self::Caller { base: Base::FramePointer, offset: 16, saved_at: Some(-16) };
-}
-
-/// For the instruction at `offset` in the file.
-pub fn rule(file: &[u8], offset: u64) -> Option<Rule> {
+/// The rule for the instruction at `offset` in the file.
+pub fn rule(file: &[u8], offset: u64) -> Option<UnwindRule> {
     let segments = segments(file)?;
     let loaded = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
     let address = loaded().find_map(|segment| {
@@ -65,25 +38,7 @@ pub fn rule(file: &[u8], offset: u64) -> Option<Rule> {
         address,
         EhFrame::cie_from_offset,
     );
-    let row = row.ok()?;
-
-    if matches!(row.register(X86_64::RA), None | Some(RegisterRule::Undefined)) {
-        return Some(Rule::Outermost);
-    }
-    let (base, offset) = match *row.cfa() {
-        CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
-            (Base::StackPointer, offset)
-        }
-        CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-            (Base::FramePointer, offset)
-        }
-        _ => return None,
-    };
-    let saved_at = match row.register(X86_64::RBP) {
-        Some(RegisterRule::Offset(offset)) => Some(offset),
-        _ => None,
-    };
-    Some(Rule::Caller { base, offset, saved_at })
+    UnwindRule::from_row(row.ok()?)
 }
 
 #[cfg(test)]
@@ -93,10 +48,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_programs_entry_is_outermost_and_a_broken_file_has_no_rules() {
+    fn the_entry_point_is_outermost_and_a_broken_file_has_no_rules() {
         let program = std::fs::read("/bin/sh").unwrap();
         let entry = Elf::parse_header(&program).unwrap().e_entry;
-        assert_eq!(rule(&program, entry + 16), Some(Rule::Outermost));
+        assert_eq!(rule(&program, entry + 16), Some(UnwindRule::Outermost));
         assert_eq!(rule(&program, u64::MAX), None);
         for len in [0, 10, 64, 1000] {
             assert_eq!(rule(&program[..len], entry + 16), None, "{len}");

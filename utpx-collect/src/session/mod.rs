@@ -1,265 +1,332 @@
-//! One trace: feeds what the probes and the kernel report to the journal, in time order.
+//! One trace: appends the events of the traced processes to the journal, in time order.
 //!
-//! The probes fire in every process that maps a probed file. [`membership`] decides which of those
-//! belong to the trace, and [`loading`] which files are probed. [`ordering`] puts what happens in
-//! order, and [`posting`] tells the journal.
+//! The probes fire in every process that maps a probed file. `timeline` merges the event sources,
+//! `processes` decides which processes belong to the trace, and `libraries` which files are probed.
+//! They reach the machine only through four traits, which the tests fake: `EventSource`, `Host`,
+//! `KernelCounts` and `Prober`. A session stays on one thread.
 
-mod family;
-mod loading;
-mod member;
-mod membership;
-mod ordering;
-mod posting;
-mod stacks;
+mod counts;
+mod host;
+mod libraries;
+mod prober;
+mod process;
+mod processes;
+mod reach;
+mod table;
+mod timeline;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
-use family::Family;
-pub use membership::{Cause, Succession};
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ordering::Happening;
-use utpx_linux::cgroup::Cgroup;
-use utpx_linux::lifecycle::Lifecycle;
-use utpx_linux::{clock, procfs};
+use utpx_linux::lifecycle::TaskChange;
+use utpx_linux::procfs::Region;
 use utpx_model::journal::{Journal, Listener};
-use utpx_model::recorded::{Entry, Scope, TraceHeader, TraceMissed};
-use utpx_model::text::Raw;
+use utpx_model::recorded::{Entry, Event, TraceHeader};
 
-use crate::discover::{Catalog, Gate, kfd};
+use crate::discover::kfd;
 use crate::files::Reader;
-use crate::probe::{self, Attacher, EventRing, Maps, Options, Probed, Returns};
+use crate::probe::{self, Options, Returns};
+use crate::sources::{self, EventKind, TimedEvent};
+use host::{Host, LinuxHost};
+use libraries::LibraryTracker;
+pub use prober::can_probe_alone;
+use prober::{Prober, Uprobes};
+pub use processes::{Cause, Succession};
+use processes::{ProcessTracker, Suspect};
+pub use reach::Reach;
+use timeline::Timeline;
 
-/// How often the buffers are read.
+/// How often the event sources are drained.
 pub const TICK: Duration = Duration::from_millis(10);
-/// How often the session looks for what no notice tells.
-const SWEEP: Duration = Duration::from_secs(1);
-const MAX_NOTES: usize = 1000;
+/// How often the session looks for the changes that no event reports.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Which processes a trace is of.
-pub enum Reach {
-    /// A process that has yet to start `command`, and its descendants.
-    Family {
-        root: u32,
-        command: Vec<Raw>,
-    },
-    One(u32),
-    /// Probes come out of a library that no process has used for `keep`.
-    Machine {
-        cgroup: Option<Cgroup>,
-        keep: Duration,
-        /// Whether a process counts as a new one after each exec. If so, the session also keeps
-        /// each [`Succession`] until it is taken.
-        by_program: bool,
-    },
-}
-
-pub struct Session<L> {
+pub struct Session<L, P = Uprobes> {
     pub journal: Journal<L>,
-    gate: Option<Gate>,
-    lifecycle: Lifecycle,
-    maps: Maps,
-    ring: EventRing,
-    attacher: Attacher,
-    reader: Reader,
-    catalog: Catalog,
-    options: Options,
-    reach: Reach,
-    family: Family,
-    /// The installed libraries, which stay probed.
-    foreseen: Vec<Probed>,
-    /// Read already, but later than something that may not have been.
-    backlog: Vec<Happening>,
-    /// When each pid was last given out, as far as the notices that are being applied tell.
-    last_forks: HashMap<u32, u64>,
-    /// Pids whose counts were taken after they had been given out again.
-    mingled: HashSet<u32>,
-    successions: Vec<Succession>,
-    /// Whether the last drain left events behind.
-    is_behind: bool,
-    /// Whether it found none, and no notice either.
-    is_quiet: bool,
-    /// On `CLOCK_MONOTONIC`: when the trace began, and up to when it has been applied.
-    began: u64,
-    now: u64,
-    /// What the journal was last told of the time and of the losses.
-    reached: (u64, TraceMissed),
-    swept: Instant,
-    lost_at_sweep: u64,
-    /// When the one traced process was first seen without its first thread.
-    leaderless_since: Option<Instant>,
-    notes: Vec<String>,
-    noted: HashSet<String>,
+    timeline: Timeline,
+    processes: ProcessTracker,
+    libraries: LibraryTracker<P>,
+    host: Rc<dyn Host>,
+    swept_at: Instant,
 }
 
-/// The kernel confines probes to a process by its first thread, which may have ended.
-pub fn can_probe_alone(pid: u32) -> bool {
-    procfs::live_thread(pid) == pid
-}
-
+/// What needs the real probes.
 impl<L: Listener> Session<L> {
     pub fn new(reach: Reach, options: Options, listener: L) -> Result<Self> {
-        // Perf events take a descriptor for each probe, and the gate one for each waiting open.
+        // Each perf-event probe takes a descriptor, and so does each blocked open.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let (root, scope, options) = match &reach {
-            Reach::Family { root, command } => {
-                (Some(*root), Scope::Command(command.clone()), options)
-            }
-            &Reach::One(pid) => {
-                let only_pid = Some(pid).filter(|&pid| can_probe_alone(pid));
-                let options = Options { only_pid, wanted_pid: Some(pid), ..options };
-                (Some(pid), Scope::Process(pid), options)
-            }
-            Reach::Machine { cgroup: None, .. } => (None, Scope::Machine, options),
-            Reach::Machine { cgroup: Some(Cgroup { id, path }), .. } => {
-                let scope = Scope::Cgroup(Raw::new(path.as_os_str().as_encoded_bytes()));
-                (None, scope, Options { cgroup: Some(*id), ..options })
-            }
-        };
-        let (attacher, maps, ring) = probe::load(options)?;
-        let (began, since_epoch) =
-            (clock::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        // A running process has threads that no single event would follow.
-        let followed = root.filter(|_| options.wanted_pid.is_none());
-        let lifecycle = Lifecycle::follow(followed).map_err(|error| {
-            anyhow!("cannot follow processes with perf events: {error}; see `utpx-trace doctor`")
-        })?;
+        let options = reach.confine(options);
+        let (attacher, maps, calls) = probe::load(options)?;
+        let host: Rc<dyn Host> = Rc::new(LinuxHost);
+        let (start, since_epoch) =
+            (host.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let timeline = Timeline::new(sources::open(reach.tree_root(), calls)?, start);
         let header = TraceHeader {
             unix_nanoseconds: since_epoch.as_nanos() as u64,
-            scope,
+            scope: reach.scope(),
             topology: kfd::topology(),
             has_returns: options.returns != Returns::None,
             stacks: options.stacks,
         };
-        let mut family = Family::default();
-        if let Some(root) = root {
-            family.add(
-                root,
-                procfs::name(root),
-                matches!(reach, Reach::Family { .. }).then_some(1),
-                0,
-            );
-        }
         Ok(Self {
             journal: Journal::begin(header, listener),
-            gate: None,
-            lifecycle,
-            maps,
-            ring,
-            attacher,
-            reader: Reader::default(),
-            catalog: Catalog::default(),
-            options,
-            reach,
-            family,
-            foreseen: Vec::new(),
-            backlog: Vec::new(),
-            last_forks: HashMap::new(),
-            mingled: HashSet::new(),
-            successions: Vec::new(),
-            is_behind: false,
-            is_quiet: false,
-            began,
-            now: began,
-            reached: Default::default(),
-            swept: Instant::now(),
-            lost_at_sweep: 0,
-            leaderless_since: None,
-            notes: Vec::new(),
-            noted: HashSet::new(),
+            timeline,
+            processes: ProcessTracker::new(reach, Box::new(maps), host.clone(), start),
+            libraries: LibraryTracker::new(Uprobes::new(attacher, options), host.clone()),
+            host,
+            swept_at: Instant::now(),
         })
     }
 
-    /// Once `interrupt` can be read, no user's file keeps the session waiting for long.
-    pub fn hurry_on(&mut self, interrupt: BorrowedFd) -> Result<()> {
-        self.reader.hurry_on(interrupt.try_clone_to_owned()?);
+    /// Blocks `root` and its descendants in each `open` of a GPU library until it is probed. Where
+    /// that is not possible, a library that is probed late is reported as such.
+    pub fn hold_loads(&mut self, root: u32) {
+        self.libraries.prober_mut().intercept_opens(root);
+    }
+
+    /// Probes the installed GPU libraries, so that no call is missed where opens are not blocked.
+    pub fn foresee(&mut self) {
+        self.libraries.prober_mut().attach_installed();
+    }
+
+    /// Waits for `tick`, or until `wake` is readable, and then applies the new events. If the last
+    /// step found none, it waits for `idle_tick` instead, or until a task event arrives.
+    pub fn step(&mut self, wake: BorrowedFd, tick: Duration, idle_tick: Duration) -> Result<()> {
+        self.wait(wake, tick, idle_tick)?;
+        let opens = self.libraries.prober_mut().take_pending_opens();
+        for library in self.libraries.prober_mut().detach_modified() {
+            self.libraries.on_modified(&library, &mut self.processes, &mut self.journal);
+        }
+        if let Some(pid) = self.libraries.prober_mut().lost_process() {
+            self.libraries.on_probes_lost(pid, &mut self.processes, &mut self.journal);
+        }
+        self.advance(self.host.now())?;
+        if !opens.is_empty() {
+            // An opener may just have forked or exec'd, which must be applied before it resumes.
+            self.catch_up()?;
+        }
+        for (library, open) in opens {
+            if let Some(process) = self.processes.get_mut(open.pid()) {
+                process.profile.identify();
+            }
+            self.libraries.prober_mut().attach_early(library);
+            drop(open);
+        }
+        if self.swept_at.elapsed() >= SWEEP_INTERVAL && !self.timeline.is_behind() {
+            self.sweep()?;
+            self.reader().stop_idle_worker();
+            self.swept_at = Instant::now();
+        }
         Ok(())
     }
 
-    /// Waits for `tick`, or until `wake` can be read, and then applies what has happened. If nothing
-    /// had happened the last time, it waits for `doze` instead, or until a process starts or ends.
-    pub fn step(&mut self, wake: BorrowedFd, tick: Duration, doze: Duration) -> Result<()> {
-        let is_dozing = self.is_quiet && doze > tick;
-        let notices = self.lifecycle.fds().filter(|_| is_dozing);
-        let wakes = [wake].into_iter().chain(self.attacher.writes()).chain(notices);
-        let wakes = wakes.chain(self.gate.as_ref().map(AsFd::as_fd));
-        let mut wakes: Vec<_> = wakes.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let tick = if is_dozing { doze } else { tick };
-        let tick = if self.is_behind { PollTimeout::ZERO } else { tick.try_into()? };
-        match poll(&mut wakes, tick) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error.into()),
+    pub fn probed_libraries(&self) -> usize {
+        self.libraries.prober().library_count()
+    }
+
+    /// Whether the probes of the launch functions can be attached and detached quickly enough.
+    pub fn can_sample(&self) -> bool {
+        self.libraries.prober().can_sample()
+    }
+
+    /// Attaches or detaches the probes of the launch functions. Detaching marks every reported
+    /// process as sampled.
+    pub fn probe_launches(&mut self, is_wanted: bool) {
+        if !is_wanted {
+            for profile in self.processes.iter_mut().map(|process| &mut process.profile) {
+                if profile.is_reported() && !profile.info().sampled {
+                    profile.info_mut().sampled = true;
+                    profile.publish(&mut self.journal);
+                }
+            }
         }
-        let held = self.take_held();
-        self.mind_writes();
-        self.mind_first_thread();
-        self.advance(clock::now())?;
-        if !held.is_empty() {
-            // Before they go on: an opener's pid, or its kernel handles, may just have changed meaning.
-            self.catch_up()?;
-            self.admit(held);
+        self.libraries.prober_mut().probe_launches(is_wanted);
+    }
+
+    fn wait(&self, wake: BorrowedFd, tick: Duration, idle_tick: Duration) -> Result<()> {
+        let is_idle = self.timeline.is_idle() && idle_tick > tick;
+        let mut fds: Vec<_> =
+            [wake].into_iter().chain(self.libraries.prober().wake_fds()).collect();
+        if is_idle {
+            fds.extend(self.timeline.wake_fds());
         }
-        if self.swept.elapsed() >= SWEEP && !self.is_behind {
-            self.sweep()?;
-            self.reader.rest();
-            self.swept = Instant::now();
+        let mut fds: Vec<_> =
+            fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = if is_idle { idle_tick } else { tick };
+        let timeout =
+            if self.timeline.is_behind() { PollTimeout::ZERO } else { timeout.try_into()? };
+        match poll(&mut fds, timeout) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(error) => Err(error.into()),
         }
+    }
+}
+
+impl<L: Listener, P: Prober> Session<L, P> {
+    /// Probes the libraries that a traced process mapped before the trace.
+    pub fn join(&mut self, pid: u32, regions: &[Region]) -> Result<()> {
+        self.libraries.probe_existing(pid, regions, &mut self.processes, &mut self.journal)
+    }
+
+    /// Traces every process that already has a GPU library.
+    pub fn join_all(&mut self) {
+        self.libraries.scan_all(&mut self.processes, &mut self.journal);
+    }
+
+    pub fn may_have_gpu_code(&mut self, pid: u32, regions: &[Region]) -> bool {
+        self.libraries.prober_mut().may_have_gpu_code(pid, regions)
+    }
+
+    pub fn reader(&mut self) -> &mut Reader {
+        self.libraries.prober_mut().reader()
+    }
+
+    /// Once `interrupt` is readable, no user's file blocks the session for long.
+    pub fn hurry_on(&mut self, interrupt: BorrowedFd) -> Result<()> {
+        self.reader().set_interrupt(interrupt.try_clone_to_owned()?);
         Ok(())
+    }
+
+    /// Brings the journal's counts up to date.
+    pub fn count(&mut self) -> Result<()> {
+        self.publish_progress(true)?;
+        self.processes.publish_counters(&mut self.journal)
     }
 
     /// Each caller's launches so far, by pid.
     pub fn launches(&self) -> Result<BTreeMap<u32, u64>> {
-        self.maps.all_launches()
+        self.processes.launches()
     }
 
-    pub fn reader(&mut self) -> &mut Reader {
-        &mut self.reader
-    }
-
-    /// What the user has yet to be told. Nothing is told twice.
+    /// The new warnings for the user. None is returned twice.
     pub fn take_notes(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.notes)
+        self.libraries.take_warnings()
     }
 
-    /// Those since the last call, in the order of their times.
+    /// The forks and execs since the last call, in time order.
     pub fn take_successions(&mut self) -> Vec<Succession> {
-        std::mem::take(&mut self.successions)
+        self.processes.take_successions()
     }
 
-    /// Whether every traced process has ended.
+    /// Whether every traced process has exited.
     pub fn is_deserted(&self) -> bool {
-        self.family.pids().is_empty()
+        self.processes.table().is_empty()
     }
 
-    /// Closes the account of a process that is known to have ended.
+    /// Appends the last entries of a process that the caller knows to have exited.
     pub fn retire(&mut self, pid: u32) -> Result<()> {
         self.catch_up()?;
-        self.remove(pid, true)
+        self.processes.end(pid, true, &mut self.journal)
     }
 
-    /// Ends the journal. The probes, idle now, come out when the session is dropped.
+    /// Ends the journal. The probes stop recording, and are detached when the session is dropped.
     pub fn finish(&mut self, is_interrupted: bool) -> Result<()> {
-        self.gate = None;
-        self.maps.freeze()?;
-        if is_interrupted {
-            self.reader.hurry();
-        }
+        self.libraries.prober_mut().begin_shutdown(is_interrupted);
+        self.processes.freeze_counts()?;
         self.catch_up()?;
         self.sweep()?;
-        self.reach_now(true)?;
-        self.family.pids().into_iter().try_for_each(|pid| self.remove(pid, false))?;
+        self.publish_progress(true)?;
+        self.processes.end_all(&mut self.journal)?;
         self.journal.append(Entry::End);
         Ok(())
     }
 
-    fn note(&mut self, note: String) {
-        if self.noted.len() < MAX_NOTES && self.noted.insert(note.clone()) {
-            self.notes.push(note);
+    /// Applies every event up to the present.
+    fn catch_up(&mut self) -> Result<()> {
+        let now = self.host.now();
+        self.advance(now)?;
+        while self.timeline.is_behind() {
+            self.advance(now)?;
         }
+        Ok(())
+    }
+
+    /// Applies the events up to `until`, or as many of them as one drain yields.
+    fn advance(&mut self, until: u64) -> Result<()> {
+        // Found first, so that any event that explains one is among those applied below.
+        let suspects =
+            self.processes.suspects(self.timeline.now(), self.timeline.lost_task_events())?;
+        let events =
+            self.timeline.advance(if suspects.is_empty() { until } else { self.host.now() });
+        self.publish_progress(!events.is_empty())?;
+        self.processes.begin_batch(events.iter().chain(self.timeline.backlog()));
+        events.into_iter().try_for_each(|event| self.apply(event))?;
+        if self.timeline.is_behind() { Ok(()) } else { self.resolve(suspects) }
+    }
+
+    fn apply(&mut self, TimedEvent { pid, time, kind }: TimedEvent) -> Result<()> {
+        let Self { journal, processes, libraries, .. } = self;
+        match kind {
+            EventKind::Task(change) => match change {
+                TaskChange::Forked { parent } => processes.on_fork(pid, parent, time, journal)?,
+                TaskChange::Executed { name } => processes.on_exec(pid, &name, time, journal)?,
+                TaskChange::Renamed { name } => processes.on_rename(pid, &name, journal),
+                TaskChange::ThreadStarted => processes.on_thread_start(pid, journal),
+                TaskChange::ThreadExited { thread } => {
+                    processes.on_thread_exit(pid, thread, time, journal)?
+                }
+                TaskChange::Mapped(region) => {
+                    libraries.on_mapping(pid, &region, time, processes, journal)
+                }
+            },
+            EventKind::Gpu { mut event, stack } => {
+                if let Event::Call(call) = &mut event {
+                    call.entered = self.timeline.since_start(call.entered);
+                }
+                self.admit_caller(pid)?;
+                if let Some(process) = self.processes.get_mut(pid) {
+                    let reader = self.libraries.prober_mut().reader();
+                    process.record(event, stack, self.timeline.now(), reader, &mut self.journal);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn admit_caller(&mut self, pid: u32) -> Result<()> {
+        if self.processes.admit_caller(pid)? {
+            self.libraries.scan(pid, &mut self.processes, &mut self.journal);
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, suspects: Vec<Suspect>) -> Result<()> {
+        suspects.into_iter().try_for_each(|suspect| match suspect {
+            Suspect::Exited(pid) => self.processes.end_if_exited(pid, &mut self.journal),
+            Suspect::UnknownCaller(pid) => self.admit_caller(pid),
+        })
+    }
+
+    /// On a whole machine, looks for the changes that no task event reported.
+    fn sweep(&mut self) -> Result<()> {
+        let Some(keep) = self.processes.keep_period() else { return Ok(()) };
+        let has_lost_events = self.processes.note_losses(self.timeline.lost_task_events());
+        let suspects = self.processes.all_suspects()?;
+        if !suspects.is_empty() {
+            self.catch_up()?;
+            self.resolve(suspects)?;
+        }
+        if has_lost_events {
+            self.join_all();
+        }
+        self.libraries.sweep(keep, &mut self.processes, &mut self.journal);
+        Ok(())
+    }
+
+    fn publish_progress(&mut self, wants_time: bool) -> Result<()> {
+        if let Some(entry) = self.timeline.take_progress(wants_time)? {
+            self.journal.append(entry);
+        }
+        Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

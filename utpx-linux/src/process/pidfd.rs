@@ -1,4 +1,4 @@
-//! A pidfd: a descriptor that stays with one process, even when its pid is given to another.
+//! A pidfd: a descriptor that refers to one process, even after its pid is reused.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 /// `struct pidfd_info` in its first size: a mask, a cgroup, eleven ids, and the status.
 type Info = [u32; 16];
-const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b;
+const PIDFD_GET_INFO: libc::Ioctl = nix::request_code_readwrite!(0xff, 11, size_of::<Info>());
 const INFO_EXIT: u32 = 1 << 3;
 
 pub struct Pidfd {
@@ -20,11 +20,12 @@ impl Pidfd {
     pub(super) fn open(pid: u32) -> Option<Self> {
         // SAFETY: the call takes only numbers.
         let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).ok()?;
-        // SAFETY: a result that is no error is a new descriptor.
+        // SAFETY: the call succeeded, so this is a new descriptor.
         Some(Self { pid, fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) } })
     }
 
-    /// As `wait` gives it. `Ok(None)` until the process is reaped, and an error on older kernels.
+    /// The exit status in `wait`'s encoding. `Ok(None)` until the process is reaped, and an error
+    /// on kernels without `PIDFD_GET_INFO`.
     pub fn status(&self) -> nix::Result<Option<i32>> {
         let mut info: Info = [0; 16];
         info[0] = INFO_EXIT;
@@ -43,7 +44,7 @@ impl Pidfd {
     }
 }
 
-/// It polls as readable once the process has ended.
+/// It polls as readable once the process has exited.
 impl AsFd for Pidfd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()

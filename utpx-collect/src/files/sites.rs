@@ -1,35 +1,36 @@
-//! Where in a GPU library the probes go.
+//! Finds the instructions of a GPU library that the probes attach to.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use goblin::elf::Elf;
-use goblin::elf::header::EM_X86_64;
 use goblin::elf::program_header::PT_LOAD;
 use serde::{Deserialize, Serialize};
 use utpx_common::api::{SYMBOLS, Vendor};
 use utpx_common::sites::{self, PROLOGUE_LEN, Probe};
 
-/// The places for a function's probes, as [`sites::Sites`] describes them.
+use crate::arch;
+
+/// The instructions that take a function's probes, as [`sites::Sites`] describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     /// An index into the API table.
     pub symbol: usize,
     pub entry: Instruction,
     pub spare: Option<Instruction>,
-    /// The size of the frame that the probes lie in, and the place that stands for the return.
+    /// The size of the frame that the probes lie in, and the instruction probed as the return.
     pub frame: Option<(u32, Instruction)>,
-    /// The library may pass the call on to another.
+    /// The library may forward the call to another library.
     pub may_forward: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instruction {
-    /// From the start of the file.
+    /// Its offset in the file.
     pub offset: u64,
-    /// The bytes there. The kernel keeps a probe's instruction from when it was set.
+    /// The file's bytes at that offset. The kernel copies a probed instruction once, at attach.
     pub code: [u8; 16],
-    /// How many of them must be the same in memory.
+    /// How many of those bytes must be unchanged in memory.
     pub len: usize,
 }
 
@@ -39,10 +40,14 @@ impl Site {
     }
 }
 
-/// One site for each function of the table that the file exports.
+/// One site for each function of the API table that the file exports.
 pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
     let elf = Elf::parse(bytes).context("not an ELF library")?;
-    ensure!(elf.is_64 && elf.header.e_machine == EM_X86_64, "not an x86-64 library");
+    ensure!(
+        elf.is_64 && elf.header.e_machine == arch::ELF_MACHINE,
+        "not an {} library",
+        arch::NAME
+    );
     let exports: HashMap<&str, u64> = elf
         .dynsyms
         .iter()
@@ -72,7 +77,7 @@ pub fn sites(bytes: &[u8], vendor: Vendor) -> Result<Vec<Site>> {
             len,
         };
         let (entry, spare) = (instruction(sites.probe), sites.spare.map(instruction));
-        // Two probes on one function with two names would count each call twice.
+        // Probing both aliases of one function would count each call twice.
         if found.iter().all(|site| site.entry != entry) {
             let frame = sites.frame.map(|frame| (frame.size, instruction(frame.exit)));
             found.push(Site { symbol, entry, spare, frame, may_forward });
@@ -87,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_is_no_gpu_library_is_an_error() {
+    fn a_file_that_is_not_a_gpu_library_is_an_error() {
         let program = std::fs::read("/bin/sh").unwrap();
         let error = sites(&program, Vendor::Cuda).unwrap_err();
         assert_eq!(error.to_string(), "it exports no function of libcuda.so");

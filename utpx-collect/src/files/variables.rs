@@ -1,7 +1,8 @@
-//! The word-sized variables that an ELF file names, by their place in the file.
+//! The symbols of an ELF file's pointer-sized variables, by file offset. A HIP kernel's handle is
+//! the address of one.
 //!
-//! The file may be any user's, and gigabytes long. Only its tables are read, within limits, and a
-//! name only when it is asked for.
+//! The file is untrusted, and may be gigabytes long. Only its tables are read, within limits, and
+//! each name is read on demand.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -16,40 +17,40 @@ use goblin::elf64::section_header::SIZEOF_SHDR;
 use goblin::elf64::sym::SIZEOF_SYM;
 use utpx_common::event::Name;
 
-use super::elf::LAYOUT;
+use crate::arch::ELF_LAYOUT;
 
-/// Of each table: over five million symbols.
+/// The limit for each table: over five million symbols.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
-const MAX_WORDS: usize = 1 << 20;
+const MAX_VARIABLES: usize = 1 << 20;
 
-pub struct SymbolTable {
+pub struct VariableTable {
     file: File,
-    /// The offset of each word, with that of its name.
+    /// The file offset of each variable, and that of its name.
     names: HashMap<u64, u64>,
 }
 
-impl SymbolTable {
+impl VariableTable {
     pub fn read(file: File) -> Option<Self> {
         let sections = sections(&file)?;
         let table = |kind| sections.iter().find(|section| section.sh_type == kind);
-        // The first has all that the second has, unless it was stripped.
+        // `.symtab` is a superset of `.dynsym`, but is absent from a stripped file.
         let table = table(SHT_SYMTAB).or_else(|| table(SHT_DYNSYM))?;
         let strings = sections.get(table.sh_link as usize)?.sh_offset;
         let bytes = read(&file, table.sh_offset, table.sh_size)?;
-        let symbols = Symtab::parse(&bytes, 0, bytes.len() / SIZEOF_SYM, LAYOUT).ok()?;
-        let words = symbols.iter().filter(|it| it.st_type() == STT_OBJECT && it.st_size == 8);
-        let names = words.filter_map(|word| {
-            let section = sections.get(word.st_shndx).filter(|it| it.sh_type != SHT_NOBITS)?;
-            let inside = word.st_value.checked_sub(section.sh_addr)?;
+        let symbols = Symtab::parse(&bytes, 0, bytes.len() / SIZEOF_SYM, ELF_LAYOUT).ok()?;
+        let variables = symbols.iter().filter(|it| it.st_type() == STT_OBJECT && it.st_size == 8);
+        let names = variables.filter_map(|symbol| {
+            let section = sections.get(symbol.st_shndx).filter(|it| it.sh_type != SHT_NOBITS)?;
+            let inside = symbol.st_value.checked_sub(section.sh_addr)?;
             Some((
                 section.sh_offset.checked_add(inside)?,
-                strings.checked_add(word.st_name as u64)?,
+                strings.checked_add(symbol.st_name as u64)?,
             ))
         });
-        Some(Self { names: names.take(MAX_WORDS).collect(), file })
+        Some(Self { names: names.take(MAX_VARIABLES).collect(), file })
     }
 
-    /// Cut to the length that the probes allow a name.
+    /// The name is truncated as the probes truncate one.
     pub fn name_at(&self, offset: u64) -> Option<Vec<u8>> {
         let mut text = vec![0; Name::MAX_LEN + 1];
         self.file.read_at(&mut text[..Name::MAX_LEN], *self.names.get(&offset)?).ok()?;
@@ -61,7 +62,7 @@ fn sections(file: &File) -> Option<Vec<SectionHeader>> {
     let header = Elf::parse_header(&read(file, 0, SIZEOF_EHDR as u64)?).ok()?;
     let count = usize::from(header.e_shnum);
     let bytes = read(file, header.e_shoff, (count * SIZEOF_SHDR) as u64)?;
-    SectionHeader::parse_from(&bytes, 0, count, LAYOUT).ok()
+    SectionHeader::parse_from(&bytes, 0, count, ELF_LAYOUT).ok()
 }
 
 fn read(file: &File, offset: u64, len: u64) -> Option<Vec<u8>> {
@@ -77,12 +78,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_is_cut_short_has_no_table() {
+    fn a_truncated_file_has_no_table() {
         let program = std::fs::read("/bin/sh").unwrap();
         for len in [0, 10, SIZEOF_EHDR, program.len() / 2, program.len()] {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&program[..len]).unwrap();
-            assert_eq!(SymbolTable::read(file).is_some(), len == program.len(), "{len}");
+            assert_eq!(VariableTable::read(file).is_some(), len == program.len(), "{len}");
         }
     }
 }

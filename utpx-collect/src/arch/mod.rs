@@ -1,0 +1,8 @@
+//! What depends on the CPU architecture. A port adds a file with the same items.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("utpx-collect supports only x86-64 Linux; a port starts in src/arch");
+
+mod x86_64;
+
+pub use x86_64::{ELF_LAYOUT, ELF_MACHINE, NAME, UnwindRule};

@@ -1,0 +1,79 @@
+//! x86-64: its ELF constants and one step of unwinding.
+
+use gimli::{CfaRule, RegisterRule, UnwindTableRow, X86_64};
+use goblin::container::{Container, Ctx, Endian};
+use serde::{Deserialize, Serialize};
+use utpx_common::event::Frame;
+
+pub const NAME: &str = "x86-64";
+pub const ELF_MACHINE: u16 = goblin::elf::header::EM_X86_64;
+pub const ELF_LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
+
+/// How to get from the registers of a frame to those of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UnwindRule {
+    /// The canonical frame address (CFA), which is the caller's `rsp`, is `offset` from `base`.
+    /// The return address lies just below it. The caller's `rbp` is saved at `saved_rbp` from the
+    /// CFA, or else is unchanged.
+    Caller {
+        base: CfaBase,
+        offset: i64,
+        saved_rbp: Option<i64>,
+    },
+    Outermost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CfaBase {
+    Rsp,
+    Rbp,
+}
+
+impl UnwindRule {
+    /// For code without unwind information.
+    pub const BY_FRAME_POINTER: Self =
+        Self::Caller { base: CfaBase::Rbp, offset: 16, saved_rbp: Some(-16) };
+
+    /// `None` if the row needs a DWARF expression, or a register that the probes do not record.
+    pub fn from_row(row: &UnwindTableRow<usize>) -> Option<Self> {
+        if matches!(row.register(X86_64::RA), None | Some(RegisterRule::Undefined)) {
+            return Some(Self::Outermost);
+        }
+        let (base, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (CfaBase::Rsp, offset),
+            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (CfaBase::Rbp, offset),
+            _ => return None,
+        };
+        let saved_rbp = match row.register(X86_64::RBP) {
+            Some(RegisterRule::Offset(offset)) => Some(offset),
+            _ => None,
+        };
+        Some(Self::Caller { base, offset, saved_rbp })
+    }
+
+    /// The caller of `frame`. `read` loads a `u64` from the stack.
+    pub fn apply(self, frame: Frame, read: impl Fn(u64) -> Option<u64>) -> Option<Frame> {
+        let Self::Caller { base, offset, saved_rbp } = self else { return None };
+        let from = if base == CfaBase::Rsp { frame.stack } else { frame.base };
+        let cfa = from.checked_add_signed(offset).filter(|&cfa| cfa > frame.stack)?;
+        let rbp = saved_rbp.map_or(Some(frame.base), |at| read(cfa.checked_add_signed(at)?))?;
+        Some(Frame { instruction: read(cfa.checked_sub(8)?)?, stack: cfa, base: rbp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_pointer_is_followed_only_up_the_stack() {
+        let caller = |rbp| {
+            let frame = Frame { instruction: 1, stack: 100, base: rbp };
+            let caller =
+                UnwindRule::BY_FRAME_POINTER.apply(frame, |address| Some(address + 1000))?;
+            Some((caller.instruction, caller.stack, caller.base))
+        };
+        assert_eq!(caller(120), Some((1128, 136, 1120)));
+        assert_eq!([caller(40), caller(u64::MAX)], [None, None]);
+    }
+}

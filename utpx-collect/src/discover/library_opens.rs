@@ -1,0 +1,43 @@
+//! Selects the opens that may load a GPU library, so that they block until the library is probed.
+
+use std::fs;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+
+use utpx_linux::fanotify::OpenInterceptor;
+use utpx_linux::located::Located;
+use utpx_linux::procfs;
+
+use super::Catalog;
+use crate::files::Reader;
+
+/// An ELF program or library that is not yet ruled out as a GPU library, and its path.
+pub type Candidate = (Located, PathBuf);
+
+/// `pid` must be alone in its mount namespace.
+pub fn intercept(
+    pid: u32,
+    catalog: &Catalog,
+    reader: &Reader,
+) -> io::Result<OpenInterceptor<Candidate>> {
+    let (cache, worker) = (catalog.cache(), reader.worker_pid());
+    OpenInterceptor::install(pid, move |opener, file| {
+        // Blocking the tracer or its worker would deadlock.
+        let is_ours = [std::process::id(), worker.load(Ordering::SeqCst)].contains(&opener);
+        if is_ours || !is_loadable(file) {
+            return None;
+        }
+        let link = procfs::descriptor_path(file);
+        let file = Located::at(&link).ok().filter(|file| !cache.rules_out(file))?;
+        Some((file, fs::read_link(&link).ok()?))
+    })
+}
+
+/// Whether it is an ELF file of type `ET_EXEC` or `ET_DYN`.
+fn is_loadable(file: BorrowedFd) -> bool {
+    let mut head = [0; 18];
+    nix::sys::uio::pread(file, &mut head, 0).is_ok()
+        && matches!(head, [0x7f, b'E', b'L', b'F', .., 2 | 3, 0])
+}

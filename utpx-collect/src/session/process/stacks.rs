@@ -1,0 +1,154 @@
+//! Unwinds and symbolizes the stacks that the probes copy, and numbers the distinct ones.
+//!
+//! A *full* stack has every frame, with symbols. Any other ends at the first frame outside the
+//! vendor's runtime, and has only files and offsets.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use utpx_linux::procfs::Region;
+use utpx_model::recorded::{Frame, Raw};
+use utpx_model::report::is_runtime_library;
+
+use crate::arch::UnwindRule;
+use crate::discover::address_space::AddressSpace;
+use crate::files::Reader;
+use crate::probe::StackCopy;
+use crate::session::host::Host;
+
+const MAX_DEPTH: usize = 128;
+/// For one process. Calls from further stacks are recorded without one.
+const MAX_STACKS: u32 = 1 << 14;
+/// An address in no known mapping causes `maps` to be read again, at most this often.
+const RESCAN_INTERVAL: u64 = 1_000_000_000;
+
+pub struct Stacks {
+    pid: u32,
+    host: Rc<dyn Host>,
+    space: AddressSpace,
+    scanned_at: u64,
+    /// By return addresses, and whether the stack is full.
+    numbers: HashMap<(Vec<u64>, bool), u32>,
+    next_number: u32,
+    /// By return address, which is several frames where functions are inlined.
+    symbolized: HashMap<u64, Vec<Frame>>,
+}
+
+impl Stacks {
+    pub fn new(pid: u32, host: Rc<dyn Host>) -> Self {
+        let (space, numbers, symbolized) = Default::default();
+        Self { pid, host, space, scanned_at: 0, numbers, next_number: 0, symbolized }
+    }
+
+    pub fn inherit(&mut self, parent: &Self) {
+        self.space = parent.space.clone();
+    }
+
+    pub fn exec(&mut self) {
+        self.space = AddressSpace::default();
+        self.invalidate_addresses();
+    }
+
+    pub fn map(&mut self, region: &Region) {
+        if self.space.insert(region) {
+            self.invalidate_addresses();
+        }
+    }
+
+    /// The stack's number, and its frames if it is new.
+    pub fn intern(
+        &mut self,
+        copy: &StackCopy,
+        is_full: bool,
+        reader: &mut Reader,
+        now: u64,
+    ) -> (Option<u32>, Option<Vec<Frame>>) {
+        let mut addresses = self.unwind(copy, is_full, reader);
+        // No event reports what was mapped before the trace, or while task events were lost.
+        if addresses.iter().any(|&address| self.space.find(address).is_none())
+            && now - self.scanned_at >= RESCAN_INTERVAL
+        {
+            self.scan(now);
+            addresses = self.unwind(copy, is_full, reader);
+        }
+        let key = (addresses, is_full);
+        if self.numbers.contains_key(&key) || self.next_number == MAX_STACKS {
+            return (self.numbers.get(&key).copied(), None);
+        }
+        let mut frames = Vec::new();
+        for &address in &key.0 {
+            if is_full {
+                let symbolize = || symbolize(address, self.pid, &self.space, reader);
+                frames.extend_from_slice(self.symbolized.entry(address).or_insert_with(symbolize));
+            } else {
+                frames.push(bare_frame(address, &self.space));
+            }
+        }
+        let number = self.next_number;
+        self.next_number += 1;
+        self.numbers.insert(key, number);
+        (Some(number), Some(frames))
+    }
+
+    /// The symbol that starts at `address`. Calls with the same `now` share one read of `maps`.
+    pub fn variable_at(&mut self, address: u64, reader: &mut Reader, now: u64) -> Option<Raw> {
+        if self.scanned_at != now {
+            self.scan(now);
+        }
+        self.space.find(address)?.variable(self.pid, reader)
+    }
+
+    /// The return addresses, innermost first.
+    fn unwind(&self, copy: &StackCopy, is_full: bool, reader: &mut Reader) -> Vec<u64> {
+        let read = |address: u64| {
+            let bytes = copy.bytes.get(address.checked_sub(copy.start)? as usize..)?;
+            bytes.first_chunk().copied().map(u64::from_ne_bytes)
+        };
+        let (mut next, mut addresses) = (Some(copy.frame), Vec::new());
+        while let Some(frame) = next.filter(|it| it.instruction != 0 && addresses.len() < MAX_DEPTH)
+        {
+            addresses.push(frame.instruction);
+            // The call may be its function's last instruction.
+            let call = self.space.find(frame.instruction - 1);
+            if !is_full && !call.as_ref().is_some_and(|call| is_runtime_library(&call.file_name()))
+            {
+                break;
+            }
+            let rule = call.map(|call| call.unwind_rule(self.pid, reader));
+            next = rule.unwrap_or(UnwindRule::BY_FRAME_POINTER).apply(frame, read);
+        }
+        addresses
+    }
+
+    /// If the process has exited, the known mappings stay.
+    fn scan(&mut self, now: u64) {
+        self.scanned_at = now;
+        self.host.regions(self.pid).iter().for_each(|region| self.map(region));
+    }
+
+    /// Other code may now lie at the same addresses.
+    fn invalidate_addresses(&mut self) {
+        self.numbers.clear();
+        self.symbolized.clear();
+    }
+}
+
+fn bare_frame(address: u64, space: &AddressSpace) -> Frame {
+    let call = space.find(address - 1);
+    let offset = call.as_ref().map_or(address, |call| call.offset().saturating_add(1));
+    let library = call.map(|call| call.file_name());
+    Frame { library, offset, symbol: None, file: None, line: None }
+}
+
+fn symbolize(address: u64, pid: u32, space: &AddressSpace, reader: &mut Reader) -> Vec<Frame> {
+    let bare = bare_frame(address, space);
+    let locations = space.find(address - 1).map(|call| call.symbolize(pid, reader));
+    let frames = locations.into_iter().flatten().map(|location| Frame {
+        symbol: Some(location.symbol),
+        file: location.file,
+        line: location.line,
+        ..bare.clone()
+    });
+    let frames: Vec<_> = frames.collect();
+    if frames.is_empty() { vec![bare] } else { frames }
+}

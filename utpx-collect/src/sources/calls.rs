@@ -1,0 +1,25 @@
+//! GPU API calls, from the probes' ring buffer.
+
+use anyhow::Result;
+use utpx_model::recorded::TraceMissed;
+
+use super::{EventKind, EventSource, TimedEvent};
+use crate::probe::{EventRing, Record};
+
+impl EventSource for EventRing {
+    fn drain(&mut self, until: u64, events: &mut Vec<TimedEvent>) -> u64 {
+        let (records, complete_until) = self.drain(until);
+        events.extend(records.into_iter().map(|Record { pid, time, event, stack }| TimedEvent {
+            pid,
+            time,
+            kind: EventKind::Gpu { event, stack },
+        }));
+        complete_until
+    }
+
+    fn count_losses(&self, missed: &mut TraceMissed) -> Result<()> {
+        let strays = self.strays()?;
+        (missed.foreign_calls, missed.overflow_calls) = (strays.foreign, strays.overflow);
+        Ok(())
+    }
+}
