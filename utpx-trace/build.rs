@@ -1,4 +1,4 @@
-//! Builds the agent, for the command to embed: `cargo install` installs nothing but executables.
+//! Builds the agent for the command to embed, because `cargo install` installs only executables.
 //!
 //! Stable Cargo cannot depend on another package's shared library, so this runs a second Cargo.
 
@@ -37,7 +37,7 @@ fn build_agent(directory: &Path) -> PathBuf {
 
     let agent = directory.join(target).join(profile).join("libutpx.so");
     let rule = fs::read_to_string(agent.with_extension("d")).expect("Cargo lists the sources");
-    // It is a rule of make's, where a space in a path has a backslash before it.
+    // It is a Makefile rule, where a space in a path is escaped with a backslash.
     let rule = rule.replace("\\ ", "\0");
     let sources = rule.split_whitespace().skip(1).map(|source| source.replace('\0', " "));
     let manifests = ["", "utpx-agent/", "utpx-codeobject/", "utpx-common/", "utpx-mirror/"];

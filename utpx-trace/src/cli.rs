@@ -37,13 +37,13 @@ pub struct Cli {
 pub enum Verb {
     /// Start a command under the agent, which mirrors its managed memory; needs no root
     Run(RunArgs),
-    /// Put the agent into a running process
+    /// Inject the agent into a running process
     Inject(InjectArgs),
     /// Trace the machine continuously, serve metrics, and inject by policy
     Daemon(DaemonArgs),
     /// Render a recording as a report, a timeline or a flame graph; needs no root
     Report(ReportArgs),
-    /// Say what works on this machine, and how to fix the rest
+    /// Check what works on this machine, and how to fix the rest
     Doctor(DoctorArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
@@ -61,7 +61,7 @@ pub enum Verb {
     ReadFiles,
 }
 
-/// A trace takes the agent's settings for `--inject` alone.
+/// A trace accepts the agent's settings only with `--inject`.
 fn only_with_inject(arg: Arg) -> Arg {
     let is_setting = arg.get_long().is_some_and(|name| Settings::NAMES.contains(&name));
     if is_setting { arg.requires("inject").hide_short_help(true) } else { arg }
@@ -70,7 +70,7 @@ fn only_with_inject(arg: Arg) -> Arg {
 /// Exits after printing the help or the version.
 pub fn parse() -> Result<Cli> {
     let cli = Cli::try_parse().map_err(|error| failure::usage(one_line(&error)))?;
-    // An unset variable in a script must not turn its trace into one of the whole machine.
+    // `-- $CMD` with an unset variable must not start a trace of the whole machine.
     if cli.verb.is_none()
         && cli.trace.command.is_empty()
         && std::env::args_os().any(|word| word == "--")
@@ -109,7 +109,7 @@ mod tests {
     use crate::options::Format;
 
     #[test]
-    fn only_a_word_that_is_no_option_is_taken_for_a_command() {
+    fn a_stray_argument_gets_the_hint_about_commands_and_a_bad_option_does_not() {
         let message = |word| one_line(&Cli::try_parse_from(["utpx-trace", word]).err().unwrap());
         assert!(message("./app").contains("after `--`"));
         assert!(message("--bogus").ends_with("; see --help"));

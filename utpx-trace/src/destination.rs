@@ -1,4 +1,4 @@
-//! Where a report or a recording goes.
+//! Opens the files that a report or a recording is written to.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,12 +12,12 @@ use crate::user::User;
 
 pub enum Destination {
     Stream(Box<dyn Write>),
-    /// Keeps what it holds until there is something to put in its place.
+    /// Not truncated until there is a report to write.
     File(File),
 }
 
 impl Destination {
-    /// Opens `--output` with the rights of `user`.
+    /// Opens `--output` with the permissions of `user`.
     pub fn at(path: &Path, user: Option<&User>) -> Result<Self> {
         if path.as_os_str() == "-" {
             return Ok(Self::Stream(Box::new(io::stdout())));
@@ -38,7 +38,7 @@ impl Destination {
     }
 }
 
-/// Opens the file that `option` names, with the rights of `user`, and leaves its contents.
+/// Opens the file that `option` names, with the permissions of `user`, and does not truncate it.
 pub fn create(path: &Path, option: &str, mode: u32, user: Option<&User>) -> Result<File> {
     let open = || File::options().write(true).create(true).truncate(false).mode(mode).open(path);
     let file = match user {
@@ -50,7 +50,7 @@ pub fn create(path: &Path, option: &str, mode: u32, user: Option<&User>) -> Resu
     })
 }
 
-/// Writing the report would otherwise destroy the recording.
+/// Fails if both are the same file, because the report would overwrite the recording.
 pub fn ensure_distinct(output: Option<&Path>, recording: Option<&Path>) -> Result<()> {
     let Some((a, b)) = output.zip(recording).filter(|(a, _)| a.as_os_str() != "-") else {
         return Ok(());

@@ -1,7 +1,7 @@
-//! Becomes another program, which inherits what this one did.
+//! `execve`, with the SIGPIPE disposition that this process inherited.
 //!
-//! Rust ignores SIGPIPE before `main`, and gives a new program the default action whatever this one
-//! was started with. systemd, for one, starts services with it ignored.
+//! Rust's runtime ignores SIGPIPE before `main`, and resets it to the default for a new program,
+//! whatever it was at first. systemd, for one, starts services with it ignored.
 
 #![allow(unsafe_code)]
 
@@ -16,10 +16,10 @@ static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = note_sigpipe;
+static BEFORE_MAIN: extern "C" fn() = save_sigpipe_disposition;
 
-extern "C" fn note_sigpipe() {
-    // SAFETY: all zeros is an action, and the call only fills it in.
+extern "C" fn save_sigpipe_disposition() {
+    // SAFETY: all zeros is a valid `sigaction`, and the call only fills it in.
     let action = unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(libc::SIGPIPE, ptr::null(), &raw mut action);

@@ -1,5 +1,5 @@
-//! How the command fails: with one line on stderr, and a status that tells its own failures from
-//! those of the program it starts.
+//! How the command fails: with one line on stderr, and an exit status that distinguishes its own
+//! failures from those of the program that it starts.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -32,7 +32,7 @@ pub fn usage(message: String) -> anyhow::Error {
     Failure { status: USAGE, message }.into()
 }
 
-/// The error, and a shell's status, for a program that `exec` refused.
+/// The error for a failed `exec`, with the status that a shell would give.
 pub fn cannot_execute(program: &OsStr, error: &io::Error) -> anyhow::Error {
     let (status, reason) = match error.kind() {
         io::ErrorKind::NotFound => (NOT_FOUND, "command not found; give its full path".into()),
@@ -48,7 +48,7 @@ pub fn report(error: &anyhow::Error) -> u8 {
     error.downcast_ref::<Failure>().map_or(OWN_FAILURE, |failure| failure.status)
 }
 
-/// Prints one line on stderr, if that can be written.
+/// Prints one line on stderr, and ignores a write error.
 pub fn note(message: &str) {
     let line = format!("utpx-trace: {}\n", text::one_line(message));
     let _ = io::stderr().write_all(line.as_bytes());

@@ -21,7 +21,7 @@ use crate::options::SettingsArgs;
 
 #[derive(Args)]
 pub struct InjectArgs {
-    /// The process to put the agent into
+    /// The process to inject the agent into
     #[arg(long, required_unless_present = "starts_of", conflicts_with = "starts_of")]
     pub pid: Option<u32>,
     /// Inject into each start of FILE whose environment has `UTPX_CHOSEN`, until stdin ends
@@ -65,18 +65,23 @@ fn by_pid(pid: u32, settings: &Settings) -> Result<()> {
     };
     writeln!(out, "injected the agent into {name} in {took} ms")?;
     writeln!(out, "New managed allocations {new}. Earlier ones {earlier}.")?;
-    Ok(writeln!(out, "A restart under `utpx-trace run` would do better: it serves them all.")?)
+    Ok(writeln!(
+        out,
+        "A restart under `utpx-trace run` would do better: the agent then handles them all."
+    )?)
 }
 
 fn print_status(pid: u32) -> Result<()> {
     let status = StatusBlock::open(pid).and_then(|block| block.read()).ok_or_else(|| {
-        anyhow!("pid {pid} shows no agent that has met a GPU library; check the pid, and use sudo")
+        anyhow!(
+            "pid {pid} shows no agent that has found a GPU library; check the pid, and use sudo"
+        )
     })?;
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)?)
 }
 
-/// Prints a JSON line for each start that was chosen. A line on stdin names a file to watch no
-/// more.
+/// Prints a JSON line for each exec that was selected. A line on stdin names a file to stop
+/// watching.
 fn at_each_start(files: &[PathBuf], settings: Settings) -> Result<()> {
     let decide = move |start: &Start| {
         let chosen = start.variable("UTPX_CHOSEN");

@@ -1,9 +1,11 @@
 //! The `utpx-trace` command: traces GPU programs, and starts them under the agent.
 //!
-//! It has the verbs, the renderers and the daemon. `utpx_collect` produces a trace's entries and
-//! `utpx_model` turns them into a report, which [`output`] and [`view`] show.
+//! This crate has the verbs, the renderers and the daemon. `utpx_collect` produces a trace's
+//! entries, and `utpx_model` turns them into a report, which [`output`] and [`view`] show. [`cli`]
+//! imports the verbs, and nothing imports it but [`manual`]; what verbs share is in [`options`].
 
 mod agent;
+mod agent_path;
 mod cli;
 mod daemon;
 mod destination;
@@ -36,7 +38,7 @@ fn main() -> ExitCode {
         Some(Verb::Report(args)) => report::report(&args),
         Some(Verb::Doctor(args)) => doctor::doctor(&args),
         Some(Verb::Inspect(args)) => inspect::inspect(&args),
-        Some(Verb::AgentPath) => agent::print_path(),
+        Some(Verb::AgentPath) => agent_path::print(),
         Some(Verb::Completions { shell }) => manual::print_completions(shell),
         Some(Verb::ManPages { directory }) => manual::write_man_pages(&directory),
         Some(Verb::ReadFiles) => utpx_collect::files::serve(),

@@ -1,4 +1,4 @@
-//! Shell completions and man pages, made from the command line's own description.
+//! Shell completions and man pages, generated from the clap definition.
 
 use std::fs;
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ executed, and 127 if it is not found.
 .SH ENVIRONMENT
 .TP
 .B UTPX_AGENT
-The agent's library, in place of the installed or the built\-in one.
+The agent's library, instead of the installed or the built\-in one.
 .TP
 .B UTPX_CACHE_DIR
 The directory into which the built\-in one is unpacked.
@@ -39,7 +39,8 @@ pub fn print_completions(shell: Shell) -> Result<u8> {
         .groups(all.get_groups())
         .subcommands(visible);
     clap_complete::generate(shell, &mut command, all.get_name(), &mut script);
-    // For bash, it spells a hyphen in the command's name in two ways, and so finds no verb.
+    // For bash, the generator spells the hyphen in the command's name in two ways, and so completes
+    // no verb.
     let script = String::from_utf8(script)?.replace("utpx__subcmd__trace", "utpx__trace");
     output::settle(io::stdout().write_all(script.as_bytes())).map(|()| 0)
 }

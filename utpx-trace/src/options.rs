@@ -16,7 +16,7 @@ pub enum Format {
     Json,
 }
 
-// The values stay text here, for `Settings` to check.
+// The values stay strings here, so that `Settings` validates flags and variables alike.
 #[derive(Args)]
 pub struct SettingsArgs {
     /// What a managed allocation becomes: MIRROR (default), ADVISE, DEVICE or HOST [env: UTPX_MODE]
@@ -28,7 +28,7 @@ pub struct SettingsArgs {
     /// Where an unmirrored allocation goes: native (default), host or fail [env: UTPX_FALLBACK]
     #[arg(long)]
     pub fallback: Option<OsString>,
-    /// How the host's accesses are caught: auto (default), userfaultfd or mprotect [env: UTPX_FAULTS]
+    /// How host page faults are caught: auto (default), userfaultfd or mprotect [env: UTPX_FAULTS]
     #[arg(long)]
     pub faults: Option<OsString>,
     /// What the agent prints: off, error, warn (default), info, debug or trace [env: UTPX_LOG]

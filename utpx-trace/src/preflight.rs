@@ -19,8 +19,8 @@ pub fn ensure_able() -> Result<()> {
     Ok(())
 }
 
-/// `wanted`, unless return probes could kill a process. Without `only_pid`, the probes fire in every
-/// process that uses the same library.
+/// Returns `wanted`, unless return probes could kill a process on this kernel. Without `only_pid`,
+/// the probes fire in every process that maps the same library.
 pub fn safe_returns(wanted: Returns, only_pid: Option<u32>) -> Returns {
     let is_dangerous =
         probe::seccomp_breaks_returns() && only_pid.is_none_or(procfs::has_seccomp_filter);

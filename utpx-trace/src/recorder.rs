@@ -1,4 +1,4 @@
-//! Writes a recording as the trace goes.
+//! `--record`: writes each entry of a trace to a file.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ const BUFFER_LEN: usize = 1 << 20;
 /// After an error it writes nothing more, so that the file has no hole.
 pub struct Recorder {
     file: Option<File>,
-    /// Until then the file keeps what it held.
+    /// The file keeps its old contents until the recording is committed.
     is_committed: bool,
     buffer: Vec<u8>,
     error: Option<io::Error>,
@@ -29,7 +29,8 @@ impl Recorder {
         }
     }
 
-    /// Says that there will be a recording, which the first process says too.
+    /// Truncates the file, since there will be a recording. The first traced process also commits
+    /// it.
     pub fn commit(&mut self) {
         let file = self.file.as_ref().filter(|_| !std::mem::replace(&mut self.is_committed, true));
         if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|it| it.is_file())) {
@@ -41,7 +42,7 @@ impl Recorder {
         }
     }
 
-    /// Hands all that was heard to the kernel. An error is returned once.
+    /// Writes the buffered records, if the recording is committed. An error is returned once.
     pub fn flush(&mut self) -> io::Result<()> {
         if self.is_committed {
             self.write();

@@ -14,31 +14,31 @@ use utpx_model::text;
 
 use crate::destination::{self, Destination};
 use crate::options::Format;
-use crate::output::{Flames, Printer, Timeline, Weight};
+use crate::output::{EventPrinter, FlameGraph, Timeline, Weight};
 use crate::{failure, output};
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// What to make of it
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Rendering::Text)]
     format: Rendering,
     /// Write it here [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// List the calls, or those of these kinds, in place of the report
+    /// List the calls, or those of these kinds, instead of the report
     #[arg(short, long, value_name = "KINDS", num_args = 0..=1, default_missing_value = "all")]
     #[arg(value_parser = Kinds::parse)]
     events: Option<Kinds>,
-    /// What a flame graph's widths stand for [default: time]
+    /// What a flame graph's widths measure [default: time]
     #[arg(long, value_enum, ignore_case = true)]
     weight: Option<Weight>,
-    /// What `--record` wrote; - is stdin
+    /// A file from `--record`; - is stdin
     file: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Rendering {
-    /// The report that the trace gave
+    /// The same report as the live trace
     Text,
     Json,
     /// A timeline for ui.perfetto.dev
@@ -75,7 +75,7 @@ pub fn report(args: &ReportArgs) -> Result<u8> {
             output::write(&report, format, destination.begin()?)?;
         }
         (Some(format), Some(kinds)) => {
-            let printer = Printer::new(destination.begin()?, kinds, format);
+            let printer = EventPrinter::new(destination.begin()?, kinds, format);
             let (mut journal, report) = replay(recording, printer).with_context(cannot_read)?;
             output::settle(journal.listener_mut().flush())?;
             note_gaps(&report);
@@ -88,8 +88,8 @@ pub fn report(args: &ReportArgs) -> Result<u8> {
             note_gaps(&report);
         }
         (None, _) => {
-            let flames = Flames::new(args.weight.unwrap_or(Weight::Time));
-            let (journal, report) = replay(recording, flames).with_context(cannot_read)?;
+            let graph = FlameGraph::new(args.weight.unwrap_or(Weight::Time));
+            let (journal, report) = replay(recording, graph).with_context(cannot_read)?;
             let mut drawing = Vec::new();
             journal.into_parts().1.write(&report, &mut drawing)?;
             output::settle(destination.begin()?.write_all(&drawing))?;
@@ -108,13 +108,13 @@ fn replay<L: Listener>(
     Ok((journal, report))
 }
 
-/// For the renderings that have no place to say what they lack.
+/// Prints what the trace missed on stderr, for the formats that cannot include it.
 fn note_gaps(report: &Report) {
     let dropped = report.processes.iter().map(|process| process.totals.missed.dropped_calls);
     let dropped = Some(dropped.fold(0, u64::saturating_add)).filter(|&calls| calls != 0);
     let dropped =
         dropped.map(|calls| format!("{calls} calls (the buffer was full; raise --buffer)"));
-    for line in output::trace_missed(report).chain(dropped) {
+    for line in output::missed::of_trace(report).chain(dropped) {
         failure::note(&format!("missed: {line}"));
     }
 }

@@ -11,13 +11,13 @@ pub struct User {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
-    /// `None` for a number that is not in the user database.
+    /// `None` for a uid that is not in the user database.
     account: Option<unistd::User>,
 }
 
 impl User {
     /// `None` without sudo, or when root called it.
-    pub fn behind_sudo() -> Result<Option<Self>> {
+    pub fn from_sudo() -> Result<Option<Self>> {
         let Some(uid) = id("SUDO_UID")?.filter(|&uid| uid != 0).map(Uid::from_raw) else {
             return Ok(None);
         };
@@ -32,7 +32,7 @@ impl User {
         Ok(Some(Self { uid, gid, groups, account }))
     }
 
-    /// Runs `action` with the user's rights and none of root's.
+    /// Runs `action` with the user's permissions and none of root's.
     pub fn impersonate<T>(&self, action: impl FnOnce() -> T) -> Result<T> {
         let switch = || {
             let (uid, gid, groups) = (unistd::geteuid(), unistd::getegid(), unistd::getgroups()?);
@@ -47,8 +47,8 @@ impl User {
         switch().with_context(|| format!("cannot act as user {}", self.uid))
     }
 
-    /// Gives up root permanently, and undoes sudo's changes to who `command` thinks it is.
-    pub fn assume(&self, command: &mut Command) -> Result<()> {
+    /// Drops root permanently, and restores the variables that sudo changed for `command`.
+    pub fn switch_permanently(&self, command: &mut Command) -> Result<()> {
         if let Some(account) = &self.account {
             command.env("HOME", &account.dir);
             command.env("USER", &account.name).env("LOGNAME", &account.name);
@@ -62,7 +62,7 @@ impl User {
 
 fn id(variable: &str) -> Result<Option<u32>> {
     let Some(text) = env::var_os(variable).filter(|text| !text.is_empty()) else { return Ok(None) };
-    // To `setresuid`, the largest number means "stay as you are".
+    // To `setresuid`, -1 means "leave this id unchanged".
     let id = text.to_str().and_then(|text| text.parse().ok()).filter(|&id| id != u32::MAX);
     id.map(Some).with_context(|| format!("{variable} is {text:?}, which is no id; unset it"))
 }

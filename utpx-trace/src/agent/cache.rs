@@ -1,7 +1,7 @@
-//! The directory into which the command unpacks its copy of the agent.
+//! The cache directory into which the embedded agent is unpacked.
 //!
-//! A file there is whole or absent, and nobody else can change it. A good one is never replaced:
-//! over NFS, that would crash the jobs on other nodes that have it mapped.
+//! A file there is complete or absent, and no other user can change it. A valid file is never
+//! replaced: over NFS, that would crash the jobs on other nodes that have it mapped.
 
 use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -15,53 +15,60 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 use utpx_model::AGENT_FILE_NAME;
 
-use super::trust::Trust;
+use super::trust::OwnershipCheck;
 use super::{is_noexec, variable};
 
 const VARIABLE: &str = "UTPX_CACHE_DIR";
-/// Root's `HOME` may be another user's, and root's commands often become one who cannot enter it.
+/// Root's `HOME` may be another user's, and root's commands often switch to a user who cannot read
+/// it.
 const ROOT_DIRECTORY: &str = "/var/cache/utpx";
 const DIRECTORY_MODE: u32 = 0o755;
 const FILE_MODE: u32 = 0o444;
 
 pub struct Cache {
-    /// Without links, which others might be able to redirect.
+    /// Canonical, because another user might be able to redirect a symlink.
     directory: PathBuf,
-    trust: Trust,
+    ownership: OwnershipCheck,
 }
 
 impl Cache {
     /// Writes nothing.
     pub fn choose() -> Result<Self> {
         let uid = geteuid();
-        let usual = if uid.is_root() {
+        let default = if uid.is_root() {
             Some(ROOT_DIRECTORY.into())
         } else {
-            let xdg = variable("XDG_CACHE_HOME").filter(|directory| directory.is_absolute());
+            let xdg = variable("XDG_CACHE_HOME")
+                .map(PathBuf::from)
+                .filter(|directory| directory.is_absolute());
             xdg.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|it| it.join("utpx"))
         };
         let is_writable =
-            |directory: &PathBuf| eaccess(existing(directory), AccessFlags::W_OK).is_ok();
+            |directory: &PathBuf| eaccess(existing_ancestor(directory), AccessFlags::W_OK).is_ok();
         let directory = variable(VARIABLE)
-            .or_else(|| usual.filter(|directory| directory.is_absolute() && is_writable(directory)))
+            .map(PathBuf::from)
+            .or_else(|| {
+                default.filter(|directory| directory.is_absolute() && is_writable(directory))
+            })
             .unwrap_or_else(|| env::temp_dir().join(format!("utpx-{uid}")));
-        Self::at(&directory, Trust::of_this_user())
+        Self::at(&directory, OwnershipCheck::of_this_user())
     }
 
-    fn at(directory: &Path, trust: Trust) -> Result<Self> {
+    fn at(directory: &Path, ownership: OwnershipCheck) -> Result<Self> {
         let open = || {
             let directory = path::absolute(directory)?;
-            let base = existing(&directory);
+            let base = existing_ancestor(&directory);
             let (real, missing) = (base.canonicalize()?, directory.strip_prefix(base)?);
             ensure!(!is_noexec(&real), "its filesystem is mounted noexec");
             let directory: PathBuf = real.components().chain(missing.components()).collect();
-            trust.check(&real, &directory)?;
-            Ok(Self { directory, trust })
+            ownership.check(&real, &directory)?;
+            Ok(Self { directory, ownership })
         };
-        open().map_err(|cause| refusal(directory, &cause))
+        open().map_err(|cause| unpack_error(directory, &cause))
     }
 
-    /// The tracer knows the agent by its file's name, so the contents name a directory.
+    /// The tracer recognises the agent by its file name, so the hash of the contents names the
+    /// directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.join(name).join(AGENT_FILE_NAME)
     }
@@ -69,8 +76,8 @@ impl Cache {
     /// Any number of processes may do this at once.
     pub fn store(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         let (directory, path) = (self.directory.join(name), self.path(name));
-        let check = |path: &Path| self.trust.check(path, &self.directory);
-        let is_there = || check(&path).is_ok() && has_contents(&path, bytes);
+        let check = |path: &Path| self.ownership.check(path, &self.directory);
+        let is_valid = || check(&path).is_ok() && has_contents(&path, bytes);
         let store = || {
             // A write past the limit would kill this process.
             let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
@@ -79,21 +86,22 @@ impl Cache {
                 make_directory(directory)?;
                 check(directory)?;
             }
-            let staged = Staged::write(&directory, bytes)?;
-            // Linking fails if another process came first, or if the filesystem has no links.
-            if fs::hard_link(&staged.0, &path).is_err() && !is_there() {
-                fs::rename(&staged.0, &path)?;
+            let temporary = TemporaryFile::write(&directory, bytes)?;
+            // Linking fails if another process won the race, or if the filesystem has no hard
+            // links.
+            if fs::hard_link(&temporary.0, &path).is_err() && !is_valid() {
+                fs::rename(&temporary.0, &path)?;
             }
             check(&path)
         };
-        if !is_there() {
-            store().map_err(|cause| refusal(&self.directory, &cause))?;
+        if !is_valid() {
+            store().map_err(|cause| unpack_error(&self.directory, &cause))?;
         }
         Ok(path)
     }
 }
 
-/// Open to all whatever the umask is, since a command may go on as another user.
+/// World-readable whatever the umask is, since a command may switch to another user.
 fn make_directory(directory: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     builder.mode(DIRECTORY_MODE).recursive(true).create(directory.parent().unwrap_or(directory))?;
@@ -104,7 +112,7 @@ fn make_directory(directory: &Path) -> io::Result<()> {
     }
 }
 
-fn refusal(directory: &Path, cause: &anyhow::Error) -> anyhow::Error {
+fn unpack_error(directory: &Path, cause: &anyhow::Error) -> anyhow::Error {
     anyhow!(
         "cannot unpack the agent into {}: {cause}; set {VARIABLE} to a directory of your own from \
          which programs can run",
@@ -112,8 +120,8 @@ fn refusal(directory: &Path, cause: &anyhow::Error) -> anyhow::Error {
     )
 }
 
-/// The longest start of an absolute path that is there.
-fn existing(path: &Path) -> &Path {
+/// The longest prefix of an absolute path that exists.
+fn existing_ancestor(path: &Path) -> &Path {
     path.ancestors().find(|directory| directory.exists()).unwrap_or(path)
 }
 
@@ -122,23 +130,23 @@ fn has_contents(path: &Path, bytes: &[u8]) -> bool {
         && fs::read(path).is_ok_and(|found| found == bytes)
 }
 
-/// A file under a name of its own, which goes with this value.
-struct Staged(PathBuf);
+/// A file with a unique name, which is removed on drop.
+struct TemporaryFile(PathBuf);
 
-impl Staged {
+impl TemporaryFile {
     fn write(directory: &Path, bytes: &[u8]) -> io::Result<Self> {
         // Nodes that share the directory can have the same pids.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         let path = directory.join(format!(".new-{}-{now}", process::id()));
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-        let staged = Self(path);
+        let temporary = Self(path);
         file.write_all(bytes)?;
         file.set_permissions(Permissions::from_mode(FILE_MODE))?;
-        file.sync_all().map(|()| staged)
+        file.sync_all().map(|()| temporary)
     }
 }
 
-impl Drop for Staged {
+impl Drop for TemporaryFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
@@ -152,7 +160,7 @@ mod tests {
     use super::*;
 
     fn store(directory: &Path) -> Result<PathBuf> {
-        Cache::at(directory, Trust::of_this_user())?.store("agent-1", b"the agent")
+        Cache::at(directory, OwnershipCheck::of_this_user())?.store("agent-1", b"the agent")
     }
 
     fn set_mode(path: &Path, mode: u32) {
@@ -160,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn many_at_once_leave_one_read_only_file_that_is_never_replaced() {
+    fn concurrent_unpacks_leave_one_read_only_file_that_is_never_replaced() {
         let home = tempfile::tempdir().unwrap();
         let directory = home.path().join("a/b");
         let inode = || fs::metadata(store(&directory).unwrap()).unwrap().ino();
@@ -174,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_is_damaged_or_open_to_others_or_a_link_is_replaced() {
+    fn a_file_that_is_corrupt_world_writable_or_a_symlink_is_replaced() {
         let home = tempfile::tempdir().unwrap();
         let path = store(home.path()).unwrap();
         let elsewhere = home.path().join("elsewhere");
@@ -204,7 +212,7 @@ mod tests {
     }
 
     #[test]
-    fn the_path_has_no_link_in_it() {
+    fn the_path_has_no_symlink_in_it() {
         let home = tempfile::tempdir().unwrap();
         let (real, link) = (home.path().join("real"), home.path().join("link"));
         DirBuilder::new().mode(DIRECTORY_MODE).create(&real).and(symlink(&real, &link)).unwrap();

@@ -1,20 +1,19 @@
-//! Which agent the command uses: the one that `UTPX_AGENT` names, one that is installed with it, or
-//! else its own copy.
+//! Finds the agent's library: the one that `UTPX_AGENT` names, one that is installed beside the
+//! command, or else the copy that is embedded in it.
 //!
-//! The loader skips a preload that it cannot map, and the program then runs without the agent. So
-//! a path is given out only for a file that it can.
+//! The dynamic loader skips a preload that it cannot map, and the program then runs without the
+//! agent. So a path is returned only for a file that the loader can map.
 
 mod cache;
+mod preload;
 mod trust;
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use goblin::elf::Elf;
 use goblin::elf::header::EM_X86_64;
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -22,30 +21,29 @@ use utpx_inject::AgentImage;
 use utpx_model::AGENT_FILE_NAME;
 
 use self::cache::Cache;
-use crate::failure;
+pub use self::preload::{is_split, preload};
 
-pub const PRELOAD_SEPARATORS: &[u8] = b" :";
 const VARIABLE: &str = "UTPX_AGENT";
 /// Made by `build.rs`.
 static EMBEDDED: &[u8] = include_bytes!(env!("AGENT_FILE"));
 const EMBEDDED_DIRECTORY: &str = concat!("agent-", env!("AGENT_HASH"));
 
 pub struct AgentFile {
-    /// `None` for the command's own copy.
-    pub path: Option<PathBuf>,
-    pub bytes: Cow<'static, [u8]>,
+    /// `None` for the embedded copy.
+    path: Option<PathBuf>,
+    bytes: Cow<'static, [u8]>,
 }
 
 impl AgentFile {
     /// Writes nothing.
     pub fn find() -> Result<Self> {
-        let Some(path) = named()?.or_else(installed) else {
+        let Some(path) = from_variable()?.or_else(installed) else {
             return Ok(Self { path: None, bytes: EMBEDDED.into() });
         };
         let problem = match fs::read(&path) {
-            Ok(bytes) => match flaw(&bytes) {
+            Ok(bytes) => match defect(&bytes) {
                 None => return Ok(Self { path: Some(path), bytes: bytes.into() }),
-                Some(flaw) => flaw.to_owned(),
+                Some(defect) => defect.to_owned(),
             },
             Err(error) => error.to_string(),
         };
@@ -53,8 +51,12 @@ impl AgentFile {
         Err(anyhow!("cannot preload {}: {problem}; {remedy}", path.display()))
     }
 
-    /// Where the loader is to find it. The command's own copy may not be there yet.
-    pub fn place(&self) -> Result<PathBuf> {
+    pub fn is_embedded(&self) -> bool {
+        self.path.is_none()
+    }
+
+    /// The path to preload. The embedded copy may not have been unpacked there yet.
+    pub fn preload_path(&self) -> Result<PathBuf> {
         let Some(path) = &self.path else {
             return Ok(Cache::choose()?.path(EMBEDDED_DIRECTORY));
         };
@@ -67,10 +69,10 @@ impl AgentFile {
         Ok(path.clone())
     }
 
-    /// The same, with the file there.
+    /// The path to preload, after unpacking the embedded copy if that is the one in use.
     pub fn unpack(&self) -> Result<PathBuf> {
         match self.path {
-            Some(_) => self.place(),
+            Some(_) => self.preload_path(),
             None => Cache::choose()?.store(EMBEDDED_DIRECTORY, &self.bytes),
         }
     }
@@ -82,7 +84,7 @@ pub fn image() -> Result<AgentImage, String> {
     Ok(AgentImage { path, bytes: bytes.into_owned() })
 }
 
-fn flaw(bytes: &[u8]) -> Option<&'static str> {
+fn defect(bytes: &[u8]) -> Option<&'static str> {
     let fits = |elf: &Elf| elf.is_lib && elf.is_64 && elf.header.e_machine == EM_X86_64;
     let Some(elf) = Elf::parse(bytes).ok().filter(fits) else {
         return Some("not an x86-64 ELF shared object");
@@ -91,25 +93,7 @@ fn flaw(bytes: &[u8]) -> Option<&'static str> {
     (!names.any(|name| name == "utpx_api_version")).then_some("it is another library")
 }
 
-/// Whether the loader would split this path in `LD_PRELOAD`, which has no escapes.
-pub fn is_split(path: &OsStr) -> bool {
-    path.as_bytes().iter().any(|byte| PRELOAD_SEPARATORS.contains(byte))
-}
-
-/// `utpx-trace agent-path`.
-pub fn print_path() -> Result<u8> {
-    let path = AgentFile::find()?.unpack()?;
-    if is_split(path.as_os_str()) {
-        failure::note(
-            "LD_PRELOAD cannot hold a path with a space or a colon; use a copy elsewhere",
-        );
-    }
-    let line = [path.as_os_str().as_bytes(), b"\n"].concat();
-    io::stdout().write_all(&line).context("cannot write the path")?;
-    Ok(0)
-}
-
-fn named() -> Result<Option<PathBuf>> {
+fn from_variable() -> Result<Option<PathBuf>> {
     let Some(path) = variable(VARIABLE) else { return Ok(None) };
     let path = path::absolute(path)?;
     ensure!(
@@ -126,12 +110,12 @@ fn installed() -> Option<PathBuf> {
     let libraries = beside.parent().into_iter().flat_map(|it| [it.join("lib"), it.join("lib64")]);
     let directories = [beside.to_owned()].into_iter().chain(libraries);
     let mut paths = directories.map(|directory| directory.join(AGENT_FILE_NAME));
-    paths.find(|path| path.is_file() && trust::came_with(path, &executable))
+    paths.find(|path| path.is_file() && trust::has_trusted_owner(path, &executable))
 }
 
-/// An empty variable is an unset one.
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn is_noexec(path: &Path) -> bool {

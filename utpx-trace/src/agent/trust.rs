@@ -1,4 +1,4 @@
-//! Whether another user could swap a file that this user's programs are about to load.
+//! Checks that no other user can replace a file that this user's programs are about to load.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,21 +7,22 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use nix::unistd::{Gid, Group, Uid, User, geteuid};
 
-pub struct Trust {
+pub struct OwnershipCheck {
     user: Uid,
-    /// Whoever can swap the user's home has the account already, so what is above it is not checked.
+    /// Whoever can replace the user's home directory already controls the account, so its ancestors
+    /// are not checked.
     home: Option<PathBuf>,
 }
 
-impl Trust {
+impl OwnershipCheck {
     pub fn of_this_user() -> Self {
         let user = geteuid();
         let home = env::home_dir().and_then(|home| home.canonicalize().ok());
         Self { user, home }
     }
 
-    /// Fails unless only this user and root can change `path` and the way to it, which must have
-    /// no links. Above `own`, an owner from outside a rootless container is taken for root.
+    /// Fails unless only this user and root can change `path` and its ancestors, none of which may
+    /// be a symlink. Above `own`, an owner from outside a rootless container is treated as root.
     pub fn check(&self, path: &Path, own: &Path) -> Result<()> {
         for step in path.ancestors() {
             let (found, shown) = (fs::symlink_metadata(step)?, step.display());
@@ -53,9 +54,9 @@ impl Trust {
     }
 }
 
-/// Whether `file` was put there by root, this user or whoever installed `executable`. Beside a
-/// command in a directory such as `/tmp`, anyone can put one.
-pub fn came_with(file: &Path, executable: &Path) -> bool {
+/// Whether `file` and its directory belong to root, this user or whoever installed `executable`. In
+/// a directory such as `/tmp`, anyone can put a file beside the command.
+pub fn has_trusted_owner(file: &Path, executable: &Path) -> bool {
     let installer = fs::metadata(executable).ok().map(|found| found.uid());
     let owners = [Some(0), Some(geteuid().as_raw()), installer];
     let is_theirs = |path: &Path| {
@@ -70,7 +71,7 @@ fn is_unmapped(owner: Uid) -> bool {
     fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !is_in_map(&map, owner.as_raw()))
 }
 
-/// Each line has a range's first id, the host's for that, and its length.
+/// Each line of `uid_map` has a range's first id, the host's id for it, and its length.
 fn is_in_map(map: &str, id: u32) -> bool {
     map.lines().any(|line| {
         let numbers: Vec<u64> = line.split_whitespace().filter_map(|it| it.parse().ok()).collect();
@@ -86,14 +87,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_above_the_user_s_own_home_does_not_count() {
+    fn ancestors_of_the_home_directory_are_not_checked() {
         let project = tempfile::tempdir().unwrap();
         let home = project.path().canonicalize().unwrap().join("home");
         fs::create_dir(&home).unwrap();
         fs::set_permissions(&home, Permissions::from_mode(0o755)).unwrap();
         fs::set_permissions(&project, Permissions::from_mode(0o777)).unwrap();
-        assert!(Trust { user: geteuid(), home: Some(home.clone()) }.check(&home, &home).is_ok());
-        assert!(Trust { user: geteuid(), home: None }.check(&home, &home).is_err());
+        assert!(
+            OwnershipCheck { user: geteuid(), home: Some(home.clone()) }
+                .check(&home, &home)
+                .is_ok()
+        );
+        assert!(OwnershipCheck { user: geteuid(), home: None }.check(&home, &home).is_err());
     }
 
     #[test]

@@ -11,7 +11,7 @@ pub fn checks() -> Vec<Check> {
 }
 
 fn library() -> Check {
-    match AgentFile::find().and_then(|agent| Ok((agent.place()?, agent.path.is_some()))) {
+    match AgentFile::find().and_then(|agent| Ok((agent.preload_path()?, !agent.is_embedded()))) {
         Ok((path, true)) => Check::ok("agent", path.display().to_string()),
         Ok((path, false)) => {
             Check::ok("agent", format!("built in; `run` unpacks it as {}", path.display()))
@@ -50,7 +50,7 @@ fn faults() -> Check {
             "works, but pages that the host only read are uploaded again",
             "use Linux 6.4 or later, or `run --faults mprotect`",
         ),
-        Ok(Support { serves_system_calls: true, .. }) => {
+        Ok(Support { handles_kernel_faults: true, .. }) => {
             Check::ok(NAME, "works, for system calls too")
         }
         Ok(_) => Check::ok(NAME, "works; libc's I/O on managed memory goes through a buffer"),

@@ -70,7 +70,7 @@ fn libraries() -> Vec<Check> {
     libraries.iter().map(check).collect()
 }
 
-/// As a program would find it that was started with this environment.
+/// The XNACK state that a program would have if it were started with this environment.
 fn xnack(topology: &Topology) -> Check {
     let environment =
         Variables::of(std::process::id()).map(|variables| discover::environment(&variables));

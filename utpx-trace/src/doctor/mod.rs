@@ -1,5 +1,5 @@
 //! `utpx-trace doctor`: what works on this machine, and how to fix the rest. It changes nothing,
-//! and sets no probe.
+//! and attaches no probe. Every text of a check is part of the JSON output.
 
 mod agent;
 mod gpus;
@@ -18,7 +18,7 @@ use crate::output;
 
 #[derive(Args)]
 pub struct DoctorArgs {
-    /// The form of the report
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
 }
@@ -27,7 +27,7 @@ pub struct DoctorArgs {
 #[serde(rename_all = "lowercase")]
 enum State {
     Ok,
-    /// It works, with less or more slowly.
+    /// It works, with fewer features or more slowly.
     Limited,
     Missing,
 }
@@ -65,7 +65,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<u8> {
     let checks =
         [tracing::checks(), gpus::checks(), agent::checks()].into_iter().flatten().collect();
     let diagnosis = Diagnosis { schema: 1, checks };
-    output::deliver(&diagnosis, write, args.format, io::stdout().lock())?;
+    output::write_as(&diagnosis, write, args.format, io::stdout().lock())?;
     Ok(diagnosis.checks.iter().any(|check| check.state == State::Missing).into())
 }
 

@@ -22,7 +22,7 @@ pub fn checks() -> Vec<Check> {
     if geteuid().is_root() {
         checks.push(Check::ok("privileges", "root"));
         checks.extend(probes());
-        checks.extend([notices(), hold()]);
+        checks.extend([perf_events(), fanotify()]);
     } else {
         let found =
             "not root, so tracing is not possible, and eBPF was not tried; `run` needs no root";
@@ -118,7 +118,7 @@ fn probes() -> Vec<Check> {
     vec![Check::ok("eBPF", "the probes load"), links, sessions]
 }
 
-fn notices() -> Check {
+fn perf_events() -> Check {
     match Lifecycle::follow(None) {
         Ok(_) => Check::ok("perf events", "forks, exits and library loads can be followed"),
         Err(error) => {
@@ -127,7 +127,7 @@ fn notices() -> Check {
     }
 }
 
-fn hold() -> Check {
+fn fanotify() -> Check {
     match Fanotify::init(
         InitFlags::FAN_CLASS_CONTENT | InitFlags::FAN_CLOEXEC,
         EventFFlags::O_RDONLY,

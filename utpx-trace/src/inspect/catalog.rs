@@ -1,6 +1,7 @@
 //! Gathers a file's kernels by name, with each distinct layout once. No I/O.
 //!
-//! Every string is plain text. The names of the serialised fields are those of the JSON report.
+//! Every string is already escaped. The names of the serialised fields are those of the JSON
+//! report.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,14 +12,14 @@ use serde::{Serialize, Serializer};
 use utpx_codeobject::{self as parsed, ArgumentKind, CodeObject, Skipped};
 use utpx_model::{demangle, text};
 
-/// Compression and mangling both let a small file stand for a vast report.
+/// Compression and name mangling both let a small file expand into a vast report.
 const MAX_BYTES: usize = 1 << 30;
-/// About what an item takes besides its strings.
+/// The approximate size of an item, besides its strings.
 const ITEM_BYTES: usize = 128;
 
 #[derive(Default, Serialize)]
 pub struct Catalog {
-    /// Of every code object that could be read, with kernels or without.
+    /// The targets of every readable code object, with or without kernels.
     pub targets: BTreeSet<Target>,
     /// By symbol.
     #[serde(serialize_with = "values")]
@@ -131,20 +132,21 @@ impl Budget {
 }
 
 impl Kernel {
-    /// Returns about how many bytes that took.
+    /// Returns the approximate number of bytes that were added.
     fn add(&mut self, kernel: &parsed::Kernel, target: &Target) -> usize {
         let arguments = kernel.arguments.iter().map(Argument::of).collect();
         let layout = Layout { size: kernel.kernarg_size, arguments };
         if self.unknown_layout.is_none() {
-            self.unknown_layout = unknown_kind(kernel).or_else(|| self.clash(&layout));
+            self.unknown_layout = unknown_kind(kernel).or_else(|| self.conflict(&layout));
         }
         let bytes = if self.layouts.contains_key(&layout) { 0 } else { layout.bytes() };
         self.layouts.entry(layout).or_default().insert(target.clone());
         bytes + target.architecture.len()
     }
 
-    /// A launch's handle gives the agent a name, which must settle where the arguments are.
-    fn clash(&self, layout: &Layout) -> Option<String> {
+    /// The agent knows a launched kernel only by its name, so the name must determine the
+    /// arguments' offsets.
+    fn conflict(&self, layout: &Layout) -> Option<String> {
         let (known, _) = self.layouts.first_key_value()?;
         let place = |argument: &Argument| (argument.offset, argument.size);
         let agree = known.explicit().map(place).eq(layout.explicit().map(place));

@@ -1,7 +1,7 @@
-//! `utpx-trace inspect FILE`: the AMD kernels in a file, and how each takes its arguments.
+//! `utpx-trace inspect FILE`: lists the AMD kernels in a file, with the layout of their arguments.
 
 mod catalog;
-mod human;
+mod listing;
 mod nvidia;
 
 use std::io;
@@ -36,7 +36,7 @@ struct Report {
 
 #[derive(Args)]
 pub struct InspectArgs {
-    /// The form of the report
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
     /// A HIP program or shared library, an offload bundle or a code object
@@ -51,7 +51,7 @@ pub fn inspect(args: &InspectArgs) -> Result<u8> {
         .and_then(|bytes| catalog(&bytes))
         .with_context(|| format!("cannot inspect {file}"))?;
     let report = Report { schema: SCHEMA, file, catalog };
-    output::deliver(&report, human::write, args.format, io::stdout().lock())?;
+    output::write_as(&report, listing::write, args.format, io::stdout().lock())?;
 
     let unreadable = report.catalog.unreadable.len() as u64;
     if unreadable == 0 {

@@ -1,4 +1,4 @@
-//! Recognises files with NVIDIA's GPU code, to tell their owner why there is nothing to show.
+//! Recognises files with NVIDIA GPU code, to explain why there is nothing to list.
 
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::EM_CUDA;

@@ -1,4 +1,4 @@
-//! What the user is told at once, without waiting for the report.
+//! Alerts as text. They are shown at once, without waiting for the report.
 
 use utpx_model::findings;
 use utpx_model::recorded::{FaultCause, ReturnFault};
@@ -8,7 +8,7 @@ use super::memory;
 
 pub fn lines(alert: &Alert) -> Vec<String> {
     match alert {
-        Alert::FailedAllocation(failed_allocation) => memory::failed_allocation(failed_allocation),
+        Alert::FailedAllocation(failure) => memory::failed_allocation(failure),
         Alert::ReturnFault { pid, name, fault } => {
             let ReturnFault { cause, .. } = fault;
             let remedy = match cause {

@@ -1,25 +1,39 @@
-//! A call's arguments and what it gave back, by name.
+//! A call's arguments and results, as named fields.
 
 use std::fmt;
 use std::rc::Rc;
 
 use serde::{Serialize, Serializer};
+use utpx_common::api::Op;
 use utpx_model::recorded::{Action, Call, Endpoint, Shape, Transfer};
 use utpx_model::text;
 
 const MAX_KERNEL_CHARS: usize = 160;
 
-pub enum Value {
+enum Value {
     Address(u64),
     Number(u64),
     Extent([u32; 3]),
-    Word(&'static str),
+    Text(&'static str),
     Kernel(Rc<str>),
 }
 
 /// In JSON, an object.
-#[derive(Default)]
-pub struct Fields(pub Vec<(&'static str, Value)>);
+pub struct Fields(Vec<(&'static str, Value)>);
+
+impl Fields {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn push_text(&mut self, name: &'static str, text: &'static str) {
+        self.0.push((name, Value::Text(text)));
+    }
+}
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -27,7 +41,7 @@ impl fmt::Display for Value {
             Self::Address(address) => write!(f, "{address:#x}"),
             Self::Number(number) => write!(f, "{number}"),
             Self::Extent([x, y, z]) => write!(f, "{x}x{y}x{z}"),
-            Self::Word(word) => f.write_str(word),
+            Self::Text(text) => f.write_str(text),
             Self::Kernel(name) => {
                 write!(f, "\"{}\"", text::cut(name, MAX_KERNEL_CHARS).replace('"', "\\\""))
             }
@@ -38,8 +52,8 @@ impl fmt::Display for Value {
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self {
-            // As a string, because many readers of JSON lose the low bits of a large number.
-            Self::Address(_) | Self::Word(_) => out.collect_str(self),
+            // A string, because many JSON parsers lose the low bits of a large number.
+            Self::Address(_) | Self::Text(_) => out.collect_str(self),
             Self::Number(number) => number.serialize(out),
             Self::Extent(extent) => extent.serialize(out),
             Self::Kernel(name) => name.serialize(out),
@@ -61,9 +75,9 @@ impl Serialize for Fields {
     }
 }
 
-/// The arguments, and the results if the call succeeded. `kernel` names the one that it concerns.
+/// The arguments, and the results if the call succeeded. `kernel` is the name of the call's kernel.
 pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
-    use Value::{Address, Extent, Number, Word};
+    use Value::{Address, Extent, Number, Text};
     let named = |handle| kernel.clone().map_or(Address(handle), Value::Kernel);
     let range = |address, bytes| vec![("address", Address(address)), ("bytes", Number(bytes))];
     let in_stream = |mut fields: Vec<_>, stream: Option<u64>| {
@@ -72,7 +86,9 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
     };
     let one = |name, value| vec![(name, value)];
     let (arguments, result) = match call.action {
-        Action::Allocate { address, bytes, .. } if is_placed(call) => (range(address, bytes), None),
+        Action::Allocate { address, bytes, .. } if has_fixed_address(call) => {
+            (range(address, bytes), None)
+        }
         Action::Allocate { address, bytes, .. } => {
             (one("bytes", Number(bytes)), Some(("address", Address(address))))
         }
@@ -98,10 +114,10 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
                 Endpoint::Host(address) | Endpoint::Device(address) | Endpoint::At(address) => {
                     Address(address)
                 }
-                Endpoint::Opaque => Word("array or symbol"),
+                Endpoint::Opaque => Text("array or symbol"),
             };
             let mut fields = vec![("dst", end(dst)), ("src", end(src)), ("bytes", Number(bytes))];
-            fields.extend(direction(src, dst).map(|direction| ("direction", Word(direction))));
+            fields.extend(direction(src, dst).map(|direction| ("direction", Text(direction))));
             (in_stream(fields, stream), None)
         }
         Action::Set { address, bytes, stream } => (in_stream(range(address, bytes), stream), None),
@@ -144,8 +160,8 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
 }
 
 /// Whether the caller chose the address.
-fn is_placed(call: &Call) -> bool {
-    matches!(call.function.op, utpx_common::api::Op::Map { .. })
+fn has_fixed_address(call: &Call) -> bool {
+    matches!(call.function.op, Op::Map { .. })
 }
 
 fn direction(src: Endpoint, dst: Endpoint) -> Option<&'static str> {

@@ -3,24 +3,24 @@
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
+use utpx_model::aggregate::{ProcessState, is_failure};
 use utpx_model::journal::{Aggregator, Listener};
-use utpx_model::recorded::Raw;
-use utpx_model::recorded::{Call, Entry, Event, Function, Kinds, ProcessInfo};
+use utpx_model::recorded::{Call, Entry, Event, Function, Kinds, ProcessInfo, Raw};
 use utpx_model::report::Stack;
-use utpx_model::{aggregate, units};
+use utpx_model::units;
 
 use super::call::{Fields, fields};
 use super::tables;
 use crate::options::Format;
 
 /// After an error it prints nothing more.
-pub struct Printer {
+pub struct EventPrinter {
     out: BufWriter<Box<dyn Write>>,
     kinds: Kinds,
     format: Format,
-    state: io::Result<()>,
-    /// Once it is muted, how many calls it has left out.
-    pub unshown: Option<u64>,
+    result: io::Result<()>,
+    /// Once it is muted, how many calls it has not printed.
+    muted_calls: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -39,23 +39,32 @@ struct Line<'a> {
     stack: Option<&'a Stack>,
 }
 
-impl Printer {
+impl EventPrinter {
     pub fn new(out: Box<dyn Write>, kinds: Kinds, format: Format) -> Self {
         Self {
             out: BufWriter::with_capacity(64 << 10, out),
             kinds,
             format,
-            state: Ok(()),
-            unshown: None,
+            result: Ok(()),
+            muted_calls: None,
         }
+    }
+
+    /// From here on, calls are counted and not printed.
+    pub fn mute(&mut self) {
+        self.muted_calls = Some(0);
+    }
+
+    pub fn muted_calls(&self) -> u64 {
+        self.muted_calls.unwrap_or(0)
     }
 
     /// An error is returned once.
     pub fn flush(&mut self) -> io::Result<()> {
-        let state = std::mem::replace(&mut self.state, Ok(()));
-        let state =
-            state.and_then(|()| if self.kinds == Kinds::NONE { Ok(()) } else { self.out.flush() });
-        state.inspect_err(|_| self.kinds = Kinds::NONE)
+        let result = std::mem::replace(&mut self.result, Ok(()));
+        let result =
+            result.and_then(|()| if self.kinds == Kinds::NONE { Ok(()) } else { self.out.flush() });
+        result.inspect_err(|_| self.kinds = Kinds::NONE)
     }
 
     fn print(&mut self, line: &Line) -> io::Result<()> {
@@ -68,9 +77,8 @@ impl Printer {
         write!(self.out, "{at_seconds:.6} {name}[{pid}/{thread}] {function}({arguments}) = ")?;
         match line.status.zip(line.seconds) {
             Some((status, seconds)) => {
-                let failed =
-                    if aggregate::is_failure(&line.function, status) { " FAILED" } else { "" };
-                let comma = if results.0.is_empty() { "" } else { ", " };
+                let failed = if is_failure(&line.function, status) { " FAILED" } else { "" };
+                let comma = if results.is_empty() { "" } else { ", " };
                 writeln!(
                     self.out,
                     "{status}{failed}{comma}{results} <{}>",
@@ -86,40 +94,40 @@ impl Printer {
     }
 }
 
-impl Listener for Printer {
+impl Listener for EventPrinter {
     fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
         if let Entry::Event(id, Event::Call(call)) = entry
             && self.kinds.covers(&call.function)
-            && self.state.is_ok()
-            && let Some((facts, model)) = aggregator.process(*id)
+            && self.result.is_ok()
+            && let Some((info, process)) = aggregator.process(*id)
         {
-            if let Some(unshown) = &mut self.unshown {
-                return *unshown += 1;
+            if let Some(muted_calls) = &mut self.muted_calls {
+                return *muted_calls += 1;
             }
             let has_stack = aggregator.header().stacks.covers(&call.function);
-            self.state = self.print(&line(call, facts, model, has_stack));
+            self.result = self.print(&line(call, info, process, has_stack));
         }
     }
 }
 
 fn line<'a>(
     call: &Call,
-    facts: &'a ProcessInfo,
-    model: &'a aggregate::ProcessState,
+    info: &'a ProcessInfo,
+    process: &'a ProcessState,
     has_stack: bool,
 ) -> Line<'a> {
-    let (arguments, results) = fields(call, model.kernel_of(call));
+    let (arguments, results) = fields(call, process.kernel_of(call));
     Line {
         at_seconds: units::to_seconds(call.entered),
-        pid: facts.pid,
+        pid: info.pid,
         thread: call.thread,
-        name: &facts.name,
+        name: &info.name,
         kind: call.function.kind.map(|kind| kind.name()),
         function: call.function,
         arguments,
         status: call.status,
         results,
         seconds: call.status.map(|_| units::to_seconds(call.nanoseconds)),
-        stack: model.stack_of(call).filter(|_| has_stack),
+        stack: process.stack_of(call).filter(|_| has_stack),
     }
 }

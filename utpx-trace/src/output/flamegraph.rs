@@ -9,10 +9,8 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use inferno::flamegraph::{self, Options};
 use utpx_model::journal::{Aggregator, Listener};
-use utpx_model::recorded::Raw;
-use utpx_model::recorded::{Entry, Event, ProcessId};
-use utpx_model::report::Report;
-use utpx_model::report::{Stack, memory_name};
+use utpx_model::recorded::{Entry, Event, ProcessId, Raw};
+use utpx_model::report::{Report, Stack, memory_name};
 use utpx_model::text;
 
 use super::{settle, tables};
@@ -31,16 +29,16 @@ pub enum Weight {
     Outstanding,
 }
 
-/// A process, its stack's number, a function and a kernel.
+/// A process, a stack number, a function and a kernel.
 type Path = (ProcessId, Option<u32>, &'static str, Option<Rc<str>>);
 
-pub struct Flames {
+pub struct FlameGraph {
     weight: Weight,
-    /// Each path as a line's frames, with its weight.
+    /// Each path's line in the folded-stacks format, and its weight.
     paths: HashMap<Path, (String, u64)>,
 }
 
-impl Flames {
+impl FlameGraph {
     pub fn new(weight: Weight) -> Self {
         Self { weight, paths: HashMap::new() }
     }
@@ -55,7 +53,7 @@ impl Flames {
         let outstanding = outstanding.filter(|_| self.weight == Weight::Outstanding);
         let mut folded = BTreeMap::<String, u64>::new();
         for (frames, weight) in self.paths.into_values().chain(outstanding) {
-            // The drawing adds the weights up, and would overflow.
+            // inferno sums the weights, and would overflow.
             let total = folded.entry(frames).or_default();
             *total = total.saturating_add(weight).min(1 << 48);
         }
@@ -82,22 +80,22 @@ impl Flames {
     }
 }
 
-impl Listener for Flames {
+impl Listener for FlameGraph {
     fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
         let Entry::Event(id, Event::Call(call)) = entry else { return };
-        let Some((facts, model)) = aggregator.process(*id) else { return };
+        let Some((info, process)) = aggregator.process(*id) else { return };
         let weight = match self.weight {
             Weight::Time => call.nanoseconds,
             Weight::Calls => 1,
             Weight::Bytes if call.succeeded() => call.action.bytes(),
             Weight::Bytes | Weight::Outstanding => return,
         };
-        let (function, kernel) = (call.function.0.name, model.kernel_of(call));
+        let (function, kernel) = (call.function.0.name, process.kernel_of(call));
         let path =
             self.paths.entry((*id, call.stack, function, kernel.clone())).or_insert_with(|| {
                 let kernel = kernel.map(|name| text::cut(&name, MAX_KERNEL_CHARS));
                 let leaves = [tables::function(function)].into_iter().chain(kernel);
-                (fold(&facts.name, facts.pid, model.stack_of(call), leaves), 0)
+                (fold(&info.name, info.pid, process.stack_of(call), leaves), 0)
             });
         path.1 = path.1.saturating_add(weight);
     }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
-use utpx_model::report::{FailedAllocation, MemoryHolder, ProcessReport};
-use utpx_model::report::{LiveAllocation, MemoryUse, Origin, Usage, memory_name};
+use utpx_model::report::{
+    FailedAllocation, LiveAllocation, MemoryHolder, MemoryUse, Origin, ProcessReport, Usage,
+    memory_name,
+};
 use utpx_model::text;
 use utpx_model::units::{bytes, counted, seconds};
 
@@ -17,10 +19,13 @@ pub fn usage(process: &ProcessReport) -> Vec<String> {
     let devices = totals.memory_by_device.iter().map(|row| {
         let gpu = row.device.and_then(|device| process.gpus.get(device as usize));
         let gpu = gpu.map(|gpu| format!(" (GPU {})", gpu.index)).unwrap_or_default();
-        (format!("on device {}{gpu}", known(row.device)), row.memory)
+        (format!("on device {}{gpu}", or_unknown(row.device)), row.memory)
     });
     let libraries = totals.memory_by_library.iter().map(|row| {
-        (format!("by {}", text::cut(&known(row.library.as_ref()), MAX_LIBRARY_CHARS)), row.memory)
+        (
+            format!("by {}", text::cut(&or_unknown(row.library.as_ref()), MAX_LIBRARY_CHARS)),
+            row.memory,
+        )
     });
     let parts: [Vec<(String, MemoryUse)>; 2] = [devices.collect(), libraries.collect()];
 
@@ -72,7 +77,8 @@ pub fn largest(process: &ProcessReport) -> Vec<String> {
     };
     let row =
         |LiveAllocation { address, bytes: size, allocated_at_seconds, origin }: &LiveAllocation| {
-            let (device, library) = (known(origin.device), known(origin.library.as_ref()));
+            let (device, library) =
+                (or_unknown(origin.device), or_unknown(origin.library.as_ref()));
             let at = seconds(*allocated_at_seconds);
             let address = address.as_deref().unwrap_or("not mapped");
             line(address, &bytes(*size), &at, memory_name(origin.memory), &device, &library)
@@ -81,14 +87,12 @@ pub fn largest(process: &ProcessReport) -> Vec<String> {
     titled(title, process.totals.largest_live.iter().map(row))
 }
 
-pub fn failed_allocation(failed_allocation: &FailedAllocation) -> Vec<String> {
+pub fn failed_allocation(failure: &FailedAllocation) -> Vec<String> {
     let FailedAllocation {
         pid, process_name: name, function, status, holders, partly_known, ..
-    } = failed_allocation;
-    let size =
-        if failed_allocation.bytes == 0 { "memory".into() } else { bytes(failed_allocation.bytes) };
-    let device =
-        failed_allocation.device.map(|device| format!(" on device {device}")).unwrap_or_default();
+    } = failure;
+    let size = if failure.bytes == 0 { "memory".into() } else { bytes(failure.bytes) };
+    let device = failure.device.map(|device| format!(" on device {device}")).unwrap_or_default();
     let who = if holders.is_empty() { "no traced allocation holds any" } else { "it is held by" };
     let mut lines = vec![format!(
         "pid {pid} ({name}) failed to get {size}{device} ({} gave code {status}); {who}",
@@ -115,6 +119,6 @@ fn holding(size: u64, count: u64, origin: &Origin) -> String {
     format!("{} of {} memory{device} in {count}{library}", bytes(size), memory_name(origin.memory))
 }
 
-fn known(value: Option<impl Display>) -> String {
+fn or_unknown(value: Option<impl Display>) -> String {
     value.map_or_else(|| "unknown".into(), |value| value.to_string())
 }

@@ -1,32 +1,34 @@
-//! The report, as text or as JSON, and the other forms that a trace takes.
+//! The renderers: the report as text or JSON, the list of calls, the timeline and the flame graph.
 
 pub mod alerts;
+pub mod assessment;
 mod call;
 mod events;
 mod flamegraph;
-mod human;
 pub mod memory;
+pub mod missed;
 mod perfetto;
+mod summary;
 pub mod tables;
 
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-pub use events::Printer;
-pub use flamegraph::{Flames, Weight};
-pub use human::{assessment, heading, trace_missed};
-pub use perfetto::Timeline;
 use serde::Serialize;
 use utpx_model::report::Report;
 
+pub use self::events::EventPrinter;
+pub use self::flamegraph::{FlameGraph, Weight};
+pub use self::perfetto::Timeline;
+pub use self::summary::heading;
 use crate::options::Format;
 
 pub fn write(report: &Report, format: Format, out: impl Write) -> Result<()> {
-    deliver(report, human::write, format, out)
+    write_as(report, summary::write, format, out)
 }
 
-/// Writes any report as JSON, or through `as_text`.
-pub fn deliver<R: Serialize, W: Write>(
+/// Writes any report, as JSON or with `as_text`.
+pub fn write_as<R: Serialize, W: Write>(
     report: &R,
     as_text: fn(&R, &mut BufWriter<W>) -> io::Result<()>,
     format: Format,
@@ -42,10 +44,10 @@ pub fn deliver<R: Serialize, W: Write>(
     settle(written.and_then(|()| out.flush()))
 }
 
-/// What the writing of a report comes to.
+/// Turns the result of writing a report into the command's. A closed pipe is not an error.
 pub fn settle(written: io::Result<()>) -> Result<()> {
     match written {
-        // The reader has seen all that it wants.
+        // The reader, such as `head`, wants no more.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the report"),
     }

@@ -5,59 +5,60 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use utpx_model::aggregate::ProcessState;
 use utpx_model::journal::{Aggregator, Listener};
 use utpx_model::recorded::{Action, Call, Entry, Event, ProcessId, ProcessInfo};
-use utpx_model::{aggregate, text};
+use utpx_model::text;
 
-use super::call::{self, fields};
+use super::call::fields;
 use super::tables;
 
 const MAX_NAME_CHARS: usize = 200;
 
-/// Above every real pid. A process whose pid an earlier one had gets a number from here on.
+/// Above `pid_max`. A process that reuses an earlier one's pid is numbered from here.
 const FIRST_SPARE_PID: u64 = 1 << 22;
 
 pub struct Timeline<W> {
     out: W,
-    state: io::Result<()>,
+    result: io::Result<()>,
     is_empty: bool,
     owners: HashMap<u32, ProcessId>,
     /// The process whose last call may have changed its memory, and when.
     changed: Option<(ProcessId, u64)>,
-    shown_bytes: HashMap<ProcessId, u64>,
+    written_bytes: HashMap<ProcessId, u64>,
 }
 
 impl<W: Write> Timeline<W> {
     pub fn new(mut out: W) -> Self {
-        let state = out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#);
-        let (owners, shown_bytes) = Default::default();
-        Self { out, state, is_empty: true, owners, changed: None, shown_bytes }
+        let result = out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#);
+        let (owners, written_bytes) = Default::default();
+        Self { out, result, is_empty: true, owners, changed: None, written_bytes }
     }
 
     pub fn finish(mut self, aggregator: &Aggregator) -> io::Result<()> {
-        self.show_memory(aggregator);
-        self.state?;
+        self.write_memory_counter(aggregator);
+        self.result?;
         self.out.write_all(b"\n]}\n")?;
         self.out.flush()
     }
 
-    fn pid(&mut self, id: ProcessId, facts: &ProcessInfo) -> u64 {
-        let owner = *self.owners.entry(facts.pid).or_insert(id);
-        if owner == id { facts.pid.into() } else { FIRST_SPARE_PID.saturating_add(id) }
+    fn pid(&mut self, id: ProcessId, info: &ProcessInfo) -> u64 {
+        let owner = *self.owners.entry(info.pid).or_insert(id);
+        if owner == id { info.pid.into() } else { FIRST_SPARE_PID.saturating_add(id) }
     }
 
-    fn show_call(&mut self, pid: u64, call: &Call, model: &aggregate::ProcessState) {
-        let kernel = model.kernel_of(call);
+    fn write_call(&mut self, pid: u64, call: &Call, process: &ProcessState) {
+        let kernel = process.kernel_of(call);
         let name = match (&kernel, call.action) {
             (Some(kernel), Action::Launch { .. }) => text::cut(kernel, MAX_NAME_CHARS),
             _ => tables::function(call.function.0.name),
         };
         let (mut details, results) = fields(call, kernel);
-        details.0.extend(results.0);
-        details.0.push(("function", call::Value::Word(call.function.0.name)));
+        details.extend(results);
+        details.push_text("function", call.function.0.name);
         let mut details = json!(details);
         details["status"] = json!(call.status);
-        let frames = model.stack_of(call).map(tables::frames).unwrap_or_default();
+        let frames = process.stack_of(call).map(tables::frames).unwrap_or_default();
         if !frames.is_empty() {
             details["stack"] = frames.iter().map(|frame| frame.trim_start()).collect();
         }
@@ -68,13 +69,14 @@ impl<W: Write> Timeline<W> {
         }));
     }
 
-    /// A call's effect is in the aggregator only once the next entry is heard.
-    fn show_memory(&mut self, aggregator: &Aggregator) {
+    /// A call's effect reaches the aggregator only after its listeners, so this runs on the next
+    /// entry.
+    fn write_memory_counter(&mut self, aggregator: &Aggregator) {
         let Some((id, time)) = self.changed.take() else { return };
-        let Some((facts, model)) = aggregator.process(id) else { return };
-        let bytes = model.live_bytes();
-        if self.shown_bytes.insert(id, bytes).unwrap_or(0) != bytes {
-            let pid = self.pid(id, facts);
+        let Some((info, process)) = aggregator.process(id) else { return };
+        let bytes = process.live_bytes();
+        if self.written_bytes.insert(id, bytes).unwrap_or(0) != bytes {
+            let pid = self.pid(id, info);
             self.write(&json!({
                 "ph": "C", "name": "GPU memory", "pid": pid, "ts": time as f64 / 1e3,
                 "args": {"live bytes": bytes},
@@ -84,26 +86,26 @@ impl<W: Write> Timeline<W> {
 
     fn write(&mut self, event: &Value) {
         let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
-        if self.state.is_ok() {
-            self.state = write!(self.out, "{comma}\n{event}");
+        if self.result.is_ok() {
+            self.result = write!(self.out, "{comma}\n{event}");
         }
     }
 }
 
 impl<W: Write> Listener for Timeline<W> {
     fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
-        self.show_memory(aggregator);
+        self.write_memory_counter(aggregator);
         match entry {
-            Entry::ProcessInfo(id, facts) => {
-                let (pid, name) = (self.pid(*id, facts), &facts.name);
+            Entry::ProcessInfo(id, info) => {
+                let (pid, name) = (self.pid(*id, info), &info.name);
                 self.write(
                     &json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}),
                 );
             }
             Entry::Event(id, Event::Call(call)) => {
-                let Some((facts, model)) = aggregator.process(*id) else { return };
-                let pid = self.pid(*id, facts);
-                self.show_call(pid, call, model);
+                let Some((info, process)) = aggregator.process(*id) else { return };
+                let pid = self.pid(*id, info);
+                self.write_call(pid, call, process);
                 self.changed = Some((*id, call.ended()));
             }
             _ => {}

@@ -79,7 +79,8 @@ pub fn stacks(totals: &Totals, most: usize, shown: &[&Stack]) -> Vec<String> {
     lines
 }
 
-/// Indented. A stack without a single name, which is what there is without `--stacks`, has none.
+/// The indented frames. There are none for a stack without symbols, as is the case without
+/// `--stacks`.
 pub fn frames(stack: &Stack) -> Vec<String> {
     let frames = if stack.has_names() { stack.without_runtime_frames() } else { &[] };
     let shown = frames.iter().take(MAX_FRAMES).map(ToString::to_string);
@@ -91,8 +92,13 @@ pub fn more(count: usize) -> String {
     format!("({count} more; --format json lists all)")
 }
 
-/// Nothing, if there are no rows.
+/// The title and the rows, or nothing if there are no rows.
 pub fn titled(title: String, rows: impl Iterator<Item = String>) -> Vec<String> {
     let mut rows = rows.peekable();
     rows.peek().is_some().then_some(title).into_iter().chain(rows).collect()
+}
+
+/// `COUNT WHAT` for each count that is not zero.
+pub fn nonzero<const N: usize>(counts: [(u64, &str); N]) -> impl Iterator<Item = String> {
+    counts.into_iter().filter(|row| row.0 != 0).map(|(count, what)| format!("{count} {what}"))
 }

@@ -1,4 +1,4 @@
-//! One made-up trace, as JSON and as text.
+//! One synthetic trace, as JSON and as text.
 
 use serde_json::{Value, json};
 use utpx_common::api::Memory;
@@ -39,7 +39,7 @@ fn lookup(handle: u64, name: &str) -> Event {
     Event::Lookup { handle, generation: 0, name: Raw::new(name) }
 }
 
-/// One process, attached late, that did this.
+/// The report of one process that was attached late.
 fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report {
     let header = TraceHeader {
         unix_nanoseconds: 2_000_000_000,
@@ -49,11 +49,11 @@ fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report
         stacks: Kinds::NONE,
     };
     let mut journal = Journal::begin(header, ());
-    let facts =
+    let info =
         ProcessInfo { pid: 42, name: Raw::new("app"), late_attach: true, ..ProcessInfo::default() };
     let missed = TraceMissed { dropped_notices: 7, ..TraceMissed::default() };
     journal.append(Entry::Progress { time: 1_500_000_000, missed });
-    journal.append(Entry::ProcessInfo(1, facts.into()));
+    journal.append(Entry::ProcessInfo(1, info.into()));
     events.into_iter().for_each(|event| journal.append(Entry::Event(1, event)));
     for &(handle, _) in &counters.handles {
         let guess = Raw::default();
@@ -67,7 +67,7 @@ fn report(events: impl IntoIterator<Item = Event>, counters: Counters) -> Report
     journal.aggregator().report()
 }
 
-fn usual() -> Report {
+fn typical() -> Report {
     let [first, second] = [4096, 8192].map(|address| alloc(Memory::Device, address, 1024, 0));
     let calls = [first, second, free(8192, 1), copy(4096, 4100, 10)].map(Event::Call);
     let tallies = vec![
@@ -153,7 +153,7 @@ fn the_json_keeps_its_form() {
         "missed": {"dropped_notices": 7, "foreign_calls": 0, "overflow_calls": 0},
         "processes": [process],
     });
-    let actual = render(&usual(), Format::Json);
+    let actual = render(&typical(), Format::Json);
     assert!(includes(&serde_json::from_str(&actual).unwrap(), &expected), "{actual}");
 }
 
@@ -190,7 +190,7 @@ and memory leaves out earlier allocations
     - tracing began late, so earlier managed allocations are unknown
     run: sudo utpx-trace -- ./app
 ";
-    assert_eq!(render(&usual(), Format::Text), expected);
+    assert_eq!(render(&typical(), Format::Text), expected);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use utpx_model::recorded::Kinds;
 
 use crate::options::{Format, SettingsArgs, buffer_size, duration};
 
-/// Room for about 300,000 calls, or 900 with stacks.
+/// The ring buffer's size when every call is sent: about 300,000 calls, or 900 with stacks.
 const LARGE_BUFFER: u32 = 64 << 20;
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub struct TraceArgs {
     #[arg(short, long, value_name = "KINDS", num_args = 0..=1, default_missing_value = "all")]
     #[arg(value_parser = Kinds::parse)]
     pub events: Option<Kinds>,
-    /// Take the call stack of each allocation, or of each call of these kinds
+    /// Capture the call stack of each allocation, or of each call of these kinds
     #[arg(short, long, value_name = "KINDS", num_args = 0..=1, default_missing_value = "alloc")]
     #[arg(value_parser = Kinds::parse)]
     pub stacks: Option<Kinds>,
@@ -41,38 +41,38 @@ pub struct TraceArgs {
     /// Write the report here; - is stdout [default: stderr with CMD, otherwise stdout]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// The form of the report and of the events
+    /// The format of the report and of the events
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
     /// With --pid: inject the agent once the verdict calls for it, with the settings of `run`
     #[arg(long, requires = "pid")]
     pub inject: bool,
-    /// Only say what --inject would do
+    /// Only print what --inject would do
     #[arg(long, requires = "inject", hide_short_help = true)]
     pub dry_run: bool,
     #[command(flatten)]
     pub settings: SettingsArgs,
-    /// Show no live view, and no lines in its place
+    /// Show no live view, and no progress lines in a pipe
     #[arg(short, long)]
     pub quiet: bool,
-    /// How often the live view changes
+    /// How often the live view is refreshed
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "1s")]
     #[arg(conflicts_with = "command", hide_short_help = true)]
     pub interval: Duration,
-    /// The size of the kernel's buffer of events, such as 256K or 1G [default: 32M; 64M for every call]
+    /// The size of the kernel's ring buffer for events, such as 256K or 1G [default: 32M; 64M for every call]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, hide_short_help = true)]
     pub buffer: Option<u32>,
     /// How long a library stays probed after its last process
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "30s")]
     #[arg(conflicts_with_all = ["pid", "command"], hide_short_help = true)]
     pub keep_probes: Duration,
-    /// Also watch launches for failure, at the price of a second probe in each
+    /// Also watch launches for failure, at the cost of a return probe in each
     #[arg(long, hide_short_help = true)]
     pub launch_errors: bool,
     /// Set no return probes: count calls and launches, but not failures, bytes or memory
     #[arg(long, conflicts_with = "launch_errors", hide_short_help = true)]
     pub no_returns: bool,
-    /// Give CMD no mount namespace of its own; a GPU library in an odd place is then probed late
+    /// Give CMD no mount namespace of its own; a GPU library outside the standard paths is then probed late
     #[arg(long, conflicts_with_all = ["pid", "cgroup"], hide_short_help = true)]
     pub no_hold: bool,
     /// Attach one perf event for each probe, as on kernels without multi-uprobe links
@@ -91,8 +91,8 @@ impl TraceArgs {
             (false, false) => Returns::ExceptLaunches,
         };
         let sent = if self.record.is_some() { Kinds::ALL } else { self.events.unwrap_or_default() };
-        let (stacks, usual) = (self.stacks.unwrap_or_default(), Options::default());
-        let buffer = if sent.with(stacks) == Kinds::NONE { usual.buffer } else { LARGE_BUFFER };
+        let (stacks, defaults) = (self.stacks.unwrap_or_default(), Options::default());
+        let buffer = if sent.with(stacks) == Kinds::NONE { defaults.buffer } else { LARGE_BUFFER };
         Options {
             returns: crate::preflight::safe_returns(
                 returns,
@@ -102,7 +102,7 @@ impl TraceArgs {
             buffer: self.buffer.unwrap_or(buffer),
             sent,
             stacks,
-            ..usual
+            ..defaults
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The traced command's process. It is forked early and waits to be released, so that the tracer
-//! is watching before its first instruction. If the tracer dies first, the command never starts.
+//! The traced command's process. It is forked early and blocks until it is released, so that the
+//! probes are attached before the command's first instruction. If the tracer dies first, the
+//! command never starts.
 
 #![allow(unsafe_code)]
 
@@ -20,30 +21,29 @@ use crate::user::User;
 
 pub struct Child {
     pid: Pid,
-    /// Closes on exec. One byte on it says whether the child has its own mount namespace; one the
-    /// other way releases it; a last one says that the exec failed.
+    /// Close-on-exec. The child sends one byte that says whether it has its own mount namespace,
+    /// the tracer sends one to release it, and the child sends another if the exec fails.
     socket: UnixStream,
     has_own_mounts: bool,
     status: Option<u8>,
 }
 
 impl Child {
-    /// The tracer must have one thread.
-    pub fn fork(words: &[OsString], user: Option<&User>, own_mounts: bool) -> Result<Self> {
-        let (mut socket, childs_end) = UnixStream::pair()?;
+    /// The tracer must still be single-threaded.
+    pub fn fork(argv: &[OsString], user: Option<&User>, own_mounts: bool) -> Result<Self> {
+        let (mut socket, child_socket) = UnixStream::pair()?;
         // SAFETY: there is no other thread, so the child may do anything.
         let pid = match unsafe { fork() }.context("cannot start a process")? {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
                 drop(socket);
-                let status = become_command(childs_end, words, user, own_mounts);
-                // SAFETY: ending at once runs none of the parent's destructors.
+                let status = exec_when_released(child_socket, argv, user, own_mounts);
+                // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
                 unsafe { libc::_exit(status.into()) }
             }
         };
-        drop(childs_end);
-        // Were this signal left ignored, the kernel would discard the child's status.
-        // SAFETY: no handler is installed.
+        drop(child_socket);
+        // If SIGCHLD stayed ignored, the kernel would discard the child's exit status.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let mut answer = [0];
         socket.read_exact(&mut answer).context("the command's process died before it started")?;
@@ -77,8 +77,8 @@ impl Child {
         Ok(self.status)
     }
 
-    /// Whether it ended without becoming the command. It has then said why.
-    pub fn never_ran(&mut self) -> bool {
+    /// Whether it exited without executing the command. It has then printed the reason.
+    pub fn exec_failed(&mut self) -> bool {
         self.status.is_some() && self.socket.read_exact(&mut [0]).is_ok()
     }
 
@@ -88,17 +88,17 @@ impl Child {
     }
 
     pub fn signal(&self, signal: Signal) {
-        // After the status is taken, the pid may be another process's.
+        // Once the child is reaped, its pid may be reused.
         if self.status.is_none() {
             let _ = signal::kill(self.pid, signal);
         }
     }
 }
 
-/// Returns an exit status if it cannot.
-fn become_command(
+/// Returns, with an exit status, only on failure.
+fn exec_when_released(
     mut socket: UnixStream,
-    words: &[OsString],
+    argv: &[OsString],
     user: Option<&User>,
     own_mounts: bool,
 ) -> u8 {
@@ -108,9 +108,9 @@ fn become_command(
     if released.is_err() {
         return 1;
     }
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    let error = match user.map_or(Ok(()), |user| user.assume(&mut command)) {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    let error = match user.map_or(Ok(()), |user| user.switch_permanently(&mut command)) {
         Ok(()) => exec(&mut command),
         Err(error) => error,
     };

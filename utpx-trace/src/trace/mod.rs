@@ -1,19 +1,21 @@
 //! Traces a new command, a running process or the whole machine, and writes the report.
 
 mod args;
+mod auto_inject;
 mod child;
 mod command;
-mod outlet;
-mod remedy;
+mod deadline;
+mod files;
+mod interruptible;
+mod notice;
 mod running;
 mod signals;
+mod sinks;
 mod tracer;
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
-pub use args::TraceArgs;
 
+pub use self::args::TraceArgs;
 use crate::user::User;
 use crate::{destination, preflight};
 
@@ -21,24 +23,10 @@ use crate::{destination, preflight};
 pub fn trace(args: &TraceArgs) -> Result<u8> {
     destination::ensure_distinct(args.output.as_deref(), args.record.as_deref())?;
     preflight::ensure_able()?;
-    let user = User::behind_sudo()?;
+    let user = User::from_sudo()?;
     match (args.pid, args.command.is_empty()) {
         (Some(pid), _) => running::one(pid, args, user.as_ref()),
         (None, true) => running::all(args, user.as_ref()),
         (None, false) => command::trace(args, user.as_ref()),
-    }
-}
-
-/// A time that may never come.
-#[derive(Clone, Copy)]
-struct Deadline(Option<Instant>);
-
-impl Deadline {
-    fn after(duration: Option<Duration>) -> Self {
-        Self(duration.and_then(|duration| Instant::now().checked_add(duration)))
-    }
-
-    fn has_passed(self) -> bool {
-        self.0.is_some_and(|deadline| Instant::now() >= deadline)
     }
 }

@@ -7,14 +7,15 @@ use utpx_collect::session::Reach;
 use utpx_common::api::Vendor;
 use utpx_linux::cgroup::Cgroup;
 use utpx_linux::process::ProcessHandle;
-use utpx_linux::procfs;
-use utpx_linux::procfs::Region;
+use utpx_linux::procfs::{self, Region};
 use utpx_model::text;
 
-use super::remedy::Remedy;
+use super::TraceArgs;
+use super::auto_inject::AutoInjector;
+use super::deadline::Deadline;
+use super::files::OutputFiles;
 use super::signals::Interrupts;
-use super::tracer::{Files, Tracer};
-use super::{Deadline, TraceArgs};
+use super::tracer::Tracer;
 use crate::user::User;
 
 /// Returns the exit status, as does [`all`].
@@ -27,18 +28,17 @@ pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
         bail!("{pid} is a thread of process {process}; use --pid {process}");
     }
     let regions = regions_with_gpu_library(pid)?;
-    let remedy = args.inject.then(|| Remedy::prepare(pid, args)).transpose()?;
-    let files = Files::open(args, user)?;
+    let injector = args.inject.then(|| AutoInjector::prepare(pid, args)).transpose()?;
+    let files = OutputFiles::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
-    let mut tracer = Tracer::new(Reach::One(pid), args, files, &interrupts)?;
-    tracer.remedy = remedy;
-    tracer.session.join(pid, &regions)?;
+    let mut tracer = Tracer::new(Reach::One(pid), args, files, injector, &interrupts)?;
+    tracer.session().join(pid, &regions)?;
     tracer.announce(&format!("pid {pid}"));
-    follow(&mut tracer, &interrupts, args, |tracer| {
+    run_until_done(&mut tracer, &interrupts, args, |tracer| {
         let has_ended = !target.is_running();
         if has_ended {
-            tracer.session.retire(pid)?;
+            tracer.session().retire(pid)?;
         }
         Ok(has_ended)
     })
@@ -49,18 +49,18 @@ pub fn all(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     let what = cgroup.as_ref().map_or("every GPU process".into(), |cgroup| {
         format!("the GPU processes in {}", text::plain(cgroup.path.as_os_str().as_encoded_bytes()))
     });
-    let files = Files::open(args, user)?;
+    let files = OutputFiles::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
     let reach = Reach::Machine { cgroup, keep: args.keep_probes, by_program: false };
-    let mut tracer = Tracer::new(reach, args, files, &interrupts)?;
-    tracer.session.foresee();
-    tracer.session.join_all();
+    let mut tracer = Tracer::new(reach, args, files, None, &interrupts)?;
+    tracer.session().foresee();
+    tracer.session().join_all();
     tracer.announce(&what);
-    follow(&mut tracer, &interrupts, args, |_| Ok(false))
+    run_until_done(&mut tracer, &interrupts, args, |_| Ok(false))
 }
 
-fn follow(
+fn run_until_done(
     tracer: &mut Tracer,
     interrupts: &Interrupts,
     args: &TraceArgs,
@@ -69,7 +69,7 @@ fn follow(
     let time_limit = Deadline::after(args.duration);
     loop {
         tracer.step(interrupts)?;
-        let is_interrupted = interrupts.take()?.is_some() || tracer.is_dismissed;
+        let is_interrupted = interrupts.take()?.is_some() || tracer.is_output_closed();
         if is_over(tracer)? || is_interrupted || time_limit.has_passed() {
             return tracer.finish(is_interrupted, true);
         }

@@ -1,4 +1,4 @@
-//! The signals that end a trace, taken as data and not by a handler.
+//! The signals that end a trace. They are blocked, and read from a signalfd.
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,18 +17,19 @@ pub struct Interrupts {
 #[derive(Clone, Copy)]
 pub struct Interrupt {
     pub signal: Signal,
-    /// A terminal signals its whole foreground group. A hangup may reach one process alone.
+    /// A terminal sends SIGINT to its whole foreground process group. SIGHUP may reach only one
+    /// process.
     pub from_terminal: bool,
 }
 
 impl Interrupts {
     pub fn catch() -> Result<Self> {
         let mut signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-        // A blocked signal is delivered even if it is ignored, as this one is under nohup.
+        // A blocked signal reaches the signalfd even if it is ignored, as this one is under nohup.
         if !procfs::ignores(std::process::id(), Signal::SIGHUP) {
             signals.add(Signal::SIGHUP);
         }
-        // A file that outgrows `ulimit -f` then gives an error, and does not end the tracer.
+        // A write past `ulimit -f` then fails with an error, and does not kill the tracer.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let fd = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));

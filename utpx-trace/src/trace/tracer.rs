@@ -1,4 +1,4 @@
-//! A session, with all that the user asked to see of it while it runs.
+//! Drives a session, and passes its results to the live view, the injector and the outputs.
 
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -6,127 +6,87 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use utpx_collect::session::{Reach, Session, TICK};
-use utpx_model::journal::{Aggregator, Listener};
-use utpx_model::recorded::Entry;
 
 use super::TraceArgs;
-use super::outlet::Outlet;
-use super::remedy::Remedy;
+use super::auto_inject::AutoInjector;
+use super::files::OutputFiles;
+use super::interruptible::{CancelOn, InterruptibleWriter};
+use super::notice::Notice;
 use super::signals::Interrupts;
-use crate::destination::{self, Destination};
+use super::sinks::Sinks;
+use crate::destination::Destination;
 use crate::failure;
 use crate::options::Format;
-use crate::output::{self, Printer};
+use crate::output::{self, EventPrinter};
 use crate::recorder::Recorder;
-use crate::user::User;
 use crate::view::View;
 
-/// How often the kernel's counts are read for a recording or a verdict, unless there is a live view.
-const BETWEEN_COUNTS: Duration = Duration::from_secs(1);
-
-pub struct Outputs {
-    recorder: Option<Recorder>,
-    printer: Option<Printer>,
-}
-
-impl Listener for Outputs {
-    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
-        self.recorder.on_entry(entry, aggregator);
-        self.printer.on_entry(entry, aggregator);
-    }
-}
+/// How often the kernel's counters are read for `--record` or `--inject`, without a live view.
+const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Tracer<'a> {
-    /// First, so that the terminal is put right before the probes come out.
+    /// Dropped first, so that the terminal is restored before the probes are detached.
     view: Option<View>,
-    pub session: Session<Outputs>,
-    pub remedy: Option<Remedy>,
-    notes: Vec<String>,
+    session: Session<Sinks>,
+    injector: Option<AutoInjector>,
     args: &'a TraceArgs,
+    /// Taken when the report is written.
     destination: Option<Destination>,
-    counted: Instant,
-    /// Something that was asked for could not be done.
+    /// Not shown yet.
+    notices: Vec<Notice>,
+    counters_read_at: Instant,
     has_failed: bool,
-    /// The user, or whoever reads the output, wants no more.
-    pub is_dismissed: bool,
-}
-
-/// The files that a trace writes, opened before anything starts.
-pub struct Files {
-    /// `None` is the trace's own stream.
-    destination: Option<Destination>,
-    recording: Option<std::fs::File>,
-}
-
-impl Files {
-    pub fn open(args: &TraceArgs, user: Option<&User>) -> Result<Self> {
-        // It holds other users' command lines and addresses.
-        let create = |path| destination::create(path, "--record", 0o600, user);
-        if args.record.as_ref().is_some_and(|path| path.as_os_str() == "-") {
-            return Err(failure::usage("--record needs a file or a named pipe, not -".into()));
-        }
-        let recording = args.record.as_deref().map(create).transpose()?;
-        Ok(Self {
-            destination: args
-                .output
-                .as_deref()
-                .map(|path| Destination::at(path, user))
-                .transpose()?,
-            recording,
-        })
-    }
-}
-
-/// A command's stdout is its own.
-fn stream(
-    args: &TraceArgs,
-    interrupts: &Interrupts,
-    is_patient: bool,
-) -> io::Result<Box<dyn Write>> {
-    let outlet = match args.command.is_empty() {
-        true => Outlet::new(io::stdout().as_fd(), interrupts, is_patient),
-        false => Outlet::new(io::stderr().as_fd(), interrupts, is_patient),
-    };
-    Ok(Box::new(outlet?))
+    is_view_closed: bool,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(
         reach: Reach,
         args: &'a TraceArgs,
-        files: Files,
+        files: OutputFiles,
+        injector: Option<AutoInjector>,
         interrupts: &Interrupts,
     ) -> Result<Self> {
-        let Files { destination, recording } = files;
+        let stream = |cancel_on| default_stream(args, interrupts, cancel_on);
         let printer = |kinds| {
-            stream(args, interrupts, false).map(|out| Printer::new(out, kinds, args.format))
+            stream(CancelOn::AnyInterrupt).map(|out| EventPrinter::new(out, kinds, args.format))
         };
-        let outputs = Outputs {
-            recorder: recording.map(Recorder::new),
-            printer: args.events.map(printer).transpose()?,
+        let sinks =
+            Sinks::new(files.recording.map(Recorder::new), args.events.map(printer).transpose()?);
+        // The interrupt that ends the trace must not cancel its report.
+        let destination = match files.report {
+            Some(destination) => destination,
+            None => Destination::Stream(stream(CancelOn::PendingInterrupt)?),
         };
-        let destination = destination
-            .map_or_else(|| stream(args, interrupts, true).map(Destination::Stream), Ok)?;
-        let mut session = Session::new(reach, args.probe_options(), outputs)?;
+        let mut session = Session::new(reach, args.probe_options(), sinks)?;
         session.hurry_on(interrupts.as_fd())?;
-        let (destination, counted) = (Some(destination), Instant::now());
         Ok(Self {
             view: None,
             session,
-            remedy: None,
-            notes: Vec::new(),
+            injector,
             args,
-            destination,
-            counted,
+            destination: Some(destination),
+            notices: Vec::new(),
+            counters_read_at: Instant::now(),
             has_failed: false,
-            is_dismissed: false,
+            is_view_closed: false,
         })
     }
 
-    /// Says that the probes are in, and starts the live view if there is to be one.
+    /// For choosing the processes to trace.
+    pub fn session(&mut self) -> &mut Session<Sinks> {
+        &mut self.session
+    }
+
+    /// Whether the user has quit the live view, or the output's reader has gone.
+    pub fn is_output_closed(&self) -> bool {
+        self.is_view_closed || self.session.journal.listener().is_pipe_closed()
+    }
+
+    /// Says that the probes are attached, and opens the live view unless an option rules it out.
     pub fn announce(&mut self, what: &str) {
-        self.session.journal.listener_mut().recorder.iter_mut().for_each(Recorder::commit);
-        self.deliver();
+        self.sinks().commit_recording();
+        self.flush();
         failure::note(&format!("tracing {what}; Ctrl-C prints the report"));
         let TraceArgs { quiet, events, format, .. } = *self.args;
         if !quiet && events.is_none() && matches!(format, Format::Text) {
@@ -137,47 +97,44 @@ impl<'a> Tracer<'a> {
     pub fn step(&mut self, interrupts: &Interrupts) -> Result<()> {
         self.session.step(interrupts.as_fd(), TICK, TICK)?;
         let shown = self.view.as_ref().map(|_| self.args.interval);
-        let needed = (self.args.record.is_some() || self.args.inject).then_some(BETWEEN_COUNTS);
-        if shown.or(needed).is_some_and(|interval| self.counted.elapsed() >= interval) {
-            self.counted = Instant::now();
+        let needed = (self.args.record.is_some() || self.args.inject).then_some(COUNTER_INTERVAL);
+        if shown.or(needed).is_some_and(|interval| self.counters_read_at.elapsed() >= interval) {
+            self.counters_read_at = Instant::now();
             self.session.count()?;
             let aggregator = self.session.journal.aggregator();
-            let said =
-                self.remedy.as_mut().and_then(|remedy| remedy.consider(&aggregator.report()));
-            self.hear(said);
+            if let Some(injector) = &mut self.injector {
+                self.notices.extend(injector.poll(&aggregator.report()));
+            }
             if let Some(view) = &mut self.view {
-                view.update(self.session.journal.aggregator().report());
+                view.update(aggregator.report());
             }
         }
-        self.deliver();
-        self.is_dismissed |= self.view.as_mut().is_some_and(|view| !view.serve());
+        self.flush();
+        self.is_view_closed |= self.view.as_mut().is_some_and(|view| !view.poll());
         Ok(())
     }
 
-    /// Ends the trace, and writes the report if one `is_wanted`. Returns the tracer's own exit
-    /// status.
-    pub fn finish(&mut self, is_interrupted: bool, is_wanted: bool) -> Result<u8> {
+    /// Ends the trace, and returns the tracer's own exit status.
+    pub fn finish(&mut self, is_interrupted: bool, wants_report: bool) -> Result<u8> {
         self.view = None;
-        let is_slow = if self.args.command.is_empty() {
-            io::stdout().is_terminal()
-        } else {
-            io::stderr().is_terminal()
+        let is_terminal = match self.args.command.is_empty() {
+            true => io::stdout().is_terminal(),
+            false => io::stderr().is_terminal(),
         };
-        if let Some(printer) = self.session.journal.listener_mut().printer.as_mut() {
-            // A terminal could take many seconds over a full buffer.
-            printer.unshown = (is_interrupted && is_slow).then_some(0);
+        if is_interrupted && is_terminal {
+            // A terminal could take many seconds to show a full ring buffer.
+            self.sinks().mute_events();
         }
-        let said = self.remedy.as_mut().and_then(Remedy::finish);
-        self.hear(said);
+        self.notices.extend(self.injector.as_mut().and_then(AutoInjector::finish));
         self.session.finish(is_interrupted)?;
-        let recorder = self.session.journal.listener_mut().recorder.as_mut();
-        recorder.filter(|_| is_wanted).into_iter().for_each(Recorder::commit);
-        self.deliver();
-        let printer = self.session.journal.listener().printer.as_ref();
-        if let Some(unshown @ 1..) = printer.and_then(|printer| printer.unshown) {
-            failure::note(&format!("the last {unshown} calls are counted, but not shown"));
+        if wants_report {
+            self.sinks().commit_recording();
         }
-        if let Some(destination) = self.destination.take().filter(|_| is_wanted) {
+        self.flush();
+        if let muted @ 1.. = self.sinks().muted_calls() {
+            failure::note(&format!("the last {muted} calls are counted, but not shown"));
+        }
+        if let Some(destination) = self.destination.take().filter(|_| wants_report) {
             let report = self.session.journal.aggregator().report();
             if let Err(error) =
                 destination.begin().and_then(|it| output::write(&report, self.args.format, it))
@@ -188,37 +145,35 @@ impl<'a> Tracer<'a> {
         Ok(if self.has_failed { failure::OWN_FAILURE } else { 0 })
     }
 
-    fn hear(&mut self, said: Option<(String, bool)>) {
-        if let Some((note, is_failure)) = said {
-            self.notes.push(note);
-            self.has_failed |= is_failure;
-        }
+    fn sinks(&mut self) -> &mut Sinks {
+        self.session.journal.listener_mut()
     }
 
-    /// Writes out what has gathered.
-    fn deliver(&mut self) {
-        let mut notes = [self.session.take_notes(), std::mem::take(&mut self.notes)].concat();
-        let journal = &mut self.session.journal;
-        if let Some(Err(error)) = journal.listener_mut().recorder.as_mut().map(Recorder::flush) {
-            notes.push(format!(
-                "cannot write the recording: {error}; it opens up to here, and the trace goes on"
-            ));
-            self.has_failed = true;
+    /// Flushes the outputs, and shows the pending messages.
+    fn flush(&mut self) {
+        let mut lines = self.session.take_notes();
+        let errors = self.sinks().flush();
+        for Notice { text, is_failure } in self.notices.drain(..).chain(errors) {
+            lines.push(text);
+            self.has_failed |= is_failure;
         }
-        match journal.listener_mut().printer.as_mut().map(Printer::flush) {
-            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.is_dismissed = true
-            }
-            Some(Err(error)) => {
-                notes.push(format!("cannot write the events: {error}; the trace goes on"));
-                self.has_failed = true;
-            }
-            _ => {}
-        }
-        notes.extend(journal.take_alerts().iter().flat_map(output::alerts::lines));
+        lines.extend(self.session.journal.take_alerts().iter().flat_map(output::alerts::lines));
         match &mut self.view {
-            Some(view) => view.tell(notes),
-            None => notes.iter().for_each(|note| failure::note(note)),
+            Some(view) => view.show_message(lines),
+            None => lines.iter().for_each(|line| failure::note(line)),
         }
     }
+}
+
+/// stdout, or stderr when a command is traced, since stdout is then the command's.
+fn default_stream(
+    args: &TraceArgs,
+    interrupts: &Interrupts,
+    cancel_on: CancelOn,
+) -> io::Result<Box<dyn Write>> {
+    let writer = match args.command.is_empty() {
+        true => InterruptibleWriter::new(io::stdout().as_fd(), interrupts, cancel_on),
+        false => InterruptibleWriter::new(io::stderr().as_fd(), interrupts, cancel_on),
+    };
+    Ok(Box::new(writer?))
 }

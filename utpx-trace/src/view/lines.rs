@@ -10,7 +10,8 @@ use super::rates::{Rates, Row};
 
 #[derive(Default)]
 pub struct Lines {
-    told: HashSet<(ProcessId, &'static str)>,
+    /// The findings that have been printed.
+    printed: HashSet<(ProcessId, &'static str)>,
     is_closed: bool,
 }
 
@@ -18,13 +19,15 @@ impl Lines {
     pub fn print(&mut self, rates: &Rates) {
         let mut text = String::new();
         for row @ Row { process, calls, launches, copied_bytes, .. } in
-            rates.rows.iter().filter(|it| it.has_changed)
+            rates.rows().iter().filter(|it| it.has_changed)
         {
             let places: String =
                 process.identity.places().map(|place| format!(", {place}")).collect();
             let start = format!(
                 "{:.1} s: pid {} ({}){places}",
-                rates.report.duration_seconds, process.pid, process.name
+                rates.report().duration_seconds,
+                process.pid,
+                process.name
             );
             text += &format!(
                 "{start}: {calls:.0} calls/s, {launches:.0} launches/s, {}/s copied, {} live, verdict {}{}\n",
@@ -34,19 +37,19 @@ impl Lines {
                 if process.exited { ", exited" } else { "" },
             );
             for finding in
-                process.findings.iter().filter(|it| self.told.insert((process.id, it.summary)))
+                process.findings.iter().filter(|it| self.printed.insert((process.id, it.summary)))
             {
                 text += &format!("{start}: finding: {}\n", finding.summary);
             }
             if process.exited {
-                self.told.retain(|(id, _)| *id != process.id);
+                self.printed.retain(|(id, _)| *id != process.id);
             }
         }
         let written = io::stdout().write_all(text.as_bytes());
         self.is_closed |= written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
     }
 
-    pub fn is_read(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         !self.is_closed
     }
 }

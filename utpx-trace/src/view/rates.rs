@@ -1,4 +1,4 @@
-//! What each process did between the last two reports.
+//! Each process's rates between the last two reports.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -7,11 +7,11 @@ use utpx_model::recorded::ProcessId;
 use utpx_model::report::{ProcessReport, Report};
 
 pub struct Rates {
-    pub report: Report,
-    pub rows: Vec<Row>,
+    report: Report,
+    rows: Vec<Row>,
 }
 
-/// The rates are for one second.
+/// The rates are per second.
 pub struct Row {
     pub process: Rc<ProcessReport>,
     pub calls: f64,
@@ -24,6 +24,14 @@ pub struct Row {
 impl Rates {
     pub fn new(report: Report) -> Self {
         Self { rows: rows(&report, &HashMap::new(), 1.0), report }
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
     }
 
     pub fn update(&mut self, report: Report) {

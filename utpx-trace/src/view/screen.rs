@@ -1,177 +1,73 @@
-//! Draws the list of processes, or one process's tabs.
+//! The live view on a terminal: handles keys, holds messages, and decides when to redraw.
 
-use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Style, Stylize};
-use ratatui::text::Line;
-use ratatui::widgets::{self, Cell, Paragraph, Table, TableState, Tabs, Wrap};
-use utpx_model::report::ProcessReport;
-use utpx_model::report::Verdict;
-use utpx_model::units::{bytes, counted, seconds};
+use super::draw;
+use super::rates::Rates;
+use super::selection::Selection;
+use super::terminal::{Key, Terminal};
+use crate::failure;
 
-use super::rates::{Rates, Row};
-use super::state::{ORDERS, State, TABS};
-use crate::output;
-use crate::output::{memory, tables};
+const MAX_LOGGED_LINES: usize = 1000;
 
-const OVERVIEW_KERNELS: usize = 8;
-const MAX_ROWS: usize = 1000;
-
-/// Each column's title and width, and the narrowest screen that has it. Width 0 takes what is left.
-const COLUMNS: [(&str, u16, u16); 11] = [
-    ("PID", 7, 0),
-    ("USER", 8, 120),
-    ("NAME", 15, 0),
-    ("CALLS/s", 8, 100),
-    ("LAUNCH/s", 8, 0),
-    ("COPIED/s", 10, 0),
-    ("DEVICE", 10, 0),
-    ("MANAGED", 10, 0),
-    ("PINNED", 10, 120),
-    ("VERDICT", 8, 0),
-    ("NOTES", 0, 90),
-];
-
-pub fn draw(frame: &mut Frame, state: &mut State, rates: &Rates) {
-    let missed: Vec<_> =
-        output::trace_missed(&rates.report).map(|it| format!("missed: {it}")).collect();
-    let message_height = state.message.len().min(usize::from(frame.area().height / 2)) as u16;
-    let heights = [Length(1 + missed.len() as u16), Fill(1), Length(message_height), Length(1)];
-    let [head, body, message, foot] = Layout::vertical(heights).areas(frame.area());
-
-    let rows = state.sorted(rates);
-    let running = rows.iter().filter(|row| !row.process.exited).count();
-    let title = format!(
-        "utpx-trace: {}, {:.0} s: {running} running, {} exited",
-        state.what,
-        rates.report.duration_seconds,
-        rows.len() - running,
-    );
-    frame.render_widget(paragraph([title].into_iter().chain(missed)).bold(), head);
-    frame.render_widget(paragraph(state.message.iter().cloned()).fg(Color::Red), message);
-
-    let keys = match state.tab.zip(rows.get(state.position(&rows))) {
-        Some((tab, row)) => {
-            draw_process(frame, body, &row.process, tab, &mut state.scroll);
-            "Tab or 1-5: page   arrows: scroll   Esc: back   q: report and quit".into()
-        }
-        None => {
-            draw_list(frame, body, &rows, state.position(&rows));
-            format!(
-                "Enter: open   arrows: choose   s: sort ({})   q: report and quit",
-                ORDERS[state.order]
-            )
-        }
-    };
-    frame.render_widget(Line::from(keys).reversed(), foot);
+pub struct Screen {
+    /// Dropped before `log`, which prints to the restored terminal.
+    terminal: Terminal,
+    log: MessageLog,
+    subject: String,
+    selection: Selection,
+    /// The latest message, until a key dismisses it.
+    message: Vec<String>,
+    needs_redraw: bool,
 }
 
-fn draw_list(frame: &mut Frame, area: Rect, rows: &[&Row], chosen: usize) {
-    if rows.is_empty() {
-        return frame.render_widget("No process has loaded a GPU library yet.", area);
+/// The messages that were shown. They are printed on drop, so that they outlast the screen.
+struct MessageLog(Vec<String>);
+
+impl Screen {
+    /// `None` unless there is a terminal to draw on.
+    pub fn open(subject: &str) -> Option<Self> {
+        Some(Self {
+            terminal: Terminal::enter()?,
+            log: MessageLog(Vec::new()),
+            subject: subject.into(),
+            selection: Selection::default(),
+            message: Vec::new(),
+            needs_redraw: true,
+        })
     }
-    let line = |texts: [String; 11], verdict: Style| {
-        let fitting = texts.into_iter().zip(COLUMNS).filter(|(_, column)| column.2 <= area.width);
-        widgets::Row::new(fitting.map(|(text, (title, ..))| match title {
-            "VERDICT" => Cell::from(text).style(verdict),
-            "USER" | "NAME" | "NOTES" => Cell::from(text),
-            _ => Cell::from(Line::from(text).right_aligned()),
-        }))
-    };
-    let lines = rows.iter().map(|row| {
-        let colour = match row.process.assessment.verdict {
-            Verdict::Ok => Color::Green,
-            Verdict::Mirror => Color::Red,
-            Verdict::Advise => Color::Yellow,
-            Verdict::Unknown => Color::Reset,
-        };
-        let line = line(cells(row), Style::new().fg(colour));
-        if row.process.exited { line.dim() } else { line }
-    });
-    let fitting = COLUMNS.iter().filter(|column| column.2 <= area.width);
-    let widths = fitting.map(|column| if column.1 == 0 { Fill(1) } else { Length(column.1) });
-    let header = line(COLUMNS.map(|column| column.0.into()), Style::new()).bold();
-    let table =
-        Table::new(lines, widths).header(header).row_highlight_style(Style::new().reversed());
-    frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(chosen));
-}
 
-fn cells(Row { process, calls, launches, copied_bytes, .. }: &Row) -> [String; 11] {
-    let identity = &process.identity;
-    let user =
-        identity.user.as_ref().map(ToString::to_string).or(identity.uid.map(|uid| uid.to_string()));
-    // Memory from before the attach is not in the figure.
-    let partial = if process.totals.missed.hides_calls() { "+" } else { "" };
-    let [device, managed, pinned] =
-        process.totals.memory.rows().map(|(_, it)| format!("{}{partial}", bytes(it.live_bytes)));
-    let findings =
-        process.findings.iter().map(|finding| <&str>::from(finding.kind).replace('_', " "));
-    let failed = (!process.failed_allocations.is_empty()).then(|| "failed allocation".into());
-    let exited = process.exited.then(|| "exited".into());
-    let notes: Vec<_> =
-        exited.into_iter().chain(failed).chain(findings).chain(identity.places()).collect();
-    [
-        process.pid.to_string(),
-        user.unwrap_or_default(),
-        process.name.to_string(),
-        format!("{calls:.0}"),
-        format!("{launches:.0}"),
-        bytes(*copied_bytes as u64),
-        device,
-        managed,
-        pinned,
-        process.assessment.verdict.name().into(),
-        notes.join(", "),
-    ]
-}
-
-fn draw_process(
-    frame: &mut Frame,
-    area: Rect,
-    process: &ProcessReport,
-    tab: usize,
-    scroll: &mut usize,
-) {
-    let [head, tabs, body] = Layout::vertical([Length(1), Length(2), Fill(1)]).areas(area);
-    frame.render_widget(output::heading(process), head);
-    let titles = (1..).zip(TABS).map(|(number, title)| format!("{number} {title}"));
-    frame.render_widget(Tabs::new(titles).select(tab), tabs);
-
-    let totals = &process.totals;
-    let sections = match TABS[tab] {
-        "Overview" => vec![
-            tables::kernels(totals, OVERVIEW_KERNELS),
-            tables::copies(totals),
-            memory::usage(process),
-            output::assessment(process),
-        ],
-        "Kernels" => vec![tables::kernels(totals, MAX_ROWS)],
-        "Copies" => {
-            let kinds = [("tiny", totals.copies.tiny), ("pageable", totals.copies.pageable)];
-            let kinds = kinds.into_iter().filter(|(_, it)| it.copies != 0).map(|(kind, it)| {
-                let copies = counted(it.copies, "copy", "copies");
-                format!("{kind}: {copies}, {}, {}", bytes(it.bytes), seconds(it.seconds))
-            });
-            vec![tables::copies(totals), kinds.collect()]
-        }
-        "Allocations" => vec![
-            memory::usage(process),
-            memory::outstanding(process, MAX_ROWS),
-            memory::largest(process),
-        ],
-        _ => vec![tables::calls(totals), tables::stacks(totals, MAX_ROWS, &[])],
-    };
-    let mut sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
-    if sections.is_empty() {
-        sections.push(vec!["None so far.".into()]);
+    pub fn invalidate(&mut self) {
+        self.needs_redraw = true;
     }
-    let lines = sections.join(&String::new());
-    *scroll = (*scroll).min(lines.len() - 1);
-    let text = paragraph(lines.into_iter().skip(*scroll).take(body.height.into()));
-    frame.render_widget(if tab == 0 { text.wrap(Wrap { trim: false }) } else { text }, body);
+
+    pub fn show_message(&mut self, lines: Vec<String>) {
+        if !lines.is_empty() {
+            let room = MAX_LOGGED_LINES - self.log.0.len();
+            self.log.0.extend(lines.iter().take(room).cloned());
+            (self.message, self.needs_redraw) = (lines, true);
+        }
+    }
+
+    /// Returns false once the user has quit or the terminal is gone.
+    pub fn poll(&mut self, rates: &Rates) -> bool {
+        for key in self.terminal.keys() {
+            self.needs_redraw = true;
+            match key {
+                Key::Char(b'q') => return false,
+                Key::Escape if !self.message.is_empty() => self.message.clear(),
+                _ => self.selection.handle_key(key, rates),
+            }
+        }
+        let Self { terminal, subject, selection, message, needs_redraw, .. } = self;
+        let is_due = std::mem::take(needs_redraw) | terminal.was_resized();
+        !is_due
+            || terminal
+                .draw(|frame| draw::screen(frame, subject, message, selection, rates))
+                .is_ok()
+    }
 }
 
-fn paragraph(lines: impl Iterator<Item = String>) -> Paragraph<'static> {
-    Paragraph::new(lines.map(Line::from).collect::<Vec<_>>())
+impl Drop for MessageLog {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|line| failure::note(line));
+    }
 }

@@ -1,4 +1,4 @@
-//! The terminal, while the live view has it.
+//! Puts the terminal in the alternate screen and non-canonical mode, and restores it on drop.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Stdout};
@@ -31,7 +31,7 @@ pub struct Terminal {
     /// Its drop would panic if the terminal were gone.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
     keyboard: File,
-    before: Termios,
+    saved_settings: Termios,
     size: Option<Size>,
 }
 
@@ -45,22 +45,23 @@ impl Terminal {
         }
         let keyboard =
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").ok()?;
-        let before = tcgetattr(&keyboard).ok()?;
+        let saved_settings = tcgetattr(&keyboard).ok()?;
         let screen = ratatui::Terminal::new(CrosstermBackend::new(io::stdout())).ok()?;
-        // Ctrl-C stays a signal. Ctrl-Z and Ctrl-\ would leave the screen as it is, and Ctrl-S would
-        // stall the trace.
-        let mut settings = before.clone();
+        // Ctrl-C stays a signal. Ctrl-Z and Ctrl-\ would leave the terminal unrestored, and Ctrl-S
+        // would stall the trace.
+        let mut settings = saved_settings.clone();
         settings.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO);
         settings.input_flags.remove(InputFlags::IXON);
         for key in [SpecialCharacterIndices::VSUSP, SpecialCharacterIndices::VQUIT] {
             settings.control_chars[key as usize] = libc::_POSIX_VDISABLE;
         }
         tcsetattr(&keyboard, SetArg::TCSANOW, &settings).ok()?;
-        let terminal = Self { screen: ManuallyDrop::new(screen), keyboard, before, size: None };
+        let terminal =
+            Self { screen: ManuallyDrop::new(screen), keyboard, saved_settings, size: None };
         execute!(io::stdout(), EnterAlternateScreen).ok().map(|()| terminal)
     }
 
-    /// Those pressed since the last call.
+    /// The keys pressed since the last call.
     pub fn keys(&mut self) -> Vec<Key> {
         let mut bytes = [0; 256];
         let len = self.keyboard.read(&mut bytes).unwrap_or(0);
@@ -81,7 +82,7 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         // These fail only if the terminal is gone.
         let _ = (self.screen.show_cursor(), execute!(io::stdout(), LeaveAlternateScreen));
-        let _ = tcsetattr(&self.keyboard, SetArg::TCSANOW, &self.before);
+        let _ = tcsetattr(&self.keyboard, SetArg::TCSANOW, &self.saved_settings);
     }
 }
 

@@ -9,33 +9,34 @@ use utpx_linux::procfs::Variables;
 use utpx_model::report::Report;
 
 use super::TraceArgs;
-use crate::agent::AgentFile;
+use super::notice::Notice;
+use crate::agent::{self, AgentFile};
 use crate::daemon::{OPT_OUT, opts_out, settings_for};
 
-pub struct Remedy {
+pub struct AutoInjector {
     target: ProcessHandle,
     settings: Settings,
-    is_dry: bool,
+    is_dry_run: bool,
     state: State,
 }
 
 enum State {
     Waiting,
-    /// The trace goes on meanwhile.
+    /// On another thread, so that the trace continues.
     Injecting(JoinHandle<Result<Outcome, utpx_inject::Error>>),
     Done,
 }
 
-impl Remedy {
+impl AutoInjector {
     pub fn prepare(pid: u32, args: &TraceArgs) -> Result<Self> {
         let settings = args.settings.check()?;
         AgentFile::find()?;
         let target = ProcessHandle::pin(pid).with_context(|| format!("pid {pid} has ended"))?;
-        Ok(Self { target, settings, is_dry: args.dry_run, state: State::Waiting })
+        Ok(Self { target, settings, is_dry_run: args.dry_run, state: State::Waiting })
     }
 
-    /// Returns what the user should be told, and whether it is of a failure.
-    pub fn consider(&mut self, report: &Report) -> Option<(String, bool)> {
+    /// Starts the injection if the latest report calls for it, or collects its outcome.
+    pub fn poll(&mut self, report: &Report) -> Option<Notice> {
         let pid = self.target.pid;
         match &self.state {
             State::Injecting(thread) if thread.is_finished() => return self.finish(),
@@ -48,38 +49,34 @@ impl Remedy {
             process.assessment.evidence.iter().map(|line| format!(" [{line}]")).collect();
         self.state = State::Done;
         let action = if Variables::of(pid).is_none_or(|variables| opts_out(&variables)) {
-            format!("leaving pid {pid}, which opts out with {OPT_OUT}")
-        } else if self.is_dry {
+            format!("skipping pid {pid}, which opts out with {OPT_OUT}")
+        } else if self.is_dry_run {
             format!("would inject pid {pid}")
         } else {
             let (target, settings) = (self.target, settings_for(verdict, self.settings.clone()));
             self.state = State::Injecting(thread::spawn(move || {
-                utpx_inject::into_running(&target, crate::agent::image, &settings)
+                utpx_inject::into_running(&target, agent::image, &settings)
             }));
             format!("injecting pid {pid}")
         };
-        Some((format!("{action}: the verdict is {}{evidence}", verdict.name()), false))
+        Some(Notice::info(format!("{action}: the verdict is {}{evidence}", verdict.name())))
     }
 
-    /// The last word.
-    pub fn finish(&mut self) -> Option<(String, bool)> {
+    /// Waits for an injection that is under way, and returns its outcome.
+    pub fn finish(&mut self) -> Option<Notice> {
         let pid = self.target.pid;
         match std::mem::replace(&mut self.state, State::Done) {
-            State::Waiting => {
-                let note = format!(
-                    "pid {pid} was not injected: no verdict called for it; `utpx-trace inject` needs none"
-                );
-                Some((note, false))
-            }
+            State::Waiting => Some(Notice::info(format!(
+                "pid {pid} was not injected: no verdict called for it; `utpx-trace inject` needs none"
+            ))),
             State::Injecting(thread) => Some(match thread.join().ok()? {
-                Ok(Outcome::Injected) => (
-                    format!(
-                        "injected pid {pid}; earlier allocations stay native, so a restart would do better"
-                    ),
-                    false,
-                ),
-                Ok(Outcome::AlreadyThere) => (format!("pid {pid} has the agent already"), false),
-                Err(error) => (format!("injecting pid {pid}: {error}"), true),
+                Ok(Outcome::Injected) => Notice::info(format!(
+                    "injected pid {pid}; earlier allocations stay native, so a restart would do better"
+                )),
+                Ok(Outcome::AlreadyThere) => {
+                    Notice::info(format!("pid {pid} has the agent already"))
+                }
+                Err(error) => Notice::failure(format!("injecting pid {pid}: {error}")),
             }),
             State::Done => None,
         }
