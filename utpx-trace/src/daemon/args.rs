@@ -1,4 +1,4 @@
-//! The daemon's options.
+//! The daemon's command-line options.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use clap::Args;
 use super::policy::Policy;
 use crate::options::{Format, duration};
 
-const USUAL_POLICY: &str = "/etc/utpx/policy.toml";
+const DEFAULT_POLICY: &str = "/etc/utpx/policy.toml";
 
 #[derive(Args)]
 pub struct DaemonArgs {
@@ -23,40 +23,41 @@ pub struct DaemonArgs {
     /// Log what would be injected, and change neither a process nor the state
     #[arg(long)]
     pub dry_run: bool,
-    /// Where verdicts are remembered
+    /// The file in which verdicts and bans are kept
     #[arg(long, value_name = "FILE", default_value = "/var/lib/utpx/state.json")]
     pub state: PathBuf,
     /// Where /metrics and /healthz are served
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
     pub listen: SocketAddr,
-    /// Serve only the processes in or below this cgroup
+    /// Trace and inject only the processes in or below this cgroup
     #[arg(long, value_name = "PATH")]
     pub cgroup: Option<PathBuf>,
-    /// The form of the log
+    /// The format of the log
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     pub format: Format,
-    /// The most sets of labels in the metrics; the rest are summed as program="(other)"
+    /// The maximum number of label sets in the metrics; the rest are summed as program="(other)"
     #[arg(long, value_name = "N", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_workloads: u32,
-    /// How long a set of labels outlives its last process
+    /// How long a label set is kept after its last process exits
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     pub expire: Duration,
     /// Count every launch, and never sample
     #[arg(long)]
     pub exact: bool,
-    /// Set no return probes: judge programs by what they ask for, and count no memory or failures
+    /// Set no return probes: assess programs by the memory that they request, and count no memory or failures
     #[arg(long)]
     pub no_returns: bool,
 }
 
 impl DaemonArgs {
+    /// Without `--policy`, a missing default file is an empty policy, except under `--check`.
     pub(super) fn read_policy(&self) -> Result<Policy> {
-        let usual = Some(Path::new(USUAL_POLICY)).filter(|path| self.check || path.exists());
-        self.policy.as_deref().or(usual).map_or(Ok(Policy::default()), Policy::load)
+        let default = Some(Path::new(DEFAULT_POLICY)).filter(|path| self.check || path.exists());
+        self.policy.as_deref().or(default).map_or(Ok(Policy::default()), Policy::load)
     }
 }
 
-/// A port alone is the loopback's, and `:PORT` is every address's.
+/// `PORT` means the loopback address, and `:PORT` every address.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let found = match (text.parse(), text.strip_prefix(':').map(str::parse)) {
         (Ok(port), _) => Some((Ipv4Addr::LOCALHOST, port).into()),

@@ -1,7 +1,7 @@
-//! How processes end that are not the daemon's children.
+//! Reads the exit status of processes that are not the daemon's children.
 //!
-//! From Linux 6.15 a pidfd keeps the status. Before that, only the process connector tells it.
-//! Both follow a process through an exec, which leaves the agent behind, so a watch ends there.
+//! From Linux 6.15 a pidfd keeps the status. Before that, only the process connector reports it.
+//! Both follow a process through an exec, which unloads the agent, so an exec ends the watch.
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
@@ -13,102 +13,103 @@ use utpx_linux::connector::ProcessConnector;
 use utpx_linux::process::Pidfd;
 use utpx_linux::{clock, kernel};
 
-const CRASHES: [Signal; 7] = {
+const CRASH_SIGNALS: [Signal; 7] = {
     use Signal::*;
     [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS]
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Exit {
     Succeeded,
     Failed(i32),
     Crashed(Signal),
-    /// From outside; or else it is not known.
+    /// By any other signal, or the status is unknown.
     Killed,
 }
 
+/// Keeps a `T` for each watched process, and returns it with the exit.
+pub struct ExitWatcher<T> {
+    watched: Vec<Watch<T>>,
+    connector: Option<ProcessConnector>,
+    /// The nonzero wait statuses that the connector has reported for watched pids.
+    reported: HashMap<u32, i32>,
+}
+
 struct Watch<T> {
-    process: Pidfd,
-    token: T,
-    /// A later exec under its pid is this process's. `None` once the pid has gone to another.
+    pidfd: Pidfd,
+    value: T,
+    /// An exec under the pid after this time is this process's. `None` once the pid is reused.
     since: Option<u64>,
 }
 
-pub struct Exits<T> {
-    watched: Vec<Watch<T>>,
-    connector: Option<ProcessConnector>,
-    /// What the connector has told of the watched processes.
-    told: HashMap<u32, i32>,
-}
-
-impl<T> Exits<T> {
-    /// With an error if crashes cannot be seen on this machine.
-    pub fn new() -> (Self, nix::Result<()>) {
-        let connector = (kernel::version() < [6, 15, 0]).then(ProcessConnector::open).transpose();
-        let state = connector.as_ref().map(drop).map_err(|error| *error);
-        (Self::with(connector.ok().flatten()), state)
+impl<T> ExitWatcher<T> {
+    /// Fails if the kernel needs the connector, and that cannot be opened.
+    pub fn open() -> nix::Result<Self> {
+        let connector =
+            (kernel::version() < [6, 15, 0]).then(ProcessConnector::open).transpose()?;
+        Ok(Self { connector, ..Self::without_connector() })
     }
 
-    fn with(connector: Option<ProcessConnector>) -> Self {
-        Self { watched: Vec::new(), connector, told: HashMap::new() }
+    /// Before Linux 6.15, it reports every exit as [`Exit::Killed`].
+    pub fn without_connector() -> Self {
+        Self { watched: Vec::new(), connector: None, reported: HashMap::new() }
     }
 
-    pub fn watch(&mut self, process: Pidfd, token: T) {
-        self.watched.push(Watch { process, token, since: Some(clock::now()) });
+    pub fn watch(&mut self, pidfd: Pidfd, value: T) {
+        self.watched.push(Watch { pidfd, value, since: Some(clock::now()) });
     }
 
-    /// Forgets a process that has become another program. Successions must come in the order of
-    /// their times.
-    pub fn note_succession(&mut self, Succession { pid, time, cause }: Succession) {
-        let is_its =
-            |watch: &Watch<T>| watch.process.pid == pid && watch.since.is_some_and(|it| it < time);
+    /// Stops watching a process that has called exec. Changes must come in time order.
+    pub fn note_pid_change(&mut self, Succession { pid, time, cause }: Succession) {
+        let is_affected =
+            |watch: &Watch<T>| watch.pidfd.pid == pid && watch.since.is_some_and(|it| it < time);
         match cause {
-            Cause::Exec => self.watched.retain(|watch| !is_its(watch)),
+            Cause::Exec => self.watched.retain(|watch| !is_affected(watch)),
             Cause::Fork => {
-                self.watched.iter_mut().filter(|it| is_its(it)).for_each(|it| it.since = None);
+                self.watched.iter_mut().filter(|it| is_affected(it)).for_each(|it| it.since = None);
             }
         }
     }
 
-    /// Forgets the processes that have ended, and returns how they did.
-    pub fn endings(&mut self) -> Vec<(u32, T, Ending)> {
+    /// Removes the processes that have exited, and returns them with their pids. Never blocks.
+    pub fn take_exits(&mut self) -> Vec<(u32, T, Exit)> {
         let mut fds: Vec<_> = self
             .watched
             .iter()
-            .map(|it| PollFd::new(it.process.as_fd(), PollFlags::POLLIN))
+            .map(|it| PollFd::new(it.pidfd.as_fd(), PollFlags::POLLIN))
             .collect();
         let _ = poll(&mut fds, PollTimeout::ZERO);
-        // The connector speaks after the pidfd does, but before the process can be gone.
-        let is_gone =
-            |(fd, watch): (&PollFd, &Watch<T>)| fd.any() == Some(true) && watch.process.is_reaped();
-        let gone: Vec<_> = fds.iter().zip(&self.watched).map(is_gone).collect();
+        // The connector reports after the pidfd becomes readable, but before the process is reaped.
+        let is_reaped =
+            |(fd, watch): (&PollFd, &Watch<T>)| fd.any() == Some(true) && watch.pidfd.is_reaped();
+        let reaped: Vec<_> = fds.iter().zip(&self.watched).map(is_reaped).collect();
         let failures = self.connector.iter().flat_map(ProcessConnector::failures);
-        let is_watched = |pid| self.watched.iter().any(|watch| watch.process.pid == pid);
-        self.told.extend(failures.filter(|(pid, _)| is_watched(*pid)));
+        let is_watched = |pid| self.watched.iter().any(|watch| watch.pidfd.pid == pid);
+        self.reported.extend(failures.filter(|(pid, _)| is_watched(*pid)));
 
-        let mut gone = gone.into_iter();
-        let ended = self.watched.extract_if(.., |watch| {
-            gone.next() == Some(true) || self.told.contains_key(&watch.process.pid)
+        let mut reaped = reaped.into_iter();
+        let exited = self.watched.extract_if(.., |watch| {
+            reaped.next() == Some(true) || self.reported.contains_key(&watch.pidfd.pid)
         });
-        let ended: Vec<_> = ended.collect();
-        let ending = |Watch { process, token, .. }| {
+        let exited: Vec<_> = exited.collect();
+        let with_exit = |Watch { pidfd, value, .. }| {
             let status = match self.connector {
-                Some(_) => Some(self.told.remove(&process.pid).unwrap_or(0)),
-                None => process.status().ok().flatten(),
+                Some(_) => Some(self.reported.remove(&pidfd.pid).unwrap_or(0)),
+                None => pidfd.status().ok().flatten(),
             };
-            (process.pid, token, status.map_or(Ending::Killed, Ending::of))
+            (pidfd.pid, value, status.map_or(Exit::Killed, Exit::from_wait_status))
         };
-        ended.into_iter().map(ending).collect()
+        exited.into_iter().map(with_exit).collect()
     }
 }
 
-impl Ending {
-    /// A handler of the program's own may end it with a shell's status for the signal.
-    fn of(status: i32) -> Self {
+impl Exit {
+    /// An exit code of 128 plus a signal counts as that signal: a program's handler may exit so.
+    fn from_wait_status(status: i32) -> Self {
         let code = libc::WEXITSTATUS(status);
         let signal = if libc::WIFSIGNALED(status) { libc::WTERMSIG(status) } else { code - 128 };
         match Signal::try_from(signal) {
-            Ok(signal) if CRASHES.contains(&signal) => Self::Crashed(signal),
+            Ok(signal) if CRASH_SIGNALS.contains(&signal) => Self::Crashed(signal),
             _ if status == 0 => Self::Succeeded,
             Err(_) if libc::WIFEXITED(status) => Self::Failed(code),
             _ => Self::Killed,
@@ -118,50 +119,58 @@ impl Ending {
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Command, Stdio};
-
     use utpx_linux::process::ProcessHandle;
 
     use super::*;
-
-    const CASES: [(&str, Ending); 7] = [
-        ("kill -SEGV $$", Ending::Crashed(Signal::SIGSEGV)),
-        ("exit 134", Ending::Crashed(Signal::SIGABRT)),
-        ("kill -KILL $$", Ending::Killed),
-        ("kill -TERM $$", Ending::Killed),
-        ("exit 143", Ending::Killed),
-        ("exit 1", Ending::Failed(1)),
-        ("exit 0", Ending::Succeeded),
-    ];
+    use crate::daemon::fixtures::Shell;
 
     #[test]
-    fn a_crash_is_told_from_a_kill_and_from_a_failure_in_each_way_that_the_machine_has() {
-        let (usual, state) = Exits::new();
-        let ways = [
-            state.ok().map(|()| usual),
-            ProcessConnector::open().ok().map(|it| Exits::with(Some(it))),
-        ];
-        for mut exits in ways.into_iter().flatten() {
-            for (command, _) in CASES {
-                let script = format!("ulimit -c 0; read line; {command}");
-                let mut child =
-                    Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
-                exits.watch(ProcessHandle::pin(child.id()).unwrap().pidfd().unwrap(), command);
-                child.wait().unwrap();
-            }
-            let endings = exits.endings().into_iter().map(|(_, command, ending)| (command, ending));
-            assert_eq!(endings.collect::<Vec<_>>(), CASES);
+    fn a_wait_status_is_a_crash_a_kill_a_failure_or_a_success() {
+        for (status, expected) in [
+            (libc::SIGSEGV, Exit::Crashed(Signal::SIGSEGV)),
+            (libc::W_EXITCODE(134, 0), Exit::Crashed(Signal::SIGABRT)),
+            (libc::SIGKILL, Exit::Killed),
+            (libc::SIGTERM, Exit::Killed),
+            (libc::SIGRTMIN(), Exit::Killed),
+            (libc::W_EXITCODE(143, 0), Exit::Killed),
+            (libc::W_EXITCODE(1, 0), Exit::Failed(1)),
+            (libc::W_EXITCODE(255, 0), Exit::Failed(255)),
+            (0, Exit::Succeeded),
+        ] {
+            assert_eq!(Exit::from_wait_status(status), expected, "{status:#x}");
         }
-        assert_eq!(Ending::of(libc::SIGRTMIN()), Ending::Killed);
     }
 
     #[test]
-    fn a_watch_ends_with_a_later_exec_of_that_very_process() {
+    fn each_source_that_the_machine_has_reports_an_exit_once() {
+        let by_connector = ProcessConnector::open().ok().map(Some);
+        for connector in by_connector.into_iter().chain([None]) {
+            let knows_status = connector.is_some() || kernel::version() >= [6, 15, 0];
+            let mut exits = ExitWatcher { connector, ..ExitWatcher::without_connector() };
+            for (command, exit) in [
+                ("kill -SEGV $$", Exit::Crashed(Signal::SIGSEGV)),
+                ("kill -KILL $$", Exit::Killed),
+                ("exit 1", Exit::Failed(1)),
+                ("exit 0", Exit::Succeeded),
+            ] {
+                let shell = Shell::start();
+                let process = shell.process();
+                exits.watch(process.pidfd().unwrap(), command);
+                assert_eq!(exits.take_exits(), []);
+                shell.end_with(command);
+                let exit = if knows_status { exit } else { Exit::Killed };
+                assert_eq!(exits.take_exits(), [(process.pid, command, exit)]);
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_later_exec_of_the_same_process_ends_a_watch() {
         let pid = std::process::id();
-        let is_watched_after = |successions: &[Succession]| {
-            let mut exits = Exits::with(None);
+        let is_watched_after = |changes: &[Succession]| {
+            let mut exits = ExitWatcher::without_connector();
             exits.watch(ProcessHandle::pin(pid).unwrap().pidfd().unwrap(), ());
-            successions.iter().for_each(|it| exits.note_succession(*it));
+            changes.iter().for_each(|it| exits.note_pid_change(*it));
             !exits.watched.is_empty()
         };
         let [earlier, later] = [clock::now(), u64::MAX];
@@ -170,6 +179,6 @@ mod tests {
         assert!(!is_watched_after(&[fork(earlier), exec(earlier), exec(later)]));
         assert!(is_watched_after(&[exec(earlier)]), "that exec started the program");
         assert!(is_watched_after(&[Succession { pid: pid + 1, ..exec(later) }]));
-        assert!(is_watched_after(&[fork(later - 1), exec(later)]), "the pid was another's by then");
+        assert!(is_watched_after(&[fork(later - 1), exec(later)]), "the pid was reused by then");
     }
 }

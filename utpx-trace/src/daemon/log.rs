@@ -1,36 +1,38 @@
-//! The log of decisions, on stderr. Logging never waits for the reader: the threads that log also
-//! hold programs' starts.
+//! The log of decisions and notes, as text or JSON lines. The JSON's keys and texts are released.
+//!
+//! Logging never blocks on the reader, because the threads that log also keep execs waiting.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
 use utpx_model::text;
 use utpx_model::units::counted;
 
+use super::metrics::{self, Page};
 use super::program::Program;
 use super::spool::{Item, Spool};
+use super::wait::wait_while;
 use crate::failure;
 use crate::options::Format;
 
-/// What may wait for a slow reader: about ten thousand lines.
-const MAX_WAITING_BYTES: usize = 4 << 20;
+/// About ten thousand lines.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Action {
     Leave,
     WouldInject,
     InjectedAtStart,
     Injected,
-    /// An injection was tried, and refused or failed.
+    /// An injection was tried, and was refused or failed.
     NotInjected,
     Ban,
 }
 
 impl Action {
-    pub const ALL: [Self; 6] = [
+    const ALL: [Self; 6] = [
         Self::Leave,
         Self::WouldInject,
         Self::InjectedAtStart,
@@ -53,8 +55,9 @@ impl From<Action> for &str {
     }
 }
 
+/// One decision, as it is logged.
 #[derive(Serialize)]
-pub struct Decision<'a> {
+pub struct Entry<'a> {
     pub action: Action,
     pub pid: u32,
     #[serde(flatten)]
@@ -66,29 +69,38 @@ pub struct Decision<'a> {
 pub struct Log {
     format: Format,
     spool: Spool,
-    counts: Mutex<BTreeMap<Action, u64>>,
+    /// Indexed by [`Action`].
+    counts: [AtomicU64; Action::ALL.len()],
 }
 
 impl Log {
-    pub fn new(format: Format) -> io::Result<Self> {
-        let spool = Spool::start(MAX_WAITING_BYTES, move |item| print(format, item))?;
-        Ok(Self { format, spool, counts: Mutex::new(Action::ALL.map(|action| (action, 0)).into()) })
+    /// `print` gets each line, on the log's own thread.
+    pub fn new(format: Format, print: impl Fn(String) + Send + 'static) -> io::Result<Self> {
+        let spool = Spool::start(MAX_QUEUED_BYTES, move |item| match item {
+            Item::Line(line) => print(line),
+            Item::Dropped(count) => {
+                let message = format!(
+                    "the log lacks {} here, because stderr was not read in time; check its reader",
+                    counted(count, "line", "lines")
+                );
+                print(note_line(format, &message));
+            }
+        })?;
+        Ok(Self { format, spool, counts: Default::default() })
     }
 
-    /// Whether a line has yet to be written.
-    pub fn is_behind(&self) -> bool {
-        self.spool.is_behind()
+    pub fn to_stderr(format: Format) -> io::Result<Self> {
+        Self::new(format, move |line| match format {
+            Format::Text => failure::note(&line),
+            Format::Json => _ = io::stderr().write_all((line + "\n").as_bytes()),
+        })
     }
 
-    pub fn counts(&self) -> BTreeMap<Action, u64> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn decision(&self, decision: &Decision) {
-        let Decision { action, pid, program, reason, evidence } = *decision;
-        *self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(action).or_default() += 1;
+    pub fn decision(&self, entry: &Entry) {
+        let Entry { action, pid, program, reason, evidence } = *entry;
+        self.counts[action as usize].fetch_add(1, Ordering::Relaxed);
         if let Format::Json = self.format {
-            return self.spool.add(serde_json::to_string(decision).unwrap_or_default());
+            return self.spool.add(serde_json::to_string(entry).unwrap_or_default());
         }
         let script = program.key.script.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
         let evidence: String = evidence.iter().map(|line| format!(" [{line}]")).collect();
@@ -102,6 +114,18 @@ impl Log {
     pub fn note(&self, message: &str) {
         self.spool.add(note_line(self.format, message));
     }
+
+    /// Waits, for a limited time, until every line is printed.
+    pub fn flush(&self) {
+        wait_while(|| self.spool.has_backlog());
+    }
+
+    pub fn write_metrics(&self, page: &mut Page) {
+        for action in Action::ALL {
+            let count = self.counts[action as usize].load(Ordering::Relaxed);
+            page.set(&metrics::DECISIONS, action.into(), count);
+        }
+    }
 }
 
 fn note_line(format: Format, message: &str) -> String {
@@ -111,19 +135,32 @@ fn note_line(format: Format, message: &str) -> String {
     }
 }
 
-fn print(format: Format, item: Item) {
-    let line = match item {
-        Item::Line(line) => line,
-        Item::Dropped(count) => {
-            let message = format!(
-                "the log lacks {} here, because stderr was not read in time; check its reader",
-                counted(count, "line", "lines")
-            );
-            note_line(format, &message)
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::daemon::fixtures::program;
+
+    #[test]
+    fn decisions_and_notes_have_their_released_forms() {
+        let mut program = program("/usr/bin/python3");
+        program.key.script = Some("/w/a.py".into());
+        let text = ["ban: pid 7 (/usr/bin/python3 /w/a.py, uid 1000): why [a] [b]", "a\nnote"];
+        let json = [
+            concat!(
+                r#"{"action":"ban","pid":7,"uid":1000,"build_id":"ab12","script":"/w/a.py","#,
+                r#""executable":"/usr/bin/python3","reason":"why","evidence":["a","b"]}"#
+            ),
+            r#"{"note":"a\\x0anote"}"#,
+        ];
+        for (format, expected) in [(Format::Text, text), (Format::Json, json)] {
+            let (sender, lines) = mpsc::channel();
+            let log = Log::new(format, move |line| sender.send(line).unwrap()).unwrap();
+            let (action, evidence) = (Action::Ban, &["a".into(), "b".into()]);
+            log.decision(&Entry { action, pid: 7, program: &program, reason: "why", evidence });
+            log.note("a\nnote");
+            assert_eq!(Vec::from_iter(lines.iter().take(2)), expected);
         }
-    };
-    match format {
-        Format::Text => failure::note(&line),
-        Format::Json => _ = io::stderr().write_all((line + "\n").as_bytes()),
     }
 }

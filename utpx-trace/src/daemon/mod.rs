@@ -1,229 +1,322 @@
 //! `utpx-trace daemon`: traces the whole machine continuously, publishes metrics, and injects by policy.
 //!
-//! This thread runs the session. The [`steward`] takes each process's verdict to the [`judge`], which
-//! remembers it; the [`doorman`] asks the same judge at a remembered program's next start.
-//! [`guarding`] decides when there is a doorman, and [`publishing`] makes the page of metrics.
+//! The main thread runs the session. The [`tracker`] gives each process's verdict to the policy
+//! [`engine`], which keeps the [`history`] and applies the pure [`decision`]. The [`injector`] acts on
+//! running processes, and the [`exec_interceptor`] asks the same engine at a remembered program's next
+//! exec. [`workloads`] sums the [`metrics`]. Whatever may block is on other threads: the [`service`],
+//! the [`log`] and each injection.
+//!
+//! Lock order: the [`saver`]'s file, then the engine's state, then the log's queue. The published
+//! page's lock is taken alone.
 
 mod args;
-mod doorman;
+mod decision;
+mod engine;
+mod exec_interceptor;
 mod exits;
-mod fleet;
-mod guarding;
+#[cfg(test)]
+mod fixtures;
+mod history;
 mod http;
-mod judge;
+mod injector;
 mod log;
-mod memory;
 mod metrics;
 mod policy;
 mod program;
-mod publishing;
 mod sampler;
+mod saver;
 mod service;
 mod spool;
 mod state_file;
-mod steward;
+mod tracker;
+mod wait;
+mod workloads;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-pub use args::DaemonArgs;
-use fleet::Fleet;
-use judge::Judge;
-use log::Log;
-use memory::Memory;
-pub use policy::settings_for;
-pub use program::{OPT_OUT, opts_out};
-use sampler::Sampler;
-use service::{Order, Service};
-use state_file::StateFile;
-use steward::{Arrivals, Steward};
+use utpx_collect::discover::kfd;
 use utpx_collect::probe::{Options, Returns};
 use utpx_collect::session::{Reach, Session};
 use utpx_common::api::Kind;
+use utpx_inject::Settings;
 use utpx_linux::cgroup::Cgroup;
-use utpx_model::recorded::Kinds;
+use utpx_linux::located::Located;
+use utpx_linux::process::ProcessHandle;
+use utpx_linux::procfs;
+use utpx_model::journal::{Aggregator, Listener};
+use utpx_model::recorded::{Entry, Kinds, ProcessId, TraceMissed};
 
+pub use args::DaemonArgs;
+pub use policy::settings_for;
+pub use program::{OPT_OUT, opts_out};
+
+use self::log::Log;
 use crate::{output, preflight};
+use engine::{Approval, PolicyEngine};
+use exec_interceptor::ExecInterceptor;
+use exits::ExitWatcher;
+use history::History;
+use injector::Injector;
+use metrics::Page;
+use program::Program;
+use sampler::Sampler;
+use saver::StateSaver;
+use service::{Command, Service};
+use state_file::StateFile;
+use tracker::{Effects, ProcessTracker, Tracked};
+use workloads::Workloads;
 
-/// How often the buffers are read, and how often verdicts and metrics are brought up to date.
+/// How often the event buffers are read.
 const TICK: Duration = Duration::from_millis(40);
-/// In place of a tick, while nothing happens. Waking up is most of what an idle daemon costs.
-const DOZE: Duration = Duration::from_millis(250);
-const ROUND: Duration = Duration::from_secs(1);
+/// The same while nothing happens. Waking up is most of what an idle daemon costs.
+const IDLE_TICK: Duration = Duration::from_millis(250);
+/// How often verdicts and metrics are updated.
+const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 /// Room for 19,000 allocations and frees in a tick.
-const BUFFER: u32 = 4 << 20;
-/// A library that is still probed is seen from its first call, but keeps its filesystem busy.
+const BUFFER_BYTES: u32 = 4 << 20;
+/// How long an unused library stays probed. Its next user is then seen from the first call, but its
+/// filesystem cannot be unmounted meanwhile.
 const KEEP_PROBES: Duration = Duration::from_secs(60);
-/// The longest wait for remembered programs to be watched, and at the end for injections and for
-/// the log.
-const PATIENCE: Duration = Duration::from_secs(3);
 
-struct Daemon<'a> {
-    args: &'a DaemonArgs,
-    cgroup: Option<Cgroup>,
-    session: Session<Arrivals>,
-    judge: Arc<Judge>,
-    steward: Steward,
+struct Daemon {
+    session: Session<NewPrograms>,
     sampler: Option<Sampler>,
-    fleet: Fleet,
+    tracker: ProcessTracker,
+    engine: Arc<PolicyEngine>,
+    injectors: Injectors,
+    workloads: Workloads,
     service: Service,
-    is_policy_current: bool,
-    is_short_of_descriptors: bool,
+    saver: Arc<StateSaver>,
+    log: Arc<Log>,
+}
+
+/// Lists the processes that have loaded a GPU library, and again those whose identity has changed.
+#[derive(Default)]
+struct NewPrograms(Vec<ProcessId>);
+
+impl Listener for NewPrograms {
+    fn on_entry(&mut self, entry: &Entry, aggregator: &Aggregator) {
+        if let Entry::ProcessInfo(id, info) = entry
+            && aggregator.process(*id).is_none_or(|(known, _)| known.identity != info.identity)
+        {
+            self.0.push(*id);
+        }
+    }
+}
+
+struct Injectors {
+    at_exec: ExecInterceptor,
+    running: Injector,
+}
+
+impl Effects for Injectors {
+    fn can_inject(&self) -> bool {
+        !self.running.is_full()
+    }
+
+    fn inject(&mut self, process: ProcessHandle, settings: Settings, approval: Approval) {
+        self.running.start(process, settings, approval);
+    }
+
+    fn intercept(&mut self, program: &Program, file: &Arc<Located>) {
+        self.at_exec.watch(program, file);
+    }
 }
 
 pub fn daemon(args: &DaemonArgs) -> Result<u8> {
     let policy = args.read_policy()?;
+    let summary = policy.summary();
     if args.check {
-        return output::settle(writeln!(io::stdout(), "{}", policy.summary())).map(|()| 0);
+        return output::settle(writeln!(io::stdout(), "{summary}")).map(|()| 0);
     }
     preflight::ensure_able()?;
     let cgroup = args.cgroup.as_deref().map(Cgroup::find).transpose()?;
     let file = (!args.dry_run).then(|| StateFile::lock(&args.state)).transpose()?;
-    let memory = Memory::of(state_file::read(&args.state)?);
-    let log = Log::new(args.format).context("cannot start a thread for the log")?;
-    let judge = Arc::new(Judge::new(policy, memory, log, args.dry_run));
-    let outcome = serve(args, cgroup, judge.clone(), file);
-    wait_while(|| judge.log.is_behind());
+    let history = History::new(state_file::read(&args.state)?);
+    let log = Arc::new(Log::to_stderr(args.format).context("cannot start a thread for the log")?);
+    let exits = ExitWatcher::open().unwrap_or_else(|error| {
+        log.note(&format!(
+            "crashes under the agent cannot be seen ({error}), so a program that crashes is injected \
+             again; use Linux 6.15, or the host's pid and network namespaces with CAP_NET_ADMIN"
+        ));
+        ExitWatcher::without_connector()
+    });
+    let topology = kfd::topology().ok();
+    let engine = PolicyEngine::new(policy, history, exits, topology, log.clone(), args.dry_run);
+    let outcome =
+        Daemon::start(args, cgroup, file, engine.into(), log.clone()).and_then(|mut daemon| {
+            log.note(&format!(
+                "listening on http://{}/metrics; {summary}",
+                daemon.service.address()
+            ));
+            daemon.run(args)?;
+            daemon.stop()
+        });
+    log.flush();
     outcome.map(|()| 0)
 }
 
-fn serve(
-    args: &DaemonArgs,
-    cgroup: Option<Cgroup>,
-    judge: Arc<Judge>,
-    file: Option<StateFile>,
-) -> Result<()> {
-    let summary = judge.books().policy.summary();
-    let service = Service::start(args.listen, judge.clone(), file)?;
-
+fn open_session(args: &DaemonArgs, cgroup: Option<Cgroup>) -> Result<Session<NewPrograms>> {
+    use Kind::{Alloc, Device, Free, Graph, Hint, Launch};
     let returns = if args.no_returns { Returns::None } else { Returns::ExceptLaunches };
     let options = Options {
         returns: preflight::safe_returns(returns, None),
-        buffer: BUFFER,
-        probed: Kinds::of([
-            Kind::Alloc,
-            Kind::Free,
-            Kind::Launch,
-            Kind::Graph,
-            Kind::Hint,
-            Kind::Device,
-        ]),
+        buffer: BUFFER_BYTES,
+        probed: Kinds::of([Alloc, Free, Launch, Graph, Hint, Device]),
         callers: false,
         samples: !args.exact,
         ..Options::default()
     };
-    let reach = Reach::Machine { cgroup: cgroup.clone(), keep: KEEP_PROBES, by_program: true };
-    let mut session = Session::new(reach, options, Arrivals::default())?;
+    let reach = Reach::Machine { cgroup, keep: KEEP_PROBES, by_program: true };
+    let mut session = Session::new(reach, options, NewPrograms::default())?;
     session.foresee();
     session.join_all();
-    let mut daemon = Daemon {
-        args,
-        cgroup,
-        sampler: session.can_sample().then(|| Sampler::new(Instant::now())),
-        session,
-        steward: Steward::new(judge.clone()),
-        judge,
-        fleet: Fleet::new(args.max_workloads as usize, args.expire),
-        service,
-        is_policy_current: true,
-        is_short_of_descriptors: false,
-    };
-    daemon.mind_descriptors();
-    daemon.guard_starts()?;
-    daemon.receive();
-    daemon.round()?;
-    let address = daemon.service.address;
-    daemon.judge.log.note(&format!("listening on http://{address}/metrics; {summary}"));
-    daemon.run()?;
-    daemon.stop()
+    Ok(session)
 }
 
-impl Daemon<'_> {
-    fn run(&mut self) -> Result<()> {
-        let mut last_round = Instant::now();
+impl Daemon {
+    /// Returns once the remembered programs are watched and the first page is published.
+    fn start(
+        args: &DaemonArgs,
+        cgroup: Option<Cgroup>,
+        file: Option<StateFile>,
+        engine: Arc<PolicyEngine>,
+        log: Arc<Log>,
+    ) -> Result<Self> {
+        let saver = Arc::new(StateSaver::new(engine.clone(), file));
+        let service = Service::start(args.listen, saver.clone(), log.clone())?;
+        let session = open_session(args, cgroup.clone())?;
+        let mut at_exec = ExecInterceptor::new(engine.clone(), log.clone(), cgroup);
+        at_exec.check_descriptors(0);
+        at_exec.apply_policy()?;
+        let mut daemon = Self {
+            sampler: session.can_sample().then(|| Sampler::new(Instant::now())),
+            session,
+            tracker: ProcessTracker::new(engine.clone()),
+            injectors: Injectors { at_exec, running: Injector::new(engine.clone(), log.clone()) },
+            engine,
+            workloads: Workloads::new(args.max_workloads as usize, args.expire),
+            service,
+            saver,
+            log,
+        };
+        daemon.drain_session();
+        daemon.update()?;
+        Ok(daemon)
+    }
+
+    fn run(&mut self, args: &DaemonArgs) -> Result<()> {
+        let mut last_update = Instant::now();
         loop {
             let left = self.sample()?;
-            self.session.step(self.service.as_fd(), left.min(TICK), left.min(DOZE))?;
-            self.receive();
-            self.mind_descriptors();
-            if last_round.elapsed() >= ROUND {
-                last_round = Instant::now();
-                self.round()?;
+            self.session.step(self.service.as_fd(), left.min(TICK), left.min(IDLE_TICK))?;
+            self.drain_session();
+            self.injectors.at_exec.check_descriptors(self.tracker.len());
+            if last_update.elapsed() >= UPDATE_INTERVAL {
+                last_update = Instant::now();
+                self.update()?;
             }
-            match self.service.next_order()? {
-                Some(Order::Stop) => return Ok(()),
-                Some(Order::Reload) => self.reload(),
+            match self.service.next_command()? {
+                Some(Command::Stop) => return Ok(()),
+                Some(Command::Reload) => self.reload(args),
                 None => {}
             }
         }
     }
 
-    /// Deals with the processes that have come and gone.
-    fn receive(&mut self) {
-        self.judge.note_successions(self.session.take_successions());
+    fn reload(&mut self, args: &DaemonArgs) {
+        if self.engine.reload(args.read_policy(), || self.injectors.at_exec.apply_policy()) {
+            self.tracker.reset_decisions();
+        }
+    }
+
+    /// Handles the processes that have started or exited, and logs the session's notes.
+    fn drain_session(&mut self) {
+        self.engine.note_pid_changes(self.session.take_successions());
         for id in std::mem::take(&mut self.session.journal.listener_mut().0) {
-            if let Some((facts, _)) = self.session.journal.aggregator().process(id) {
-                let (pid, has_agent) = (facts.pid, facts.has_agent);
-                self.steward.receive(id, pid, has_agent, &mut self.session);
-            }
+            self.track(id);
         }
         for process in self.session.journal.take_finished() {
-            self.steward.review(&process);
+            self.tracker.review(&process, &mut self.injectors);
+            let now = Instant::now();
             let unseen =
-                self.sampler.as_ref().map(|it| it.since_window(process.pid, Instant::now()));
-            self.fleet.estimate(process.pid, unseen.unwrap_or(0));
-            self.fleet.retire(&process, Instant::now());
+                self.sampler.as_ref().map_or(0, |it| it.estimate_since_window(process.pid, now));
+            self.workloads.add_estimate(process.pid, unseen);
+            self.workloads.count_exit(&process, now);
         }
         let alerts = self.session.journal.take_alerts();
         let alerts = alerts.iter().map(|alert| output::alerts::lines(alert).join(";"));
         for note in self.session.take_notes().into_iter().chain(alerts) {
-            self.judge.log.note(&note);
+            self.log.note(&note);
         }
     }
 
-    fn round(&mut self) -> Result<()> {
+    fn track(&mut self, id: ProcessId) {
+        let Some((info, _)) = self.session.journal.aggregator().process(id) else { return };
+        let (pid, has_agent) = (info.pid, info.has_agent);
+        self.tracker.remove(id);
+        let tracked = Tracked::read(pid, |executable| {
+            // It may have called exec since the event, and the verdict is not the new program's.
+            self.session.may_have_gpu_code(pid, &procfs::regions(pid).ok()?).then_some(())?;
+            self.session.reader().build_id(executable)
+        });
+        if let Some(tracked) = tracked {
+            self.tracker.add(id, tracked, has_agent, &mut self.injectors);
+        }
+    }
+
+    /// Acts on the verdicts of the running processes, and publishes the metrics.
+    fn update(&mut self) -> Result<()> {
         self.session.count()?;
-        self.judge.look_for_crashes();
+        self.engine.poll_exits();
         let report = self.session.journal.aggregator().report();
         let running = || report.processes.iter().map(|process| &**process).filter(|it| !it.exited);
-        running().for_each(|process| self.steward.review(process));
-        self.fleet.round(running(), Instant::now());
-
-        self.publish(report.missed);
+        running().for_each(|process| self.tracker.review(process, &mut self.injectors));
+        self.workloads.update(running(), Instant::now());
+        self.service.publish(self.page(report.missed).into_text());
         Ok(())
     }
 
-    /// Returns the time until it is needed again.
+    fn page(&self, missed: TraceMissed) -> Page {
+        let mut page = Page::default();
+        self.workloads.write_metrics(&mut page);
+        self.engine.write_metrics(&mut page);
+        self.log.write_metrics(&mut page);
+        let is_sampling = self.sampler.as_ref().is_some_and(Sampler::is_sampling);
+        page.set(&metrics::BUILD, env!("CARGO_PKG_VERSION"), 1);
+        page.set(&metrics::STATE_SAVED, "", (!self.saver.has_failed()).into());
+        page.set(&metrics::LIBRARIES, "", self.session.probed_libraries() as u64);
+        page.set(&metrics::SAMPLING, "", is_sampling.into());
+        page.set(&metrics::MISSED, "dropped_notices", missed.dropped_notices);
+        page.set(&metrics::MISSED, "foreign_calls", missed.foreign_calls);
+        page.set(&metrics::MISSED, "overflow_calls", missed.overflow_calls);
+        page
+    }
+
+    /// Steps the sampler if its phase is over. Returns the time until its next step.
     fn sample(&mut self) -> Result<Duration> {
-        let Some(sampler) = &mut self.sampler else { return Ok(DOZE) };
-        let is_awaited = self.session.journal.aggregator().awaits_launch();
-        if sampler.time_left(Instant::now(), is_awaited).is_zero() {
+        let Some(sampler) = &mut self.sampler else { return Ok(IDLE_TICK) };
+        let awaits_launch = self.session.journal.aggregator().awaits_launch();
+        if sampler.time_left(Instant::now(), awaits_launch).is_zero() {
             self.session.probe_launches(true);
             let launches = self.session.launches()?;
-            for (pid, unseen) in sampler.step(Instant::now(), launches, is_awaited) {
-                self.fleet.estimate(pid, unseen);
+            for (pid, unseen) in sampler.step(Instant::now(), launches, awaits_launch) {
+                self.workloads.add_estimate(pid, unseen);
             }
-            self.session.probe_launches(!sampler.is_resting());
+            self.session.probe_launches(!sampler.is_in_gap());
         }
-        // A wait is rounded down to whole milliseconds.
-        Ok(sampler.time_left(Instant::now(), is_awaited) + Duration::from_millis(1))
+        // `poll` rounds its timeout down to whole milliseconds.
+        Ok(sampler.time_left(Instant::now(), awaits_launch) + Duration::from_millis(1))
     }
 
     fn stop(mut self) -> Result<()> {
-        self.steward.doorman = None;
-        wait_while(|| self.judge.is_injecting());
-        self.judge.look_for_crashes();
-        self.service.stop()
-    }
-}
-
-fn wait_while(is_busy: impl Fn() -> bool) {
-    let start = Instant::now();
-    while is_busy() && start.elapsed() < PATIENCE {
-        thread::sleep(Duration::from_millis(2));
+        self.injectors.at_exec.stop();
+        self.injectors.running.wait();
+        self.engine.poll_exits();
+        self.saver.save()
     }
 }

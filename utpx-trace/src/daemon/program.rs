@@ -1,4 +1,6 @@
-//! What makes two processes runs of the same program.
+//! Identifies the program that a process runs, and reads the other facts that a decision needs.
+//!
+//! Two processes are runs of one program if they have the same user, build id and script.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -12,10 +14,10 @@ use utpx_linux::{cgroup, procfs};
 use utpx_model::recorded::Environment;
 use utpx_model::text;
 
-/// A job sets this to 0 to be left alone.
+/// A job sets this variable to 0 to refuse injection.
 pub const OPT_OUT: &str = "UTPX_INJECT";
 
-/// Each is a file's name, less any version.
+/// File names, without any version suffix.
 const INTERPRETERS: &[&str] = &[
     "python",
     "pypy",
@@ -32,13 +34,13 @@ const INTERPRETERS: &[&str] = &[
     "octave-cli",
     "tclsh",
 ];
-/// Their options that are followed by a value, which is not the script.
-const WITH_VALUE: &[&str] =
+/// The interpreters' options whose next argument is a value, and not the script.
+const OPTIONS_WITH_VALUE: &[&str] =
     &["-I", "-t", "-p", "-J", "--threads", "--procs", "-cp", "-classpath", "--library-path"];
 const MAX_SCRIPT_LEN: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key {
+pub struct ProgramKey {
     pub uid: u32,
     pub build_id: String,
     /// For an interpreter: a path as plain text, `-m` and a module, or empty if it runs neither.
@@ -48,12 +50,12 @@ pub struct Key {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     #[serde(flatten)]
-    pub key: Key,
-    /// As plain text.
+    pub key: ProgramKey,
+    /// The path, as plain text.
     pub executable: String,
 }
 
-/// A process, and all that a decision about it rests on besides its verdict.
+/// A process that might be injected, with what a decision reads from it.
 #[derive(Clone)]
 pub struct Candidate {
     pub pid: u32,
@@ -64,7 +66,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// `executable` is a link to its file. `None` if the process is gone.
+    /// `executable` is a symlink in procfs to its file. `None` if the process is gone.
     pub fn read(
         pid: u32,
         executable: &Path,
@@ -81,7 +83,7 @@ impl Candidate {
         });
         let executable = text::plain(executable.as_os_str().as_bytes());
         let program =
-            Program { key: Key { uid: procfs::user(pid)?, build_id, script }, executable };
+            Program { key: ProgramKey { uid: procfs::user(pid)?, build_id, script }, executable };
         let (opts_out, environment) =
             (opts_out(variables), utpx_collect::discover::environment(variables));
         Some(Self { pid, program, cgroup: cgroup_of(pid)?, opts_out, environment })
@@ -95,14 +97,14 @@ impl Candidate {
 }
 
 impl Program {
-    /// An interpreter that was given its code in some other way could be running anything next time.
+    /// False for an interpreter with no script or module, which could run anything next time.
     pub fn is_recognisable(&self) -> bool {
         self.key.script.as_ref().is_none_or(|script| !script.is_empty())
     }
 }
 
-/// Any value but a clear yes is a no. So is an environment that has been overwritten, as programs do
-/// to set their title: it may have said no.
+/// Any value of [`OPT_OUT`] but a clear yes opts out. So does an overwritten environment, as after
+/// `setproctitle`, because it may have had such a value.
 pub fn opts_out(variables: &Variables) -> bool {
     let is_yes = |value: &[u8]| {
         ["1", "yes", "on", "true"].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes()))
@@ -122,7 +124,7 @@ fn is_interpreter(executable: &Path) -> bool {
         || INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
-/// What an interpreter was told to run.
+/// What an interpreter's arguments tell it to run.
 #[derive(Debug, PartialEq, Eq)]
 enum Code<'a> {
     File(&'a [u8]),
@@ -132,35 +134,40 @@ enum Code<'a> {
 
 fn code<'a>(executable: &Path, arguments: &[&'a [u8]]) -> Code<'a> {
     let is_python = executable.file_name().is_some_and(|name| name.as_bytes().starts_with(b"py"));
-    let mut words = arguments.iter().skip(1).copied().take_while(|it| it.len() <= MAX_SCRIPT_LEN);
-    while let Some(word) = words.next() {
-        match word {
+    let mut remaining =
+        arguments.iter().skip(1).copied().take_while(|it| it.len() <= MAX_SCRIPT_LEN);
+    while let Some(argument) = remaining.next() {
+        match argument {
             b"-" | b"-e" => break,
-            [b'-', b'-', ..] if word.starts_with(b"--file=") => return Code::File(&word[7..]),
-            // Python's options may share a word, and the first that takes a value ends it.
+            [b'-', b'-', ..] if argument.starts_with(b"--file=") => {
+                return Code::File(&argument[7..]);
+            }
+            // Python's short options can be combined, up to the first that takes a value.
             [b'-', options @ ..] if is_python && !options.starts_with(b"-") => {
                 let Some(at) = options.iter().position(|option| b"cmWX".contains(option)) else {
                     continue;
                 };
                 let value = Some(&options[at + 1..])
                     .filter(|rest| !rest.is_empty())
-                    .or_else(|| words.next());
+                    .or_else(|| remaining.next());
                 match (options[at], value) {
                     (b'm', Some(name)) => return Code::Module(name),
                     (b'c' | b'm', _) => break,
                     _ => {}
                 }
             }
-            _ if WITH_VALUE.iter().any(|option| option.as_bytes() == word) => _ = words.next(),
+            _ if OPTIONS_WITH_VALUE.iter().any(|option| option.as_bytes() == argument) => {
+                _ = remaining.next()
+            }
             [b'-', ..] => {}
-            _ => return Code::File(word),
+            _ => return Code::File(argument),
         }
     }
     Code::Other
 }
 
-/// The process may have changed its directory since it started, so the one in its first `PWD` is tried
-/// too. `None` unless exactly one file can be meant.
+/// The script's absolute path. The process may have changed directory since it started, so its
+/// initial `PWD` is tried too. `None` unless the path resolves to exactly one file.
 fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
     let pid = procfs::live_thread(pid);
     let file = |path: &Path| {
@@ -168,18 +175,19 @@ fn find_script(pid: u32, path: &[u8], variables: &Variables) -> Option<String> {
             fs::metadata(procfs::path(pid, "root").join(path.strip_prefix("/").ok()?)).ok()?;
         found.is_file().then(|| (found.dev(), found.ino()))
     };
-    let first_directory = variables.get("PWD").map(|directory| OsStr::from_bytes(directory).into());
+    let initial_directory =
+        variables.get("PWD").map(|directory| OsStr::from_bytes(directory).into());
     let directories =
-        [fs::read_link(procfs::path(pid, "cwd")).ok(), first_directory].into_iter().flatten();
+        [fs::read_link(procfs::path(pid, "cwd")).ok(), initial_directory].into_iter().flatten();
     let paths = directories.map(|directory: PathBuf| directory.join(OsStr::from_bytes(path)));
     let mut found: Vec<_> = paths.filter_map(|path| Some((file(&path)?, path))).collect();
     found.dedup_by_key(|(identity, _)| *identity);
     let [(identity, path)] = &found[..] else { return None };
-    let mut direct = PathBuf::new();
+    let mut normalised = PathBuf::new();
     for part in path.components() {
-        if part == Component::ParentDir { _ = direct.pop() } else { direct.push(part) }
+        if part == Component::ParentDir { _ = normalised.pop() } else { normalised.push(part) }
     }
-    (file(&direct) == Some(*identity)).then(|| text::plain(direct.as_os_str().as_bytes()))
+    (file(&normalised) == Some(*identity)).then(|| text::plain(normalised.as_os_str().as_bytes()))
 }
 
 #[cfg(test)]
@@ -187,7 +195,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_interpreters_script_is_found_behind_its_options() {
+    fn an_interpreters_script_is_found_after_its_options() {
         for (command, expected) in [
             ("python3.11 -u -X dev -Wall -I ./train.py --epochs 3", Code::File(b"./train.py")),
             ("python -m solver.main a.py", Code::Module(b"solver.main")),
@@ -197,16 +205,16 @@ mod tests {
             ("python -uc print(1) a.py", Code::Other),
             ("python", Code::Other),
         ] {
-            let words: Vec<_> = command.split(' ').map(str::as_bytes).collect();
+            let arguments: Vec<_> = command.split(' ').map(str::as_bytes).collect();
             let executable = Path::new("/usr/bin").join(command.split(' ').next().unwrap());
             assert!(is_interpreter(&executable), "{command}");
-            assert_eq!(code(&executable, &words), expected);
+            assert_eq!(code(&executable, &arguments), expected);
         }
         assert!(!is_interpreter(Path::new("/opt/python/bin/solver")));
     }
 
     #[test]
-    fn a_script_is_the_one_file_that_its_path_can_mean() {
+    fn a_script_is_found_only_if_its_path_resolves_to_one_file() {
         let directory = tempfile::tempdir().unwrap();
         let home = directory.path().canonicalize().unwrap();
         fs::create_dir(home.join("apps")).unwrap();
@@ -219,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_clear_yes_is_no_opting_out() {
+    fn any_value_but_a_clear_yes_opts_out_and_so_does_an_overwritten_environment() {
         let opts_out = |block: &[u8]| opts_out(&Variables(block.into()));
         assert!(opts_out(b"UTPX_INJECT=0\0") && opts_out(b"A=1\0UTPX_INJECT=never\0"));
         assert!(opts_out(b"title\0\0\0\0"));

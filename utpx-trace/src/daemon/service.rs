@@ -1,139 +1,111 @@
-//! The daemon's service thread: it serves HTTP, takes signals and writes the state file, none of
-//! which may make the tracing wait.
+//! The service thread: it serves HTTP, receives signals and saves the state file, so that none of
+//! these can block the session.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::http::{self, Board};
-use super::judge::Judge;
-use super::state_file::StateFile;
+use super::http::{self, LatestPage};
+use super::log::Log;
+use super::saver::StateSaver;
 
-const BETWEEN_SAVES: Duration = Duration::from_secs(1);
-const BETWEEN_TRIES: Duration = Duration::from_secs(30);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
+/// What a signal asks of the daemon.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum Command {
     Reload,
     Stop,
 }
 
 pub struct Service {
-    pub board: Board,
-    pub address: SocketAddr,
-    orders: UnixStream,
-    keeper: Arc<Keeper>,
-}
-
-/// Writes the judge's memory down.
-struct Keeper {
-    judge: Arc<Judge>,
-    /// `None` in a dry run.
-    file: Mutex<Option<StateFile>>,
-    has_failed: AtomicBool,
+    page: LatestPage,
+    address: SocketAddr,
+    /// Carries one byte for each [`Command`].
+    commands: UnixStream,
 }
 
 impl Service {
-    pub fn start(address: SocketAddr, judge: Arc<Judge>, file: Option<StateFile>) -> Result<Self> {
+    pub fn start(address: SocketAddr, saver: Arc<StateSaver>, log: Arc<Log>) -> Result<Self> {
         let listener = TcpListener::bind(address).map_err(|error| {
-            anyhow::anyhow!("cannot listen on {address}: {error}; choose another --listen")
+            anyhow!("cannot listen on {address}: {error}; choose another --listen")
         })?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        let (orders, senders) = UnixStream::pair()?;
-        orders.set_nonblocking(true)?;
-        senders.set_nonblocking(true)?;
-        let (board, file) = (Board::new(), Mutex::new(file));
-        let keeper = Arc::new(Keeper { judge, file, has_failed: AtomicBool::new(false) });
+        let (commands, sender) = UnixStream::pair()?;
+        commands.set_nonblocking(true)?;
+        sender.set_nonblocking(true)?;
 
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let entered = runtime.enter();
         let signals = [
-            (SignalKind::hangup(), Order::Reload),
-            (SignalKind::terminate(), Order::Stop),
-            (SignalKind::interrupt(), Order::Stop),
+            (SignalKind::hangup(), Command::Reload),
+            (SignalKind::terminate(), Command::Stop),
+            (SignalKind::interrupt(), Command::Stop),
         ];
-        for (kind, order) in signals {
-            let (mut signal, mut sender) =
-                (signal(kind).context("cannot catch signals")?, senders.try_clone()?);
+        for (kind, command) in signals {
+            let mut signal = signal(kind).context("cannot catch signals")?;
+            let mut sender = sender.try_clone()?;
             runtime.spawn(async move {
                 while signal.recv().await.is_some() {
-                    let _ = sender.write_all(&[order as u8]);
+                    let _ = sender.write_all(&[command as u8]);
                 }
             });
         }
-        runtime.spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, board.clone()));
+        let (listener, page) = (tokio::net::TcpListener::from_std(listener)?, LatestPage::new());
+        runtime.spawn(http::serve(listener, page.clone(), http::TIME_LIMIT));
         drop(entered);
-        let kept = keeper.clone();
         thread::Builder::new()
             .name("utpx-service".into())
-            .spawn(move || runtime.block_on(keep(kept)))?;
-        Ok(Self { board, address, orders, keeper })
+            .spawn(move || runtime.block_on(save_periodically(saver, log)))?;
+        Ok(Self { page, address, commands })
     }
 
-    pub fn next_order(&mut self) -> io::Result<Option<Order>> {
-        let mut order = [0];
-        match self.orders.read(&mut order) {
+    /// The address that was bound, with the port that the kernel chose for port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Replaces what `/metrics` returns.
+    pub fn publish(&self, page: String) {
+        self.page.publish(page);
+    }
+
+    /// Never blocks. If the service thread has ended, the command is to stop.
+    pub fn next_command(&mut self) -> io::Result<Option<Command>> {
+        let mut byte = [0];
+        match self.commands.read(&mut byte) {
+            Ok(1) if byte[0] == Command::Reload as u8 => Ok(Some(Command::Reload)),
+            Ok(_) => Ok(Some(Command::Stop)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-            read => Ok(Some(if read? == 1 && order[0] == Order::Reload as u8 {
-                Order::Reload
-            } else {
-                Order::Stop
-            })),
+            Err(error) => Err(error),
         }
     }
-
-    pub fn is_state_saved(&self) -> bool {
-        !self.keeper.has_failed.load(Ordering::Relaxed)
-    }
-
-    /// Writes the state for the last time.
-    pub fn stop(self) -> Result<()> {
-        self.keeper.save()
-    }
 }
 
-/// It can be read when there is an order.
+/// Polls as readable while a command is pending.
 impl AsFd for Service {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.orders.as_fd()
+        self.commands.as_fd()
     }
 }
 
-impl Keeper {
-    fn save(&self) -> Result<()> {
-        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(file) = file.as_ref() else { return Ok(()) };
-        let mut books = self.judge.books();
-        let again = || {
-            self.has_failed
-                .load(Ordering::Relaxed)
-                .then(|| books.memory.records().cloned().collect())
-        };
-        let Some(records) = again().or_else(|| books.memory.take_changed()) else { return Ok(()) };
-        drop(books);
-        let written = file.write(records);
-        self.has_failed.store(written.is_err(), Ordering::Relaxed);
-        written
-    }
-}
-
-async fn keep(keeper: Arc<Keeper>) {
+async fn save_periodically(saver: Arc<StateSaver>, log: Arc<Log>) {
     loop {
-        tokio::time::sleep(BETWEEN_SAVES).await;
-        let saving = keeper.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || saving.save()).await {
-            keeper.judge.log.note(&format!("{error:#}; it is tried again"));
-            tokio::time::sleep(BETWEEN_TRIES).await;
+        tokio::time::sleep(SAVE_INTERVAL).await;
+        let saver = saver.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || saver.save()).await {
+            log.note(&format!("{error:#}; it is tried again"));
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 }

@@ -1,5 +1,7 @@
-//! Lines on their way to a reader that may stall. A thread of its own prints them, so whoever adds
-//! one never waits. Those that find no room are dropped, and their number takes their place.
+//! A bounded queue of lines for a reader that may stall.
+//!
+//! A thread of its own prints them, so adding one never blocks. Lines that do not fit are dropped,
+//! and their count is queued in their place.
 
 use std::collections::VecDeque;
 use std::io;
@@ -26,7 +28,7 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     items: VecDeque<Item>,
-    /// Of the lines among the items.
+    /// The total length of the queued lines.
     bytes: usize,
     is_printing: bool,
 }
@@ -44,7 +46,7 @@ impl Spool {
         Ok(Self { shared, max_bytes })
     }
 
-    /// A line of any length has room while no other waits.
+    /// A line of any length is accepted while no other is queued.
     pub fn add(&self, line: String) {
         let mut queue = self.shared.queue();
         if queue.bytes == 0 || queue.bytes + line.len() <= self.max_bytes {
@@ -59,14 +61,14 @@ impl Spool {
     }
 
     /// Whether something that was added has yet to be printed.
-    pub fn is_behind(&self) -> bool {
+    pub fn has_backlog(&self) -> bool {
         let queue = self.shared.queue();
         queue.is_printing || !queue.items.is_empty()
     }
 }
 
 impl Shared {
-    /// Waits for an item. The one before it has been printed.
+    /// Waits for an item. Calling this marks the previous one as printed.
     fn next(&self) -> Item {
         let mut queue = self.queue();
         loop {
@@ -94,21 +96,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stalled_reader_holds_nobody_up_and_is_told_how_many_lines_it_missed() {
-        let ((show, shown), (go_on, may_go_on)) = (mpsc::channel(), mpsc::channel::<()>());
+    fn a_stalled_reader_blocks_no_writer_and_gets_the_count_of_dropped_lines() {
+        let ((show, shown), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
         let print = move |item| {
             show.send(item).unwrap();
-            let _ = may_go_on.recv();
+            let _ = resumed.recv();
         };
         let spool = Spool::start(4, print).unwrap();
         let line = |text: &str| Item::Line(text.into());
 
         spool.add("longer than the limit".into());
         assert_eq!(shown.recv().unwrap(), line("longer than the limit"));
-        assert!(spool.is_behind());
+        assert!(spool.has_backlog());
         ["aa", "bb", "cc", "dd", "ee"].into_iter().for_each(|text| spool.add(text.into()));
-        drop(go_on);
-        while spool.is_behind() {
+        drop(resume);
+        while spool.has_backlog() {
             thread::yield_now();
         }
         assert_eq!(Vec::from_iter(shown.try_iter()), [line("aa"), line("bb"), Item::Dropped(3)]);

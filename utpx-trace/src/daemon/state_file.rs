@@ -1,4 +1,6 @@
-//! The file that carries the daemon's memory across restarts.
+//! The state file, which keeps the history across restarts.
+//!
+//! Its format is released. One daemon writes it at a time, and replaces it atomically.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -10,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use utpx_linux::regular_file;
 
-use super::memory::Record;
+use super::history::Record;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 256 << 20;
@@ -21,13 +23,13 @@ struct Contents {
     programs: Vec<Record>,
 }
 
-/// The right to write it, which one daemon has at a time.
+/// The state file, locked for writing.
 pub struct StateFile {
     path: PathBuf,
     _lock: File,
 }
 
-/// A file that cannot be understood is left as it is: it may name programs that crash.
+/// A file that cannot be parsed is an error, and is never overwritten: it may hold bans.
 pub fn read(path: &Path) -> Result<Vec<Record>> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -59,7 +61,7 @@ impl StateFile {
             let path = path::absolute(path)?;
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             io::Result::Ok((
-                private().truncate(false).create(true).open(beside(&path, ".lock"))?,
+                owner_only().truncate(false).create(true).open(with_suffix(&path, ".lock"))?,
                 path,
             ))
         };
@@ -72,12 +74,12 @@ impl StateFile {
         Ok(Self { path, _lock: lock })
     }
 
-    /// Whatever happens meanwhile, the file is the old one or the new one.
+    /// After a crash or a power loss at any point, the file is either the old one or the new one.
     pub fn write(&self, programs: Vec<Record>) -> Result<()> {
-        let staged = beside(&self.path, ".new");
+        let staged = with_suffix(&self.path, ".new");
         let write = || {
             let _ = fs::remove_file(&staged);
-            let mut file = private().create_new(true).open(&staged)?;
+            let mut file = owner_only().create_new(true).open(&staged)?;
             file.write_all(&serde_json::to_vec_pretty(&Contents { version: VERSION, programs })?)?;
             file.write_all(b"\n")?;
             file.sync_all()?;
@@ -88,13 +90,13 @@ impl StateFile {
     }
 }
 
-fn private() -> fs::OpenOptions {
+fn owner_only() -> fs::OpenOptions {
     let mut options = File::options();
     options.write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     options
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     OsString::from_iter([path.as_os_str(), suffix.as_ref()]).into()
 }
 
@@ -122,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_or_a_broken_file_is_an_error() {
+    fn a_later_version_or_a_corrupt_file_is_an_error() {
         let file = tempfile::NamedTempFile::new().unwrap();
         for (text, phrase) in
             [(r#"{"version": 2}"#, "has version 2"), (&FIRST_FORMAT[..60], "line 2")]

@@ -1,5 +1,4 @@
-//! Reads a policy from TOML. A file with any mistake gives no policy, and the mistake is named with
-//! its line.
+//! Parses a policy from TOML. Any error rejects the whole file, and is reported with its line.
 
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -18,11 +17,11 @@ use super::{Policy, Rule};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
-/// A rule's own, for the message about an unknown one.
+/// A rule's keys besides the agent's settings, for the message about an unknown key.
 const KEYS: &str = "name, action, executable, script, user, cgroup, verdicts, running";
 
-/// What is wrong, and where.
-type Mistake = (Range<usize>, String);
+/// The bytes of the file that are wrong, and the message.
+type ParseError = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
 impl Policy {
@@ -37,7 +36,8 @@ impl Policy {
         Self::parse(&bytes).map_err(|(line, why)| anyhow!("{name}, line {line}: {why}"))
     }
 
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (usize, String)> {
+    /// The error has the line number and the message.
+    pub fn parse(bytes: &[u8]) -> Result<Self, (usize, String)> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let line = |at: usize| bytes.iter().take(at).filter(|&&byte| byte == b'\n').count() + 1;
         let text = str::from_utf8(bytes).map_err(|error| {
@@ -75,19 +75,20 @@ impl Policy {
 }
 
 impl Rule {
-    fn read(table: &Value) -> Result<Self, Mistake> {
+    fn read(table: &Value) -> Result<Self, ParseError> {
         let DeValue::Table(entries) = table.get_ref() else {
             return Err((table.span(), "each rule starts with [[rule]]".into()));
         };
         let mut rule = Self { verdicts: vec![Verdict::Mirror], running: true, ..Self::default() };
         let mut action = None;
         for (key, value) in entries {
-            let here = |why| (value.span(), format!("{}: {why}", key.get_ref()));
+            let at_value = |why| (value.span(), format!("{}: {why}", key.get_ref()));
             match &**key.get_ref() {
-                "name" => rule.name = Some(string(value).map_err(here)?.into()),
+                "name" => rule.name = Some(string(value).map_err(at_value)?.into()),
                 "action" => {
-                    action =
-                        Some(choose(value, [("inject", true), ("observe", false)]).map_err(here)?)
+                    action = Some(
+                        choose(value, [("inject", true), ("observe", false)]).map_err(at_value)?,
+                    )
                 }
                 "executable" => rule.executables = list(key.get_ref(), value, file_pattern)?,
                 "script" => rule.scripts = list(key.get_ref(), value, file_pattern)?,
@@ -103,17 +104,17 @@ impl Rule {
                     rule.running = value
                         .get_ref()
                         .as_bool()
-                        .ok_or_else(|| here("use true or false, without quotes".into()))?
+                        .ok_or_else(|| at_value("use true or false, without quotes".into()))?
                 }
                 name if Settings::NAMES.contains(&&*name.replace('_', "-")) => {
                     let text = match value.get_ref().as_bool() {
                         Some(on) if name == "stats" => ["0", "1"][usize::from(on)],
-                        _ => string(value).map_err(here)?,
+                        _ => string(value).map_err(at_value)?,
                     };
                     if name.ends_with("file") && !text.starts_with('/') {
-                        return Err(here("use an absolute path".into()));
+                        return Err(at_value("use an absolute path".into()));
                     }
-                    rule.settings.set(name, text).map_err(here)?;
+                    rule.settings.set(name, text).map_err(at_value)?;
                 }
                 other => {
                     let settings = Settings::NAMES.join(", ");
@@ -136,7 +137,7 @@ fn list<T>(
     key: &str,
     value: &Value,
     read: impl Fn(&Value) -> Result<T, String>,
-) -> Result<Vec<T>, Mistake> {
+) -> Result<Vec<T>, ParseError> {
     let items = match value.get_ref() {
         DeValue::Array(items) if items.is_empty() => {
             return Err((
@@ -153,7 +154,7 @@ fn list<T>(
         .collect()
 }
 
-/// A pattern that could never match would let a later rule inject.
+/// Rejects a pattern that could never match, because a later rule might then inject by mistake.
 fn file_pattern(value: &Value) -> Result<Pattern, String> {
     match string(value)? {
         directory if directory.ends_with('/') => {

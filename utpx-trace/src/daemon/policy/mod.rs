@@ -1,15 +1,17 @@
-//! The operator's rules for which programs may get the agent, and which of them a process meets.
-//! [`mod@file`] reads them.
+//! The operator's rules for which programs may get the agent, and which rule matches a process.
+//! [`mod@file`] parses them.
 
 mod file;
 mod pattern;
 
-use pattern::Pattern;
+use std::fmt;
+
 use utpx_common::settings::Mode;
 use utpx_inject::Settings;
 use utpx_model::verdict::Verdict;
 
 use super::program::Program;
+use pattern::Pattern;
 
 /// The first rule that matches decides. Without one, a process is only observed.
 #[derive(Default)]
@@ -17,7 +19,7 @@ pub struct Policy {
     rules: Vec<Rule>,
 }
 
-/// A list that is empty matches everything.
+/// An empty list of patterns or users matches everything.
 #[derive(Default)]
 pub struct Rule {
     name: Option<String>,
@@ -26,10 +28,9 @@ pub struct Rule {
     scripts: Vec<Pattern>,
     users: Vec<u32>,
     cgroups: Vec<Pattern>,
-    pub injects: bool,
-    pub verdicts: Vec<Verdict>,
-    /// Whether a process that is running already may be injected.
-    pub running: bool,
+    injects: bool,
+    verdicts: Vec<Verdict>,
+    running: bool,
     settings: Settings,
 }
 
@@ -44,32 +45,38 @@ impl Policy {
     }
 
     pub fn rule_for(&self, program: &Program, cgroup: &[u8]) -> Option<&Rule> {
-        self.rules
-            .iter()
-            .find(|rule| rule.takes(program) && any(&rule.cgroups, |it| it.covers(cgroup)))
+        self.rules.iter().find(|rule| {
+            rule.matches_program(program) && any(&rule.cgroups, |it| it.covers(cgroup))
+        })
     }
 
     /// Whether there is a cgroup in which the program would get the agent.
     pub fn may_inject(&self, program: &Program) -> bool {
-        let mut rules = self.rules.iter().filter(|rule| rule.takes(program));
+        let mut rules = self.rules.iter().filter(|rule| rule.matches_program(program));
         rules.find(|rule| rule.injects || rule.cgroups.is_empty()).is_some_and(|rule| rule.injects)
     }
 }
 
 impl Rule {
-    /// Its name for the log.
-    pub fn title(&self) -> String {
-        match &self.name {
-            Some(name) => format!("rule {name:?} (line {})", self.line),
-            None => format!("the rule on line {}", self.line),
-        }
+    /// False if its action is to observe.
+    pub fn injects(&self) -> bool {
+        self.injects
+    }
+
+    pub fn covers(&self, verdict: Verdict) -> bool {
+        self.verdicts.contains(&verdict)
+    }
+
+    /// Whether a process that is already running may be injected.
+    pub fn allows_running(&self) -> bool {
+        self.running
     }
 
     pub fn settings(&self, verdict: Verdict) -> Settings {
         settings_for(verdict, self.settings.clone())
     }
 
-    fn takes(&self, program: &Program) -> bool {
+    fn matches_program(&self, program: &Program) -> bool {
         let script = program.key.script.as_ref().map(String::as_bytes);
         any(&self.executables, |it| it.matches(program.executable.as_bytes()))
             && any(&self.scripts, |it| script.is_some_and(|script| it.matches(script)))
@@ -77,12 +84,23 @@ impl Rule {
     }
 }
 
-/// Unless a mode was chosen, the verdict picks it.
+/// How the log names the rule.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "rule {name:?} (line {})", self.line),
+            None => write!(f, "the rule on line {}", self.line),
+        }
+    }
+}
+
+/// If the settings have no mode, the verdict picks it.
 pub fn settings_for(verdict: Verdict, mut settings: Settings) -> Settings {
     settings.mode = settings.mode.or((verdict == Verdict::Advise).then_some(Mode::Advise));
     settings
 }
 
+/// True for an empty list.
 fn any<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(matches)
 }

@@ -1,4 +1,5 @@
-//! Patterns for paths: `*` is any part of one name, `**` is anything, and `?` is one byte of a name.
+//! Globs for paths: `*` matches within one component, `**` matches anything, and `?` matches one
+//! byte of a component.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern(String);
@@ -14,29 +15,30 @@ impl Pattern {
         }
     }
 
-    /// A pattern without a slash is for the last name alone.
+    /// A pattern without a slash is matched against the file name alone.
     pub fn matches(&self, path: &[u8]) -> bool {
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         let text = if self.0.contains('/') { path } else { name };
-        self.ends(text)[text.len()]
+        self.matching_prefixes(text)[text.len()]
     }
 
-    /// Whether it matches the directory, or one that holds it.
+    /// Whether it matches the directory, or one of its ancestors.
     pub fn covers(&self, directory: &[u8]) -> bool {
         let whole = Self(self.0.trim_end_matches("/**").trim_end_matches('/').to_owned());
-        let above =
+        let ancestors =
             directory.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(at, _)| at);
-        let mut ends = above.chain([directory.len()]);
+        let mut ends = ancestors.chain([directory.len()]);
         if self.0.contains('/') {
-            let matched = whole.ends(directory);
+            let matched = whole.matching_prefixes(directory);
             ends.any(|end| matched[end])
         } else {
             ends.any(|end| whole.matches(&directory[..end]))
         }
     }
 
-    /// For each length, whether the text's start of that length matches. No text makes this slow.
-    fn ends(&self, text: &[u8]) -> Vec<bool> {
+    /// For each length, whether the text's prefix of that length matches. There is no backtracking,
+    /// so no path can make this slow.
+    fn matching_prefixes(&self, text: &[u8]) -> Vec<bool> {
         let mut ends = vec![false; text.len() + 1];
         ends[0] = true;
         let mut pattern = self.0.as_bytes();
@@ -68,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_star_stays_in_a_name_and_two_do_not() {
+    fn one_star_stays_within_a_component_and_two_do_not() {
         let matches = |pattern| Pattern::new(pattern).unwrap().matches(b"/opt/apps/bin/solver2");
         for pattern in ["solver?", "*", "/opt/**", "/opt/*/bin/solver*", "**/bin/*"] {
             assert!(matches(pattern), "{pattern}");
@@ -80,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cgroup_pattern_takes_in_whatever_is_below() {
+    fn a_cgroup_pattern_covers_every_descendant() {
         let covers = |pattern| Pattern::new(pattern).unwrap().covers(b"/slurm/job_17/step_0");
         for pattern in
             ["/", "/slurm", "/slurm/", "/slurm/job_*", "job_17", "/slurm/job_17/step_0/**"]

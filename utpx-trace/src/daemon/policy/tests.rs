@@ -1,7 +1,7 @@
 //! Policies, from their text to the rule that decides.
 
 use super::*;
-use crate::daemon::program::Key;
+use crate::daemon::program::ProgramKey;
 
 const POLICY: &str = r#"version = 1
 [[rule]]
@@ -19,7 +19,7 @@ fallback = "host"
 
 fn program(executable: &str, uid: u32) -> Program {
     Program {
-        key: Key { uid, build_id: String::new(), script: None },
+        key: ProgramKey { uid, build_id: String::new(), script: None },
         executable: executable.into(),
     }
 }
@@ -49,7 +49,7 @@ fn a_policy_saved_on_windows_reads_the_same() {
 }
 
 #[test]
-fn each_mistake_is_named_with_its_line() {
+fn each_error_is_reported_with_its_line() {
     for (from, to, line, phrase) in [
         ("version = 1", "version = 2", 1, "only version = 1"),
         ("version = 1", "mode = 'HOST'", 1, "under a [[rule]]"),
@@ -65,9 +65,7 @@ fn each_mistake_is_named_with_its_line() {
         ("\"advise\"", "\"ok\"", 11, "use mirror or advise"),
         ("\"host\"", "\"hots\"", 12, "native, host or fail"),
     ] {
-        let Err(mistake) = Policy::parse(POLICY.replace(from, to).as_bytes()) else {
-            panic!("{to}")
-        };
-        assert!(mistake.0 == line && mistake.1.contains(phrase), "{to}: {mistake:?}");
+        let Err(error) = Policy::parse(POLICY.replace(from, to).as_bytes()) else { panic!("{to}") };
+        assert!(error.0 == line && error.1.contains(phrase), "{to}: {error:?}");
     }
 }

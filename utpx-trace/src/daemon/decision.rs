@@ -1,0 +1,91 @@
+//! Whether a process gets the agent: a pure function of the policy and the facts about the process.
+//!
+//! The reasons are released, as the `reason` of the JSON log.
+
+use utpx_inject::Settings;
+use utpx_model::recorded::Topology;
+use utpx_model::verdict::{Placement, Platform, Verdict};
+
+use super::policy::{Policy, Rule};
+use super::program::{Candidate, OPT_OUT};
+
+/// Where a process is in its life when it is decided on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Blocked in `execve`.
+    Exec,
+    Running,
+    /// Its verdict came too late, so the decision is only logged.
+    Exited,
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub candidate: &'a Candidate,
+    pub stage: Stage,
+    /// This run's, or an earlier run's.
+    pub verdict: Verdict,
+    /// Why the program is banned, if it is.
+    pub ban: Option<&'a str>,
+    /// The machine's AMD GPUs, if it has any.
+    pub topology: Option<&'a Topology>,
+    pub is_dry_run: bool,
+}
+
+/// Each has its reason.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decision {
+    Leave(String),
+    WouldInject(String),
+    Inject(String, Settings),
+}
+
+pub fn decide(policy: &Policy, facts: Facts) -> Decision {
+    let Facts { candidate, verdict, .. } = facts;
+    if let Some(cause) = facts.ban {
+        return Decision::Leave(format!("under the agent, {cause}"));
+    }
+    let because = format!("the verdict is {}", verdict.name());
+    if !verdict.needs_agent() {
+        return Decision::Leave(because);
+    }
+    let Some(rule) = policy.rule_for(&candidate.program, &candidate.cgroup) else {
+        return Decision::Leave(format!("{because}, but no rule allows an injection"));
+    };
+    if let Some(obstacle) = obstacle(rule, facts) {
+        return Decision::Leave(format!("{because}, but {obstacle}"));
+    }
+    let reason = format!("{because}, and {rule} allows it");
+    if facts.is_dry_run {
+        Decision::WouldInject(reason)
+    } else {
+        Decision::Inject(reason, rule.settings(verdict))
+    }
+}
+
+/// The first thing that rules out an injection under the matching rule.
+fn obstacle(rule: &Rule, facts: Facts) -> Option<String> {
+    Some(match facts.stage {
+        _ if !rule.injects() => format!("{rule} only observes"),
+        _ if !rule.covers(facts.verdict) => format!("{rule} is not for that"),
+        Stage::Exited => format!("it has ended; {rule} is for its next start"),
+        Stage::Running if !rule.allows_running() => format!("{rule} waits for its next start"),
+        _ if facts.candidate.opts_out => {
+            format!("it opts out with {OPT_OUT}, or has overwritten that")
+        }
+        _ => format!("this time {}", why_no_mirror_is_needed(facts)?),
+    })
+}
+
+/// A remembered `mirror` verdict does not apply to a run that has XNACK on, or sees only an APU.
+fn why_no_mirror_is_needed(facts: Facts) -> Option<String> {
+    let topology = Ok(facts.topology.filter(|_| facts.verdict == Verdict::Mirror)?);
+    let platform = Platform { topology, environment: Some(&facts.candidate.environment) };
+    match platform.placement().ok()? {
+        (Placement::Migrates | Placement::Shared, why) => Some(why),
+        (Placement::HostOnly, _) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests;

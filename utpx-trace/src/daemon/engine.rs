@@ -1,0 +1,244 @@
+//! Gathers the facts for each [`decision`], logs it, and records what becomes of injected processes.
+//!
+//! Any thread may call the engine. It has one lock, and under it only polls descriptors and queues
+//! log lines, so a blocked `execve` never waits for a disk or a reader. It injects nothing itself.
+
+use std::collections::{HashSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use utpx_collect::session::Succession;
+use utpx_inject::Settings;
+use utpx_linux::process::{Pidfd, ProcessHandle};
+use utpx_model::recorded::Topology;
+use utpx_model::verdict::Assessment;
+
+use super::decision::{self, Decision, Facts, Stage};
+use super::exits::ExitWatcher;
+use super::history::{History, Record};
+use super::log::{Action, Entry, Log};
+use super::metrics::{self, Page};
+use super::policy::Policy;
+use super::program::{Candidate, Program};
+
+const MAX_DECIDED_AT_EXEC: usize = 1024;
+
+pub struct PolicyEngine {
+    log: Arc<Log>,
+    topology: Option<Topology>,
+    is_dry_run: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    policy: Policy,
+    /// False after a reload that failed.
+    is_policy_current: bool,
+    history: History,
+    injected: ExitWatcher<InjectedRun>,
+    /// The latest is first.
+    decided_at_exec: VecDeque<ProcessHandle>,
+}
+
+/// A process that may have the agent.
+pub struct InjectedRun {
+    program: Program,
+    /// The program's count when the process was injected.
+    earlier_failures: u32,
+}
+
+/// A decision to inject. It is logged only with its outcome, by [`PolicyEngine::record_outcome`].
+pub struct Approval {
+    pid: u32,
+    program: Program,
+    stage: Stage,
+    reason: String,
+    evidence: Vec<String>,
+}
+
+impl PolicyEngine {
+    pub fn new(
+        policy: Policy,
+        history: History,
+        injected: ExitWatcher<InjectedRun>,
+        topology: Option<Topology>,
+        log: Arc<Log>,
+        is_dry_run: bool,
+    ) -> Self {
+        let decided_at_exec = VecDeque::new();
+        let state = State { policy, is_policy_current: true, history, injected, decided_at_exec };
+        Self { log, topology, is_dry_run, state: Mutex::new(state) }
+    }
+
+    /// Puts a policy in force and calls `activate`. If there is no policy, or `activate` fails, the
+    /// old one stays. Returns whether the policy was replaced.
+    pub fn reload(&self, policy: Result<Policy>, activate: impl FnOnce() -> Result<()>) -> bool {
+        let reloaded = policy.and_then(|policy| {
+            let summary = policy.summary();
+            let old = std::mem::replace(&mut self.state().policy, policy);
+            activate().inspect_err(|_| self.state().policy = old)?;
+            Ok(summary)
+        });
+        self.state().is_policy_current = reloaded.is_ok();
+        self.log.note(&match &reloaded {
+            Ok(summary) => format!("reloaded the policy; {summary}"),
+            Err(error) => format!("the old policy stays in force: {error:#}"),
+        });
+        reloaded.is_ok()
+    }
+
+    /// Whether any decision could be to inject.
+    pub fn may_inject(&self) -> bool {
+        !self.is_dry_run && self.state().policy.injects()
+    }
+
+    /// Whether a later run of the program could be injected at its exec.
+    pub fn should_intercept(&self, program: &Program) -> bool {
+        program.is_recognisable() && self.state().policy.may_inject(program)
+    }
+
+    /// The paths at which the remembered programs that may be injected were last seen.
+    pub fn paths_to_intercept(&self) -> HashSet<PathBuf> {
+        let State { history, policy, .. } = &*self.state();
+        let allowed =
+            history.records().filter(|it| it.ban.is_none() && policy.may_inject(&it.program));
+        allowed.map(|record| PathBuf::from(&record.program.executable)).collect()
+    }
+
+    pub fn remember(&self, program: &Program, assessment: &Assessment) {
+        if program.is_recognisable() {
+            self.state().history.remember(program, assessment);
+        }
+    }
+
+    /// What an earlier run of the program showed.
+    pub fn recall(&self, program: &Program) -> Option<Assessment> {
+        let mut state = self.state();
+        let record = state.history.lookup(&program.key).filter(|_| program.is_recognisable())?;
+        let evidence = record.evidence.iter().map(|line| format!("an earlier run: {line}"));
+        Some(Assessment { verdict: record.verdict, evidence: evidence.collect(), command: None })
+    }
+
+    /// Logs any decision but one to inject.
+    pub fn decide(
+        &self,
+        candidate: &Candidate,
+        &Assessment { verdict, ref evidence, .. }: &Assessment,
+        stage: Stage,
+    ) -> Option<(Settings, Approval)> {
+        let &Candidate { pid, ref program, .. } = candidate;
+        // The program's last run may have crashed only a moment ago.
+        self.poll_exits();
+        let decision = {
+            let State { history, policy, .. } = &mut *self.state();
+            let ban = history.lookup(&program.key).and_then(|record| record.ban.as_deref());
+            let (topology, is_dry_run) = (self.topology.as_ref(), self.is_dry_run);
+            decision::decide(policy, Facts { candidate, stage, verdict, ban, topology, is_dry_run })
+        };
+        let (action, reason) = match decision {
+            Decision::Leave(reason) => (Action::Leave, reason),
+            Decision::WouldInject(reason) => (Action::WouldInject, reason),
+            Decision::Inject(reason, settings) => {
+                let (program, evidence) = (program.clone(), evidence.clone());
+                return Some((settings, Approval { pid, program, stage, reason, evidence }));
+            }
+        };
+        self.log.decision(&Entry { action, pid, program, reason: &reason, evidence });
+        None
+    }
+
+    /// Decides by an earlier run's verdict. Nothing is logged for a program that has none.
+    pub fn decide_at_exec(
+        &self,
+        process: ProcessHandle,
+        candidate: &Candidate,
+    ) -> Option<(Settings, Approval)> {
+        let assessment = self.recall(&candidate.program)?;
+        {
+            let decided = &mut self.state().decided_at_exec;
+            decided.push_front(process);
+            decided.truncate(MAX_DECIDED_AT_EXEC);
+        }
+        self.decide(candidate, &assessment, Stage::Exec)
+    }
+
+    pub fn was_decided_at_exec(&self, process: &ProcessHandle) -> bool {
+        self.state().decided_at_exec.contains(process)
+    }
+
+    /// Logs an injection. Unless that was refused, which leaves the process untouched, a later crash
+    /// of the process is blamed on the agent.
+    pub fn record_outcome(
+        &self,
+        Approval { pid, program, stage, reason, evidence }: Approval,
+        pidfd: Option<Pidfd>,
+        outcome: Result<(), utpx_inject::Error>,
+    ) {
+        let (action, reason) = match (&outcome, stage) {
+            (Ok(()), Stage::Exec) => (Action::InjectedAtStart, reason),
+            (Ok(()), _) => (Action::Injected, reason + "; a restart will do better"),
+            (Err(error), _) => (Action::NotInjected, format!("{reason}, but: {error}")),
+        };
+        let (reason, evidence) = (&reason, &evidence);
+        self.log.decision(&Entry { action, pid, program: &program, reason, evidence });
+        if let Some(pidfd) =
+            pidfd.filter(|_| !matches!(outcome, Err(utpx_inject::Error::Refused(_))))
+        {
+            let mut state = self.state();
+            let earlier_failures = state.history.lookup(&program.key).map_or(0, |it| it.failures);
+            state.injected.watch(pidfd, InjectedRun { program, earlier_failures });
+        }
+    }
+
+    /// After an exec, a crash of the process is another program's.
+    pub fn note_pid_changes(&self, changes: Vec<Succession>) {
+        let injected = &mut self.state().injected;
+        changes.into_iter().for_each(|change| injected.note_pid_change(change));
+    }
+
+    /// Counts the injected processes that have exited, and bans the programs that the agent broke.
+    pub fn poll_exits(&self) {
+        // One critical section, so that no thread decides between an exit's removal and its ban.
+        let State { injected, history, .. } = &mut *self.state();
+        for (pid, InjectedRun { program, earlier_failures }, exit) in injected.take_exits() {
+            if let Some(cause) = history.count_exit(&program.key, earlier_failures, exit) {
+                self.ban_in(history, pid, &program, &cause);
+            }
+        }
+    }
+
+    pub fn ban(&self, pid: u32, program: &Program, cause: &str) {
+        self.ban_in(&mut self.state().history, pid, program, cause);
+    }
+
+    /// All records, if any has changed since the last call, or if `even_unchanged`.
+    pub fn records_to_save(&self, even_unchanged: bool) -> Option<Vec<Record>> {
+        let history = &mut self.state().history;
+        (history.take_dirty() || even_unchanged).then(|| history.records().cloned().collect())
+    }
+
+    pub fn write_metrics(&self, page: &mut Page) {
+        let state = self.state();
+        page.set(&metrics::POLICY_CURRENT, "", state.is_policy_current.into());
+        for (label, is_banned) in [("judged", false), ("crashed", true)] {
+            let records = state.history.records().filter(|it| it.ban.is_some() == is_banned);
+            page.set(&metrics::REMEMBERED, label, records.count() as u64);
+        }
+    }
+
+    fn ban_in(&self, history: &mut History, pid: u32, program: &Program, cause: &str) {
+        if history.ban(program, cause) {
+            let (reason, evidence) =
+                ("it is not injected again", &[format!("under the agent, {cause}")]);
+            self.log.decision(&Entry { action: Action::Ban, pid, program, reason, evidence });
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests;

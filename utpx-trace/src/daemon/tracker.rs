@@ -1,0 +1,168 @@
+//! Follows each GPU process until it exits, and chooses when the policy engine decides on it.
+//!
+//! Each verdict of a process is acted on once under each policy. A decision that has to wait is
+//! tried again at the next review. Whatever touches a process or its file goes through [`Effects`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use utpx_inject::Settings;
+use utpx_linux::located::Located;
+use utpx_linux::process::ProcessHandle;
+use utpx_linux::procfs::{self, Variables};
+use utpx_model::recorded::ProcessId;
+use utpx_model::report::ProcessReport;
+use utpx_model::verdict::{Assessment, Verdict};
+
+use super::decision::Stage;
+use super::engine::{Approval, PolicyEngine};
+use super::program::{Candidate, Program};
+
+/// The steps that need root. Tests replace them.
+pub trait Effects {
+    /// Whether there is room for another injection.
+    fn can_inject(&self) -> bool;
+    fn inject(&mut self, process: ProcessHandle, settings: Settings, approval: Approval);
+    /// Has later execs of the program's file intercepted.
+    fn intercept(&mut self, program: &Program, file: &Arc<Located>);
+}
+
+pub struct ProcessTracker {
+    engine: Arc<PolicyEngine>,
+    processes: HashMap<ProcessId, Tracked>,
+}
+
+/// One process, for as long as it runs one program.
+pub struct Tracked {
+    process: ProcessHandle,
+    candidate: Candidate,
+    executable: Arc<Located>,
+    /// The verdict that has been acted on.
+    decided: Option<Verdict>,
+}
+
+impl ProcessTracker {
+    pub fn new(engine: Arc<PolicyEngine>) -> Self {
+        Self { engine, processes: HashMap::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.processes.len()
+    }
+
+    pub fn remove(&mut self, id: ProcessId) {
+        self.processes.remove(&id);
+    }
+
+    /// Adds a process that has loaded a GPU library.
+    pub fn add(
+        &mut self,
+        id: ProcessId,
+        mut tracked: Tracked,
+        has_agent: bool,
+        effects: &mut impl Effects,
+    ) {
+        // A remembered program whose exec was not intercepted, such as a copy, is injected at once,
+        // which is often still before it allocates.
+        if let Some(earlier) = self.engine.recall(&tracked.candidate.program).filter(|_| !has_agent)
+            && (self.engine.was_decided_at_exec(&tracked.process)
+                || tracked.decide_running(&self.engine, &earlier, effects))
+        {
+            tracked.decided = Some(earlier.verdict);
+        }
+        self.processes.insert(id, tracked);
+    }
+
+    /// Acts on the latest report of a process, and drops the process if it has exited.
+    pub fn review(&mut self, report: &ProcessReport, effects: &mut impl Effects) {
+        if let Some(tracked) = self.processes.get_mut(&report.id) {
+            tracked.review(&self.engine, report, effects);
+        }
+        if report.exited {
+            self.remove(report.id);
+        }
+    }
+
+    /// Has each process decided on again at its next review, under a new policy.
+    pub fn reset_decisions(&mut self) {
+        self.processes.values_mut().for_each(|tracked| tracked.decided = None);
+    }
+}
+
+impl Tracked {
+    /// `None` if the process is gone, or `build_id` gives nothing for its executable. That is called
+    /// last, because it is slow and the process may not outlive it.
+    pub fn read(pid: u32, build_id: impl FnOnce(&Located) -> Option<String>) -> Option<Self> {
+        let (process, thread) = (ProcessHandle::pin(pid)?, procfs::live_thread(pid));
+        let link = procfs::path(thread, "exe");
+        let (executable, arguments, variables) =
+            (Located::at(&link).ok()?, procfs::command(thread), Variables::of(thread)?);
+        let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
+        let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
+        candidate.program.key.build_id = build_id(&executable)?;
+        Some(Self { process, candidate, executable: Arc::new(executable), decided: None })
+    }
+
+    fn review(
+        &mut self,
+        engine: &PolicyEngine,
+        report: &ProcessReport,
+        effects: &mut impl Effects,
+    ) {
+        if report.agent_status.as_ref().is_some_and(|status| status.injected && status.stopped) {
+            engine.ban(report.pid, &self.candidate.program, "the agent had to stop it");
+        }
+        if report.agent {
+            return;
+        }
+        let assessment @ &Assessment { verdict, .. } = &report.assessment;
+        if verdict.needs_agent() && self.decided != Some(verdict) {
+            if report.exited {
+                effects.intercept(&self.candidate.program, &self.executable);
+                engine.decide(&self.candidate, assessment, Stage::Exited);
+            } else {
+                self.decided = self.decide_running(engine, assessment, effects).then_some(verdict);
+            }
+            engine.remember(&self.candidate.program, assessment);
+        } else if report.exited
+            && self.decided.is_none()
+            && report.totals.all_managed().allocations != 0
+        {
+            // Every process that had managed memory gets a line in the log.
+            engine.decide(&self.candidate, assessment, Stage::Exited);
+        }
+    }
+
+    /// Returns whether a decision was made.
+    fn decide_running(
+        &mut self,
+        engine: &PolicyEngine,
+        assessment: &Assessment,
+        effects: &mut impl Effects,
+    ) -> bool {
+        if !effects.can_inject() || !self.refresh() {
+            return false;
+        }
+        effects.intercept(&self.candidate.program, &self.executable);
+        if let Some((settings, approval)) =
+            engine.decide(&self.candidate, assessment, Stage::Running)
+        {
+            effects.inject(self.process, settings, approval);
+        }
+        true
+    }
+
+    /// Reads again what a process can change. Returns whether it still runs the same executable, is
+    /// not stopped, and has kept its pid throughout.
+    fn refresh(&mut self) -> bool {
+        let pid = self.process.pid;
+        let link = procfs::path(procfs::live_thread(pid), "exe");
+        Located::at(&link).is_ok_and(|it| it.key.id == self.executable.key.id)
+            && self.candidate.refresh().is_some()
+            && !procfs::is_stopped(pid)
+            && self.process.has_pid()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,234 @@
+//! The processes' totals, summed by workload for the metrics.
+//!
+//! A workload is the processes that have the same labels. The number of workloads is bounded, each
+//! expires some time after its last process, and until then its counters never decrease.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use utpx_common::api::Op;
+use utpx_model::aggregate::memory_name;
+use utpx_model::recorded::{Function, Gpu, ProcessId};
+use utpx_model::report::ProcessReport;
+use utpx_model::text::{self, Raw};
+use utpx_model::verdict::Verdict;
+
+use super::metrics::{self, Labels, Metric, Page};
+
+const MAX_LABEL_CHARS: usize = 128;
+/// A workload is not evicted for this long after its last process, so that it is scraped once more.
+const SCRAPE_GRACE: Duration = Duration::from_secs(60);
+
+/// Those that dcgm-exporter also has are spelled as it spells them.
+const LABEL_NAMES: [&str; 9] =
+    ["vendor", "program", "user", "hpc_job", "namespace", "pod", "container", "gpu", "UUID"];
+
+/// A metric, with the value of its own label if it has one.
+type Series = (&'static Metric, &'static str);
+
+pub struct Workloads {
+    limit: usize,
+    expiry: Duration,
+    by_labels: BTreeMap<Labels, Workload>,
+    counted: HashMap<ProcessId, Counted>,
+    /// The launches that the sampler has estimated since the last update, by pid.
+    estimates: HashMap<u32, u64>,
+}
+
+struct Workload {
+    values: BTreeMap<Series, f64>,
+    last_seen: Instant,
+}
+
+/// How much of one process's totals the counters include.
+struct Counted {
+    totals: BTreeMap<Series, u64>,
+    at: Instant,
+}
+
+impl Workloads {
+    pub fn new(limit: usize, expiry: Duration) -> Self {
+        let (by_labels, counted, estimates) = Default::default();
+        Self { limit, expiry, by_labels, counted, estimates }
+    }
+
+    pub fn add_estimate(&mut self, pid: u32, launches: u64) {
+        *self.estimates.entry(pid).or_default() += launches;
+    }
+
+    pub fn count_exit(&mut self, process: &ProcessReport, now: Instant) {
+        let labels = labels(process, main_gpu(process));
+        self.advance_counters(process, &labels, now);
+        self.counted.remove(&process.id);
+        self.add(&labels, (&metrics::EXITS, process.assessment.verdict.name()), 1.0, now);
+    }
+
+    /// Advances the counters, and sets the gauges afresh, from all the running processes.
+    pub fn update<'a>(&mut self, running: impl Iterator<Item = &'a ProcessReport>, now: Instant) {
+        let values = self.by_labels.values_mut().flat_map(|workload| &mut workload.values);
+        values.filter(|((metric, _), _)| !metric.is_counter()).for_each(|(_, value)| *value = 0.0);
+        for process in running {
+            let labels = labels(process, main_gpu(process));
+            self.advance_counters(process, &labels, now);
+            self.add_to_gauges(process, &labels, now);
+        }
+        self.estimates.clear();
+        self.by_labels.retain(|_, workload| now - workload.last_seen <= self.expiry);
+    }
+
+    pub fn write_metrics(&self, page: &mut Page) {
+        for (labels, workload) in &self.by_labels {
+            for (&(metric, own), &value) in &workload.values {
+                page.add(metric, labels.clone(), own, value);
+            }
+        }
+    }
+
+    fn add_to_gauges(&mut self, process: &ProcessReport, own: &Labels, now: Instant) {
+        let findings = process.findings.iter().map(|it| ((&metrics::FINDINGS, it.kind.into()), 1));
+        let gauges = [
+            ((&metrics::PROCESSES, process.assessment.verdict.name()), 1),
+            ((&metrics::STRANDED, ""), stranded_bytes(process)),
+            ((&metrics::AGENT_PROCESSES, ""), process.agent.into()),
+        ];
+        for (series, value) in gauges.into_iter().chain(findings) {
+            self.add(own, series, value as f64, now);
+        }
+        for row in &process.totals.memory_by_device {
+            let labels = labels(process, row.device.and_then(|it| process.gpus.get(it as usize)));
+            for (kind, usage) in row.memory.rows().into_iter().filter(|(_, it)| it.allocations != 0)
+            {
+                self.add(
+                    &labels,
+                    (&metrics::MEMORY, memory_name(kind)),
+                    usage.live_bytes as f64,
+                    now,
+                );
+            }
+        }
+    }
+
+    /// Adds what the process has done since the last call.
+    fn advance_counters(&mut self, process: &ProcessReport, labels: &Labels, now: Instant) {
+        let counted =
+            self.counted.entry(process.id).or_insert(Counted { totals: BTreeMap::new(), at: now });
+        let seconds = (now - std::mem::replace(&mut counted.at, now)).as_secs_f64();
+        let mut increases =
+            vec![((&metrics::STRANDED_TIME, ""), stranded_bytes(process) as f64 * seconds)];
+        for (series, total) in counter_totals(process) {
+            // The process can overwrite the agent's counters, so a total may decrease.
+            let before = counted.totals.entry(series).or_default();
+            increases.push((series, total.saturating_sub(*before) as f64));
+            *before = total.max(*before);
+        }
+        let estimate = self.estimates.remove(&process.pid).filter(|&launches| launches != 0);
+        increases.extend(estimate.map(|it| ((&metrics::LAUNCHES, "estimated"), it as f64)));
+        increases.into_iter().for_each(|(series, value)| self.add(labels, series, value, now));
+    }
+
+    /// At the limit, a new workload evicts one that has ended, or else is summed as "(other)".
+    fn add(&mut self, labels: &Labels, series: Series, value: f64, now: Instant) {
+        let mut labels = labels.clone();
+        if self.by_labels.len() >= self.limit && !self.by_labels.contains_key(&labels) {
+            let oldest = self.by_labels.iter().min_by_key(|(_, workload)| workload.last_seen);
+            let ended = oldest.filter(|(_, workload)| now - workload.last_seen > SCRAPE_GRACE);
+            match ended.map(|(labels, _)| labels.clone()) {
+                Some(ended) => drop(self.by_labels.remove(&ended)),
+                None => labels = overflow_labels(),
+            }
+        }
+        let blank = Workload { values: BTreeMap::new(), last_seen: now };
+        let workload = self.by_labels.entry(labels).or_insert(blank);
+        *workload.values.entry(series).or_default() += value;
+        workload.last_seen = now;
+    }
+}
+
+/// The process's total for each counter that applies to it.
+fn counter_totals(process: &ProcessReport) -> BTreeMap<Series, u64> {
+    let totals = &process.totals;
+    let mut counters = BTreeMap::from([
+        ((&metrics::LAUNCHES, "counted"), totals.launches + totals.graph_launches),
+        ((&metrics::DROPPED, ""), totals.missed.dropped_events + totals.missed.dropped_updates),
+    ]);
+    if !totals.missed.returns {
+        let allocators = totals.calls.iter().filter(|(name, _)| is_allocator(name));
+        counters
+            .insert((&metrics::FAILED_ALLOCATIONS, ""), allocators.map(|(_, it)| it.errors).sum());
+    }
+    let kinds = totals.memory.rows().into_iter().filter(|(_, usage)| usage.allocations != 0);
+    counters.extend(
+        kinds.map(|(kind, it)| ((&metrics::ALLOCATIONS, memory_name(kind)), it.allocations)),
+    );
+    counters.extend(process.agent_status.iter().flat_map(|agent| {
+        [
+            ((&metrics::AGENT_MIRRORED, ""), agent.mirrored_bytes),
+            ((&metrics::AGENT_MOVED, "up"), agent.bytes_up),
+            ((&metrics::AGENT_MOVED, "down"), agent.bytes_down),
+            ((&metrics::AGENT_FAULTS, ""), agent.faults),
+            ((&metrics::AGENT_DEMOTIONS, ""), agent.demoted),
+        ]
+    }));
+    counters
+}
+
+fn is_allocator(name: &str) -> bool {
+    matches!(
+        Function::named(name).map(|function| function.op),
+        Some(
+            Op::Alloc { .. }
+                | Op::AllocPitched { .. }
+                | Op::AllocVolume { .. }
+                | Op::AllocOpaque { .. }
+        )
+    )
+}
+
+/// The managed memory that stays on the host, and that kernels reach over PCIe.
+fn stranded_bytes(process: &ProcessReport) -> u64 {
+    let mirrored = process.agent_status.as_ref().map_or(0, |agent| agent.mirrored_bytes);
+    let live = process.totals.all_managed().live_bytes.saturating_sub(mirrored);
+    if process.assessment.verdict == Verdict::Mirror { live } else { 0 }
+}
+
+/// The process's only GPU, or the one on which it has had the most memory.
+fn main_gpu(process: &ProcessReport) -> Option<&Gpu> {
+    let rows = process.totals.memory_by_device.iter().filter(|row| row.device.is_some());
+    let fullest =
+        rows.max_by_key(|row| row.memory.device.peak_bytes.max(row.memory.managed.peak_bytes));
+    match &process.gpus[..] {
+        [only] => Some(only),
+        gpus => gpus.get(fullest?.device? as usize),
+    }
+}
+
+/// The labels under which all workloads beyond the limit are summed.
+fn overflow_labels() -> Labels {
+    LABEL_NAMES.map(|name| (name, if name == "program" { "(other)" } else { "" }.to_owned())).into()
+}
+
+/// Bytes from the process become printable text of bounded length. An unknown value is empty.
+fn labels(process: &ProcessReport, gpu: Option<&Gpu>) -> Labels {
+    let identity = &process.identity;
+    let plain = |raw: Option<&Raw>| {
+        raw.map(|it| text::cut(&it.to_string(), MAX_LABEL_CHARS)).unwrap_or_default()
+    };
+    let program =
+        identity.executable.as_ref().and_then(|it| it.rsplit(|&byte| byte == b'/').next());
+    let program = program.map(|name| Raw::new(name.strip_suffix(b" (deleted)").unwrap_or(name)));
+    let values: [String; LABEL_NAMES.len()] = [
+        process.vendors.iter().map(|vendor| vendor.0.name()).collect::<Vec<_>>().join(","),
+        plain(Some(program.as_ref().unwrap_or(&process.name))),
+        plain(identity.user.clone().or(identity.uid.map(|uid| Raw::new(uid.to_string()))).as_ref()),
+        plain(identity.job.as_ref()),
+        plain(identity.namespace.as_ref()),
+        plain(identity.pod.as_ref()),
+        plain(identity.container.as_ref()),
+        gpu.map(|gpu| gpu.index.to_string()).unwrap_or_default(),
+        plain(gpu.and_then(|gpu| gpu.uuid.as_ref())),
+    ];
+    LABEL_NAMES.into_iter().zip(values).collect()
+}
+
+#[cfg(test)]
+mod tests;
