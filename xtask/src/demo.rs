@@ -1,4 +1,5 @@
-//! `cargo xtask demo`: the whole story on the simulated GPU, with HIP if that can be installed.
+//! `cargo xtask demo`: traces a sample and runs it under the agent, on the simulated GPU,
+//! with HIP if that can be installed.
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
@@ -26,19 +27,19 @@ pub fn run() -> Result<()> {
 
     let before = if e2e::is_root() {
         println!("\n1. The sample, traced: utpx-trace -- {name}\n");
-        sample.link_bytes(Command::new(&tracer).arg("--").arg(&sample.program))
+        sample.pcie_bytes(Command::new(&tracer).arg("--").arg(&sample.program))
     } else {
         println!("\n1. The sample alone. The trace is skipped, because eBPF probes need root;");
         println!("   to see it: sudo {} demo\n", std::env::current_exe()?.display());
-        sample.link_bytes(&mut Command::new(&sample.program))
+        sample.pcie_bytes(&mut Command::new(&sample.program))
     }?;
 
     println!("\n2. The same program under the agent: utpx-trace run --stats -- {name}\n");
     let after = sample
-        .link_bytes(Command::new(&tracer).args(["run", "--stats", "--"]).arg(&sample.program))?;
+        .pcie_bytes(Command::new(&tracer).args(["run", "--stats", "--"]).arg(&sample.program))?;
 
     let mib = |bytes| bytes as f64 / f64::from(1 << 20);
-    println!("\nBytes that crossed the simulated link");
+    println!("\nBytes that crossed the simulated PCIe link");
     println!("  without the agent {:>9.1} MiB", mib(before));
     println!("  with the agent    {:>9.1} MiB ({}x less)", mib(after), before / after.max(1));
     Ok(())
@@ -82,8 +83,8 @@ impl Sample {
         })
     }
 
-    /// Runs a command on the simulator, and returns how many bytes crossed the link.
-    fn link_bytes(&self, command: &mut Command) -> Result<u64> {
+    /// Runs a command on the simulator, and returns how many bytes crossed PCIe.
+    fn pcie_bytes(&self, command: &mut Command) -> Result<u64> {
         let directory = tempfile::tempdir()?;
         // Under sudo, the tracer starts the sample as the invoking user.
         fs::set_permissions(&directory, Permissions::from_mode(0o777))?;

@@ -11,6 +11,7 @@ mod ebpf;
 mod lint;
 mod shell;
 mod sim;
+mod suites;
 mod system;
 mod test;
 mod vm;
@@ -26,10 +27,7 @@ enum Task {
     /// Trace a sample on the simulated GPU, then run it under the agent
     Demo,
     /// Run every test that needs no GPU
-    Test {
-        /// Run only the tests whose names contain this
-        filter: Option<String>,
-    },
+    Test(test::Options),
     /// Run the end-to-end tests on Linux 6.1, in QEMU; `test` runs a part of them there
     Vm(vm::Options),
     /// Make a .deb, an RPM and a tarball in target/dist
@@ -63,7 +61,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { filter } => test::run(filter.as_deref()),
+        Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
         Task::Dist => dist::run(),
         Task::Coverage => coverage::write(),

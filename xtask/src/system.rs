@@ -56,7 +56,7 @@ pub fn apt(args: &[&str]) -> Result<()> {
     run(apt.args(args))
 }
 
-/// Says why, if the stack cannot be had.
+/// Prints the reason if the stack cannot be installed.
 pub fn install_hip(stack: Stack) -> Option<Toolchain> {
     stack.install().inspect_err(|error| eprintln!("xtask: {error:#}")).ok()
 }
@@ -69,7 +69,7 @@ impl Tool {
         }
         ensure!(
             succeeds(Command::new("apt-get").arg("--version")) && can_become_root(),
-            "`{}` fails, and installing it takes apt-get and root; install {package} or its like",
+            "`{}` fails, and installing it takes apt-get and root; install {package} or its equivalent",
             probe.join(" ")
         );
         eprintln!("xtask: installing {package}");

@@ -1,7 +1,7 @@
 //! `cargo xtask test`: every test that needs no GPU.
 //!
-//! Everything is built and run as the user. Tests that need root list themselves instead of
-//! running, and only those are then run through sudo. Last, some run again on an old kernel.
+//! Everything is built and run as the user. Tests that need root are deferred, and only those are
+//! then run through sudo. Last, some run again on an old kernel. One seed serves all three parts.
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
@@ -10,38 +10,57 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use e2e::Artifact;
 use rocm::Stack;
 use tempfile::TempDir;
 
 use crate::vm::{self, Machine};
-use crate::{ebpf, shell, system};
+use crate::{ebpf, shell, suites, system};
 
-pub fn run(filter: Option<&str>) -> Result<()> {
-    let machine = prepare(None)?;
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Run the unit tests and a sample of the end-to-end tests, with no virtual machine
+    #[arg(long)]
+    quick: bool,
+}
+
+pub fn run(Options { filter, quick }: Options) -> Result<()> {
+    let seed = format!("{}={}", e2e::SEED, e2e::seed());
+    eprintln!("xtask: this run has {seed}");
+    let machine = prepare(|| (!quick).then(|| Machine::prepare(None)))?;
+    let tests = suites::all_tests()?;
+    let lists = suites::check_lists(&tests);
+
     let deferred = tempfile::NamedTempFile::new()?;
     let as_user = shell::run(
         shell::cargo()
             .args(["test", "--workspace", "--no-fail-fast"])
-            .args(filter)
+            .args(&filter)
+            .envs(suites::settings()?)
+            .envs(quick.then_some((e2e::QUICK, "1")))
             .env("RUST_TEST_THREADS", test_threads())
             .env(e2e::DEFERRED_TESTS, deferred.path()),
     );
-    let programs = RootsPrograms::new()?;
+    let programs = RootPrograms::new()?;
     let as_root = run_as_root(&fs::read_to_string(deferred.path())?, programs.0.path());
     let on_old_kernel = match machine {
-        Ok(machine) => vm::run_listed(&machine, filter.unwrap_or_default(), programs.0.path()),
-        Err(error) => skip(&format!("the tests on Linux 6.1, because {error:#}")),
+        Some(Ok(machine)) => {
+            vm::run_listed(&machine, tests, &filter.unwrap_or_default(), programs.0.path())
+        }
+        Some(Err(error)) => skip(&format!("the tests on Linux 6.1, because {error:#}")),
+        None => Ok(()),
     };
-    as_user.and(as_root).and(on_old_kernel)
+    as_user.and(as_root).and(on_old_kernel).and(lists).with_context(|| format!("with {seed}"))
 }
 
 /// A copy of the compiled programs, to which root's tests add theirs. Root removes it again, so
 /// that the user can still clean up.
-struct RootsPrograms(TempDir);
+struct RootPrograms(TempDir);
 
-impl RootsPrograms {
+impl RootPrograms {
     fn new() -> Result<Self> {
         let directory = tempfile::tempdir()?;
         fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
@@ -53,7 +72,7 @@ impl RootsPrograms {
     }
 }
 
-impl Drop for RootsPrograms {
+impl Drop for RootPrograms {
     fn drop(&mut self) {
         if fs::remove_dir_all(&self.0).is_err() {
             shell::succeeds(shell::as_root("rm").arg("-r").arg(self.0.path()));
@@ -61,19 +80,19 @@ impl Drop for RootsPrograms {
     }
 }
 
-/// Builds and installs what the tests use, and returns the virtual machine or why there is none.
-pub fn prepare(kernel: Option<&Path>) -> Result<Result<Machine>> {
+/// Builds and installs what the tests use. `install_more` runs after the other installations.
+pub fn prepare<T: Send>(install_more: impl FnOnce() -> T + Send) -> Result<T> {
     system::CXX_COMPILER.require()?;
     ebpf::check_fresh()?;
     thread::scope(|scope| {
-        // Installing is mostly waiting. The tests that lack something say so themselves.
+        // Installing is mostly waiting. A test that still lacks something is skipped.
         let installer = scope.spawn(|| {
             Stack::ALL.into_iter().for_each(|stack| _ = system::install_hip(stack));
             for tool in system::TEST_TOOLS {
                 tool.require().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
             }
             system::unpack_prometheus().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
-            Machine::prepare(kernel)
+            install_more()
         });
         [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::HsaSimulator]
             .into_iter()
@@ -113,8 +132,11 @@ fn run_as_root(deferred: &str, programs: &Path) -> Result<()> {
 }
 
 fn run_binary(binary: &str, tests: &[&str], programs: &Path) -> Result<()> {
-    let programs = format!("{}={}", e2e::PROGRAMS_DIR, programs.display());
-    let stacks = format!("{}={}", rocm::CACHE_VARIABLE, rocm::cache_dir()?.display());
-    let (mut command, ci) = (shell::as_root("env"), format!("CI={}", e2e::is_ci()));
-    shell::run(command.args([&programs, &stacks, &ci, binary, "--exact"]).args(tests))
+    let mut command = shell::as_root("env");
+    command.args(suites::settings()?.iter().map(|(name, value)| format!("{name}={value}")));
+    command.arg(format!("{}={}", e2e::PROGRAMS_DIR, programs.display()));
+    let status =
+        command.args([binary, "--exact"]).args(tests).status().context("cannot run sudo")?;
+    ensure!(status.success(), "{binary} failed as root ({status})");
+    Ok(())
 }

@@ -4,6 +4,8 @@ use std::process::{Command, Output};
 
 use e2e::{Hip, Runtime};
 
+e2e::main!();
+
 const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
 
 fn amd_on_the_simulator(filter: &str) -> Output {
@@ -11,18 +13,18 @@ fn amd_on_the_simulator(filter: &str) -> Output {
     Command::new(XTASK).args(words).output().unwrap()
 }
 
-#[test]
+#[e2e::test]
 fn chosen_case_runs_on_each_leg() {
     // This stack's hipcc and runtime are the system's.
-    let Some(_) = Hip::or_skip(Runtime::Rocm5) else { return };
+    Hip::require(Runtime::Rocm5);
     let output = amd_on_the_simulator("host_reads_each_launch");
     let stdout = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && stdout.ends_with("3 passed, 0 failed\n"), "{output:?}");
 }
 
-#[test]
+#[e2e::test]
 fn filter_that_matches_nothing_is_an_error() {
-    let Some(_) = Hip::or_skip(Runtime::Rocm5) else { return };
+    Hip::require(Runtime::Rocm5);
     let output = amd_on_the_simulator("no such case");
     assert!(!output.status.success(), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stderr).contains("no such case"), "{output:?}");

@@ -22,7 +22,7 @@ pub fn sources() -> PathBuf {
     crate::workspace().join("tests/programs")
 }
 
-/// The file called `name` that `recipe` stands for. If it is stale, `compiler` is asked for a
+/// The file called `name` that `recipe` describes. If it is stale, `compiler` is asked for a
 /// command that makes it, and is given a directory for any files of its own.
 pub fn build(
     recipe: &impl Hash,
@@ -34,9 +34,9 @@ pub fn build(
     let directory = programs_dir().join(format!("{:016x}", hasher.finish()));
     let path = directory.join(name);
     fs::create_dir_all(&directory)?;
-    // Tests that want the same program take turns, in this process or across several.
-    let turn = File::open(&directory)?;
-    turn.lock()?;
+    // The lock serialises builds of one program, in this process or across several.
+    let lock = File::open(&directory)?;
+    lock.lock()?;
     let built = fs::metadata(&path).and_then(|metadata| metadata.modified());
     if built.ok() < Some(last_change(&sources())?) {
         let staged = path.with_extension("new");

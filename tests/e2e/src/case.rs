@@ -24,7 +24,7 @@ impl Runtime {
     }
 }
 
-/// One way to run a case.
+/// Whether a case runs under the agent, and with which addressing or mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leg {
     NoAgent,
@@ -41,6 +41,10 @@ impl Leg {
             Self::Rewrite => "rewrite",
             Self::Host => "host",
         }
+    }
+
+    pub fn is_mirrored(self) -> bool {
+        matches!(self, Self::Same | Self::Rewrite)
     }
 
     /// The agent's variable that selects this leg, and its value.
@@ -202,7 +206,7 @@ impl Case {
             bounds.retain(|bound| own.iter().all(|other| other.counter != bound.counter));
             bounds.extend(own);
         };
-        if matches!(leg, Leg::Same | Leg::Rewrite) || self.value("legs") == Some(leg.name()) {
+        if leg.is_mirrored() || self.value("legs") == Some(leg.name()) {
             replace(general(self));
         }
         replace(self.words_for(leg).filter_map(Bound::parse).collect());

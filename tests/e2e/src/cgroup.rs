@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// Says that the test cannot run, without root or a cgroup v2 that is mounted for writing.
-    pub fn or_skip() -> Option<Self> {
+    /// Skips the calling test without root, or without a cgroup v2 that is mounted for writing.
+    #[expect(clippy::new_without_default, reason = "it can end the test")]
+    pub fn new() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        if crate::needs_root() {
-            return None;
-        }
+        crate::require_root();
         let mounts = fs::read_to_string("/proc/self/mounts").expect("/proc is mounted");
         let root = mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
             [_, point, "cgroup2", ..] => Some(Path::new(point)),
@@ -24,10 +23,7 @@ impl Cgroup {
             format!("utpx-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
         let directory =
             root.map(|root| root.join(name)).filter(|directory| fs::create_dir(directory).is_ok());
-        if directory.is_none() {
-            crate::cannot_run("it needs to make a cgroup v2");
-        }
-        directory.map(Self)
+        Self(directory.unwrap_or_else(|| crate::skip("it needs to make a cgroup v2")))
     }
 
     pub fn path(&self) -> &Path {

@@ -1,4 +1,4 @@
-//! Runs one leg of a case, and judges it by its line in the list.
+//! Runs one leg of a case, and checks the outcome against its line in the list.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, Setup, cases_program};
 
-/// What the simulator and AMD's own runtime say of a kernel that touches an unmapped address.
+/// What the simulator and AMD's own runtime print for a kernel that touches an unmapped address.
 const FAULT_MESSAGES: [&str; 2] = ["has not mapped", "Memory access fault"];
 
 /// What a case runs on.
@@ -34,8 +34,8 @@ impl Target<'_> {
             return Ok(());
         }
         if case.has("gpu_fault", leg) {
-            let said = FAULT_MESSAGES.iter().any(|message| outcome.stderr.contains(message));
-            ensure!(said && !outcome.status.success(), "expected a fault on the GPU\n{outcome}");
+            let printed = FAULT_MESSAGES.iter().any(|message| outcome.stderr.contains(message));
+            ensure!(printed && !outcome.status.success(), "expected a fault on the GPU\n{outcome}");
             return Ok(());
         }
         if case.has("warns", leg) {
@@ -51,8 +51,8 @@ impl Target<'_> {
             ensure!(outcome.stdout == native, "the agent changes the output:\n{differing}");
         }
         if let Some(text) = case.warning().filter(|_| leg != Leg::NoAgent) {
-            let said = outcome.warnings().iter().any(|warning| warning.contains(text));
-            ensure!(said, "expected a warning with {text:?}\n{outcome}");
+            let printed = outcome.warnings().iter().any(|warning| warning.contains(text));
+            ensure!(printed, "expected a warning with {text:?}\n{outcome}");
         }
         if let Some(wanted) = case.back_end().or(setup.mprotect.then_some("mprotect")) {
             // A process that mirrors nothing has none.

@@ -9,28 +9,10 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use rocm::{Stack, Toolchain};
 
-use crate::{Artifact, HipProgram, Run, Runtime, cannot_run, or_fail};
+use crate::{Artifact, HipProgram, Run, Runtime, or_fail, skip};
 
 /// The simulator's default chip.
 const SIMULATED_CHIP: &str = "gfx90a";
-
-/// Makes each function that takes a `&Hip` into a test on each stack.
-#[macro_export]
-macro_rules! on_both_stacks {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn rocm5() {
-                $crate::Hip::or_skip($crate::Runtime::Rocm5).map(super::$test);
-            }
-
-            #[test]
-            fn rocm6() {
-                $crate::Hip::or_skip($crate::Runtime::Rocm6).map(super::$test);
-            }
-        }
-    )+};
-}
 
 pub struct Hip {
     runtime: Runtime,
@@ -49,9 +31,8 @@ impl Hip {
         Self { runtime, toolchain: Some(toolchain), architectures: vec![SIMULATED_CHIP.into()] }
     }
 
-    /// The stack of a ROCm runtime. If it is not installed, the calling test is skipped, and should
-    /// return.
-    pub fn or_skip(runtime: Runtime) -> Option<&'static Self> {
+    /// The stack of a ROCm runtime. If it is not installed, the calling test is skipped.
+    pub fn require(runtime: Runtime) -> &'static Self {
         static FOUND: [OnceLock<Result<Hip>>; 2] = [const { OnceLock::new() }; 2];
 
         let (stack, found) = match runtime {
@@ -60,7 +41,7 @@ impl Hip {
             Runtime::Cuda => panic!("CUDA is not a HIP runtime"),
         };
         let found = found.get_or_init(|| stack.find().map(Self::simulated)).as_ref();
-        found.inspect_err(|error| cannot_run(&format!("{error:#}"))).ok()
+        found.unwrap_or_else(|error| skip(format!("{error:#}")))
     }
 
     /// The system's `hipcc`, or the one that `HIPCC` names.

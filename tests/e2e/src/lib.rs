@@ -2,12 +2,18 @@
 //! on the simulated GPU, and reads what the simulator and the agent counted.
 //!
 //! ```ignore
-//! let outcome = Run::new(compile("sample.c")).leg(Leg::Same).finish();
-//! outcome.assert_success();
-//! assert_eq!(outcome.agent.get("mirrored"), 3);
+//! e2e::main!();
 //!
-//! let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
-//! let outcome = hip.run(hip.compile("hip/stream.hip")).preloaded().finish();
+//! #[e2e::test]
+//! fn three_arrays_are_mirrored() {
+//!     let outcome = Run::new(compile("sample.c")).leg(Leg::Same).finish();
+//!     assert_eq!(outcome.assert_success().agent.get("mirrored"), 3);
+//! }
+//!
+//! #[e2e::test(hip)]
+//! fn stream_runs_under_the_agent(hip: &Hip) {
+//!     hip.run(hip.compile("hip/stream.hip")).preloaded().finish().assert_success();
+//! }
 //! ```
 
 mod artifact;
@@ -20,10 +26,14 @@ mod hip;
 mod hip_program;
 mod matrix;
 mod outcome;
-mod patience;
-mod privilege;
 mod program;
 mod run;
+#[doc(hidden)]
+pub mod runner;
+mod sampling;
+mod skip;
+mod test_list;
+mod timeout;
 pub mod topology;
 
 use std::path::{Path, PathBuf};
@@ -34,14 +44,21 @@ pub use case::{Bound, Case, Leg, Runtime};
 pub use cgroup::Cgroup;
 pub use check::Target;
 pub use counters::Counters;
+pub use e2e_macros::test;
 pub use hip::Hip;
 pub use hip_program::HipProgram;
-pub use matrix::{Setup, is_whole_matrix};
+pub use matrix::{Combination, Setup};
 pub use outcome::Outcome;
-pub use patience::{PATIENCE, eventually, holds_in_time, patiently};
-pub use privilege::{DEFERRED_TESTS, cannot_run, is_ci, is_root, may_lock_memory, needs_root};
 pub use program::Program;
 pub use run::{Run, Running};
+pub use runner::Test;
+pub use sampling::{SEED, is_whole_matrix, sampled_steps, seed};
+pub use skip::{
+    DEFERRED_TESTS, cannot_run, is_ci, is_root, or_skip, require_packages, require_root,
+    require_unlimited_mlock, skip,
+};
+pub use test_list::{QUICK, TestList, pattern_selects};
+pub use timeout::{PATIENCE, eventually, holds_in_time, scaled_timeout};
 
 /// The root of the repository.
 pub fn workspace() -> &'static Path {

@@ -1,14 +1,14 @@
-//! Who runs a case, and on which of the agent's back ends.
+//! The case matrix: runtime, leg, user and fault back end.
 //!
-//! Every mirrored leg runs with the default [`Setup`]. The other setups, and HIP's legs without a
-//! mirror, are dealt out over the cases by name, so that each is covered at a fraction of the cost.
+//! Every mirrored leg always runs with the default [`Setup`]. The other setups, and HIP's legs
+//! without a mirror, rotate with the seed: any [`PERIOD`] consecutive seeds run all of them.
+
+use std::fmt;
 
 use crate::case::{Case, Leg, Runtime};
 
-/// Whether `E2E_MATRIX=all` asks for every combination, in place of a sample.
-pub fn is_whole_matrix() -> bool {
-    std::env::var_os("E2E_MATRIX").is_some_and(|value| value == "all")
-}
+/// A multiple of every modulus in [`Combination::is_sampled`].
+const PERIOD: usize = 180;
 
 /// The default is the usual one: an ordinary user, and the back end that the agent chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,52 +18,102 @@ pub struct Setup {
 }
 
 impl Setup {
+    const DEFAULT: Self = Self { root: false, mprotect: false };
     const ROOT: Self = Self { root: true, mprotect: false };
     const MPROTECT: Self = Self { root: false, mprotect: true };
     const ROOT_MPROTECT: Self = Self { root: true, mprotect: true };
+    const NON_DEFAULT: [Self; 3] = [Self::MPROTECT, Self::ROOT, Self::ROOT_MPROTECT];
+}
 
-    /// What a test's name ends with.
-    pub fn suffix(self) -> String {
-        let words = [(self.mprotect, "_mprotect"), (self.root, "_root")];
-        words.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect()
+/// One way to run a case. It is displayed as in a test's name: `cuda_same_mprotect_root`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Combination {
+    pub runtime: Runtime,
+    pub leg: Leg,
+    pub setup: Setup,
+}
+
+impl Combination {
+    /// Every combination that `case` allows.
+    pub fn all(case: &Case) -> Vec<Self> {
+        let mut all = Vec::new();
+        for runtime in Runtime::ALL {
+            for leg in case.legs(runtime) {
+                let setups = if case.locks_memory() {
+                    vec![Setup::ROOT, Setup::ROOT_MPROTECT]
+                } else if leg.is_mirrored() && case.back_end().is_none() {
+                    [&[Setup::DEFAULT][..], &Setup::NON_DEFAULT].concat()
+                } else {
+                    vec![Setup::DEFAULT]
+                };
+                all.extend(setups.into_iter().map(|setup| Self { runtime, leg, setup }));
+            }
+        }
+        all
     }
 
-    /// The runs of `case` on `runtime`: every combination if `all`, and otherwise its share.
-    pub fn runs(case: &Case, runtime: Runtime, all: bool) -> Vec<(Leg, Self)> {
-        let legs = case.legs(runtime);
-        let with = |legs: &[Leg], setups: &[Self]| -> Vec<_> {
-            legs.iter().flat_map(|&leg| setups.iter().map(move |&setup| (leg, setup))).collect()
-        };
-        if case.locks_memory() {
-            return with(&legs, &[Self::ROOT, Self::ROOT_MPROTECT]);
-        }
-        let mut runs = with(&legs, &[Self::default()]);
+    /// Whether a run with this seed includes this combination of `case`.
+    pub fn is_sampled(self, case: &Case, seed: u32) -> bool {
+        let Self { runtime, leg, setup } = self;
         let mirrored: Vec<_> =
-            legs.into_iter().filter(|leg| matches!(leg, Leg::Same | Leg::Rewrite)).collect();
-        if mirrored.is_empty() {
-            return runs;
+            case.legs(runtime).into_iter().filter(|leg| leg.is_mirrored()).collect();
+        if case.locks_memory() || mirrored.is_empty() {
+            return true;
         }
-        let lot: usize = case.name.bytes().map(usize::from).sum();
-        // A HIP runtime takes ten times as long to start as a case takes to run.
-        let is_on = |stack| !case.legs(stack).is_empty();
-        if !all && runtime != Runtime::Cuda && is_on(Runtime::Rocm5) && is_on(Runtime::Rocm6) {
-            let stack = [Runtime::Rocm5, Runtime::Rocm6][lot % 2];
-            let control = [Leg::NoAgent, Leg::Host][lot / 2 % 2];
-            runs.retain(|(leg, _)| mirrored.contains(leg) || (runtime, *leg) == (stack, control));
+        // The name spreads the cases over the period, so that each run has some of every kind.
+        let turn = (case.name.bytes().map(usize::from).sum::<usize>() + seed as usize) % PERIOD;
+        let has_leg = |turn: usize| leg == mirrored[turn % mirrored.len()];
+        let has_stack = |turn: usize| runtime == [Runtime::Rocm5, Runtime::Rocm6][turn % 2];
+        match (runtime, setup) {
+            (Runtime::Cuda, Setup::DEFAULT) => true,
+            // The random programs find the most bugs.
+            (Runtime::Cuda, _) if case.name.starts_with("random_") => true,
+            (Runtime::Cuda, Setup::ROOT) => turn.is_multiple_of(5) && has_leg(turn + 1),
+            (Runtime::Cuda, _) => has_leg(turn) && setup.root == (turn / 2 % 2 == 1),
+            // A HIP runtime takes ten times as long to start as a case takes to run.
+            (_, Setup::DEFAULT) => {
+                let stacks = [Runtime::Rocm5, Runtime::Rocm6];
+                leg.is_mirrored()
+                    || stacks.iter().any(|stack| case.legs(*stack).is_empty())
+                    || (has_stack(turn) && leg == [Leg::NoAgent, Leg::Host][turn / 2 % 2])
+            }
+            _ => has_stack(turn) && Setup::NON_DEFAULT.get(turn / 2 % 18) == Some(&setup),
         }
-        if case.back_end().is_some() {
-            return runs;
+    }
+}
+
+impl fmt::Display for Combination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mprotect = if self.setup.mprotect { "_mprotect" } else { "" };
+        let root = if self.setup.root { "_root" } else { "" };
+        write!(f, "{}_{}{mprotect}{root}", self.runtime.name(), self.leg.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_combination_runs_within_one_period_of_seeds() {
+        for case in Case::all() {
+            for combination in Combination::all(&case) {
+                let mut seeds = (77_000..).take(PERIOD);
+                let runs = seeds.any(|seed| combination.is_sampled(&case, seed));
+                assert!(runs, "{}::{combination} never runs", case.name);
+            }
         }
-        let leg = |turn: usize| mirrored[turn % mirrored.len()];
-        // The random programs find the most, and so get everything.
-        if all || (runtime == Runtime::Cuda && case.name.starts_with("random_")) {
-            runs.extend(with(&mirrored, &[Self::MPROTECT, Self::ROOT, Self::ROOT_MPROTECT]));
-        } else if runtime == Runtime::Cuda {
-            runs.push((leg(lot), [Self::MPROTECT, Self::ROOT_MPROTECT][lot / 2 % 2]));
-            runs.extend(lot.is_multiple_of(5).then(|| (leg(lot + 1), Self::ROOT)));
-        } else if runtime == Runtime::Rocm6 && lot.is_multiple_of(11) {
-            runs.push((leg(lot), Self::MPROTECT));
+    }
+
+    #[test]
+    fn every_seed_runs_each_mirrored_leg_and_one_with_mprotect() {
+        let case = Case::named("host_write_between_launches_reaches_the_kernel");
+        for seed in (0..).take(PERIOD) {
+            let mut sample = Combination::all(&case);
+            sample.retain(|it| it.leg.is_mirrored() && it.is_sampled(&case, seed));
+            assert_eq!(sample.iter().filter(|it| it.setup == Setup::DEFAULT).count(), 4);
+            let on_cuda = sample.iter().filter(|it| it.runtime == Runtime::Cuda);
+            assert_eq!(on_cuda.filter(|it| it.setup.mprotect).count(), 1);
         }
-        runs
     }
 }

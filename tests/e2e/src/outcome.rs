@@ -1,4 +1,4 @@
-//! What a command left: its status, its output and its counters.
+//! The result of a command: its status, its output and its counters.
 
 use std::fmt;
 use std::process::ExitStatus;
@@ -29,7 +29,7 @@ impl Outcome {
         assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{self}");
     }
 
-    /// Whether the agent ended the program, and its last words say why.
+    /// Whether the agent terminated the program, with an error message as the last line.
     pub fn was_stopped(&self) -> bool {
         let last = self.stderr.lines().next_back().unwrap_or_default();
         !self.status.success() && last.starts_with("utpx[") && last.contains("]: error: ")

@@ -1,4 +1,4 @@
-//! Runs a command on the simulator, within a time limit, and collects what it left.
+//! Runs a command on the simulator, within a time limit, and collects its outcome.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Artifact, Counters, Leg, Outcome, is_root, or_fail, patiently, topology};
+use crate::{Artifact, Counters, Leg, Outcome, is_root, or_fail, scaled_timeout, topology};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const NOBODY: u32 = 65534;
@@ -160,7 +160,7 @@ impl Run {
         if has_topology {
             or_fail(topology::describe_to(&mut command, directory.path()));
         }
-        let deadline = Instant::now() + patiently(time_limit);
+        let deadline = Instant::now() + scaled_timeout(time_limit);
         let child = loop {
             match command.spawn() {
                 // A child of another test's thread can briefly hold a fresh copy open for writing.
@@ -179,7 +179,7 @@ impl Run {
     }
 }
 
-/// A command under way. Dropping it kills its process group.
+/// A running command. Dropping it kills its process group.
 pub struct Running {
     child: Child,
     directory: TempDir,
@@ -265,7 +265,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Once the leader is reaped, its id may come to mean another group.
+        // Once the leader is reaped, its id may be reused for another group.
         if self.status().is_none()
             && killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL).is_ok()
         {

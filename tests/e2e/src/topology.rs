@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result};
 use gpu_sim::Settings;
 use gpu_sim::amd::{COMPUTE_UNITS, Platform, SIMDS_PER_UNIT};
 
-/// Tells the tracer where the tree is.
+/// Gives the tracer the path of the tree.
 pub const VARIABLE: &str = "UTPX_KFD_TOPOLOGY";
 
 const CPU_CORES: u64 = 16;
@@ -22,7 +22,7 @@ const SYSTEM_HEAP: u64 = 0;
 const VISIBLE_HEAP: u64 = 1;
 const HIDDEN_HEAP: u64 = 2;
 
-/// Writes a tree under `directory` to fit the settings that `command` will see, and tells it the path.
+/// Writes a tree under `directory` to fit the settings that `command` will see, and sets [`VARIABLE`].
 pub fn describe_to(command: &mut Command, directory: &Path) -> Result<()> {
     let variables = |name: &str| match command.get_envs().find(|(set, _)| *set == name) {
         Some((_, value)) => value.map(OsStr::to_owned),

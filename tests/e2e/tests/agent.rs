@@ -2,6 +2,8 @@
 
 use e2e::{Leg, Outcome, Run, cases_program, compile};
 
+e2e::main!();
+
 /// The three arrays of `sample.c`.
 const SAMPLE_BYTES: u64 = 3 * (2 << 20);
 
@@ -21,7 +23,7 @@ fn placement(outcome: &Outcome) -> [u64; 4] {
     ["mirrored", "host", "native", "refused"].map(|name| outcome.agent.get(name))
 }
 
-#[test]
+#[e2e::test]
 fn stream_moves_each_array_once_up_and_at_most_once_down() {
     for leg in [Leg::Same, Leg::Rewrite] {
         let outcome = sample().leg(leg).finish();
@@ -38,8 +40,8 @@ fn stream_moves_each_array_once_up_and_at_most_once_down() {
     }
 }
 
-#[test]
-fn stream_crosses_the_link_in_every_kernel_without_a_mirror() {
+#[e2e::test]
+fn stream_crosses_pcie_in_every_kernel_without_a_mirror() {
     // A round touches ten arrays' worth of elements.
     let every_access = 100 * 10 * SAMPLE_BYTES / 3;
     for leg in [Leg::NoAgent, Leg::Host] {
@@ -48,7 +50,7 @@ fn stream_crosses_the_link_in_every_kernel_without_a_mirror() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn advise_mode_advises_and_prefetches_the_driver_s_own_managed_memory() {
     let outcome = sample().preloaded().env("UTPX_MODE", "ADVISE").finish();
     let Outcome { agent, simulator, .. } = outcome.assert_success();
@@ -57,7 +59,7 @@ fn advise_mode_advises_and_prefetches_the_driver_s_own_managed_memory() {
     assert!(simulator.get("advice") >= 3 && simulator.get("prefetches") >= 3, "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn default_fallback_is_the_driver_s_allocator() {
     for run in [small_allocations(), small_allocations().env("UTPX_FALLBACK", "native")] {
         let outcome = run.finish();
@@ -66,14 +68,14 @@ fn default_fallback_is_the_driver_s_allocator() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn host_fallback_never_calls_the_driver_s_allocator() {
     let outcome = small_allocations().env("UTPX_FALLBACK", "host").finish();
     assert_eq!(placement(outcome.assert_success()), [1, 3, 0, 0]);
     assert_eq!(outcome.simulator.get("managed_allocations"), 0);
 }
 
-#[test]
+#[e2e::test]
 fn fail_fallback_refuses_what_it_cannot_mirror() {
     let run = Run::new(compile("small_allocation.c")).preloaded().env("UTPX_FALLBACK", "fail");
     let outcome = run.finish();
@@ -82,7 +84,7 @@ fn fail_fallback_refuses_what_it_cannot_mirror() {
     assert_eq!(outcome.simulator.get("managed_allocations"), 0);
 }
 
-#[test]
+#[e2e::test]
 fn guard_for_real_gpus_passes_only_when_the_driver_s_allocator_is_out_of_reach() {
     let program = || Run::new(compile("small_allocation.c"));
     for (run, passes) in [
@@ -97,7 +99,7 @@ fn guard_for_real_gpus_passes_only_when_the_driver_s_allocator_is_out_of_reach()
     }
 }
 
-#[test]
+#[e2e::test]
 fn agent_is_silent_unless_a_log_level_asks() {
     let log = |level: &str| {
         let outcome = small_allocations().env("UTPX_LOG", level).finish();
@@ -111,7 +113,7 @@ fn agent_is_silent_unless_a_log_level_asks() {
     assert!(debug.lines().all(|line| line.starts_with("utpx")), "{debug}");
 }
 
-#[test]
+#[e2e::test]
 fn unknown_mode_stops_the_program_with_one_line() {
     let outcome = sample().preloaded().env("UTPX_MODE", "fast").finish();
     assert_eq!((outcome.status.code(), outcome.stdout.as_str()), (Some(2), ""), "{outcome}");
@@ -121,7 +123,7 @@ fn unknown_mode_stops_the_program_with_one_line() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn shell_with_no_gpu_library_is_unchanged() {
     let script = "echo a | tr a b; ls /proc/self/fd /proc/self/task | wc -l; exit 7";
     let shell = || Run::new("sh").args(["-c", script]);
@@ -134,7 +136,7 @@ fn shell_with_no_gpu_library_is_unchanged() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn each_process_of_a_script_writes_its_own_line_of_counters() {
     let script = Run::new("sh").args(["-c", r#""$0" & "$0"; wait"#]).arg(compile("sample.c"));
     let outcome = script.leg(Leg::Same).finish();

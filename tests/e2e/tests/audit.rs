@@ -1,6 +1,8 @@
 //! A function of each class of `docs/coverage.md`, given mirrored memory by an ordinary user.
 
-use e2e::{Hip, Leg, Outcome, Program, Run, Runtime, on_both_stacks};
+use e2e::{Hip, Leg, Outcome, Program, Run, Runtime};
+
+e2e::main!();
 
 fn on_cuda(case: &str) -> [Outcome; 2] {
     let program = Program::on_shim("audit/cuda.cpp").source("cases/main.cpp").build().unwrap();
@@ -29,54 +31,51 @@ fn assert_warns_of(outcome: &Outcome, named: &[&str]) {
     assert!(warnings.iter().zip(named).all(|(line, name)| line.contains(name)), "{outcome}");
 }
 
-#[test]
-fn the_driver_s_outputs_can_lie_in_a_closed_block() {
+#[e2e::test]
+fn the_driver_s_outputs_can_lie_in_an_inaccessible_block() {
     for outcome in on_cuda("host_pointers") {
         assert_mirrored(&outcome, &[]);
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_mirror_s_device_pages_cannot_be_unmapped() {
     for outcome in on_cuda("refused") {
         assert_mirrored(&outcome, &["cuMemUnmap"]);
     }
 }
 
-#[test]
-fn a_call_that_may_end_a_context_unseen_demotes() {
+#[e2e::test]
+fn a_call_that_may_destroy_a_context_implicitly_demotes() {
     for outcome in on_cuda("demoting") {
         assert_warns_of(&outcome, &["cuCtxDetach"]);
         assert_eq!(outcome.agent.get("demoted"), 1, "{outcome}");
     }
 }
 
-#[test]
-fn a_path_in_a_closed_block_reaches_the_runtime_s_system_call() {
+#[e2e::test]
+fn a_path_in_an_inaccessible_block_reaches_the_runtime_s_system_call() {
     // ROCm 5 lacks the function.
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    let hip = Hip::require(Runtime::Rocm6);
     assert_mirrored(&on_hip(hip, "host_pointer_in_a_system_call"), &[]);
 }
 
-fn a_handled_call_s_output_can_lie_in_a_closed_block(hip: &Hip) {
+#[e2e::test(hip)]
+fn a_handled_call_s_output_can_lie_in_an_inaccessible_block(hip: &Hip) {
     assert_mirrored(&on_hip(hip, "handled"), &[]);
 }
 
-fn the_runtime_s_outputs_can_lie_in_a_closed_block(hip: &Hip) {
+#[e2e::test(hip)]
+fn the_runtime_s_outputs_can_lie_in_an_inaccessible_block(hip: &Hip) {
     assert_mirrored(&on_hip(hip, "host_pointers"), &[]);
 }
 
+#[e2e::test(hip)]
 fn a_mirror_cannot_be_shared_with_another_process(hip: &Hip) {
     assert_mirrored(&on_hip(hip, "refused"), &["hipIpcGetMemHandle"]);
 }
 
-fn ending_a_hip_context_leaves_mirrors_alone(hip: &Hip) {
+#[e2e::test(hip)]
+fn destroying_a_hip_context_leaves_mirrors_alone(hip: &Hip) {
     assert_mirrored(&on_hip(hip, "harmless"), &[]);
-}
-
-on_both_stacks! {
-    a_handled_call_s_output_can_lie_in_a_closed_block,
-    the_runtime_s_outputs_can_lie_in_a_closed_block,
-    a_mirror_cannot_be_shared_with_another_process,
-    ending_a_hip_context_leaves_mirrors_alone,
 }

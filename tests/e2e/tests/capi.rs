@@ -1,6 +1,8 @@
 //! `utpx.h`, as a library uses it.
 
-use e2e::{Hip, Leg, Outcome, Run, compile, on_both_stacks};
+use e2e::{Hip, Leg, Outcome, Run, compile};
+
+e2e::main!();
 
 #[track_caller]
 fn client(check: &str, leg: Leg) -> Outcome {
@@ -9,24 +11,24 @@ fn client(check: &str, leg: Leg) -> Outcome {
     outcome
 }
 
-#[test]
+#[e2e::test]
 fn every_kind_of_memory_is_replayed_and_announced_with_or_without_a_mirror() {
     for leg in [Leg::Same, Leg::Rewrite, Leg::Host] {
         client("events", leg);
     }
 }
 
-#[test]
+#[e2e::test]
 fn no_event_is_lost_or_doubled_while_other_threads_allocate() {
     client("races", Leg::Same);
 }
 
-#[test]
+#[e2e::test]
 fn a_callback_can_call_the_driver_and_the_agent() {
     client("reentry", Leg::Same);
 }
 
-#[test]
+#[e2e::test]
 fn pointers_are_described_and_the_counters_are_those_of_the_statistics() {
     let outcome = client("queries", Leg::Same);
     assert!(outcome.stdout.starts_with("mirrored 1\n"), "{outcome}");
@@ -35,16 +37,15 @@ fn pointers_are_described_and_the_counters_are_those_of_the_statistics() {
     }
 }
 
-#[test]
-fn a_held_range_is_open_to_the_kernel_and_a_launch_meanwhile_demotes_it() {
+#[e2e::test]
+fn a_held_range_is_accessible_to_system_calls_and_a_launch_meanwhile_demotes_it() {
     for leg in [Leg::Same, Leg::Rewrite] {
         let outcome = client("holds", leg);
         assert_eq!(outcome.warnings().len(), 1, "{outcome}");
     }
 }
 
-on_both_stacks!(hip_s_allocations_are_announced);
-
+#[e2e::test(hip)]
 fn hip_s_allocations_are_announced(hip: &Hip) {
     let outcome = hip.run(hip.compile("capi/kinds.hip")).leg(Leg::Rewrite).finish();
     let events: Vec<_> = outcome.assert_success().stdout.lines().collect();

@@ -1,29 +1,32 @@
-//! Every listed case, on each of its runtimes and legs.
+//! Every listed case, in this run's sample of its runtimes, legs and setups.
 
 use std::collections::BTreeSet;
 
-use e2e::{
-    Case, Hip, Leg, Run, Runtime, Setup, Target, cannot_run, cases_program, may_lock_memory,
-    needs_root,
-};
+use e2e::{Case, Combination, Hip, Run, Runtime, Target, Test, cases_program};
 
-include!(concat!(env!("OUT_DIR"), "/cases.rs"));
+e2e::main!(Case::all().flat_map(tests_of).collect());
 
-fn check(name: &str, runtime: Runtime, leg: Leg, setup: Setup) {
+fn tests_of(case: Case) -> impl Iterator<Item = Test> {
+    Combination::all(&case).into_iter().map(move |combination| {
+        let name = case.name;
+        Test::new(format!("{name}::{combination}"), move || check(name, combination))
+            .sampled(e2e::is_whole_matrix() || combination.is_sampled(&case, e2e::seed()))
+    })
+}
+
+fn check(name: &str, Combination { runtime, leg, setup }: Combination) {
     let case = Case::named(name).on(runtime);
-    if setup.root && needs_root() {
-        return;
+    if setup.root {
+        e2e::require_root();
     }
-    if case.locks_memory() && !may_lock_memory() {
-        return cannot_run("it needs CAP_IPC_LOCK");
+    if case.locks_memory() {
+        e2e::require_unlimited_mlock();
     }
     let target = match runtime {
-        Runtime::Cuda => Some(Target::Cuda),
-        _ => Hip::or_skip(runtime).map(Target::Hip),
+        Runtime::Cuda => Target::Cuda,
+        _ => Target::Hip(Hip::require(runtime)),
     };
-    if let Some(Err(error)) = target.map(|target| target.check_with(&case, leg, setup)) {
-        panic!("{error:#}");
-    }
+    e2e::or_fail(target.check_with(&case, leg, setup));
 }
 
 fn assert_has_the_listed_cases(program: Run, runtime: Runtime) {
@@ -34,13 +37,13 @@ fn assert_has_the_listed_cases(program: Run, runtime: Runtime) {
     assert_eq!(compiled, listed.map(|case| case.name).collect());
 }
 
-#[test]
+#[e2e::test]
 fn the_list_and_the_cuda_program_have_the_same_cases() {
     assert_has_the_listed_cases(Run::new(cases_program()), Runtime::Cuda);
 }
 
-#[test]
+#[e2e::test]
 fn the_lists_and_the_hip_program_have_the_same_cases() {
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    let hip = Hip::require(Runtime::Rocm6);
     assert_has_the_listed_cases(hip.run(hip.cases_program().build().unwrap()), hip.runtime());
 }

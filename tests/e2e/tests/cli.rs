@@ -1,6 +1,8 @@
 //! The command line: its help, and the one line that each mistake gets.
 
-use e2e::{Run, needs_root};
+use e2e::Run;
+
+e2e::main!();
 
 fn utpx_trace(words: &str) -> Run {
     let run = Run::new(e2e::tracer()).args(words.split_whitespace()).env("RUST_BACKTRACE", "1");
@@ -16,14 +18,14 @@ fn assert_refused(run: Run, status: i32, phrases: [&str; 2]) {
     run.finish().assert_refused(status, phrases);
 }
 
-#[test]
+#[e2e::test]
 fn the_short_help_fits_a_screen() {
     let outcome = utpx_trace("-h").finish();
     let help = &outcome.assert_success().stdout;
     assert!(help.contains("--pid PID") && help.lines().count() < 45, "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn a_mistake_in_the_arguments_gets_one_line() {
     assert_refused(utpx_trace("--duration soon -- true"), 2, ["'soon'", "such as 10"]);
     assert_refused(utpx_trace("--duration -1 -- true"), 2, ["'-1'", "positive"]);
@@ -39,18 +41,15 @@ fn a_mistake_in_the_arguments_gets_one_line() {
     assert_refused(utpx_trace("run"), 2, ["CMD", "--help"]);
 }
 
-#[test]
+#[e2e::test]
 fn tracing_without_root_names_sudo() {
     let tracer = Run::unprivileged(&e2e::tracer()).args(["--", "true"]);
     assert_refused(tracer, 125, ["needs root", "sudo"]);
     assert_refused(Run::unprivileged(&e2e::tracer()), 125, ["needs root", "--help"]);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_target_that_cannot_be_traced_gets_one_line() {
-    if needs_root() {
-        return;
-    }
     assert_refused(utpx_trace("--pid 2147483647"), 125, ["no process has pid 2147483647", "pgrep"]);
     let idle = Run::new("cat").spawn();
     let no_gpu = utpx_trace(&format!("--pid {}", idle.pid()));
@@ -67,7 +66,7 @@ fn a_target_that_cannot_be_traced_gets_one_line() {
     assert_refused(unwritable, 125, ["missing/report", "--output"]);
 }
 
-#[test]
+#[e2e::test]
 fn run_refuses_a_bad_setting_from_a_flag_or_a_variable() {
     assert_refused(run("--mode turbo -- echo"), 2, [r#"--mode: unknown value "turbo""#, "MIRROR"]);
     assert_refused(run("-- echo").env("UTPX_FALLBACK", "x"), 2, ["UTPX_FALLBACK", "host or fail"]);
@@ -77,7 +76,7 @@ fn run_refuses_a_bad_setting_from_a_flag_or_a_variable() {
     assert_refused(run("-- /dev/null"), 126, ["/dev/null", "executable"]);
 }
 
-#[test]
+#[e2e::test]
 fn run_refuses_an_agent_that_the_loader_would_skip() {
     for file in [e2e::workspace().join("Cargo.toml"), e2e::tracer()] {
         let run = utpx_trace("run -- echo").env("UTPX_AGENT", file);
@@ -87,7 +86,7 @@ fn run_refuses_an_agent_that_the_loader_would_skip() {
     assert_refused(run, 125, ["another library", "UTPX_AGENT"]);
 }
 
-#[test]
+#[e2e::test]
 fn each_shell_s_completions_offer_the_verbs_that_the_help_lists() {
     for shell in ["bash", "zsh", "fish"] {
         let outcome = utpx_trace("completions").arg(shell).finish();
@@ -100,7 +99,7 @@ fn each_shell_s_completions_offer_the_verbs_that_the_help_lists() {
     assert_eq!(outcome.assert_success().stdout, "--fallback\n");
 }
 
-#[test]
+#[e2e::test]
 fn the_man_page_has_each_form_and_describes_the_rarer_options_too() {
     let directory = tempfile::tempdir().unwrap();
     utpx_trace("man-pages").arg(directory.path()).finish().assert_success();

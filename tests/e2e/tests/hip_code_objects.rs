@@ -1,10 +1,12 @@
-//! The agent finds each kernel's layout, however the program was built and whenever it arrives.
+//! The agent finds each kernel's layout, however the program was built and whenever the agent is loaded.
 //!
 //! The program has two translation units, whose kernels differ in layout.
 
 use std::path::PathBuf;
 
-use e2e::{Hip, HipProgram, Outcome, Runtime, on_both_stacks};
+use e2e::{Hip, HipProgram, Outcome, Runtime};
+
+e2e::main!();
 
 fn two_units_with_one_symbol(hip: &Hip) -> HipProgram<'_> {
     hip.program("hip/two_units.hip").include("hip/put_first.hip").unit("hip/put_last.hip")
@@ -18,7 +20,7 @@ fn built(program: HipProgram) -> PathBuf {
     e2e::or_fail(program.build())
 }
 
-/// Both kernels ran on a mirror, and the agent had nothing to say.
+/// Both kernels ran on a mirror, and the agent printed nothing.
 #[track_caller]
 fn assert_mirrored(outcome: &Outcome) {
     let Outcome { agent, simulator, .. } = outcome.assert_success();
@@ -47,27 +49,29 @@ fn check_version(hip: &Hip, version: u32) {
     check(hip, two_units(hip).flags([flag.as_str()]), &[USUAL]);
 }
 
+#[e2e::test(hip)]
 fn code_object_version_4_is_read(hip: &Hip) {
     check_version(hip, 4);
 }
 
 // ROCm 5.2 loads nothing newer than version 4.
-#[test]
+#[e2e::test]
 fn code_object_version_5_is_read() {
-    Hip::or_skip(Runtime::Rocm6).inspect(|hip| check_version(hip, 5));
+    check_version(Hip::require(Runtime::Rocm6), 5);
 }
 
-#[test]
+#[e2e::test]
 fn code_object_version_6_is_read() {
-    Hip::or_skip(Runtime::Rocm6).inspect(|hip| check_version(hip, 6));
+    check_version(Hip::require(Runtime::Rocm6), 6);
 }
 
-#[test]
+#[e2e::test]
 fn compressed_bundles_are_read() {
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    let hip = Hip::require(Runtime::Rocm6);
     check(hip, two_units(hip).flags(["--offload-compress"]), &[USUAL]);
 }
 
+#[e2e::test(hip)]
 fn static_kernels_of_one_symbol_cost_speed_and_one_warning(hip: &Hip) {
     let outcome = hip.run(built(two_units_with_one_symbol(hip))).preloaded().finish();
     assert_eq!(outcome.assert_success().agent.get("demoted"), 1, "{outcome}");
@@ -76,15 +80,18 @@ fn static_kernels_of_one_symbol_cost_speed_and_one_warning(hip: &Hip) {
     assert!(warned, "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn bundle_of_several_architectures_serves_each(hip: &Hip) {
     let program = two_units(hip).architectures(&["gfx1030", "gfx90a:xnack+", "gfx90a:xnack-"]);
     check(hip, program, &[USUAL, ("HSA_XNACK", "1"), ("GPU_SIM_CHIP", "gfx1030")]);
 }
 
+#[e2e::test(hip)]
 fn agent_may_arrive_after_the_kernels_are_registered(hip: &Hip) {
     assert_mirrored(&hip.run(built(two_units(hip))).arg(e2e::agent()).finish());
 }
 
+#[e2e::test(hip)]
 fn allocation_from_before_the_agent_stays_native_beside_a_mirror(hip: &Hip) {
     let outcome = hip.run(built(two_units(hip))).arg(e2e::agent()).arg("after-use").finish();
     let Outcome { agent, simulator, .. } = outcome.assert_success();
@@ -92,11 +99,3 @@ fn allocation_from_before_the_agent_stays_native_beside_a_mirror(hip: &Hip) {
     // Four kernels each store one int in the early array.
     assert_eq!(simulator.get("link_kernel"), 16, "{outcome}");
 }
-
-on_both_stacks!(
-    code_object_version_4_is_read,
-    static_kernels_of_one_symbol_cost_speed_and_one_warning,
-    bundle_of_several_architectures_serves_each,
-    agent_may_arrive_after_the_kernels_are_registered,
-    allocation_from_before_the_agent_stays_native_beside_a_mirror,
-);

@@ -1,6 +1,8 @@
 //! What the agent does for a whole HIP program, in each mode and on each kind of machine.
 
-use e2e::{Hip, Leg, Outcome, Run, on_both_stacks};
+use e2e::{Hip, Leg, Outcome, Run};
+
+e2e::main!();
 
 /// The three arrays of both STREAM programs.
 const STREAM_BYTES: u64 = 3 << 20;
@@ -50,13 +52,15 @@ fn assert_moved_once(outcome: &Outcome, slack: u64) {
     assert_eq!(outcome.stderr, "");
 }
 
-fn stream_crosses_the_link_in_every_kernel_without_a_mirror(hip: &Hip) {
+#[e2e::test(hip)]
+fn stream_crosses_pcie_in_every_kernel_without_a_mirror(hip: &Hip) {
     for run in [stream(hip), stdpar_stream(hip), stream(hip).leg(Leg::Host)] {
         let outcome = run.finish();
         assert_eq!(outcome.assert_success().simulator.get("link_kernel"), EVERY_ACCESS);
     }
 }
 
+#[e2e::test(hip)]
 fn stream_moves_each_array_once_up_and_at_most_once_down(hip: &Hip) {
     let outcome = stream(hip).preloaded().finish();
     // The agent's start-up check moves a few bytes.
@@ -65,20 +69,24 @@ fn stream_moves_each_array_once_up_and_at_most_once_down(hip: &Hip) {
     assert_eq!(outcome.agent.lines[0]["addressing"], "rewrite", "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn stream_in_stdpar_s_style_moves_each_array_once_up_and_at_most_once_down(hip: &Hip) {
     assert_moved_once(&stdpar_stream(hip).preloaded().finish(), 4096 + 3 * BLOCK);
 }
 
+#[e2e::test(hip)]
 fn mirror_mode_is_named_in_any_letter_case(hip: &Hip) {
     assert_placed(&one_array(hip).env("UTPX_MODE", "mirror").finish(), "mirrored", 1);
 }
 
+#[e2e::test(hip)]
 fn host_mode_never_calls_the_runtime_s_allocator(hip: &Hip) {
     let outcome = one_array(hip).env("UTPX_MODE", "HOST").finish();
     assert_placed(&outcome, "host", 1);
     assert_eq!(outcome.simulator.get("managed_allocations"), 0, "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn advise_mode_advises_and_prefetches_the_runtime_s_own_managed_memory(hip: &Hip) {
     let outcome = one_array(hip).env("UTPX_MODE", "ADVISE").finish();
     assert_placed(&outcome, "advised", 1);
@@ -87,6 +95,7 @@ fn advise_mode_advises_and_prefetches_the_runtime_s_own_managed_memory(hip: &Hip
     assert!(simulator.get("advice") >= 1 && simulator.get("prefetches") >= 1, "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn device_mode_uses_device_memory_that_the_host_can_see(hip: &Hip) {
     let outcome = one_array(hip).env("UTPX_MODE", "DEVICE").env("GPU_SIM_LARGE_BAR", "1").finish();
     assert_placed(&outcome, "device", 1);
@@ -94,6 +103,7 @@ fn device_mode_uses_device_memory_that_the_host_can_see(hip: &Hip) {
     assert_eq!(outcome.stderr, "");
 }
 
+#[e2e::test(hip)]
 fn device_mode_without_a_large_bar_warns_and_falls_back(hip: &Hip) {
     for fallback in ["native", "host"] {
         let run = one_array(hip).env("UTPX_MODE", "DEVICE").env("UTPX_FALLBACK", fallback);
@@ -103,7 +113,8 @@ fn device_mode_without_a_large_bar_warns_and_falls_back(hip: &Hip) {
     }
 }
 
-fn agent_stays_out_of_the_way_on_an_apu_and_says_so(hip: &Hip) {
+#[e2e::test(hip)]
+fn agent_leaves_allocations_native_on_an_apu_and_warns(hip: &Hip) {
     let outcome = one_array(hip).env("GPU_SIM_APU", "1").finish();
     // ROCm 5.2 calls no GPU integrated.
     if hip.runtime() == e2e::Runtime::Rocm5 {
@@ -114,18 +125,21 @@ fn agent_stays_out_of_the_way_on_an_apu_and_says_so(hip: &Hip) {
     assert_one_warning(&outcome, "UTPX_MODE");
 }
 
+#[e2e::test(hip)]
 fn named_mode_is_obeyed_on_an_apu(hip: &Hip) {
     let outcome = one_array(hip).env("GPU_SIM_APU", "1").env("UTPX_MODE", "MIRROR").finish();
     assert_placed(&outcome, "mirrored", 1);
     assert_eq!(outcome.stderr, "");
 }
 
+#[e2e::test(hip)]
 fn mirror_works_with_xnack_on(hip: &Hip) {
     let outcome = one_array(hip).env("HSA_XNACK", "1").env("UTPX_MODE", "MIRROR").finish();
     assert_placed(&outcome, "mirrored", 1);
     assert_eq!(outcome.simulator.get("link_kernel"), 0, "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn nothing_is_mirrored_where_registered_memory_gets_another_address(hip: &Hip) {
     for fallback in ["native", "host"] {
         let run = one_array(hip).env("GPU_SIM_REGISTER_ELSEWHERE", "1");
@@ -135,24 +149,9 @@ fn nothing_is_mirrored_where_registered_memory_gets_another_address(hip: &Hip) {
     }
 }
 
+#[e2e::test(hip)]
 fn second_device_that_is_never_used_changes_nothing(hip: &Hip) {
     let outcome = one_array(hip).env("GPU_SIM_DEVICES", "2").finish();
     assert_placed(&outcome, "mirrored", 1);
     assert_eq!(outcome.simulator.get("link_kernel"), 0, "{outcome}");
 }
-
-on_both_stacks!(
-    stream_crosses_the_link_in_every_kernel_without_a_mirror,
-    stream_moves_each_array_once_up_and_at_most_once_down,
-    stream_in_stdpar_s_style_moves_each_array_once_up_and_at_most_once_down,
-    mirror_mode_is_named_in_any_letter_case,
-    host_mode_never_calls_the_runtime_s_allocator,
-    advise_mode_advises_and_prefetches_the_runtime_s_own_managed_memory,
-    device_mode_uses_device_memory_that_the_host_can_see,
-    device_mode_without_a_large_bar_warns_and_falls_back,
-    agent_stays_out_of_the_way_on_an_apu_and_says_so,
-    named_mode_is_obeyed_on_an_apu,
-    mirror_works_with_xnack_on,
-    nothing_is_mirrored_where_registered_memory_gets_another_address,
-    second_device_that_is_never_used_changes_nothing,
-);

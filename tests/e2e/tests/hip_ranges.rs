@@ -1,10 +1,11 @@
-//! What AMD's kernel driver asks of the host memory that has been registered with it.
+//! What AMD's kernel driver requires of the host memory that has been registered with it.
 
-use e2e::{Hip, Leg, Program, on_both_stacks};
+use e2e::{Hip, Leg, Program};
 
-on_both_stacks!(no_registered_range_changes_before_it_is_unmapped);
+e2e::main!();
 
 /// Between them, these free pinned mirrors, a demoted one and parts of slabs, and discard pages.
+#[e2e::test(hip)]
 fn no_registered_range_changes_before_it_is_unmapped(hip: &Hip) {
     let watcher = Program::new("hip/live_ranges.c").library().build().unwrap();
     let preloads = format!("{} {}", e2e::agent().display(), watcher.display());

@@ -6,12 +6,7 @@ use std::path::{Path, PathBuf};
 use e2e::{Hip, HipProgram, Outcome, Run, Runtime};
 use serde_json::{Value, json};
 
-e2e::on_both_stacks!(
-    every_kind_of_file_shows_its_kernels_layouts,
-    a_layout_is_shown_once_for_all_its_architectures,
-    kernels_that_the_agent_cannot_translate_are_marked,
-    damage_is_named_and_hides_only_its_own_part,
-);
+e2e::main!();
 
 fn built(hip: &Hip, name: &str) -> PathBuf {
     HipProgram::companion(hip, name).unwrap().build().unwrap()
@@ -64,6 +59,7 @@ fn linked(mut first: Vec<u8>, second: &[u8]) -> Vec<u8> {
     [&first, second].concat()
 }
 
+#[e2e::test(hip)]
 fn every_kind_of_file_shows_its_kernels_layouts(hip: &Hip) {
     let (pointer, value) =
         (|at| json!([at, 8, "pointer"]), |at, size| json!([at, size, "by value"]));
@@ -85,6 +81,7 @@ fn every_kind_of_file_shows_its_kernels_layouts(hip: &Hip) {
     }
 }
 
+#[e2e::test(hip)]
 fn a_layout_is_shown_once_for_all_its_architectures(hip: &Hip) {
     let bundle = bytes_of(hip, "pointer_first.hsaco");
     let file = linked(edited(bundle.clone(), b"gfx90a", b"gfx908"), &bundle);
@@ -96,6 +93,7 @@ fn a_layout_is_shown_once_for_all_its_architectures(hip: &Hip) {
     assert_eq!((text.matches(table).count(), text.matches("hidden_").count()), (1, 0), "{text}");
 }
 
+#[e2e::test(hip)]
 fn kernels_that_the_agent_cannot_translate_are_marked(hip: &Hip) {
     let bundle = || bytes_of(hip, "pointer_first.hsaco");
     let value_at = |offset: u8| [b"\xa7.offset", &[offset][..], b"\xa5.size\x04"].concat();
@@ -112,6 +110,7 @@ fn kernels_that_the_agent_cannot_translate_are_marked(hip: &Hip) {
     }
 }
 
+#[e2e::test(hip)]
 fn damage_is_named_and_hides_only_its_own_part(hip: &Hip) {
     let (bundle, library) = (bytes_of(hip, "pointer_first.hsaco"), bytes_of(hip, "put_first.so"));
     for whole in [&bundle, &library] {
@@ -131,9 +130,9 @@ fn damage_is_named_and_hides_only_its_own_part(hip: &Hip) {
     assert_eq!((outcome.status.code(), outcome.stderr.lines().count()), (Some(1), 1));
 }
 
-#[test]
+#[e2e::test]
 fn an_ordinary_user_can_inspect_into_a_closed_pipe() {
-    let Some(hip) = Hip::or_skip(Runtime::Rocm5) else { return };
+    let hip = Hip::require(Runtime::Rocm5);
     for format in ["text", "json"] {
         let (_, closed) = std::io::pipe().unwrap();
         let run = Run::unprivileged(&e2e::tracer()).beside(&built(hip, "put_first.so"));
@@ -143,7 +142,7 @@ fn an_ordinary_user_can_inspect_into_a_closed_pipe() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_file_without_amd_code_gets_one_line() {
     let directory = tempfile::tempdir().unwrap();
     let fifo = directory.path().join("fifo");

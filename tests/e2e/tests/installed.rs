@@ -4,8 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
-use e2e::{Program, Run, compile, install, needs_root};
+use e2e::{Program, Run, compile, install};
 use tempfile::TempDir;
+
+e2e::main!();
 
 const NOBODY: u32 = 65534;
 
@@ -35,7 +37,7 @@ impl Prefix {
     }
 }
 
-#[test]
+#[e2e::test]
 fn the_command_alone_runs_a_program_under_the_agent() {
     let prefix = Prefix::named("alone");
     let outcome = prefix.command("run --").arg(compile("sample.c")).finish();
@@ -48,11 +50,8 @@ fn the_command_alone_runs_a_program_under_the_agent() {
     assert_eq!(outcome.assert_success().agent.get("mirrored"), 3);
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_command_alone_injects_and_unpacks_nothing() {
-    if needs_root() {
-        return;
-    }
     let prefix = Prefix::named("injector");
     let mut program = Run::new(Program::on_shim("phases.cpp").build().unwrap()).spawn();
     program.send_line("");
@@ -64,7 +63,7 @@ fn the_command_alone_injects_and_unpacks_nothing() {
     assert!(!prefix.path("cache").exists());
 }
 
-#[test]
+#[e2e::test]
 fn an_ordinary_user_s_copy_goes_home_or_else_to_the_temporary_directory() {
     let script = r#"mkdir -m 700 ../"$0" && cd ../"$0" && mkdir home tmp && trap 'rm -r "$PWD"' EXIT
         unset XDG_CACHE_HOME
@@ -78,11 +77,8 @@ fn an_ordinary_user_s_copy_goes_home_or_else_to_the_temporary_directory() {
     assert!(paths[1].contains("/tmp/utpx-") && paths[1].ends_with("/libutpx.so"), "{outcome}");
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_noexec_mount_is_named_and_the_command_does_not_start() {
-    if needs_root() {
-        return;
-    }
     let prefix = Prefix::named("noexec");
     let on_noexec = |directory: &str, script: &str| {
         let mount = format!("mkdir {directory} && mount -t tmpfs -o noexec none {directory}");
@@ -94,7 +90,7 @@ fn a_noexec_mount_is_named_and_the_command_does_not_start() {
     on_noexec("lib", r#"cp "$0" lib &&"#).assert_refused(125, ["noexec", "UTPX_AGENT"]);
 }
 
-#[test]
+#[e2e::test]
 fn an_installed_agent_comes_before_the_command_s_own() {
     let prefix = Prefix::named("packaged");
     for name in ["lib64/libutpx.so", "lib/libutpx.so", "bin/libutpx.so"] {
@@ -104,11 +100,8 @@ fn an_installed_agent_comes_before_the_command_s_own() {
     assert!(!prefix.path("cache").exists());
 }
 
-#[test]
-fn an_agent_that_another_user_put_there_is_passed_over() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn an_agent_that_another_user_owns_is_ignored() {
     let prefix = Prefix::named("shared");
     let (directory, planted) = (prefix.path("lib"), prefix.path("lib/libutpx.so"));
     install(&e2e::agent(), &planted, "644");
@@ -124,7 +117,7 @@ fn an_agent_that_another_user_put_there_is_passed_over() {
     assert_eq!(prefix.agent_path(), planted);
 }
 
-#[test]
+#[e2e::test]
 fn the_umask_does_not_hide_the_copy_and_a_limit_on_files_is_named() {
     let prefix = Prefix::named("limits");
     let after = |setting: &str| {
@@ -140,7 +133,7 @@ fn the_umask_does_not_hide_the_copy_and_a_limit_on_files_is_named() {
     assert_eq!(modes.collect::<Vec<_>>(), [0o444, 0o755, 0o755]);
 }
 
-#[test]
+#[e2e::test]
 fn the_agent_s_path_may_have_a_space_but_not_a_colon() {
     let maps = |name| Prefix::named(name).command("run cat /proc/self/maps").finish();
     let spaced = maps("my tools");

@@ -1,9 +1,10 @@
 //! libc's input and output on mirrored memory.
 
 use std::path::PathBuf;
-use std::process::Command;
 
-use e2e::{Hip, Leg, Outcome, Program, Run, cannot_run, needs_root, on_both_stacks};
+use e2e::{Hip, Leg, Outcome, Program, Run, require_packages};
+
+e2e::main!();
 
 const EVERY_FILE_CALL: &str = "every_file_call_moves_the_full_count_and_the_right_bytes";
 
@@ -34,7 +35,7 @@ fn check_both_back_ends(run: impl Fn() -> Run, case: &str) {
 macro_rules! cases {
     ($($case:ident),+ $(,)?) => {
         $(
-            #[test]
+            #[e2e::test]
             fn $case() {
                 check_both_back_ends(|| Run::unprivileged(&cuda_program()), stringify!($case));
             }
@@ -55,8 +56,7 @@ cases! {
     a_descriptor_passes_in_a_managed_control_buffer,
 }
 
-on_both_stacks!(an_ordinary_user_s_io_works_on_hip, root_s_io_works_on_hip);
-
+#[e2e::test(hip)]
 fn an_ordinary_user_s_io_works_on_hip(hip: &Hip) {
     for case in [
         EVERY_FILE_CALL,
@@ -67,72 +67,61 @@ fn an_ordinary_user_s_io_works_on_hip(hip: &Hip) {
     }
 }
 
+#[e2e::test(root, hip)]
 fn root_s_io_works_on_hip(hip: &Hip) {
-    if needs_root() {
-        return;
-    }
     check(hip.run(hip_program(hip)), EVERY_FILE_CALL, Leg::Rewrite);
 }
 
-#[test]
+#[e2e::test(root)]
 fn root_s_io_works_on_cuda() {
-    if needs_root() {
-        return;
-    }
     check_both_back_ends(|| Run::new(cuda_program()), EVERY_FILE_CALL);
 }
 
-#[test]
+#[e2e::test]
 fn fortran_writes_and_reads_an_array() {
-    if Command::new("gfortran").arg("--version").output().is_err() {
-        return cannot_run("it needs gfortran");
-    }
+    require_packages("gfortran", "gfortran --version");
     let program = Program::on_shim("io/fortran.cpp").source("cases/main.cpp");
     let program = program.source("io/arrays.f90").flag("-lgfortran").build().unwrap();
     check(Run::unprivileged(&program), "fortran_writes_and_reads_an_array", Leg::Same);
 }
 
-#[test]
-fn a_fortified_program_s_calls_take_closed_pages() {
+#[e2e::test]
+fn a_fortified_program_s_calls_accept_inaccessible_pages() {
     let program = Program::on_shim("cases/pinning.cpp").source("cases/main.cpp");
     let program = program.flag("-D_FORTIFY_SOURCE=3").build().unwrap();
     check(Run::unprivileged(&program), "other_system_calls_accept_inaccessible_pages", Leg::Same);
 }
 
 /// `uring` is the flag that links liburing.
-fn library_program(uring: &str) -> Option<PathBuf> {
-    let headers = ["-E", "-include", "liburing.h", "-include", "libaio.h", "-x", "c", "/dev/null"];
-    if !Command::new("cc").args(headers).output().is_ok_and(|output| output.status.success()) {
-        cannot_run("it needs liburing-dev and libaio-dev");
-        return None;
-    }
+fn library_program(uring: &str) -> PathBuf {
+    let headers = "cc -E -include liburing.h -include libaio.h -x c /dev/null";
+    require_packages("liburing-dev and libaio-dev", headers);
     let program = Program::on_shim("io/libraries.cpp").source("cases/main.cpp");
-    Some(program.flag(uring).flag("-laio").build().unwrap())
+    program.flag(uring).flag("-laio").build().unwrap()
 }
 
 #[track_caller]
 fn check_library(uring: &str, case: &str, demoted: u64) {
-    let Some(program) = library_program(uring) else { return };
-    let outcome = check(Run::unprivileged(&program), case, Leg::Same);
+    let outcome = check(Run::unprivileged(&library_program(uring)), case, Leg::Same);
     assert_eq!(outcome.agent.get("demoted"), demoted, "{outcome}");
 }
 
-#[test]
-fn libaio_demotes_only_what_a_launch_meets_in_flight() {
+#[e2e::test]
+fn libaio_demotes_only_buffers_in_flight_at_a_launch() {
     check_library("-luring", "libaio_reads_beside_and_between_launches", 1);
 }
 
-#[test]
+#[e2e::test]
 fn liburing_demotes_only_the_buffers_that_it_is_given() {
     check_library("-luring", "liburing_reads_beside_a_launch", 2);
 }
 
-#[test]
-fn a_ring_that_no_wrapper_sees_demotes_everything() {
+#[e2e::test]
+fn an_io_uring_that_bypasses_the_wrappers_demotes_everything() {
     check_library("-l:liburing.a", "liburing_reads_beside_a_launch", 3);
 }
 
-#[test]
+#[e2e::test]
 fn a_program_that_holds_its_buffers_keeps_its_mirrors() {
     for uring in ["-luring", "-l:liburing.a"] {
         check_library(uring, "liburing_reads_into_a_held_buffer", 0);

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use e2e::Run;
 
+e2e::main!();
+
 const HEADER: &str = include_str!("../../../utpx-agent/include/utpx.h");
 /// The loader calls the first, and the injector the others.
 const ENTRIES: [&str; 3] = ["__gmon_start__", "utpx_attach", "utpx_request"];
@@ -17,7 +19,7 @@ fn exports(library: &Path) -> Vec<String> {
 }
 
 /// A preload's symbol replaces the program's own of that name.
-#[test]
+#[e2e::test]
 fn it_exports_only_its_api_its_entries_and_what_it_wraps() {
     let libc = Run::new("cc").arg("-print-file-name=libc.so.6").finish();
     let libc = exports(Path::new(libc.stdout.trim()));
@@ -32,7 +34,7 @@ fn it_exports_only_its_api_its_entries_and_what_it_wraps() {
 }
 
 /// It would be loaded ahead of a newer one that a program brings.
-#[test]
+#[e2e::test]
 fn it_needs_no_libgcc() {
     let outcome = Run::new("readelf").arg("--dynamic").arg(e2e::agent()).finish();
     let needed = &outcome.assert_success().stdout;

@@ -1,9 +1,10 @@
 //! MPI and RDMA on mirrored memory, as an ordinary user.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use e2e::{Leg, Outcome, Program, Run, cannot_run, compile, workspace};
+use e2e::{Leg, Outcome, Program, Run, compile, require_packages, workspace};
+
+e2e::main!();
 
 const MPIRUN: &str = "/usr/bin/mpirun.openmpi";
 
@@ -18,19 +19,15 @@ const CONFINED: [(&str, &str); 6] = [
 ];
 
 /// `program`, set to be built with Open MPI. Without that, the calling test is skipped.
-fn with_mpi(program: Program) -> Option<Program> {
-    let asked = Command::new("mpicc.openmpi").arg("--showme").output();
-    let Some(asked) = asked.ok().filter(|_| Path::new(MPIRUN).exists()) else {
-        cannot_run("it needs Debian's openmpi-bin and libopenmpi-dev");
-        return None;
-    };
-    let line = String::from_utf8(asked.stdout).unwrap();
+fn with_mpi(program: Program) -> Program {
+    require_packages("openmpi-bin", &format!("{MPIRUN} --version"));
+    let line = require_packages("libopenmpi-dev", "mpicc.openmpi --showme");
     let is_needed = |word: &&str| ["-I", "-L", "-l"].iter().any(|flag| word.starts_with(flag));
-    Some(line.split_whitespace().filter(is_needed).fold(program, Program::flag))
+    line.split_whitespace().filter(is_needed).fold(program, Program::flag)
 }
 
-fn ranks_program() -> Option<PathBuf> {
-    Some(with_mpi(Program::on_shim("mpi/ranks.cpp"))?.build().unwrap())
+fn ranks_program() -> PathBuf {
+    with_mpi(Program::on_shim("mpi/ranks.cpp")).build().unwrap()
 }
 
 /// `env`, in a directory that has copies of the files.
@@ -48,23 +45,23 @@ fn two_ranks(files: &[&Path], leg: Leg, command: &[&str]) -> Outcome {
     outcome
 }
 
-/// Open MPI reports a transfer that the kernel refused, and may then get by in another way. And a
+/// Open MPI reports a transfer that the kernel refused, and may then use another transport. And a
 /// hold that outlasted its operation would demote its buffer.
 #[track_caller]
 fn assert_quiet_and_still_mirrored(outcome: &Outcome) {
     assert_eq!((&*outcome.stderr, outcome.agent.get("demoted")), ("", 0), "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn two_ranks_exchange_small_and_large_buffers_between_kernels() {
-    let Some(ranks) = ranks_program() else { return };
+    let ranks = ranks_program();
     let command = ["./ranks", "blocking", "non_blocking"];
     assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Same, &command));
 }
 
-#[test]
+#[e2e::test]
 fn run_serves_each_rank_from_either_side_of_mpirun() {
-    let Some(ranks) = ranks_program() else { return };
+    let ranks = ranks_program();
     let (run, mpirun) = (["./utpx-trace", "run", "--"], [MPIRUN, "-n", "2", "--oversubscribe"]);
     for command in [[&run[..], &mpirun].concat(), [&mpirun[..], &run].concat()] {
         let shell = confined(&[&ranks, &e2e::tracer(), &e2e::agent()]);
@@ -75,16 +72,16 @@ fn run_serves_each_rank_from_either_side_of_mpirun() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_kernel_can_run_between_a_receive_and_its_wait() {
-    let Some(ranks) = ranks_program() else { return };
+    let ranks = ranks_program();
     let outcome = two_ranks(&[&ranks], Leg::Same, &["./ranks", "kernel_before_the_wait"]);
     assert_eq!(outcome.stderr.lines().count(), outcome.warnings().len(), "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn every_kind_of_operation_holds_its_buffers_until_it_is_done() {
-    let Some(ranks) = ranks_program() else { return };
+    let ranks = ranks_program();
     let command = ["./ranks", "persistent", "other_receives", "collectives", "one_sided", "files"];
     assert_quiet_and_still_mirrored(&two_ranks(&[&ranks], Leg::Rewrite, &command));
     for faults in ["userfaultfd", "mprotect"] {
@@ -95,13 +92,12 @@ fn every_kind_of_operation_holds_its_buffers_until_it_is_done() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
-    let Some(tool) = with_mpi(Program::new("mpi/tool.c").library()) else { return };
+    let tool = with_mpi(Program::new("mpi/tool.c").library());
     let tool = tool.flag("-Wl,-soname,tool").build().unwrap();
     let module = Program::on_shim("mpi/ranks.cpp").library().flag(tool.to_str().unwrap());
-    let Some(module) = with_mpi(module) else { return };
-    let (host, module) = (compile("mpi/host.c"), module.build().unwrap());
+    let (host, module) = (compile("mpi/host.c"), with_mpi(module).build().unwrap());
     let files = [&*host, &module, &tool];
     let outcome = two_ranks(&files, Leg::Same, &["./host", "./ranks", "blocking", "persistent"]);
     assert_quiet_and_still_mirrored(&outcome);
@@ -113,7 +109,7 @@ fn a_module_with_its_own_mpi_and_profiling_tool_is_served() {
     assert_quiet_and_still_mirrored(&two_ranks(&files, Leg::Same, &["sh", "-c", script]));
 }
 
-fn on_stand_ins(case: &str) -> Outcome {
+fn on_fake_libraries(case: &str) -> Outcome {
     let versions = workspace().join("tests/programs/mpi/verbs.map");
     let libraries = Program::new("mpi/verbs.c")
         .source("mpi/narrow.c")
@@ -125,16 +121,16 @@ fn on_stand_ins(case: &str) -> Outcome {
     Run::unprivileged(&program).beside(&libraries).arg(case).leg(Leg::Same).finish()
 }
 
-#[test]
-fn an_mpi_with_int_handles_brings_down_only_the_blocks_that_it_names() {
-    let outcome = on_stand_ins("narrow_handles");
+#[e2e::test]
+fn an_mpi_with_int_handles_downloads_only_the_blocks_that_it_names() {
+    let outcome = on_fake_libraries("narrow_handles");
     assert_quiet_and_still_mirrored(outcome.assert_success());
     assert_eq!(outcome.agent.get("bytes_down"), 3 * (64 << 10), "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn memory_that_is_registered_for_rdma_is_demoted() {
-    let outcome = on_stand_ins("registrations");
+    let outcome = on_fake_libraries("registrations");
     assert_eq!(outcome.assert_success().agent.get("demoted"), 4, "{outcome}");
     assert!(outcome.warnings()[0].contains("RDMA"), "{outcome}");
 }

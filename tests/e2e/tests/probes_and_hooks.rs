@@ -1,11 +1,13 @@
-//! Uprobes and the agent's patches share the same functions, whichever comes or goes first.
+//! Uprobes and the agent's patches share the same functions, in any order of attaching and detaching.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use e2e::{Cgroup, Leg, Program, Run, Running, needs_root, tracer};
+use e2e::{Cgroup, Leg, Program, Run, Running, tracer};
 use nix::sys::signal::Signal;
 use serde_json::Value;
+
+e2e::main!();
 
 /// All that one phase of `phases.cpp` calls, of the functions that the tracer counts.
 const PHASE: [(&str, u64); 5] = [
@@ -45,11 +47,8 @@ fn assert_exact(report: &str, phases: u64) {
     assert_eq!(counted, PHASE.map(|(name, count)| (name, Some(count * phases))));
 }
 
-#[test]
+#[e2e::test(root)]
 fn probes_attached_before_the_agent_count_only_the_program_s_calls() {
-    if needs_root() {
-        return;
-    }
     for leg in [Leg::Same, Leg::Rewrite] {
         let mut both = traced_from_the_start(leg);
         run_phases(&mut both, 1..=3);
@@ -59,9 +58,9 @@ fn probes_attached_before_the_agent_count_only_the_program_s_calls() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn hooks_outlast_probes_that_were_there_first() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
+    let cgroup = Cgroup::new();
     let tracing = Run::new(tracer()).args(["--format", "json", "--cgroup"]).arg(cgroup.path());
     let mut tracing = tracing.on_terminal().spawn();
     tracing.wait_for("tracing");
@@ -70,16 +69,13 @@ fn hooks_outlast_probes_that_were_there_first() {
     run_phases(&mut program, 1..=2);
     tracing.signal(Signal::SIGINT);
     assert_exact(&tracing.finish().assert_success().stdout, 2);
-    // The probes go in the background, while these phases run.
+    // The probes detach in the background, while these phases run.
     run_phases(&mut program, 3..=50);
     assert_eq!(program.finish().assert_success().agent.get("mirrored"), 50);
 }
 
-#[test]
-fn probes_come_and_go_while_the_agent_runs() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn probes_attach_and_detach_while_the_agent_runs() {
     for leg in [Leg::Same, Leg::Rewrite] {
         let mut program = Run::new(phases_program()).leg(leg).spawn();
         run_phases(&mut program, 1..=1);

@@ -5,8 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-use e2e::{Outcome, Program, Run, cannot_run, compile, tracer};
+use e2e::{Outcome, Program, Run, compile, tracer};
 use nix::sys::signal::Signal;
+
+e2e::main!();
 
 fn run(words: &str) -> Run {
     Run::new(tracer()).arg("run").args(words.split_whitespace())
@@ -18,7 +20,7 @@ fn assert_mirrored(outcome: &Outcome) {
     assert_eq!(outcome.simulator.get("managed_allocations"), 0, "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn it_becomes_the_command_with_each_setting_in_its_variable() {
     let script = r#"test "$UTPX_ROOT_PID" = $$ && test "$UTPX_STATS_FILE" = "$(pwd -P)/stats" &&
         echo $UTPX_MODE $UTPX_ADDRESSING ${UTPX_FALLBACK-unset} $UTPX_LOG $UTPX_STATS; exit 9"#;
@@ -32,7 +34,7 @@ fn it_becomes_the_command_with_each_setting_in_its_variable() {
     assert_eq!(outcome.status.code(), Some(9));
 }
 
-#[test]
+#[e2e::test]
 fn other_preloads_stay_first_and_there_is_one_agent() {
     let directory = tempfile::tempdir().unwrap();
     let of_the_site = directory.path().join("libutpx.so");
@@ -45,7 +47,7 @@ fn other_preloads_stay_first_and_there_is_one_agent() {
     assert_eq!(outcome.assert_success().stdout, expected);
 }
 
-#[test]
+#[e2e::test]
 fn of_two_agents_the_first_works_and_the_second_is_silent() {
     let directory = tempfile::tempdir().unwrap();
     let renamed = directory.path().join("libutpx-0.1.so");
@@ -58,7 +60,7 @@ fn of_two_agents_the_first_works_and_the_second_is_silent() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_preload_that_wraps_malloc_and_write_works_beside_the_agent() {
     let tool = Program::new("io/profiler.c").library().build().unwrap();
     let program = Program::on_shim("io/io.cpp").source("cases/main.cpp").build().unwrap();
@@ -70,12 +72,12 @@ fn a_preload_that_wraps_malloc_and_write_works_beside_the_agent() {
     assert!(outcome.stderr.contains("the profiler saw allocations and writes"), "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn the_address_sanitizer_works_beside_the_agent() {
     let asked = Command::new("cc").arg("-print-file-name=libasan.so").output().unwrap();
     let runtime = String::from_utf8(asked.stdout).unwrap();
     if !Path::new(runtime.trim()).is_file() {
-        return cannot_run("it needs gcc's libasan");
+        e2e::skip("it needs gcc's libasan");
     }
     for faults in ["userfaultfd", "mprotect"] {
         let run = run("--faults").arg(faults).arg(compile("sample.c"));
@@ -84,14 +86,14 @@ fn the_address_sanitizer_works_beside_the_agent() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn standard_input_and_further_descriptors_reach_the_command_unread() {
     let script = r#"printf 'one\ntwo\n' | "$0" run -- cat - /dev/fd/7 7<<<three"#;
     let outcome = Run::new("bash").args(["-c", script]).arg(tracer()).finish();
     assert_eq!(outcome.assert_success().stdout, "one\ntwo\nthree\n");
 }
 
-#[test]
+#[e2e::test]
 fn a_signal_reaches_the_command_and_its_death_reaches_the_caller() {
     for signal in [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGKILL] {
         let mut program = run("--").arg(Program::on_shim("phases.cpp").build().unwrap()).spawn();
@@ -102,7 +104,7 @@ fn a_signal_reaches_the_command_and_its_death_reaches_the_caller() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn ignored_and_blocked_signals_stay_as_the_caller_had_them() {
     let show = ["grep", "^Sig[BI]", "/proc/self/status"];
     let seen = [&[][..], &["--ignore-signal=PIPE,HUP", "--block-signal=USR1"]].map(|options| {
@@ -114,8 +116,8 @@ fn ignored_and_blocked_signals_stay_as_the_caller_had_them() {
     assert_ne!(seen[0], seen[1]);
 }
 
-#[test]
-fn a_launcher_that_would_leave_other_nodes_out_draws_a_note() {
+#[e2e::test]
+fn a_launcher_that_would_leave_other_nodes_out_causes_a_note() {
     let directory = tempfile::tempdir().unwrap();
     let launcher = directory.path().join("mpirun");
     e2e::install(Path::new("/bin/true"), &launcher, "755");

@@ -1,7 +1,9 @@
-//! Descriptors, mappings and memory stay bounded, however many allocations come and go.
+//! Descriptors, mappings and memory stay bounded, however many allocations are made and freed.
 
 use e2e::{Leg, Program, Run};
 use serde_json::Value;
+
+e2e::main!();
 
 /// Half of the default `vm.max_map_count`.
 const MAX_MAPPINGS: u64 = 32_765;
@@ -51,26 +53,26 @@ fn check_live(count: u64, faults: &str, max_mappings: u64) {
     assert_small(&end);
 }
 
-#[test]
+#[e2e::test]
 fn live_allocations_share_mappings_with_userfaultfd() {
     check_live(5_000, "userfaultfd", 200);
 }
 
-/// Enough for the agent to reach its limit on open runs.
-#[test]
+/// Enough for the agent to reach its limit on accessible ranges.
+#[e2e::test]
 fn live_allocations_stay_within_the_limit_on_mappings_with_mprotect() {
     check_live(12_000, "mprotect", MAX_MAPPINGS);
 }
 
-#[test]
+#[e2e::test]
 fn allocating_and_freeing_leaks_nothing() {
     for faults in ["userfaultfd", "mprotect"] {
         growth("cycles", 10_000, faults).iter().for_each(assert_small);
     }
 }
 
-/// Unblended, each hole would take four mappings.
-#[test]
+/// If each hole stayed inaccessible, it would take four mappings.
+#[e2e::test]
 fn holes_stay_within_the_limit_on_mappings() {
     for faults in ["userfaultfd", "mprotect"] {
         let [peak, end] = growth("holes", 10_000, faults);

@@ -5,6 +5,8 @@ use std::process::Command;
 
 use rocm::Stack;
 
+e2e::main!();
+
 fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -12,10 +14,7 @@ fn stdout(command: &mut Command) -> String {
 }
 
 fn check(stack: Stack, version: &str) {
-    let toolchain = match stack.find() {
-        Ok(toolchain) => toolchain,
-        Err(error) => return e2e::cannot_run(&format!("{error:#}")),
-    };
+    let toolchain = e2e::or_skip(stack.find());
     assert_eq!(toolchain.stack(), stack);
     assert!(toolchain.runtime_library().exists());
     assert!(toolchain.hsa_include_dir().join("hsa/hsa.h").exists());
@@ -34,12 +33,12 @@ fn check(stack: Stack, version: &str) {
     assert!(loaded.contains(hsa.to_str().unwrap()), "{loaded}");
 }
 
-#[test]
+#[e2e::test]
 fn rocm_5_programs_run_on_5_2_with_a_replaceable_hsa() {
     check(Stack::Rocm5, "5.2");
 }
 
-#[test]
+#[e2e::test]
 fn rocm_6_programs_run_on_6_3_with_a_replaceable_hsa() {
     check(Stack::Rocm6, "6.3");
 }

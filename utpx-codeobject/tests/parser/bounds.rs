@@ -21,13 +21,13 @@ fn passed_limit(error: &Error) -> Option<usize> {
     if let Error::TooLarge { limit, .. } = error { Some(*limit) } else { None }
 }
 
-#[test]
+#[e2e::test]
 fn a_bomb_that_states_its_size_is_not_decompressed() {
     let bomb = ccob(3, Method::Zstd, 8 << 30, &zstd_zeros(17, 1 << 16));
     assert_eq!(passed_limit(&cheap_error(&bomb)), Some(MAX_DECOMPRESSED_LEN));
 }
 
-#[test]
+#[e2e::test]
 fn a_bomb_that_understates_its_size_is_cut_off() {
     let zlib = miniz_oxide::deflate::compress_to_vec_zlib(&vec![0; 8 << 20], 1);
     for (method, stream) in [
@@ -39,7 +39,7 @@ fn a_bomb_that_understates_its_size_is_cut_off() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn an_overstated_size_reserves_nothing() {
     let zlib = miniz_oxide::deflate::compress_to_vec_zlib(b"little", 1);
     for (method, stream) in [(Method::Zstd, zstd_zeros(30, 1)), (Method::Zlib, zlib)] {
@@ -48,7 +48,7 @@ fn an_overstated_size_reserves_nothing() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_walk_ends_when_its_budget_is_spent() {
     let unit = ccob(3, Method::Zstd, MAX_DECOMPRESSED_LEN, &zstd_zeros(17, 1));
     let affordable = MAX_WALK_LEN / MAX_DECOMPRESSED_LEN;
@@ -57,7 +57,7 @@ fn a_walk_ends_when_its_budget_is_spent() {
     assert_eq!((last.unit, passed_limit(&last.error)), (affordable, Some(MAX_WALK_LEN)));
 }
 
-#[test]
+#[e2e::test]
 fn a_walk_ends_after_too_many_units() {
     let section = build::bundle(&[]).repeat(MAX_UNITS + 5);
     let steps: Vec<_> = code_objects(&section).unwrap().collect();
@@ -65,7 +65,7 @@ fn a_walk_ends_after_too_many_units() {
     assert_eq!((last.unit, passed_limit(&last.error)), (MAX_UNITS, Some(MAX_UNITS)));
 }
 
-#[test]
+#[e2e::test]
 fn a_bundle_table_is_bounded() {
     let crowded = build::bundle(&vec![("gfx906", &[][..]); MAX_ENTRIES]);
     assert_eq!(passed_limit(&cheap_error(&crowded)), Some(MAX_ENTRIES));
@@ -73,14 +73,14 @@ fn a_bundle_table_is_bounded() {
     assert_eq!(passed_limit(&cheap_error(&wordy)), Some(MAX_ENTRY_ID_LEN));
 }
 
-#[test]
+#[e2e::test]
 fn an_image_that_claims_to_be_huge_is_not_measured() {
     let mut image = build::simple_bundle();
     image[build::FIRST_ENTRY_LEN].copy_from_slice(&MAX_IMAGE_LEN.to_le_bytes());
     assert_eq!(passed_limit(&measure(&image).unwrap_err()), Some(MAX_IMAGE_LEN));
 }
 
-#[test]
+#[e2e::test]
 fn measuring_stops_in_endless_empty_blocks() {
     let start = ccob(1, Method::Zstd, 0, &zstd_zeros(17, 0));
     let zeros = [0; 8];
@@ -88,13 +88,13 @@ fn measuring_stops_in_endless_empty_blocks() {
     assert_eq!(passed_limit(&measured.unwrap_err()), Some(MAX_ZSTD_BLOCKS));
 }
 
-#[test]
+#[e2e::test]
 fn a_list_that_claims_billions_of_kernels_reserves_little() {
     let document = b"\x81\xaeamdhsa.kernels\xdd\xff\xff\xff\xff".to_vec();
     assert!(matches!(cheap_error(&code_object(&[document])), Error::Corrupt { .. }));
 }
 
-#[test]
+#[e2e::test]
 fn deeply_nested_metadata_fits_a_small_stack() {
     let image = code_object(&[[&b"\x81\xa1x"[..], &[0x91; 100_000]].concat()]);
     let parser = thread::Builder::new().stack_size(128 << 10).spawn(move || first_error(&image));

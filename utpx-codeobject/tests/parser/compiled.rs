@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rocm::{Stack, Toolchain};
+use rocm::Stack;
 use utpx_codeobject::{ArgumentKind, CodeObject, Error, fatbin_section, units};
 
 use crate::{build, corruption, first_error, measure, outline, parse_all};
@@ -12,10 +12,6 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/parser/sources
 const GFX90A: &str = "gfx90a:xnack-";
 const BOTH: [&str; 2] = ["gfx1030", GFX90A];
 const BARE: [&str; 3] = ["--cuda-device-only", "--no-gpu-bundle-output", "-c"];
-
-fn toolchain(stack: Stack) -> Option<Toolchain> {
-    stack.find().inspect_err(|error| e2e::cannot_run(&format!("{error:#}"))).ok()
-}
 
 /// Runs a compiler in the directory of the sources, and returns the file that it wrote.
 fn output(compiler: &mut Command) -> Vec<u8> {
@@ -47,7 +43,7 @@ fn assert_first(object: &CodeObject) {
 }
 
 fn check_bare_versions(stack: Stack, versions: &[u8]) {
-    let Some(toolchain) = toolchain(stack) else { return };
+    let toolchain = e2e::or_skip(stack.find());
     for &version in versions {
         let flag = format!("-mcode-object-version={version}");
         let image = output(toolchain.compiler(&["gfx1030"]).args(BARE).args([&flag, "first.hip"]));
@@ -58,19 +54,19 @@ fn check_bare_versions(stack: Stack, versions: &[u8]) {
     }
 }
 
-#[test]
+#[e2e::test]
 fn rocm_5_code_objects_of_versions_3_to_5_give_the_same_layout() {
     check_bare_versions(Stack::Rocm5, &[3, 4, 5]);
 }
 
-#[test]
+#[e2e::test]
 fn rocm_6_code_objects_of_versions_4_to_6_give_the_same_layout() {
     check_bare_versions(Stack::Rocm6, &[4, 5, 6]);
 }
 
-#[test]
+#[e2e::test]
 fn genco_output_holds_each_architecture() {
-    let Some(toolchain) = toolchain(Stack::Rocm5) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm5.find());
     let image = output(toolchain.compiler(&BOTH).args(["--genco", "first.hip"]));
     assert_eq!(outline(&image), ["0 gfx1030", "0 gfx90a:xnack-"]);
     parse_all(&image).iter().for_each(assert_first);
@@ -78,9 +74,9 @@ fn genco_output_holds_each_architecture() {
     corruption::check(&image, 1);
 }
 
-#[test]
+#[e2e::test]
 fn a_compressed_bundle_holds_each_architecture() {
-    let Some(toolchain) = toolchain(Stack::Rocm6) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm6.find());
     let flags = ["--cuda-device-only", "--offload-compress", "first.hip"];
     let image = output(toolchain.compiler(&BOTH).args(flags));
     assert!(image.starts_with(b"CCOB\x02\0"));
@@ -95,9 +91,9 @@ fn a_compressed_bundle_holds_each_architecture() {
     assert_eq!(measure(&old), Ok(old.len()));
 }
 
-#[test]
+#[e2e::test]
 fn a_program_holds_each_translation_unit_for_each_architecture() {
-    let Some(toolchain) = toolchain(Stack::Rocm5) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm5.find());
     let program = output(toolchain.compiler(&BOTH).args(["first.hip", "second.hip"]));
     assert_eq!(outline(&program), ["0 gfx1030", "0 gfx90a:xnack-", "1 gfx1030", "1 gfx90a:xnack-"]);
     let objects = parse_all(&program);
@@ -108,9 +104,9 @@ fn a_program_holds_each_translation_unit_for_each_architecture() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_shared_library_mixes_compressed_and_plain_units() {
-    let Some(toolchain) = toolchain(Stack::Rocm6) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm6.find());
     let dir = tempfile::tempdir().unwrap();
     let object = |name, flags: &[&str]| {
         let path = dir.path().join(name);
@@ -140,17 +136,17 @@ fn a_shared_library_mixes_compressed_and_plain_units() {
     assert_eq!(parse_all(&library[section.offset..][..section.len]), parse_all(&library));
 }
 
-#[test]
+#[e2e::test]
 fn a_bundle_of_bitcode_is_unsupported() {
-    let Some(toolchain) = toolchain(Stack::Rocm6) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm6.find());
     let flags = ["--cuda-device-only", "--gpu-bundle-output", "-emit-llvm", "-c", "first.hip"];
     let image = output(toolchain.compiler(&[GFX90A]).args(flags));
     assert_eq!(first_error(&image), Error::Unsupported("LLVM bitcode".into()));
 }
 
-#[test]
+#[e2e::test]
 fn the_elf_flags_name_the_target_that_the_compiler_was_given() {
-    let Some(toolchain) = toolchain(Stack::Rocm6) else { return };
+    let toolchain = e2e::or_skip(Stack::Rocm6.find());
     let targets = "gfx803 gfx900:xnack+ gfx902 gfx904 gfx906:sramecc-:xnack+ gfx908 gfx909 \
         gfx90a:sramecc+:xnack- gfx90c gfx940 gfx941 gfx942 gfx1010 gfx1011 gfx1012 gfx1013 gfx1030 \
         gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 \
@@ -170,7 +166,7 @@ fn the_elf_flags_name_the_target_that_the_compiler_was_given() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_program_without_gpu_code_says_so() {
     assert_eq!(first_error(&fs::read("/bin/sh").unwrap()), Error::NoDeviceCode);
 }

@@ -9,7 +9,7 @@ fn unsupported(what: &str) -> Error {
     Error::Unsupported(what.into())
 }
 
-#[test]
+#[e2e::test]
 fn every_compressed_version_and_method_gives_the_plain_result() {
     let plain = simple_bundle();
     for version in 1..=3 {
@@ -24,13 +24,13 @@ fn every_compressed_version_and_method_gives_the_plain_result() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_version_1_stream_of_several_blocks_is_measured() {
     let image = build::ccob(1, Method::Zstd, 3 << 17, &build::zstd_zeros(17, 3));
     assert_eq!(measure(&image), Ok(image.len()));
 }
 
-#[test]
+#[e2e::test]
 fn unknown_versions_and_methods_are_unsupported() {
     let future = compressed(4, Method::Zstd, &simple_bundle());
     assert_eq!(first_error(&future), unsupported("compressed bundle version 4"));
@@ -46,7 +46,7 @@ fn unknown_versions_and_methods_are_unsupported() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn bundles_do_not_nest() {
     let once = compressed(2, Method::Zstd, &simple_bundle());
     let twice = compressed(2, Method::Zstd, &once);
@@ -55,7 +55,7 @@ fn bundles_do_not_nest() {
     assert_eq!(first_error(&nested), unsupported("a bundle inside a bundle"));
 }
 
-#[test]
+#[e2e::test]
 fn a_bad_entry_hides_no_other() {
     let good = simple_object();
     let mut image = build::bundle(&[
@@ -76,7 +76,7 @@ fn a_bad_entry_hides_no_other() {
     assert_eq!(outline(&build::section(&[image, simple_bundle()])), expected);
 }
 
-#[test]
+#[e2e::test]
 fn a_bad_unit_hides_no_other_and_keeps_its_number() {
     let plain = build::bundle(&[("gfx906", &simple_object())]);
     let section = build::section(&[
@@ -98,18 +98,18 @@ fn a_bad_unit_hides_no_other_and_keeps_its_number() {
     assert_eq!(outline(&build::host(Host::ExtendedNumbering, &section)), expected);
 }
 
-#[test]
+#[e2e::test]
 fn an_image_whose_code_is_elsewhere_is_unsupported() {
     assert_eq!(measure(b"HIPK"), Err(unsupported("GPU code kept in outside archives (HIPK)")));
 }
 
-#[test]
+#[e2e::test]
 fn a_host_file_whose_code_was_moved_out_is_unsupported() {
     let error = first_error(&build::host(Host::Emptied, &simple_bundle()));
     assert!(matches!(&error, Error::Unsupported(what) if what.contains("HIPK")), "{error}");
 }
 
-#[test]
+#[e2e::test]
 fn an_unknown_image_is_refused_after_four_bytes() {
     assert_eq!(measure(b"text"), Err(Error::Unrecognized));
 }

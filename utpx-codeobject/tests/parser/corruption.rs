@@ -67,24 +67,24 @@ pub fn check(image: &[u8], seed: u64) {
     assert!(noticed > MUTANTS / 10, "only {noticed} mutants reached anything that is parsed");
 }
 
-#[test]
+#[e2e::test]
 fn a_damaged_code_object_is_survived() {
     check(&build::simple_object(), 3);
 }
 
-#[test]
+#[e2e::test]
 fn a_damaged_plain_bundle_is_survived() {
     check(&simple_bundle(), 4);
 }
 
-#[test]
+#[e2e::test]
 fn damaged_compressed_bundles_are_survived() {
     check(&compressed(1, Method::Zstd, &simple_bundle()), 5);
     check(&compressed(2, Method::Zlib, &simple_bundle()), 6);
     check(&compressed(3, Method::Zstd, &simple_bundle()), 7);
 }
 
-#[test]
+#[e2e::test]
 fn damaged_host_files_are_survived() {
     let section = build::section(&[compressed(3, Method::Zstd, &simple_bundle()), simple_bundle()]);
     check(&section, 8);

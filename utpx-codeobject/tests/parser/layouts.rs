@@ -16,7 +16,7 @@ fn with(mut object: Value, key: &str, value: impl Into<Value>) -> Value {
     object
 }
 
-#[test]
+#[e2e::test]
 fn names_and_unknown_kinds_are_kept() {
     let arguments = [
         with(argument(0, 4, "dynamic_shared_pointer"), ".name", "scratch"),
@@ -34,7 +34,7 @@ fn names_and_unknown_kinds_are_kept() {
     assert_eq!(kernel.explicit_arguments().count(), 2);
 }
 
-#[test]
+#[e2e::test]
 fn only_a_proof_makes_a_pointer_read_only() {
     let pointer = || argument(0, 8, "global_buffer");
     let declared = || with(pointer(), ".access", "read_only");
@@ -51,7 +51,7 @@ fn only_a_proof_makes_a_pointer_read_only() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn an_impossible_layout_rejects_its_kernel_alone() {
     let value = |offset, size| argument(offset, size, "by_value");
     for (size, arguments, reason) in [
@@ -71,20 +71,20 @@ fn an_impossible_layout_rejects_its_kernel_alone() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_kernel_may_leave_out_its_empty_argument_list() {
     let bare = json!({ ".name": "k", ".symbol": "k.kd", ".kernarg_segment_size": 0 });
     assert_eq!(parse(&[bare]).kernels[0].arguments, []);
 }
 
-#[test]
+#[e2e::test]
 fn the_kernels_of_several_notes_are_joined() {
     let notes = ["one", "three"].map(|name| metadata(&[kernel(name, 0, &[])]));
     let kernels = parse_all(&code_object(&notes)).remove(0).kernels;
     assert_eq!(kernels.iter().map(|k| &k.name).collect::<Vec<_>>(), ["one", "three"]);
 }
 
-#[test]
+#[e2e::test]
 fn an_object_without_metadata_is_corrupt() {
     assert!(matches!(first_error(&code_object(&[])), Error::Corrupt { .. }));
 }

@@ -11,6 +11,8 @@ mod peak;
 
 use utpx_codeobject::{CodeObject, Error, code_objects, image_len};
 
+e2e::main!();
+
 /// Every code object in `input`, all of which must be valid.
 #[track_caller]
 fn parse_all(input: &[u8]) -> Vec<CodeObject> {

@@ -53,7 +53,7 @@ pub fn build(work: &Path) -> Result<Built> {
     let mut unpack = on_old_glibc();
     unpack.arg("agent-path").env("UTPX_CACHE_DIR", cache.path()).env_remove("UTPX_AGENT");
     fs::write(&agent, fs::read(output(&mut unpack)?.trim_end())?)?;
-    // The loader goes on without a preload that it cannot load, and the agent stops at a bad setting.
+    // The loader ignores a preload that it cannot load, so a bad setting shows that the agent ran.
     let mut preloaded = on_old_glibc();
     let said = preloaded.env("LD_PRELOAD", &agent).env("UTPX_MODE", "?").output()?.stderr;
     let said = String::from_utf8_lossy(&said);

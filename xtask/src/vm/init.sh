@@ -1,6 +1,6 @@
 #!/bin/busybox sh
-# The virtual machine's first process. It makes the host's files its own, under a layer in memory
-# that takes every write, and runs /job there. The job's status goes to the second serial port.
+# The virtual machine's first process. It mounts the host's files as its root, under a tmpfs
+# overlay that takes every write, and runs /job there. The job's status goes to the second serial port.
 set -e
 /bin/busybox --install -s /bin
 for module in /modules/*; do insmod "$module"; done

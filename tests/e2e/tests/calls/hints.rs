@@ -1,6 +1,6 @@
 //! Prefetches, advice and attachments get the codes that they get without the agent.
 
-use e2e::{Hip, Leg, Program, Run, on_both_stacks};
+use e2e::{Hip, Leg, Program, Run};
 
 fn assert_same_codes(run: impl Fn() -> Run, legs: &[Leg]) {
     let run = || run().env("GPU_SIM_DEVICES", "2");
@@ -17,14 +17,14 @@ fn assert_same_codes(run: impl Fn() -> Run, legs: &[Leg]) {
     }
 }
 
-#[test]
+#[e2e::test]
 fn hints_get_the_driver_s_codes() {
     let program = Program::on_shim("calls/hints.cpp").build().unwrap();
     assert_same_codes(|| Run::new(&program), &[Leg::Same, Leg::Rewrite, Leg::Host]);
 }
 
 /// The small allocation is the driver's own here.
-#[test]
+#[e2e::test]
 fn the_driver_gets_its_own_part_of_a_batch() {
     let program = Program::on_shim("calls/hints.cpp").build().unwrap();
     let (plain, hooked) = (Run::new(&program).finish(), Run::new(&program).preloaded().finish());
@@ -32,9 +32,8 @@ fn the_driver_gets_its_own_part_of_a_batch() {
     assert_eq!(hooked.simulator.get("managed_allocations"), 1, "{hooked}");
 }
 
+#[e2e::test(hip)]
 fn hints_get_the_runtime_s_codes(hip: &Hip) {
     let program = hip.compile("calls/hints.hip");
     assert_same_codes(|| hip.run(&program), &[Leg::Rewrite, Leg::Host]);
 }
-
-on_both_stacks! { hints_get_the_runtime_s_codes }

@@ -1,4 +1,4 @@
-//! Host memory that the library uses during a call can lie in a closed block.
+//! Host memory that the library uses during a call can lie in an inaccessible block.
 
 use e2e::{Leg, Program, Run};
 
@@ -14,22 +14,22 @@ fn assert_right_and_still_mirrored(case: &str) {
     }
 }
 
-#[test]
+#[e2e::test]
 fn every_array_of_a_batch_of_copies_and_its_failed_index() {
     assert_right_and_still_mirrored("batch");
 }
 
-#[test]
+#[e2e::test]
 fn the_attributes_of_a_copy_in_the_block_that_it_writes() {
     assert_right_and_still_mirrored("attributes");
 }
 
-#[test]
+#[e2e::test]
 fn a_batch_of_volumes_and_its_failed_index() {
     assert_right_and_still_mirrored("volumes");
 }
 
-#[test]
+#[e2e::test]
 fn outputs_whose_pointers_are_in_an_array() {
     assert_right_and_still_mirrored("inner_outputs");
 }

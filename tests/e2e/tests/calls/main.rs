@@ -2,7 +2,9 @@
 
 mod hints;
 mod host_pointers;
-mod leaving;
+mod nonlocal_exits;
 mod sanitizers;
 mod stacks;
 mod waiting;
+
+e2e::main!();

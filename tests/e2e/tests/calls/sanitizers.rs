@@ -27,20 +27,20 @@ fn assert_only_the_program_s_leaks(program: &Path) {
     assert!(leaky.stderr.contains(": 2468 byte(s) leaked in 2 allocation(s)"), "{leaky}");
 }
 
-#[test]
+#[e2e::test]
 fn only_the_program_s_leaks_are_reported_with_each_runtime() {
     assert_only_the_program_s_leaks(&build(&["-fsanitize=address"]));
     assert_only_the_program_s_leaks(&build(&["-fsanitize=address", "-static-libasan"]));
     assert_only_the_program_s_leaks(&build(&["-fsanitize=leak"]));
 }
 
-#[test]
-fn a_call_that_is_under_way_at_exit_leaks_nothing() {
+#[e2e::test]
+fn a_call_in_progress_at_exit_leaks_nothing() {
     let program = build(&["-fsanitize=address"]);
     assert_clean(&quick(Run::new(program)).arg("busy").leg(Leg::Same).finish());
 }
 
-#[test]
+#[e2e::test]
 fn the_program_s_own_options_hold_under_run() {
     let program = build(&["-fsanitize=address", "-DOWN_OPTIONS"]);
     let run = || quick(Run::new(e2e::tracer())).args(["run", "--"]).arg(&program);
@@ -52,7 +52,7 @@ fn the_program_s_own_options_hold_under_run() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn only_the_program_s_races_are_reported() {
     let program = build(&["-fsanitize=thread"]);
     // The sanitizer cannot see the simulator's locks either.

@@ -1,4 +1,4 @@
-//! How much of a task's stack the agent takes, and what becomes of its own.
+//! How much of a task's stack the agent takes, and that its own is freed.
 
 use e2e::{Leg, Program, Run};
 
@@ -14,21 +14,23 @@ fn steps(leg: Leg) -> Vec<(String, usize)> {
     lines.map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap())).collect()
 }
 
-#[test]
+#[e2e::test]
 fn loading_the_driver_and_each_kind_of_call_take_little_more_stack_than_without_the_agent() {
     let plain = steps(Leg::NoAgent);
     assert_eq!(plain.len(), 9);
     for leg in [Leg::Same, Leg::Rewrite, Leg::Host] {
         let hooked = steps(leg);
-        println!("{leg:?}: {hooked:?}, against {plain:?}");
         assert_eq!(hooked.len(), plain.len());
         for ((name, hooked), (_, plain)) in hooked.iter().zip(&plain) {
-            assert!(*hooked <= plain + MOST_ADDED, "{name}: {hooked} bytes, against {plain}");
+            assert!(
+                *hooked <= plain + MOST_ADDED,
+                "{leg:?}, {name}: {hooked} bytes, against {plain}"
+            );
         }
     }
 }
 
-#[test]
-fn the_agent_s_stack_goes_with_its_thread() {
+#[e2e::test]
+fn the_agent_s_stack_is_freed_when_its_thread_exits() {
     Run::new(e2e::compile("calls/many_threads.c")).preloaded().finish().assert_success();
 }

@@ -16,17 +16,17 @@ fn assert_right_and_still_mirrored(case: &str) {
     }
 }
 
-#[test]
+#[e2e::test]
 fn exit_handlers_can_use_and_free_a_mirror_after_a_signal_in_a_wait() {
     assert_right_and_still_mirrored("exit_from_handler");
 }
 
-#[test]
+#[e2e::test]
 fn fibers_can_end_their_waits_in_any_order() {
     assert_right_and_still_mirrored("fibers");
 }
 
-#[test]
+#[e2e::test]
 fn a_fiber_can_change_threads_in_a_wait() {
     assert_right_and_still_mirrored("fiber_changes_threads");
 }

@@ -1,6 +1,6 @@
 //! No page is free within a jump's reach of the library.
 
-use e2e::{Leg, Program, Run, needs_root};
+use e2e::{Leg, Program, Run};
 
 use crate::{Driver, Stepper, assert_counted, detach};
 
@@ -9,11 +9,11 @@ fn crowded(driver: &Driver) -> Run {
     driver.run(e2e::compile("hooks/crowded.c")).arg(e2e::or_fail(library.build()))
 }
 
-#[test]
-fn a_preloaded_agent_needs_no_room_near_the_library() {
+#[e2e::test]
+fn a_preloaded_agent_needs_no_free_page_near_the_library() {
     let driver = Driver::new();
     for leg in [Leg::Same, Leg::Rewrite] {
-        // Under any other fallback the hooks go in before relocation, when the crowd comes.
+        // Under any other fallback the hooks are installed before relocation fills those pages.
         let run = crowded(&driver).leg(leg).env("UTPX_FALLBACK", "native");
         let mut program = Stepper::start(run.env("UTPX_LOG", "info"));
         program.step(&["", ""]);
@@ -24,11 +24,8 @@ fn a_preloaded_agent_needs_no_room_near_the_library() {
     }
 }
 
-#[test]
-fn an_injected_agent_needs_no_room_near_the_library_and_shares_it_with_probes() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn an_injected_agent_needs_no_free_page_near_the_library_and_works_with_probes() {
     let driver = Driver::new();
     let mut program = Stepper::start(crowded(&driver));
     program.inject();

@@ -1,4 +1,4 @@
-//! Hooks and probes where something is in their way: other mappings, or another tool's code.
+//! Hooks and probes that conflict with other mappings, or with another tool's patches.
 
 mod crowded;
 mod patchers;
@@ -10,7 +10,9 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A copy of the simulator, so that a test's patches are in the way of no other test's probes.
+e2e::main!();
+
+/// A copy of the simulator, so that a test's patches do not affect another test's probes.
 struct Driver(TempDir);
 
 impl Driver {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use e2e::{Leg, Program, needs_root, tracer};
+use e2e::{Leg, Program, tracer};
 use nix::sys::signal::Signal;
 
 use crate::{Driver, Stepper, assert_counted, detach, process};
@@ -14,8 +14,8 @@ fn patcher() -> PathBuf {
     e2e::or_fail(Program::new("hooks/patcher.c").flag("-O0").build())
 }
 
-#[test]
-fn ucx_hooks_go_in_after_the_agents() {
+#[e2e::test]
+fn ucx_can_hook_after_the_agent() {
     let driver = Driver::new();
     for (steps, leg) in [(&["near"][..], Leg::Rewrite), (&["far", "pinned"], Leg::Same)] {
         let mut program = Stepper::start(driver.run(patcher()).leg(leg));
@@ -26,11 +26,8 @@ fn ucx_hooks_go_in_after_the_agents() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_agent_is_injected_after_ucx_hooks() {
-    if needs_root() {
-        return;
-    }
     let driver = Driver::new();
     for steps in [&["near"][..], &["far", "pinned"]] {
         let mut program = Stepper::start(driver.run(patcher()));
@@ -41,11 +38,8 @@ fn the_agent_is_injected_after_ucx_hooks() {
     }
 }
 
-#[test]
-fn ucx_hooks_go_in_after_the_probes_and_the_agent() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn ucx_can_hook_after_the_probes_and_the_agent() {
     let driver = Driver::new();
     let alone = || driver.trace(patcher());
     let with_agent = || driver.trace(tracer()).args(["run", "--"]).arg(patcher());
@@ -58,11 +52,8 @@ fn ucx_hooks_go_in_after_the_probes_and_the_agent() {
     }
 }
 
-#[test]
-fn probes_come_and_go_after_ucx_hooks() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn probes_attach_and_detach_after_ucx_hooks() {
     let driver = Driver::new();
     for steps in [&["near"][..], &["far", "pinned"]] {
         let mut program = Stepper::start(driver.run(patcher()));
@@ -79,11 +70,8 @@ fn probes_come_and_go_after_ucx_hooks() {
     }
 }
 
-#[test]
-fn probes_that_came_while_ucx_was_patching_go_in_afterwards() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn probes_requested_while_ucx_is_patching_attach_afterwards() {
     let driver = Driver::new();
     let mut program = Stepper::start(driver.run(patcher()));
     program.step(&["unprotect"]);
@@ -94,11 +82,8 @@ fn probes_that_came_while_ucx_was_patching_go_in_afterwards() {
     program.finish();
 }
 
-#[test]
-fn a_warning_tells_when_an_old_drivers_probes_keep_ucx_out() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn a_warning_is_printed_when_probes_on_an_old_driver_block_ucx() {
     let driver = Driver::new();
     for (before, is_warned) in [(&[][..], true), (&["pinned"], false)] {
         let mut program = Stepper::start(driver.run(patcher()));
@@ -114,11 +99,8 @@ fn a_warning_tells_when_an_old_drivers_probes_keep_ucx_out() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_probe_inside_a_frame_finds_the_callers_stack() {
-    if needs_root() {
-        return;
-    }
     let driver = Driver::new();
     let mut program = Stepper::start(driver.run(patcher()));
     let tracing = program.attach(&["--stacks", "alloc"]);
@@ -131,11 +113,8 @@ fn a_probe_inside_a_frame_finds_the_callers_stack() {
     assert!(functions.starts_with(&["work", "work_and_check", "main"]), "{process}");
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_agent_is_injected_under_another_tracers_probes() {
-    if needs_root() {
-        return;
-    }
     let driver = Driver::new();
     let mut program = Stepper::start(driver.run(patcher()));
     program.step(&["probe"]);
@@ -144,11 +123,8 @@ fn the_agent_is_injected_under_another_tracers_probes() {
     program.assert_mirrored(1);
 }
 
-#[test]
-fn an_injection_is_refused_where_another_tools_jump_is_in_the_way() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn an_injection_is_refused_where_another_tool_has_patched_the_hook_site() {
     let driver = Driver::new();
     let mut program = Stepper::start(driver.run(patcher()));
     program.step(&["replace"]);
@@ -158,11 +134,8 @@ fn an_injection_is_refused_where_another_tools_jump_is_in_the_way() {
     program.finish();
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_probe_that_another_tools_jump_rules_out_is_reported() {
-    if needs_root() {
-        return;
-    }
     let driver = Driver::new();
     for is_patched_first in [true, false] {
         let mut program = Stepper::start(driver.run(patcher()));
@@ -179,11 +152,8 @@ fn a_probe_that_another_tools_jump_rules_out_is_reported() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_trace_sets_no_probe_in_the_jump_of_a_process_outside_it() {
-    if needs_root() {
-        return;
-    }
     let driver = Driver::new();
     let mut stranger = Stepper::start(driver.run(patcher()));
     stranger.step(&["replace"]);

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use e2e::{Hip, HipProgram, Outcome, Program, Run, needs_root, on_both_stacks};
+use e2e::{Hip, HipProgram, Outcome, Program, Run};
 
-use crate::{build, conclude, inject, ready, try_inject};
+use crate::{build, inject, ready, resume_and_finish, try_inject};
 
 pub fn program() -> PathBuf {
     build(Program::on_shim("inject/late.cpp"))
@@ -14,7 +14,7 @@ pub fn program() -> PathBuf {
 fn run(target: Run, case: &str, options: &[&str]) -> Outcome {
     let target = ready(target.arg(case));
     inject(&target, options);
-    conclude(target)
+    resume_and_finish(target)
 }
 
 /// `target` makes a run of the program.
@@ -30,11 +30,8 @@ fn check_earlier_state(target: impl Fn() -> Run, addressing: &str) {
     assert!(outcome.warnings()[0].contains("built before the agent came"), "{outcome}");
 }
 
-#[test]
-fn what_was_there_before_works_with_what_is_mirrored() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn state_from_before_the_injection_works_with_mirrors() {
     for addressing in ["same", "rewrite"] {
         check_earlier_state(|| Run::new(program()), addressing);
         let options = ["--addressing", addressing];
@@ -43,10 +40,8 @@ fn what_was_there_before_works_with_what_is_mirrored() {
     }
 }
 
-fn what_was_there_before_works_on_hip(hip: &Hip) {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root, hip)]
+fn state_from_before_the_injection_works_on_hip(hip: &Hip) {
     let program = crate::random_moments::hip_program(hip);
     check_earlier_state(|| hip.run(&program).env("E2E_NO_AGENT", "1"), "rewrite");
 
@@ -56,41 +51,30 @@ fn what_was_there_before_works_on_hip(hip: &Hip) {
     assert!(outcome.warnings()[0].contains("loaded before the agent"), "{outcome}");
 }
 
-on_both_stacks!(what_was_there_before_works_on_hip);
-
-#[test]
+#[e2e::test(root)]
 fn earlier_memory_is_advised_and_prefetched_and_a_second_injection_does_nothing() {
-    if needs_root() {
-        return;
-    }
     let target = ready(Run::new(program()).arg("earlier_and_new_arrays_work_together"));
     let first = try_inject(target.pid(), &[]);
     assert!(first.assert_success().stdout.contains("A restart under"), "{first}");
     let second = try_inject(target.pid(), &["--mode", "HOST"]);
     assert!(second.assert_success().stdout.contains("has the agent already"), "{second}");
-    let Outcome { simulator, agent, .. } = conclude(target);
+    let Outcome { simulator, agent, .. } = resume_and_finish(target);
     assert_eq!([agent.get("mirrored"), simulator.get("managed_allocations")], [1, 1]);
     assert_eq!([simulator.get("advice"), simulator.get("prefetches")], [2, 2]);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_preloaded_agent_is_left_as_it_is() {
-    if needs_root() {
-        return;
-    }
     for target in [Run::new(program()), Run::new(crate::state_program())] {
         let target = ready(target.arg("no_descriptor_is_left").preloaded());
         let outcome = try_inject(target.pid(), &[]);
         assert!(outcome.assert_success().stdout.contains("has the agent already"), "{outcome}");
-        conclude(target);
+        resume_and_finish(target);
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn another_user_s_program_gets_the_wrappers_of_libc() {
-    if needs_root() {
-        return;
-    }
     let library = crate::library("inject/writer.c");
     for (case, faults) in [
         ("files_move_closed_blocks", "userfaultfd"),
@@ -103,11 +87,8 @@ fn another_user_s_program_gets_the_wrappers_of_libc() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_program_is_left_no_descriptor_and_no_error_of_the_loader_s() {
-    if needs_root() {
-        return;
-    }
     let outcome = run(Run::new(program()), "no_descriptor_is_left", &[]);
     assert_eq!(outcome.stderr, "");
 }
@@ -122,22 +103,16 @@ fn run_paused(target: Run, case: &str) -> Outcome {
     outcome
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_gpu_library_that_is_loaded_later_is_hooked() {
-    if needs_root() {
-        return;
-    }
     for case in ["driver_is_loaded_late", "driver_is_loaded_with_deep_binding"] {
         let outcome = run_paused(Run::new(e2e::compile("late_load.c")), case);
         assert_eq!(outcome.agent.get("mirrored"), 1, "{outcome}");
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn mpi_and_rdma_are_wrapped() {
-    if needs_root() {
-        return;
-    }
     let versions = e2e::workspace().join("tests/programs/mpi/verbs.map");
     let libraries = Program::new("mpi/verbs.c").source("mpi/narrow.c").library();
     let libraries = build(
@@ -150,11 +125,8 @@ fn mpi_and_rdma_are_wrapped() {
     assert_eq!(run("narrow_handles").agent.get("bytes_down"), 3 * (64 << 10));
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_program_at_a_fixed_address_still_reaches_libc() {
-    if needs_root() {
-        return;
-    }
     let program = build(Program::new("inject/state.c").flag("-fno-pic").flag("-no-pie"));
     run(Run::new(program), "read", &[]);
 }

@@ -14,6 +14,8 @@ use e2e::{Outcome, Program, Run, Running, tracer};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+e2e::main!();
+
 fn build(program: Program) -> PathBuf {
     e2e::or_fail(program.build())
 }
@@ -54,15 +56,15 @@ fn status_of(pid: u32) -> Value {
 
 /// Lets a target finish, which checks its own results.
 #[track_caller]
-fn conclude(mut target: Running) -> Outcome {
+fn resume_and_finish(mut target: Running) -> Outcome {
     target.send_line("");
     finish(target)
 }
 
 #[track_caller]
-fn conclude_state(target: Running, state: &str) -> Outcome {
+fn finish_from_state(target: Running, state: &str) -> Outcome {
     if !["spin", "malloc", "sigsuspend", "sleep"].contains(&state) {
-        return conclude(target);
+        return resume_and_finish(target);
     }
     target.signal(Signal::SIGUSR1);
     finish(target)

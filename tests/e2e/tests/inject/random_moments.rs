@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use e2e::{Hip, Run, needs_root, on_both_stacks};
+use e2e::{Hip, Run};
 
-use crate::{conclude, inject, ready, rounds};
+use crate::{inject, ready, resume_and_finish, rounds};
 
 pub fn hip_program(hip: &Hip) -> PathBuf {
     hip.program("inject/late.cpp").include("shim/runtime.hip").build().unwrap()
@@ -18,32 +18,25 @@ fn inject_repeatedly(count: usize, addressings: &[&str], target: impl Fn() -> Ru
         let target = ready(target().arg("busy"));
         sleep(Duration::from_micros(RandomState::new().hash_one(round) % 20_000));
         inject(&target, &["--addressing", addressing]);
-        let outcome = conclude(target);
+        let outcome = resume_and_finish(target);
         assert!(outcome.agent.get("mirrored") >= 8, "round {round}: {outcome}");
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_busy_program_gets_the_agent_and_stays_right() {
-    if needs_root() {
-        return;
-    }
     let program = crate::late::program();
     inject_repeatedly(rounds(4), &["same", "rewrite"], || Run::new(&program));
 }
 
+#[e2e::test(root, hip)]
 fn a_busy_hip_program_gets_the_agent_and_stays_right(hip: &Hip) {
-    if needs_root() {
-        return;
-    }
     let program = hip_program(hip);
     inject_repeatedly(rounds(1), &["rewrite"], || hip.run(&program).env("E2E_NO_AGENT", "1"));
 }
 
-fn a_starting_hip_program_gets_the_agent_and_ends_well(hip: &Hip) {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root, hip)]
+fn a_starting_hip_program_gets_the_agent_and_succeeds(hip: &Hip) {
     let program = hip_program(hip);
     for round in 0..rounds(1) {
         let target = hip.run(&program).env("E2E_NO_AGENT", "1");
@@ -51,12 +44,7 @@ fn a_starting_hip_program_gets_the_agent_and_ends_well(hip: &Hip) {
         sleep(Duration::from_micros(RandomState::new().hash_one(round) % 20_000));
         inject(&target, &[]);
         target.wait_for("ready");
-        let outcome = conclude(target);
+        let outcome = resume_and_finish(target);
         assert!(outcome.agent.get("mirrored") >= 1, "round {round}: {outcome}");
     }
 }
-
-on_both_stacks!(
-    a_busy_hip_program_gets_the_agent_and_stays_right,
-    a_starting_hip_program_gets_the_agent_and_ends_well,
-);

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
-use e2e::{Run, Running, needs_root};
+use e2e::{Run, Running};
 use nix::sys::signal::Signal;
 
-use crate::{conclude, inject, ready, state_program, status_of, try_inject};
+use crate::{inject, ready, resume_and_finish, state_program, status_of, try_inject};
 
 fn process_file(pid: u32, name: &str) -> String {
     fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap()
@@ -37,22 +37,16 @@ pub fn static_program(directory: &Path) -> PathBuf {
     program
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_static_program_is_refused() {
-    if needs_root() {
-        return;
-    }
     let directory = tempfile::tempdir().unwrap();
     let target = ready(Run::new(static_program(directory.path())).arg("read"));
     assert_refused(target.pid(), "linked statically");
-    conclude(target);
+    resume_and_finish(target);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_setuid_program_is_refused() {
-    if needs_root() {
-        return;
-    }
     // Root starts it, and it becomes nobody.
     let directory = tempfile::tempdir().unwrap();
     let program = directory.path().join("state");
@@ -61,14 +55,11 @@ fn a_setuid_program_is_refused() {
     fs::set_permissions(&program, Permissions::from_mode(0o4755)).unwrap();
     let target = ready(Run::new(&program).arg("read"));
     assert_refused(target.pid(), "setuid");
-    conclude(target);
+    resume_and_finish(target);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_stopped_or_traced_process_is_refused() {
-    if needs_root() {
-        return;
-    }
     let target = ready(Run::new(state_program()).arg("read"));
     target.signal(Signal::SIGSTOP);
     while !process_file(target.pid(), "status").contains("(stopped)") {
@@ -76,39 +67,33 @@ fn a_stopped_or_traced_process_is_refused() {
     }
     assert_refused(target.pid(), "it is stopped");
     target.signal(Signal::SIGCONT);
-    conclude(target);
+    resume_and_finish(target);
 
     let target = ready(Run::new(state_program()).args(["traced"]));
     assert_refused(only_child(&target), "a debugger");
-    conclude(target);
+    resume_and_finish(target);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_filter_that_would_kill_is_refused_and_one_that_denies_is_not() {
-    if needs_root() {
-        return;
-    }
     let confined = |how| ready(Run::new(state_program()).arg(how));
     let target = confined("kill_on_memfd");
     assert_refused(target.pid(), "would kill it for memfd_create");
-    conclude(target);
+    resume_and_finish(target);
 
     let target = confined("kill_on_userfaultfd");
     assert_refused(target.pid(), "use `--faults mprotect`");
     inject(&target, &["--faults", "mprotect"]);
-    conclude(target);
+    resume_and_finish(target);
 
     let late = Run::new(state_program()).arg("as_in_docker").arg(crate::late::program());
     let target = ready(late.arg("files_move_closed_blocks"));
     inject(&target, &[]);
-    assert_eq!(conclude(target).agent.lines[0]["back_end"], "mprotect");
+    assert_eq!(resume_and_finish(target).agent.lines[0]["back_end"], "mprotect");
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_process_in_other_namespaces_gets_an_agent_that_it_cannot_see() {
-    if needs_root() {
-        return;
-    }
     // The mounts are the new namespace's own, and the program is its first process.
     let script = r#"mount -t tmpfs none "$0" && exec ./late earlier_and_new_arrays_work_together"#;
     let hidden = e2e::agent().parent().unwrap().to_owned();
@@ -117,31 +102,25 @@ fn a_process_in_other_namespaces_gets_an_agent_that_it_cannot_see() {
     let target = ready(run.beside(&crate::late::program()).beside(&e2e::simulator()));
     try_inject(only_child(&target), &[]).assert_success();
     assert_eq!(status_of(only_child(&target))["hooked"], true);
-    let outcome = conclude(target);
+    let outcome = resume_and_finish(target);
     assert_eq!([outcome.agent.get("pid"), outcome.agent.get("mirrored")], [1, 1]);
 }
 
-#[test]
-fn a_library_that_cannot_be_hooked_never_ends_the_process() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn a_library_that_cannot_be_hooked_never_terminates_the_process() {
     let driver = crate::library("libraries/unknown_driver.c");
     let target = ready(Run::new(state_program()).arg("read").env("LD_PRELOAD", driver));
     let outcome = try_inject(target.pid(), &["--fallback", "fail"]);
     assert!(outcome.stderr.contains("failed: the agent cannot start: cannot hook"), "{outcome}");
     assert_eq!(status_of(target.pid())["active"], false);
-    conclude(target);
+    resume_and_finish(target);
 }
 
-#[test]
-fn an_ordinary_user_is_told_to_use_sudo() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn an_ordinary_user_is_advised_to_use_sudo() {
     let target = ready(Run::new(state_program()).arg("read"));
     let injector = Run::unprivileged(&e2e::tracer());
     let outcome = injector.args(["inject", "--pid", &target.pid().to_string()]).finish();
     assert!(outcome.stderr.contains("not permitted; use sudo"), "{outcome}");
-    conclude(target);
+    resume_and_finish(target);
 }

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use e2e::{Outcome, Program, Run, Running, needs_root};
+use e2e::{Outcome, Program, Run, Running};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::threads::doomed_injector;
+use crate::threads::injector_killed_after;
 use crate::{build, finish, injector, rounds};
 
 struct Directory(TempDir);
@@ -61,11 +61,8 @@ fn assert_mirrored(run: Run) -> Outcome {
     outcome
 }
 
-#[test]
-fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn the_agent_is_loaded_before_the_first_constructor_and_leaves_no_trace() {
     let directory = Directory::new();
     let program = directory.program();
     let mut watcher = watch(injector(), &[&program]);
@@ -87,28 +84,22 @@ fn the_agent_is_in_before_the_first_constructor_and_leaves_no_trace() {
     assert!(finish(chosen(Run::new(&program)).spawn()).agent.lines.is_empty());
 }
 
-#[test]
-fn any_way_of_starting_a_program_is_followed() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn every_form_of_exec_is_intercepted() {
     let directory = Directory::new();
     let (program, launcher) = (directory.program(), e2e::compile("inject/launcher.c"));
     let watcher = watch(injector(), &[&program]);
-    for way in ["thread", "descriptor", "spawn"] {
-        assert_mirrored(Run::new(&launcher).arg(way).arg(&program));
-        assert_mirrored(Run::unprivileged(&launcher).arg(way).arg(&program));
+    for form in ["thread", "descriptor", "spawn"] {
+        assert_mirrored(Run::new(&launcher).arg(form).arg(&program));
+        assert_mirrored(Run::unprivileged(&launcher).arg(form).arg(&program));
     }
     let contained = Run::new("unshare").args(["--mount", "--pid", "--fork", "--mount-proc"]);
     assert_mirrored(contained.arg(&program).arg("last"));
     assert!(report(watcher, " last").iter().all(|line| line["error"].is_null()));
 }
 
-#[test]
+#[e2e::test(root)]
 fn an_interpreter_is_shown_with_its_script() {
-    if needs_root() {
-        return;
-    }
     let directory = Directory::new();
     let program = directory.program();
     let direct = directory.script("direct", &format!("#!{} -u\n", program.display()));
@@ -124,19 +115,16 @@ fn an_interpreter_is_shown_with_its_script() {
     assert_eq!(lines[lines.len() - 1]["command"], format!("{program} {by_env} last"));
 }
 
-#[test]
-fn a_process_that_is_seized_while_it_loads_starts_over_with_the_same_arguments() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn a_process_that_is_seized_while_it_loads_is_executed_again_with_the_same_arguments() {
     let directory = Directory::new();
     let (program, pipe) = (directory.program(), directory.0.path().join("pipe"));
     let script = directory.script("script", &format!("#!{} -u\n", program.display()));
     Run::new("mkfifo").arg(&pipe).finish().assert_success();
     let with_script = format!("argument -u\nargument {}\nargument a\n", script.display());
     for (command, expected) in [(&program, "argument a\n"), (&script, &with_script)] {
-        let watcher = watch(doomed_injector(0).env("SEIZE_LATE", "1"), &[&program]);
-        // The loader waits for the pipe, and then goes on without it.
+        let watcher = watch(injector_killed_after(0).env("SEIZE_LATE", "1"), &[&program]);
+        // The loader waits for the pipe, and then continues without it.
         let target = chosen(Run::new(command)).arg("a").env("LD_PRELOAD", &pipe).spawn();
         assert_eq!(report(watcher, "command")[0]["error"], Value::Null);
         fs::write(&pipe, "").unwrap();
@@ -148,24 +136,18 @@ fn a_process_that_is_seized_while_it_loads_starts_over_with_the_same_arguments()
     }
 }
 
-#[test]
-fn a_program_whose_own_code_has_run_is_never_started_over() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn a_program_whose_own_code_has_run_is_never_executed_again() {
     let directory = Directory::new();
     let program = directory.install(crate::state_program(), "state", "755");
-    let watcher = watch(doomed_injector(0).env("SEIZE_LATE", "1"), &[&program]);
+    let watcher = watch(injector_killed_after(0).env("SEIZE_LATE", "1"), &[&program]);
     let target = chosen(Run::new(&program)).arg("epoll").spawn();
     report(watcher, "command");
-    assert_eq!(crate::conclude(target).stdout, "ready\nright\n");
+    assert_eq!(crate::resume_and_finish(target).stdout, "ready\nright\n");
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_watched_script_s_interpreter_gets_the_agent() {
-    if needs_root() {
-        return;
-    }
     let directory = Directory::new();
     let program = directory.program();
     let script = directory.script("script", &format!("#!/usr/bin/env {}\n", program.display()));
@@ -176,11 +158,8 @@ fn a_watched_script_s_interpreter_gets_the_agent() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_program_that_cannot_take_the_agent_runs_without() {
-    if needs_root() {
-        return;
-    }
     let (directory, state) = (Directory::new(), crate::state_program());
     let plain = directory.install(&state, "plain", "755");
     let setuid = directory.install(&state, "setuid", "4755");
@@ -193,26 +172,21 @@ fn a_program_that_cannot_take_the_agent_runs_without() {
         (Run::new(&state).arg("kill_on_memfd").arg(&plain), &plain, "would kill it"),
     ] {
         let watcher = watch(injector(), &[file]);
-        crate::conclude(chosen(run).arg("read").spawn());
+        crate::resume_and_finish(chosen(run).arg("read").spawn());
         let error = report(watcher, "command")[0]["error"].to_string();
         assert!(error.contains("refused: ") && error.contains(cause), "{error}");
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_injector_s_death_after_any_step_leaves_the_program_running() {
-    if needs_root() {
-        return;
-    }
     let directory = Directory::new();
     let program = directory.program();
-    let stride = if e2e::is_whole_matrix() { 1 } else { 8 };
-    for step in (1..).step_by(stride) {
-        let _watcher = watch(doomed_injector(step), &[&program]);
+    for step in e2e::sampled_steps(8) {
+        let _watcher = watch(injector_killed_after(step), &[&program]);
         let mut target = chosen(Run::new(&program)).spawn();
         target.wait_for("right");
         if !target.finish().assert_success().agent.lines.is_empty() {
-            println!("{step} steps");
             return assert!(step > 20, "{step}");
         }
     }

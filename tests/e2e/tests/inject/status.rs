@@ -3,16 +3,13 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use e2e::{Leg, Program, Run, needs_root};
+use e2e::{Leg, Program, Run};
 use serde_json::json;
 
-use crate::{build, conclude, inject, late, ready, status_of};
+use crate::{build, inject, late, ready, resume_and_finish, status_of};
 
-#[test]
-fn the_block_shows_what_the_agent_writes_at_exit() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn the_status_page_matches_the_statistics_at_exit() {
     let mut program =
         Run::unprivileged(&build(Program::on_shim("phases.cpp"))).leg(Leg::Rewrite).spawn();
     program.send_line("");
@@ -29,31 +26,25 @@ fn the_block_shows_what_the_agent_writes_at_exit() {
     }
 }
 
-#[test]
-fn a_forked_child_leaves_its_parent_s_block_alone() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn a_forked_child_leaves_its_parent_s_status_page_alone() {
     let target = ready(Run::new(late::program()).arg("forked_child_has_no_share_in_the_status"));
     inject(&target, &[]);
     assert_eq!(status_of(target.pid())["late"], true);
-    conclude(target);
+    resume_and_finish(target);
 }
 
-#[test]
-fn the_block_outlives_a_program_that_the_agent_has_stopped_and_says_so() {
+#[e2e::test(root)]
+fn the_status_page_outlives_a_program_that_the_agent_stopped_and_records_it() {
     const STOPPED: u64 = 40;
-    if needs_root() {
-        return;
-    }
     let target = ready(Run::new(late::program()).arg("agent_stops_the_program"));
     inject(&target, &[]);
     let maps = fs::read_to_string(format!("/proc/{}/maps", target.pid())).unwrap();
     let range = maps.lines().find(|it| it.contains("utpx-status")).unwrap().split(' ').next();
-    let block = File::open(format!("/proc/{}/map_files/{}", target.pid(), range.unwrap())).unwrap();
+    let page = File::open(format!("/proc/{}/map_files/{}", target.pid(), range.unwrap())).unwrap();
     let stopped = || {
         let mut flag = [0];
-        block.read_exact_at(&mut flag, STOPPED).map(|()| flag[0]).unwrap()
+        page.read_exact_at(&mut flag, STOPPED).map(|()| flag[0]).unwrap()
     };
     assert_eq!(stopped(), 0);
     assert!(target.finish().was_stopped());

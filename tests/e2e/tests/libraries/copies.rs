@@ -1,6 +1,6 @@
 //! Two copies of a GPU library in one process.
 
-use e2e::{Hip, HipProgram, Leg, Outcome, Program, Run, on_both_stacks, simulator};
+use e2e::{Hip, HipProgram, Leg, Outcome, Program, Run, simulator};
 
 use crate::{assert_mirrored, build, named, steps, under_agent};
 
@@ -23,15 +23,15 @@ fn assert_demoted_for_the_copy(outcome: &Outcome) {
     assert!(matches!(outcome.warnings()[..], [it] if it.contains("two copies")), "{outcome}");
 }
 
-#[test]
+#[e2e::test]
 fn a_copy_that_does_no_work_costs_the_other_nothing() {
     for plan in ["start other use", "other start other use"] {
         assert_mirrored(&under_agent(two_drivers(plan)), 1);
     }
 }
 
-#[test]
-fn one_driver_s_array_fares_in_the_other_as_it_does_without_the_agent() {
+#[e2e::test]
+fn one_driver_s_array_behaves_in_the_other_as_it_does_without_the_agent() {
     let plan = "allocate launch other start try-free shift try-launch other launch check try-free";
     for (first, leg) in [("", Leg::Same), ("other ", Leg::Rewrite)] {
         let run = || two_drivers(&format!("{first}{plan}"));
@@ -39,8 +39,8 @@ fn one_driver_s_array_fares_in_the_other_as_it_does_without_the_agent() {
     }
 }
 
-#[test]
-fn mirrors_give_way_to_a_copy_that_cannot_be_hooked() {
+#[e2e::test]
+fn mirrors_are_demoted_for_a_copy_that_cannot_be_hooked() {
     let unknown = build(Program::new("libraries/unknown_driver.c").library());
     let run =
         steps("open libcuda.so.1 allocate launch open ./unknown_driver other launch check use");
@@ -50,6 +50,7 @@ fn mirrors_give_way_to_a_copy_that_cannot_be_hooked() {
     assert!(outcome.assert_success().warnings()[0].contains("cannot hook"), "{outcome}");
 }
 
+#[e2e::test(hip)]
 fn one_runtime_s_array_is_right_in_the_other(hip: &Hip) {
     let module = HipProgram::companion(hip, "pointer_first.hsaco").unwrap().build().unwrap();
     let program = hip.compile("libraries/runtimes.hip");
@@ -58,5 +59,3 @@ fn one_runtime_s_array_is_right_in_the_other(hip: &Hip) {
         assert_demoted_for_the_copy(&assert_as_without_agent(run, Leg::Rewrite));
     }
 }
-
-on_both_stacks!(one_runtime_s_array_is_right_in_the_other);

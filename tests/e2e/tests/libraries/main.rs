@@ -2,7 +2,7 @@
 
 mod copies;
 mod files;
-mod fronts;
+mod forwarders;
 mod starting;
 
 use std::fs;
@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use e2e::{Leg, Outcome, Program, Run, Running, simulator};
 use tempfile::TempDir;
+
+e2e::main!();
 
 fn build(program: Program) -> PathBuf {
     e2e::or_fail(program.build())

@@ -1,14 +1,11 @@
-//! The agent never runs a library's constructor before its turn, nor on a thread of its own.
+//! The agent never runs a library's constructor early, nor on a thread of its own.
 
-use e2e::{Program, Run, holds_in_time, needs_root};
+use e2e::{Program, Run, holds_in_time};
 
 use crate::{assert_mirrored, build, front, injected, injector, ready, steps};
 
-#[test]
+#[e2e::test(root)]
 fn injection_leaves_the_driver_s_constructor_to_the_program() {
-    if needs_root() {
-        return;
-    }
     // The one that is preloaded last is constructed first.
     let pause = build(Program::new("inject/pause.c").library());
     let run = steps("open ./front use").beside(&front(&["-DLARGE"])).beside(&pause);
@@ -16,11 +13,8 @@ fn injection_leaves_the_driver_s_constructor_to_the_program() {
     assert_mirrored(&injected(run), 1);
 }
 
-#[test]
-fn injection_waits_for_a_dlopen_that_is_under_way() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn injection_waits_for_a_dlopen_in_progress() {
     // Once the pause is over, the agent and the driver are loaded in either order.
     let (front, pause) = (front(&["-DJUMPS"]), build(Program::new("inject/pause.c").library()));
     let run = steps("open ./pause open ./front wait use").beside(&front).beside(&pause);
@@ -33,27 +27,21 @@ fn injection_waits_for_a_dlopen_that_is_under_way() {
     assert_mirrored(&target.finish(), 1);
 }
 
-#[test]
+#[e2e::test(root)]
 fn injection_waits_for_libc_s_constructor() {
-    if needs_root() {
-        return;
-    }
     let outcome = injected(Run::new(e2e::compile("libraries/early.c")));
     assert_eq!(outcome.assert_success().stdout, "ready\nright\n");
 }
 
-#[test]
-fn injection_follows_a_program_that_replaces_itself() {
-    if needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn injection_follows_a_program_across_exec() {
     for _ in 0..3 {
         let outcome = injected(Run::new(e2e::compile("libraries/early.c")).args(["again", "200"]));
         assert_eq!(outcome.assert_success().stdout, "ready\nright\n");
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_wrapped_call_from_a_constructor_runs_no_other_constructor() {
     let library = || Program::new("libraries/constructors.c").library();
     let [mpi, caller] = [library(), library().flag("-DCALLER")].map(build);

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use e2e::{Program, Run, compile, install, needs_root, tracer, workspace};
+use e2e::{Program, Run, compile, install, tracer, workspace};
 
 use crate::pages;
 
@@ -12,11 +12,8 @@ fn script_of(page: &str) -> String {
     page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
 }
 
-#[test]
+#[e2e::test(root)]
 fn every_command_in_a_shell_block_succeeds() {
-    if needs_root() {
-        return;
-    }
     let scripts: Vec<_> = pages().iter().map(|page| script_of(&page.text)).collect();
     let started = scripts.iter().filter(|script| !script.is_empty()).map(|script| {
         let directory = tempfile::tempdir().unwrap();

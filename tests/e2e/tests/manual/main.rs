@@ -1,4 +1,4 @@
-//! The manual tells the truth: its commands run, and its links, flags and variables exist.
+//! The manual is accurate: its commands run, and its links, flags and variables exist.
 
 mod commands;
 mod references;
@@ -7,6 +7,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use e2e::workspace;
+
+e2e::main!();
 
 struct Page {
     path: PathBuf,

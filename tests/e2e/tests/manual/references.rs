@@ -30,7 +30,7 @@ fn help() -> (Vec<String>, String) {
     (verbs, text)
 }
 
-#[test]
+#[e2e::test]
 fn the_manual_and_the_help_have_the_same_verbs_flags_and_variables() {
     let ((verbs, help), pages) = (help(), pages());
     let manual: String = pages.iter().map(|page| &*page.text).collect();
@@ -54,7 +54,7 @@ fn anchor(heading: &str) -> String {
     words.replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
 }
 
-#[test]
+#[e2e::test]
 fn every_link_leads_to_a_file_and_its_heading() {
     for page in pages() {
         for link in page.text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0) {

@@ -5,7 +5,7 @@ use std::fs;
 use e2e::{Hip, Outcome, Run, Runtime};
 use serde_json::Value;
 
-use crate::bench::Bench;
+use crate::workdir::Workdir;
 
 /// The first check of that name, as `state: found`. Every miss must have a remedy.
 fn check(outcome: &Outcome, name: &str) -> String {
@@ -17,14 +17,11 @@ fn check(outcome: &Outcome, name: &str) -> String {
     format!("{}: {}", check["state"].as_str().unwrap(), check["found"].as_str().unwrap())
 }
 
-#[test]
+#[e2e::test(root)]
 fn as_root_the_probes_are_tried_and_a_broken_library_is_a_miss() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+    let workdir = Workdir::new();
     let doctor = || {
-        bench
+        workdir
             .run(e2e::tracer())
             .env("UTPX_AGENT", e2e::agent())
             .args(["doctor", "--format", "json"])
@@ -34,26 +31,26 @@ fn as_root_the_probes_are_tried_and_a_broken_library_is_a_miss() {
     assert_eq!(check(outcome.assert_success(), "eBPF"), "ok: the probes load");
     assert!(
         check(&outcome, "GPU library")
-            .starts_with(&format!("ok: {}", bench.path("libcuda.so.1").display()))
+            .starts_with(&format!("ok: {}", workdir.path("libcuda.so.1").display()))
     );
     assert!(check(&outcome, "userfaultfd").contains("works"));
 
-    fs::write(bench.path("libcuda.so.1"), "text").unwrap();
+    fs::write(workdir.path("libcuda.so.1"), "text").unwrap();
     let outcome = doctor();
     assert!(check(&outcome, "GPU library").starts_with("missing: "));
     assert_eq!(outcome.status.code(), Some(1));
 }
 
-#[test]
-fn an_ordinary_user_is_told_what_was_not_tried() {
+#[e2e::test]
+fn an_ordinary_user_sees_which_checks_did_not_run() {
     let outcome = Run::unprivileged(&e2e::tracer()).args(["doctor", "--format", "json"]).finish();
     assert!(check(&outcome, "privileges").starts_with("limited: not root"));
     assert!(check(&outcome, "GPU library").starts_with("ok: "));
 }
 
-#[test]
+#[e2e::test]
 fn xnack_follows_the_gpu_and_the_environment() {
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    let hip = Hip::require(Runtime::Rocm6);
     let xnack = |value| {
         check(
             &hip.run(e2e::tracer()).env("HSA_XNACK", value).args(["doctor", "-f", "json"]).finish(),

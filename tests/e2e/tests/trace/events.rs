@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, STAND_IN, kernels};
+use crate::workdir::{FAKE_DRIVER, Workdir, kernels};
 
 /// The lines of JSON that a trace printed.
 pub fn events(text: &str) -> Vec<Value> {
@@ -11,14 +11,11 @@ pub fn events(text: &str) -> Vec<Value> {
     lines.map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-#[test]
+#[e2e::test(root)]
 fn each_call_is_printed_with_its_arguments_its_result_and_its_duration() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+    let workdir = Workdir::new();
     let outcome =
-        bench.run(e2e::tracer()).args(["--events", "--", "./workload", "shapes"]).finish();
+        workdir.run(e2e::tracer()).args(["--events", "--", "./workload", "shapes"]).finish();
     let (stream, text) = (&outcome.assert_success().stdout, &outcome.stderr);
     let launch =
         format!(r#"(kernel="tick()", grid=7x3x2, block=64x2x1, shared=48, stream={stream}) = 0 <"#);
@@ -43,70 +40,59 @@ fn each_call_is_printed_with_its_arguments_its_result_and_its_duration() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_filter_picks_kinds_and_json_has_a_line_for_each_call() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
-    let events = events(&bench.trace("--events launch,free -- ./workload shapes").stderr);
+    let workdir = Workdir::new();
+    let events = events(&workdir.trace("--events launch,free -- ./workload shapes").stderr);
     let field = |name: &str| events.iter().map(|event| event[name].clone()).collect::<Value>();
     assert_eq!(field("kind"), json!(["launch", "launch", "free", "free"]));
     assert_eq!(field("status"), json!([0, 0, 1, 0]));
     assert_eq!(events[1]["arguments"]["grid"], json!([7, 3, 2]));
     assert!(events[0]["seconds"].as_f64().unwrap() > 0.0);
-    assert_eq!(bench.process()["calls"]["cuMemAlloc_v2"]["count"], 1);
+    assert_eq!(workdir.process()["calls"]["cuMemAlloc_v2"]["count"], 1);
 }
 
-#[test]
+#[e2e::test(root)]
 fn without_return_probes_a_call_is_printed_without_a_result() {
-    if e2e::needs_root() {
-        return;
-    }
     let events =
-        events(&Bench::new().trace("--no-returns --events alloc -- ./workload shapes").stderr);
+        events(&Workdir::new().trace("--no-returns --events alloc -- ./workload shapes").stderr);
     let [event] = &events[..] else { panic!("{events:?}") };
     assert_eq!((&event["arguments"], &event["status"]), (&json!({"bytes": 4096}), &Value::Null));
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_million_calls_from_each_of_eight_threads_are_counted_exactly() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_stand_in();
-    let storm = bench.tracer().args(["--", "./storm", &format!("./{STAND_IN}"), "8", "1000000"]);
+    let workdir = Workdir::with_fake_driver();
+    let storm =
+        workdir.tracer().args(["--", "./storm", &format!("./{FAKE_DRIVER}"), "8", "1000000"]);
     storm.finish().assert_success();
-    let process = bench.process();
+    let process = workdir.process();
     assert_eq!(process["calls"]["cuLaunchKernel"]["count"], 8_000_000);
     assert_eq!(kernels(&process), [("storm()", 8_000_000)]);
 }
 
-#[test]
-fn with_a_buffer_too_small_the_seen_and_the_dropped_add_up_to_the_made() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_stand_in();
-    let tracer = bench.tracer().args(["--events", "--buffer", "64K", "--", "./storm"]);
-    let outcome = tracer.args([&format!("./{STAND_IN}"), "8", "20000"]).finish();
-    let (seen, process) = (events(&outcome.assert_success().stderr).len() as u64, bench.process());
+#[e2e::test(root)]
+fn with_a_buffer_too_small_seen_and_dropped_calls_add_up_to_the_total() {
+    let workdir = Workdir::with_fake_driver();
+    let tracer = workdir.tracer().args(["--events", "--buffer", "64K", "--", "./storm"]);
+    let outcome = tracer.args([&format!("./{FAKE_DRIVER}"), "8", "20000"]).finish();
+    let (seen, process) =
+        (events(&outcome.assert_success().stderr).len() as u64, workdir.process());
     let dropped = process["missed"]["dropped_calls"].as_u64().unwrap();
     assert!(seen != 0 && dropped != 0, "{seen} seen, {dropped} dropped");
     assert_eq!((seen + dropped, &process["launches"]), (160_000, &json!(160_000)));
 }
 
-#[test]
+#[e2e::test(root)]
 fn killing_the_tracer_while_calls_await_their_return_probes_harms_none() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_stand_in();
-    let mut storm =
-        bench.run(bench.path("storm")).args([&format!("./{STAND_IN}"), "8", "200000"]).spawn();
+    let workdir = Workdir::with_fake_driver();
+    let mut storm = workdir
+        .run(workdir.path("storm"))
+        .args([&format!("./{FAKE_DRIVER}"), "8", "200000"])
+        .spawn();
     storm.wait_for("ready");
     let options = ["--events", "--stacks", "all", "--record", "file", "--pid"];
-    let mut tracer = bench.tracer().args(options).arg(storm.pid().to_string()).spawn();
+    let mut tracer = workdir.tracer().args(options).arg(storm.pid().to_string()).spawn();
     tracer.wait_for("tracing pid");
     storm.send_line("");
     tracer.wait_for("storm()");
@@ -114,32 +100,26 @@ fn killing_the_tracer_while_calls_await_their_return_probes_harms_none() {
     assert!(storm.finish().assert_success().stdout.ends_with("closed\n"));
 }
 
-#[test]
-fn a_reader_that_leaves_ends_the_trace() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_habits();
-    let mut target = bench.run(bench.path("habits")).arg("busy").spawn();
+#[e2e::test(root)]
+fn a_closed_pipe_ends_the_trace() {
+    let workdir = Workdir::with_habits();
+    let mut target = workdir.run(workdir.path("habits")).arg("busy").spawn();
     target.wait_for("ready");
     let script = format!(r#""$0" --events --pid {} | head -n 2"#, target.pid());
-    let outcome = bench.run("sh").args(["-c", &script]).arg(e2e::tracer()).finish();
+    let outcome = workdir.run("sh").args(["-c", &script]).arg(e2e::tracer()).finish();
     assert_eq!(outcome.assert_success().stdout.lines().count(), 2);
     assert!(!outcome.stderr.contains("cannot"), "{outcome}");
 }
 
-#[test]
+#[e2e::test(root)]
 fn an_interrupt_ends_a_trace_whose_events_nobody_reads() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
-    let (mut target, (_unread, pipe)) = (bench.serve(), std::io::pipe().unwrap());
-    let tracer = bench.tracer().args(["--events", "--pid"]).arg(target.pid().to_string());
+    let workdir = Workdir::new();
+    let (mut target, (_unread, pipe)) = (workdir.serve(), std::io::pipe().unwrap());
+    let tracer = workdir.tracer().args(["--events", "--pid"]).arg(target.pid().to_string());
     let mut tracer = tracer.with(|command| _ = command.stdout(pipe)).spawn();
     tracer.wait_for("tracing pid");
-    crate::bench::launch(&mut target, 3000);
+    crate::workdir::launch(&mut target, 3000);
     tracer.signal(Signal::SIGTERM);
     tracer.finish().assert_success();
-    assert_eq!(bench.process()["launches"], 3000);
+    assert_eq!(workdir.process()["launches"], 3000);
 }

@@ -5,17 +5,7 @@ use std::path::PathBuf;
 use e2e::{Hip, HipProgram, Outcome, Run, Runtime};
 use serde_json::{Value, json};
 
-use crate::bench::{kernels, launch};
-
-e2e::on_both_stacks!(
-    calls_and_bytes_are_exact_and_counted_once,
-    a_launch_s_dimensions_are_exact_in_each_of_their_forms,
-    kernels_keep_their_names_while_other_code_is_unloaded,
-    registration_loses_no_name_and_is_not_reported,
-    the_verdict_follows_the_gpu_and_the_process_s_own_xnack,
-    the_agents_own_calls_are_left_out,
-    a_late_attach_names_kernels_from_symbols_and_is_not_ok,
-);
+use crate::workdir::{kernels, launch};
 
 const BUMP: &str = "bump(int*)";
 
@@ -58,10 +48,8 @@ fn calls(process: &Value) -> Value {
     rows.map(|(name, it)| (name, json!([it["count"], it["bytes"], it["errors"]]))).collect()
 }
 
+#[e2e::test(root, hip)]
 fn calls_and_bytes_are_exact_and_counted_once(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let outcome = trace(hip, "memory").finish();
     let process = process(&outcome);
     let volume = outcome.stdout.trim().parse::<u64>().unwrap() * 5 * 3;
@@ -82,10 +70,8 @@ fn calls_and_bytes_are_exact_and_counted_once(hip: &Hip) {
     assert_eq!((&process["vendors"], &process["verdict"]), (&json!(["hip"]), &json!("ok")));
 }
 
+#[e2e::test(root, hip)]
 fn a_launch_s_dimensions_are_exact_in_each_of_their_forms(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let run = tracer(hip).args(["--events", "launch", "--"]).arg(workload(hip)).arg("shapes");
     let outcome = run.arg(companion(hip, "pointer_first.hsaco")).finish();
     let events = crate::events::events(&outcome.assert_success().stderr);
@@ -95,10 +81,8 @@ fn a_launch_s_dimensions_are_exact_in_each_of_their_forms(hip: &Hip) {
     assert_eq!(events.iter().map(shape).collect::<Vec<_>>(), [&expected; 3].map(Value::clone));
 }
 
+#[e2e::test(root, hip)]
 fn kernels_keep_their_names_while_other_code_is_unloaded(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let files = ["pointer_first.hsaco", "put_first.so"].map(|name| companion(hip, name));
     let process = process(&trace(hip, "kernels").args(files).finish());
     let by_alias = u64::from(hip.runtime() != Runtime::Rocm5);
@@ -109,41 +93,35 @@ fn kernels_keep_their_names_while_other_code_is_unloaded(hip: &Hip) {
     assert_eq!(calls(&process)["hipModuleLoad"], json!([1, 0, 0]));
 }
 
+#[e2e::test(root, hip)]
 fn registration_loses_no_name_and_is_not_reported(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let crowd = process(&trace(hip, "crowd").arg(companion(hip, "pointer_first.hsaco")).finish());
     assert_eq!(crowd["missed"]["dropped_events"], 0);
     assert_eq!(kernels(&crowd), [("put", 1)]);
     assert_eq!(process(&trace(hip, "idle").finish())["calls"], json!({}));
 }
 
+#[e2e::test(root, hip)]
 fn the_verdict_follows_the_gpu_and_the_process_s_own_xnack(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
-    let judged = |run: Run, verdict: &str, phrase: &str| {
+    let with_verdict = |run: Run, verdict: &str, phrase: &str| {
         let process = process(&run.finish());
         let reason = process["evidence"][1].as_str().unwrap_or_default();
         assert!(process["verdict"] == verdict && reason.contains(phrase), "{process:#}");
         process
     };
-    let discrete = judged(trace(hip, "managed"), "mirror", "gfx90a is a discrete GPU");
+    let discrete = with_verdict(trace(hip, "managed"), "mirror", "gfx90a is a discrete GPU");
     let command = format!("utpx-trace run -- {} managed", workload(hip).display());
     assert_eq!(discrete["command"], command);
     assert_eq!(discrete["findings"][0]["kind"], "managed_on_host");
     assert_eq!(discrete["memory_by_device"][0]["device"], 0);
 
     let with_xnack = tracer(hip).args(["--", "env", "HSA_XNACK=1"]).arg(workload(hip));
-    judged(with_xnack.arg("managed"), "ok", "XNACK is on");
-    judged(trace(hip, "managed").env("GPU_SIM_APU", "1"), "ok", "is an APU");
+    with_verdict(with_xnack.arg("managed"), "ok", "XNACK is on");
+    with_verdict(trace(hip, "managed").env("GPU_SIM_APU", "1"), "ok", "is an APU");
 }
 
+#[e2e::test(root, hip)]
 fn the_agents_own_calls_are_left_out(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let run = tracer(hip).env("UTPX_AGENT", e2e::agent()).arg("--").arg(e2e::tracer());
     let outcome = run.arg("run").arg(workload(hip)).arg("managed").finish();
     let process = process(&outcome);
@@ -156,10 +134,8 @@ fn the_agents_own_calls_are_left_out(hip: &Hip) {
     assert_eq!((&process["agent"], &process["verdict"]), (&json!(true), &json!("ok")));
 }
 
+#[e2e::test(root, hip)]
 fn a_late_attach_names_kernels_from_symbols_and_is_not_ok(hip: &Hip) {
-    if e2e::needs_root() {
-        return;
-    }
     let mut target = hip.run(workload(hip)).arg("serve").spawn();
     target.wait_for("ready");
     launch(&mut target, 2);

@@ -7,25 +7,25 @@ use e2e::{Cgroup, Run, Running, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, STAND_IN, kernels, launch, launches};
+use crate::workdir::{FAKE_DRIVER, Workdir, kernels, launch, launches};
 
 const CONTAINER: &str = "c0ffee0123456789c0ffee0123456789c0ffee0123456789c0ffee0123456789";
 const POD: &str = "6f1c2d3e-0a1b-4c5d-8e9f-001122334455";
 
-fn watch(bench: &Bench, cgroup: &Cgroup, options: &[&str]) -> Running {
-    let mut tracer = bench.tracer().arg("--cgroup").arg(cgroup.path()).args(options).spawn();
+fn watch(workdir: &Workdir, cgroup: &Cgroup, options: &[&str]) -> Running {
+    let mut tracer = workdir.tracer().arg("--cgroup").arg(cgroup.path()).args(options).spawn();
     tracer.wait_for("tracing the GPU processes in /");
     tracer
 }
 
-fn end(bench: &Bench, tracer: Running) -> Vec<Value> {
+fn end(workdir: &Workdir, tracer: Running) -> Vec<Value> {
     tracer.signal(Signal::SIGINT);
     tracer.finish().assert_success();
-    bench.report()
+    workdir.report()
 }
 
-fn inside(bench: &Bench, cgroup: &Cgroup, below: &str, program: &str) -> Run {
-    bench.run("sh").args(cgroup.entering(below, program))
+fn inside(workdir: &Workdir, cgroup: &Cgroup, below: &str, program: &str) -> Run {
+    workdir.run("sh").args(cgroup.entering(below, program))
 }
 
 fn serve(run: Run) -> Running {
@@ -35,13 +35,13 @@ fn serve(run: Run) -> Running {
 }
 
 /// How many of the tracer's descriptors are of files whose path has `part`.
-fn held(tracer: &Running, part: &str) -> usize {
+fn open_descriptors(tracer: &Running, part: &str) -> usize {
     let entries = fs::read_dir(format!("/proc/{}/fd", tracer.pid())).unwrap().flatten();
     let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
     targets.filter(|target| target.to_string_lossy().contains(part)).count()
 }
 
-/// Waits until the process has a probe in the stand-in driver, which leaves it a private page.
+/// Waits until the process has a probe in the fake driver, which leaves it a private page.
 fn await_probes(pid: u32) {
     eventually(|| {
         let regions = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
@@ -53,22 +53,19 @@ fn await_probes(pid: u32) {
             .any(|line| !line.ends_with(" 0 kB"))
     });
     // The probes at the entries follow those at the returns.
-    std::thread::sleep(e2e::patiently(Duration::from_millis(300)));
+    std::thread::sleep(e2e::scaled_timeout(Duration::from_millis(300)));
 }
 
-#[test]
+#[e2e::test(root)]
 fn two_hundred_processes_that_come_and_go_in_a_pid_namespace_are_each_counted_exactly() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+    let workdir = Workdir::new();
     let script = r#"mkfifo said; "$0" --format json --output report.json 2>said & tracer=$!
         exec 3<said; read line <&3
         seq 200 | xargs -P 8 -n 1 ./workload launches && kill -INT $tracer && wait $tracer && cat <&3"#;
     let unshare =
-        bench.run("unshare").args(["--pid", "--fork", "--mount-proc", "sh", "-c", script]);
+        workdir.run("unshare").args(["--pid", "--fork", "--mount-proc", "sh", "-c", script]);
     assert_eq!(unshare.arg(e2e::tracer()).finish().assert_success().stdout, "");
-    let processes = bench.report();
+    let processes = workdir.report();
     let mut counts = launches(&processes);
     counts.sort_unstable();
     assert_eq!(counts, (1..=200).collect::<Vec<_>>());
@@ -79,23 +76,23 @@ fn two_hundred_processes_that_come_and_go_in_a_pid_namespace_are_each_counted_ex
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_cgroup_has_its_old_and_new_processes_and_those_that_move_in_but_no_others() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::new();
-    let mut old = serve(inside(&bench, &cgroup, "a/b", "./workload"));
-    let (mut bystander, mut mover) = (bench.serve(), bench.serve());
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::new();
+    let mut old = serve(inside(&workdir, &cgroup, "a/b", "./workload"));
+    let (mut bystander, mut mover) = (workdir.serve(), workdir.serve());
     launch(&mut old, 100);
-    let tracer = watch(&bench, &cgroup, &[]);
+    let tracer = watch(&workdir, &cgroup, &[]);
     launch(&mut old, 3);
     launch(&mut bystander, 50);
     launch(&mut mover, 60);
-    inside(&bench, &cgroup, "c", "./workload").args(["launches", "4"]).finish().assert_success();
+    inside(&workdir, &cgroup, "c", "./workload").args(["launches", "4"]).finish().assert_success();
     fs::write(cgroup.path().join("c/cgroup.procs"), mover.pid().to_string()).unwrap();
     launch(&mut mover, 5);
     old.finish().assert_success();
 
-    let mut processes = end(&bench, tracer);
+    let mut processes = end(&workdir, tracer);
     processes.sort_by_key(|process| process["launches"].as_u64());
     assert_eq!(launches(&processes), [3, 4, 5]);
     let field = |pointer| {
@@ -107,19 +104,19 @@ fn a_cgroup_has_its_old_and_new_processes_and_those_that_move_in_but_no_others()
     assert!(processes[1]["cgroup"].as_str().unwrap().ends_with("/c"), "{:#}", processes[1]);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_process_is_named_by_its_job_its_pod_and_its_container() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::new();
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::new();
     let in_pod = format!("kubepods/burstable/pod{POD}/{CONTAINER}");
     let _servers = [&in_pod, "slurmstepd.scope/job_4711/step_0"]
-        .map(|it| serve(inside(&bench, &cgroup, it, "./workload")));
+        .map(|it| serve(inside(&workdir, &cgroup, it, "./workload")));
     let script = format!(
         r#"mount -t tmpfs none /var/log && mkdir /var/log/containers &&
         touch /var/log/containers/bert-0_lab_trainer-{CONTAINER}.log && exec "$@""#
     );
     let tracer =
-        bench.run("unshare").args(["--mount", "sh", "-c", &script, "sh"]).arg(e2e::tracer());
+        workdir.run("unshare").args(["--mount", "sh", "-c", &script, "sh"]).arg(e2e::tracer());
     let outcome = tracer.args(["--duration", "1ms", "--cgroup"]).arg(cgroup.path()).finish();
     for places in
         ["still running, pod lab/bert-0, container trainer\n", "still running, job 4711\n"]
@@ -128,40 +125,44 @@ fn a_process_is_named_by_its_job_its_pod_and_its_container() {
     }
 }
 
-#[test]
-fn a_library_is_found_at_a_later_dlopen_and_let_go_after_the_dlclose() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::with_stand_in();
-    let tracer = watch(&bench, &cgroup, &["--keep-probes", "100ms"]);
-    let links = held(&tracer, "bpf_link");
-    let mut storm =
-        inside(&bench, &cgroup, "", "./storm").args([&format!("./{STAND_IN}"), "2", "10"]).spawn();
+#[e2e::test(root)]
+fn a_library_is_found_at_a_later_dlopen_and_released_after_the_dlclose() {
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::with_fake_driver();
+    let tracer = watch(&workdir, &cgroup, &["--keep-probes", "100ms"]);
+    let links = open_descriptors(&tracer, "bpf_link");
+    let mut storm = inside(&workdir, &cgroup, "", "./storm")
+        .args([&format!("./{FAKE_DRIVER}"), "2", "10"])
+        .spawn();
     storm.wait_for("ready");
     await_probes(storm.pid());
     storm.send_line("");
     storm.wait_for("stormed");
-    assert_eq!(held(&tracer, STAND_IN), 1);
+    assert_eq!(open_descriptors(&tracer, FAKE_DRIVER), 1);
     storm.send_line("");
-    eventually(|| (held(&tracer, STAND_IN), held(&tracer, "bpf_link")) == (0, links));
+    eventually(|| {
+        (open_descriptors(&tracer, FAKE_DRIVER), open_descriptors(&tracer, "bpf_link"))
+            == (0, links)
+    });
 
-    let [process] = end(&bench, tracer).try_into().unwrap();
+    let [process] = end(&workdir, tracer).try_into().unwrap();
     assert_eq!(
         (kernels(&process), &process["missed"]["late_attach"]),
         (vec![("storm()", 20)], &json!(true))
     );
 }
 
-#[test]
+#[e2e::test(root)]
 fn two_containers_of_one_image_share_one_set_of_probes() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::with_stand_in();
-    bench.install(&bench.path(STAND_IN), "image/libcuda.so.9");
-    let tracer = watch(&bench, &cgroup, &[]);
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::with_fake_driver();
+    workdir.install(&workdir.path(FAKE_DRIVER), "image/libcuda.so.9");
+    let tracer = watch(&workdir, &cgroup, &[]);
     let script =
         "mkdir -p $0/top $0/root && mount -t overlay none -o lowerdir=$0/top:image $0/root &&
         exec ./storm $0/root/libcuda.so.9 1 $0";
     let containers = ["7", "9"].map(|calls| {
-        let mut storm = inside(&bench, &cgroup, "", "unshare")
+        let mut storm = inside(&workdir, &cgroup, "", "unshare")
             .args(["--mount", "sh", "-c", script, calls])
             .spawn();
         storm.wait_for("ready");
@@ -169,38 +170,38 @@ fn two_containers_of_one_image_share_one_set_of_probes() {
         storm
     });
     containers.into_iter().for_each(|storm| _ = storm.finish().assert_success());
-    assert_eq!(launches(&end(&bench, tracer)), [7, 9]);
+    assert_eq!(launches(&end(&workdir, tracer)), [7, 9]);
 }
 
-#[test]
-fn a_file_that_never_opens_holds_up_neither_the_trace_nor_its_end() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::with_stand_in();
+#[e2e::test(root)]
+fn a_file_that_never_opens_blocks_neither_the_trace_nor_its_end() {
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::with_fake_driver();
     let lease = |name: &str| {
-        bench.install(&bench.path(STAND_IN), name);
-        let mut holder = inside(&bench, &cgroup, "", "./storm").args([name, "lease"]).spawn();
+        workdir.install(&workdir.path(FAKE_DRIVER), name);
+        let mut holder = inside(&workdir, &cgroup, "", "./storm").args([name, "lease"]).spawn();
         holder.wait_for("leased");
         holder
     };
-    let mut tracer = watch(&bench, &cgroup, &[]);
+    let mut tracer = watch(&workdir, &cgroup, &[]);
     let _first = lease("libcuda.so.7");
-    inside(&bench, &cgroup, "", "./workload").args(["launches", "4"]).finish().assert_success();
+    inside(&workdir, &cgroup, "", "./workload").args(["launches", "4"]).finish().assert_success();
     tracer.wait_for("libcuda.so.7: reading it took too long");
 
     let (_second, interrupted) = (lease("libcuda.so.8"), Instant::now());
-    let processes = end(&bench, tracer);
+    let processes = end(&workdir, tracer);
     assert!(interrupted.elapsed() < Duration::from_millis(2500));
     assert_eq!(launches(&processes), [0, 4, 0]);
     assert_eq!(processes[0]["missed"]["unprobed_library"], true);
 }
 
-#[test]
+#[e2e::test(root)]
 fn in_a_pipe_the_live_view_is_plain_lines() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    let bench = Bench::with_habits();
-    let mut target = inside(&bench, &cgroup, "slurm/job_9", "./habits").arg("busy").spawn();
+    let cgroup = Cgroup::new();
+    let workdir = Workdir::with_habits();
+    let mut target = inside(&workdir, &cgroup, "slurm/job_9", "./habits").arg("busy").spawn();
     target.wait_for("ready");
-    let mut tracer = bench
+    let mut tracer = workdir
         .run(e2e::tracer())
         .args(["--interval", "100ms", "--cgroup"])
         .arg(cgroup.path())

@@ -1,6 +1,5 @@
 //! The tracer, on the simulator. A test that traces needs root.
 
-mod bench;
 mod command;
 mod counting;
 mod daemon;
@@ -16,4 +15,7 @@ mod recording;
 mod returns;
 mod view;
 mod virtual_memory;
+mod workdir;
 mod xpu;
+
+e2e::main!();

@@ -3,7 +3,7 @@
 use e2e::Program;
 use serde_json::{Value, json};
 
-use crate::bench::Bench;
+use crate::workdir::Workdir;
 
 fn findings(process: &Value) -> Vec<&str> {
     process["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
@@ -15,14 +15,11 @@ pub fn live(rows: &Value, key: &str) -> Value {
     rows.map(|row| json!([row[key], row["memory"]["device"]["live_bytes"]])).collect()
 }
 
-#[test]
-fn a_leak_is_found_by_its_stack_and_told_from_a_temporary() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_habits();
-    bench.trace("--stacks -- ./habits leak");
-    let process = bench.process();
+#[e2e::test(root)]
+fn a_leak_is_found_by_its_stack_and_distinguished_from_a_temporary() {
+    let workdir = Workdir::with_habits();
+    workdir.trace("--stacks -- ./habits leak");
+    let process = workdir.process();
     let [leak, temporary] = process["allocation_sites"].as_array().unwrap().as_slice() else {
         panic!("{process:#}")
     };
@@ -39,51 +36,42 @@ fn a_leak_is_found_by_its_stack_and_told_from_a_temporary() {
     assert!(evidence.contains("150 times, 149 of them after freeing"), "{evidence}");
 }
 
-#[test]
+#[e2e::test(root)]
 fn pageable_and_tiny_copies_are_found_and_pinned_ones_are_not() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_habits();
-    bench.trace("-- ./habits copies");
-    let process = bench.process();
+    let workdir = Workdir::with_habits();
+    workdir.trace("-- ./habits copies");
+    let process = workdir.process();
     assert_eq!(findings(&process), ["pageable_copies", "tiny_copies"]);
     let copies = &process["copies"];
     assert_eq!(
         (&copies["pageable"]["bytes"], &copies["tiny"]["copies"]),
         (&json!(64 << 20), &json!(1000))
     );
-    bench.trace("-- ./habits copies pinned");
-    assert_eq!(findings(&bench.process()), [""; 0]);
+    workdir.trace("-- ./habits copies pinned");
+    assert_eq!(findings(&workdir.process()), [""; 0]);
 }
 
-#[test]
+#[e2e::test(root)]
 fn memory_is_kept_by_device_and_by_the_library_behind_the_runtime() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_habits();
+    let workdir = Workdir::with_habits();
     let layer = || Program::new("trace/layers.c").library().flag("-fomit-frame-pointer");
     let runtime = layer().flag("-DRUNTIME").flag("-Wl,-soname,libcudart.so.13").build().unwrap();
-    bench.install(&runtime, "libcudart.so.13");
-    bench.install(&layer().flag(runtime.to_str().unwrap()).build().unwrap(), "libtables.so");
-    let tracer = bench.tracer().env("GPU_SIM_DEVICES", "2");
+    workdir.install(&runtime, "libcudart.so.13");
+    workdir.install(&layer().flag(runtime.to_str().unwrap()).build().unwrap(), "libtables.so");
+    let tracer = workdir.tracer().env("GPU_SIM_DEVICES", "2");
     tracer.args(["--", "./habits", "spread", "libtables.so"]).finish().assert_success();
-    let process = bench.process();
+    let process = workdir.process();
     assert_eq!(live(&process["memory_by_device"], "device"), json!([[0, 1020], [1, 300]]));
     let expected = json!([["habits", 1020], ["libtables.so", 300]]);
     assert_eq!(live(&process["memory_by_library"], "library"), expected);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_failed_allocation_shows_at_once_who_holds_the_memory() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_habits();
+    let workdir = Workdir::with_habits();
     // The first holds until the second has ended.
     let script = "mkfifo life held; ./habits hold 300 <life >held & { read word <held; ./habits hold 2; } 3>life";
-    let mut tracer = bench.trace_script(script).spawn();
+    let mut tracer = workdir.trace_script(script).spawn();
     tracer.wait_for("holding");
     tracer.send_line("");
     tracer.wait_for("2.0 MiB of device memory on device 0 in 1 allocation, from habits");
@@ -93,7 +81,7 @@ fn a_failed_allocation_shows_at_once_who_holds_the_memory() {
         lines[0].contains("failed to get 1.0 TiB on device 0 (cuMemAlloc_v2 gave code 2)"),
         "{outcome}"
     );
-    let [hog, victim] = bench.report().try_into().unwrap();
+    let [hog, victim] = workdir.report().try_into().unwrap();
     assert!(lines[1].contains(&format!("pid {} (habits): 300.0 MiB", hog["pid"])), "{outcome}");
     assert_eq!(victim["failed_allocations"][0]["holders"][0]["pid"], hog["pid"]);
 }

@@ -8,8 +8,8 @@ use e2e::{Outcome, Run, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, kernels};
 use crate::events::events;
+use crate::workdir::{Workdir, kernels};
 
 /// A recording in the first format, and the report that the release which made it gave.
 fn fixture(name: &str) -> PathBuf {
@@ -43,32 +43,30 @@ fn assert_includes(actual: &Value, expected: &Value, path: &str) {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_recording_gives_the_report_and_the_events_that_its_trace_gave() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+    let workdir = Workdir::new();
     let script = "for part in names copies memory exec shapes; do ./workload $part; done";
-    let tracer =
-        bench.tracer().args(["--record", "file", "--events", "--stacks", "--", "sh", "-c", script]);
+    let tracer = workdir
+        .tracer()
+        .args(["--record", "file", "--events", "--stacks", "--", "sh", "-c", script]);
     let printed = events(&tracer.finish().assert_success().stderr);
-    let replayed = json(&bench.path("file"), "--format json");
-    assert_eq!(replayed["processes"], json!(bench.report()));
+    let replayed = json(&workdir.path("file"), "--format json");
+    assert_eq!(replayed["processes"], json!(workdir.report()));
     assert_eq!(
         replayed["recording"],
         json!({"cut_short": false, "unread_bytes": 0, "skipped_records": 0})
     );
-    assert_eq!(events(&report(&bench.path("file"), "--format json --events").stdout), printed);
+    assert_eq!(events(&report(&workdir.path("file"), "--format json --events").stdout), printed);
 }
 
-#[test]
+#[e2e::test]
 fn a_recording_of_the_first_format_opens_whole() {
     let expected = serde_json::from_slice(&fs::read(fixture("v1.json")).unwrap()).unwrap();
     assert_includes(&json(&fixture("v1.utpx"), "--format json"), &expected, "");
 }
 
-#[test]
+#[e2e::test]
 fn a_recording_that_is_cut_or_damaged_anywhere_opens_up_to_there() {
     let (whole, directory) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
     let (file, mut most) = (directory.path().join("file"), 0);
@@ -97,8 +95,8 @@ fn a_recording_that_is_cut_or_damaged_anywhere_opens_up_to_there() {
     assert!(most > 50, "{most}");
 }
 
-#[test]
-fn what_is_no_recording_gets_one_line() {
+#[e2e::test]
+fn a_file_that_is_not_a_recording_gets_one_line() {
     let (whole, directory) = (fs::read(fixture("v1.utpx")).unwrap(), tempfile::tempdir().unwrap());
     let later = [&whole[..8], &[2, 0, 0, 0], &whole[12..]].concat();
     let cases: [(&[u8], _); 4] = [
@@ -127,48 +125,42 @@ fn what_is_no_recording_gets_one_line() {
     );
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_recording_outlives_a_killed_tracer() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
-    let mut target = bench.serve();
+    let workdir = Workdir::new();
+    let mut target = workdir.serve();
     let mut tracer =
-        bench.tracer().args(["--record", "file", "--pid"]).arg(target.pid().to_string()).spawn();
+        workdir.tracer().args(["--record", "file", "--pid"]).arg(target.pid().to_string()).spawn();
     tracer.wait_for("tracing pid");
     target.send_line("25");
-    eventually(|| report(&bench.path("file"), "--events free").stdout.contains("cuMemFree"));
+    eventually(|| report(&workdir.path("file"), "--events free").stdout.contains("cuMemFree"));
     tracer.signal(Signal::SIGKILL);
     tracer.finish();
-    assert_eq!(kernels(&json(&bench.path("file"), "-f json")["processes"][0]), [("tick()", 25)]);
-    assert!(report(&bench.path("file"), "").stdout.contains("missed: the end of the trace"));
+    assert_eq!(kernels(&json(&workdir.path("file"), "-f json")["processes"][0]), [("tick()", 25)]);
+    assert!(report(&workdir.path("file"), "").stdout.contains("missed: the end of the trace"));
     target.finish().assert_success();
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_full_disk_ends_the_recording_and_not_the_trace() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+    let workdir = Workdir::new();
     let script = r#"mkdir small && mount -t tmpfs -o size=16k none small || exit
         "$0" -f json -o report.json --record small/file -- ./workload launches 2000; echo $?; cp small/file ."#;
     let outcome =
-        bench.run("unshare").args(["--mount", "sh", "-c", script]).arg(e2e::tracer()).finish();
+        workdir.run("unshare").args(["--mount", "sh", "-c", script]).arg(e2e::tracer()).finish();
     assert_eq!(
         (outcome.stdout.as_str(), outcome.stderr.lines().count()),
         ("125\n", 1),
         "{outcome}"
     );
     assert!(outcome.stderr.contains("No space left"), "{outcome}");
-    assert_eq!(bench.process()["launches"], 2000);
+    assert_eq!(workdir.process()["launches"], 2000);
     let launches =
-        json(&bench.path("file"), "-f json")["processes"][0]["launches"].as_u64().unwrap();
+        json(&workdir.path("file"), "-f json")["processes"][0]["launches"].as_u64().unwrap();
     assert!((100..2000).contains(&launches), "{launches}");
 }
 
-#[test]
+#[e2e::test]
 fn a_timeline_has_a_slice_for_each_call_and_follows_live_memory() {
     let (file, report) = (fixture("v1.utpx"), json(&fixture("v1.utpx"), "-f json"));
     let timeline = json(&file, "--format perfetto");
@@ -187,7 +179,7 @@ fn a_timeline_has_a_slice_for_each_call_and_follows_live_memory() {
     assert_eq!(last["args"]["live bytes"], leaker["memory"]["device"]["live_bytes"]);
 }
 
-#[test]
+#[e2e::test]
 fn every_rendering_keeps_a_process_s_text_plain() {
     for options in [
         "",
@@ -203,7 +195,7 @@ fn every_rendering_keeps_a_process_s_text_plain() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn a_flame_graph_has_the_stacks_and_the_kernels_with_their_weights() {
     let drawn =
         |weight| report(&fixture("v1.utpx"), &format!("-f flamegraph --weight {weight}")).stdout;
@@ -216,19 +208,16 @@ fn a_flame_graph_has_the_stacks_and_the_kernels_with_their_weights() {
     assert!(drawn("outstanding").contains("<title>hold (3,145,728 bytes"));
 }
 
-#[test]
+#[e2e::test(root)]
 fn an_old_recording_stays_if_the_command_never_starts_and_a_new_one_is_private() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
-    fs::write(bench.path("file"), "old").unwrap();
+    let workdir = Workdir::new();
+    fs::write(workdir.path("file"), "old").unwrap();
     assert_eq!(
-        bench.tracer().args(["--record", "file", "--", "./none"]).finish().status.code(),
+        workdir.tracer().args(["--record", "file", "--", "./none"]).finish().status.code(),
         Some(127)
     );
-    assert_eq!(fs::read(bench.path("file")).unwrap(), b"old");
-    bench.trace("--record file -- true");
-    assert_eq!(json(&bench.path("file"), "-f json")["recording"]["cut_short"], false);
-    assert_eq!(fs::metadata(bench.path("file")).unwrap().mode() & 0o777, 0o600);
+    assert_eq!(fs::read(workdir.path("file")).unwrap(), b"old");
+    workdir.trace("--record file -- true");
+    assert_eq!(json(&workdir.path("file"), "-f json")["recording"]["cut_short"], false);
+    assert_eq!(fs::metadata(workdir.path("file")).unwrap().mode() & 0o777, 0o600);
 }

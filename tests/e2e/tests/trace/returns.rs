@@ -1,22 +1,22 @@
-//! Jobs that a return probe could harm: they live, or their owner is told why not.
+//! Jobs that a return probe could harm: they survive, or the report gives the cause.
 
 use e2e::{Outcome, Program};
 use serde_json::Value;
 
-use crate::bench::Bench;
+use crate::workdir::Workdir;
 
-pub fn install_detours(bench: &Bench) {
-    bench.install_with_driver(|| Program::new("trace/detours.cpp"), "detours");
+pub fn install_detours(workdir: &Workdir) {
+    workdir.install_with_driver(|| Program::new("trace/detours.cpp"), "detours");
 }
 
-fn bench() -> Bench {
-    let bench = Bench::new();
-    install_detours(&bench);
-    bench
+fn workdir() -> Workdir {
+    let workdir = Workdir::new();
+    install_detours(&workdir);
+    workdir
 }
 
-fn trace(bench: &Bench, words: &str) -> Outcome {
-    bench.tracer().arg("--quiet").args(words.split(' ')).finish()
+fn trace(workdir: &Workdir, words: &str) -> Outcome {
+    workdir.tracer().arg("--quiet").args(words.split(' ')).finish()
 }
 
 /// The evidence of the finding that a return probe did harm.
@@ -27,17 +27,14 @@ fn harm(process: &Value) -> Option<String> {
     Some(finding["evidence"].to_string())
 }
 
-#[test]
-fn fibers_that_switch_inside_calls_live_where_the_kernel_has_sessions() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = bench();
-    let doctor = bench.run(e2e::tracer()).arg("doctor").finish().stdout;
+#[e2e::test(root)]
+fn fibers_that_switch_inside_calls_survive_where_the_kernel_has_uprobe_sessions() {
+    let workdir = workdir();
+    let doctor = workdir.run(e2e::tracer()).arg("doctor").finish().stdout;
     let has_sessions = doctor.lines().any(|it| it.contains("sessions") && it.contains("present"));
     for order in ["upwards", "downwards", "small"] {
-        let outcome = trace(&bench, &format!("-- ./detours {order}"));
-        let process = bench.process();
+        let outcome = trace(&workdir, &format!("-- ./detours {order}"));
+        let process = workdir.process();
         assert!(outcome.stderr.contains("switched stacks inside"), "{outcome}");
         assert_eq!(outcome.status.success(), has_sessions, "{outcome}");
         assert_eq!(harm(&process).is_none(), has_sessions, "{process:#}");
@@ -49,11 +46,8 @@ fn fibers_that_switch_inside_calls_live_where_the_kernel_has_sessions() {
     }
 }
 
-#[test]
-fn harm_is_told_at_once_and_in_every_report_and_the_remedy_works() {
-    if e2e::needs_root() {
-        return;
-    }
+#[e2e::test(root)]
+fn harm_is_reported_at_once_and_in_every_report_and_the_remedy_works() {
     let cases = [
         ("-- ./detours migrate", "lost its return address"),
         ("--perf-events -- ./detours upwards", "lost its return address"),
@@ -62,12 +56,12 @@ fn harm_is_told_at_once_and_in_every_report_and_the_remedy_works() {
     ];
     for (words, cause) in cases {
         // Perf events stay in a file for a while, so each trace has its own.
-        let (bench, other) = (bench(), bench());
-        let outcome = trace(&bench, &format!("--record file {words}"));
-        let is_told = |line: &str| line.contains(cause) && line.contains("--no-returns");
-        assert!(outcome.stderr.lines().any(is_told), "{outcome}");
-        assert!(harm(&bench.process()).is_some_and(|it| it.contains(cause)), "{words}");
-        let replay = bench.run(e2e::tracer()).args(["report", "file"]).finish();
+        let (workdir, other) = (workdir(), workdir());
+        let outcome = trace(&workdir, &format!("--record file {words}"));
+        let is_reported = |line: &str| line.contains(cause) && line.contains("--no-returns");
+        assert!(outcome.stderr.lines().any(is_reported), "{outcome}");
+        assert!(harm(&workdir.process()).is_some_and(|it| it.contains(cause)), "{words}");
+        let replay = workdir.run(e2e::tracer()).args(["report", "file"]).finish();
         assert!(
             replay.stdout.contains(cause) && replay.stdout.contains("--no-returns"),
             "{replay}"
@@ -78,27 +72,21 @@ fn harm_is_told_at_once_and_in_every_report_and_the_remedy_works() {
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_job_that_ends_inside_a_call_for_its_own_reasons_is_not_blamed_on_a_probe() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = bench();
+    let workdir = workdir();
     let script =
         "ulimit -c 0; for end in exit abort crash trap; do ./detours $end; done 2>/dev/null";
-    let outcome = bench.trace_script(script).finish();
-    let harms: Vec<_> = bench.report().iter().map(harm).collect();
+    let outcome = workdir.trace_script(script).finish();
+    let harms: Vec<_> = workdir.report().iter().map(harm).collect();
     assert_eq!((&*outcome.stderr, harms), ("", vec![None; 4]));
 }
 
-#[test]
+#[e2e::test(root)]
 fn calls_after_a_longjmp_out_of_one_are_seen_to_their_end() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = bench();
-    assert_eq!(bench.trace("-- ./detours jump").stderr, "");
-    let process = bench.process();
+    let workdir = workdir();
+    assert_eq!(workdir.trace("-- ./detours jump").stderr, "");
+    let process = workdir.process();
     assert_eq!(process["memory"]["device"]["live_bytes"], 4096);
     assert_eq!(process["verdict"], "ok");
 }

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use e2e::{Cgroup, eventually};
 
-use crate::bench::Bench;
+use crate::workdir::Workdir;
 
 /// A tmux server of its own, with a shell in its one window.
-struct Tmux<'a>(&'a Bench);
+struct Tmux<'a>(&'a Workdir);
 
 impl Tmux<'_> {
     fn run(&self, words: &[&str]) -> String {
@@ -45,17 +45,15 @@ impl Drop for Tmux<'_> {
     }
 }
 
-#[test]
-fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
-    let Some(cgroup) = Cgroup::or_skip() else { return };
-    if Command::new("tmux").arg("-V").output().is_err() {
-        return e2e::cannot_run("it needs tmux; run `cargo xtask test`");
-    }
-    let bench = Bench::with_habits();
-    let tmux = Tmux(&bench);
+#[e2e::test(root)]
+fn the_view_lists_processes_opens_one_and_restores_the_terminal() {
+    let cgroup = Cgroup::new();
+    e2e::require_packages("tmux", "tmux -V");
+    let workdir = Workdir::with_habits();
+    let tmux = Tmux(&workdir);
     tmux.run(&["new-session", "-d", "-x", "140", "-y", "40", "env PS1='prompt$ ' sh"]);
     let (tracer, directory) = (e2e::tracer(), cgroup.path());
-    let library = bench.path("");
+    let library = workdir.path("");
     let command = format!(
         "LD_LIBRARY_PATH={} {} --interval 200ms --cgroup {}",
         library.display(),
@@ -65,7 +63,7 @@ fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
     tmux.press(&[&command, "Enter"], &["No process has loaded a GPU library yet"]);
 
     let start = |program: &str, words: &[&str]| {
-        bench.run("sh").args(cgroup.entering("slurm/job_17", program)).args(words).spawn()
+        workdir.run("sh").args(cgroup.entering("slurm/job_17", program)).args(words).spawn()
     };
     let (busy, mut holder) = (start("./habits", &["busy"]), start("./habits", &["hold", "500"]));
     start("./workload", &["names"]).finish().assert_success();
@@ -104,5 +102,5 @@ fn the_view_lists_processes_opens_one_and_gives_the_terminal_back() {
     // A terminal that closes still leaves the report.
     tmux.press(&[&format!("clear; {command} -o last.txt"), "Enter"], &["VERDICT"]);
     tmux.run(&["kill-server"]);
-    eventually(|| std::fs::read_to_string(bench.path("last.txt")).unwrap().contains("verdict: "));
+    eventually(|| std::fs::read_to_string(workdir.path("last.txt")).unwrap().contains("verdict: "));
 }

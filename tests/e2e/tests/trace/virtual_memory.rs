@@ -3,25 +3,22 @@
 use e2e::Program;
 use serde_json::{Value, json};
 
-use crate::bench::Bench;
 use crate::memory::live;
+use crate::workdir::Workdir;
 
 const MIB: u64 = 1 << 20;
 
-fn bench() -> Bench {
-    let bench = Bench::new();
-    bench.install_with_driver(|| Program::new("trace/segments.c"), "segments");
-    bench
+fn workdir() -> Workdir {
+    let workdir = Workdir::new();
+    workdir.install_with_driver(|| Program::new("trace/segments.c"), "segments");
+    workdir
 }
 
-#[test]
+#[e2e::test(root)]
 fn memory_lives_until_its_last_reference_and_its_last_mapping_are_gone() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = bench();
-    bench.trace("--record file -- ./segments");
-    let process = bench.process();
+    let workdir = workdir();
+    workdir.trace("--record file -- ./segments");
+    let process = workdir.process();
     let (device, pinned) = (&process["memory"]["device"], &process["memory"]["pinned"]);
     let expected = json!({
         "allocations": 10, "live_allocations": 5, "live_bytes": 54 * MIB, "peak_bytes": 100 * MIB
@@ -36,24 +33,21 @@ fn memory_lives_until_its_last_reference_and_its_last_mapping_are_gone() {
     let failed = &process["failed_allocations"][0];
     assert_eq!([&failed["device"], &failed["holders"][0]["bytes"]], [1, 14 * MIB]);
 
-    let replayed = bench.run(e2e::tracer()).args(["report", "-f", "json", "file"]).finish();
+    let replayed = workdir.run(e2e::tracer()).args(["report", "-f", "json", "file"]).finish();
     let replayed: Value = serde_json::from_str(&replayed.assert_success().stdout).unwrap();
     assert_eq!(replayed["processes"][0], process);
 }
 
-#[test]
+#[e2e::test(root)]
 fn memory_from_before_the_attach_counts_once_from_its_next_mapping() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = bench();
-    let mut target = bench.run(bench.path("segments")).arg("late").spawn();
+    let workdir = workdir();
+    let mut target = workdir.run(workdir.path("segments")).arg("late").spawn();
     target.wait_for("ready");
-    let mut tracer = bench.tracer().arg("--pid").arg(target.pid().to_string()).spawn();
+    let mut tracer = workdir.tracer().arg("--pid").arg(target.pid().to_string()).spawn();
     tracer.wait_for("tracing pid");
     target.send_line("");
     target.finish().assert_success();
     tracer.finish().assert_success();
-    let device = &bench.process()["memory"]["device"];
+    let device = &workdir.process()["memory"]["device"];
     assert_eq!([&device["live_bytes"], &device["peak_bytes"]], [10 * MIB, 30 * MIB]);
 }

@@ -3,30 +3,27 @@
 use e2e::Program;
 use serde_json::json;
 
-use crate::bench::{Bench, kernels};
 use crate::memory::live;
+use crate::workdir::{Workdir, kernels};
 
-#[test]
-fn the_xpu_runtime_is_traced_on_a_stand_in() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::new();
+#[e2e::test(root)]
+fn a_fake_xpu_runtime_is_traced() {
+    let workdir = Workdir::new();
     let flags = ["-O0", "-DRUNTIME", "-Wl,-soname,libxpurt.so"];
     let runtime = flags
         .into_iter()
         .fold(Program::new("trace/xpu.c").library(), Program::flag)
         .build()
         .unwrap();
-    bench.install(&runtime, "libxpurt.so");
-    bench.install(
+    workdir.install(&runtime, "libxpurt.so");
+    workdir.install(
         &Program::new("trace/xpu.c").flag(runtime.to_str().unwrap()).build().unwrap(),
         "xpu",
     );
-    let mut tracer = bench.tracer().args(["--events", "--", "./xpu"]).spawn();
+    let mut tracer = workdir.tracer().args(["--events", "--", "./xpu"]).spawn();
     tracer.wait_for("failed to get 7 B on device 1");
     tracer.finish().assert_success();
-    let process = bench.process();
+    let process = workdir.process();
     assert_eq!(process["calls"].as_object().unwrap().len(), 9, "{process:#}");
     assert_eq!(
         (&process["vendors"], kernels(&process)),

@@ -1,4 +1,4 @@
-//! Who gets the agent, and who does not.
+//! Which processes get the agent.
 
 use std::fs;
 
@@ -16,34 +16,30 @@ fn begin(job: Run) -> Running {
     job
 }
 
-fn said(job: Running) -> String {
+fn stdout_of(job: Running) -> String {
     job.finish().assert_success().stdout.clone()
 }
 
-/// Has the daemon judge a program, which it may not inject as it runs.
-fn teach(node: &Node, daemon: &Daemon, words: &str) {
+/// Has the daemon record a verdict on a program, which it may not inject while it runs.
+fn record_verdict(node: &Node, daemon: &Daemon, words: &str) {
     let job = begin(node.job("", words));
     daemon.logs(&[&format!("pid {} (", job.pid()), "the verdict is advise"]);
-    assert_eq!(said(job), "alone\n");
+    assert_eq!(stdout_of(job), "alone\n");
 }
 
 fn at_start_only() -> String {
     format!("{ALLOW}running = false\n")
 }
 
-#[test]
-fn a_slow_hip_program_is_judged_and_then_has_the_agent_before_main_at_every_start() {
-    let Some(node) =
-        Node::or_skip("[[rule]]\nexecutable = 'solver'\naction = 'inject'\nrunning = false\n")
-    else {
-        return;
-    };
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
-    node.bench.install(&hip.compile("trace/solver.hip"), "solver");
+#[e2e::test(root)]
+fn a_slow_hip_program_gets_a_verdict_and_then_the_agent_before_main_at_every_start() {
+    let node = Node::new("[[rule]]\nexecutable = 'solver'\naction = 'inject'\nrunning = false\n");
+    let hip = Hip::require(Runtime::Rocm6);
+    node.workdir.install(&hip.compile("trace/solver.hip"), "solver");
     let solver = || {
         hip.run("sh")
             .env("E2E_NO_AGENT", "1")
-            .args(node.cgroup.entering("", node.bench.path("solver")))
+            .args(node.cgroup.entering("", node.workdir.path("solver")))
     };
 
     let daemon = node.start_as(hip.run(e2e::tracer()), &[]);
@@ -70,7 +66,7 @@ fn a_slow_hip_program_is_judged_and_then_has_the_agent_before_main_at_every_star
         let after = counted("link_up") + counted("link_down");
         assert!(
             after != 0 && after * 20 < before,
-            "{after} bytes crossed the link, and {before} before"
+            "{after} bytes crossed PCIe, and {before} before"
         );
     }
     daemon.reaches(&["utpx_decisions_total", "injected_at_start"], starts.into());
@@ -82,14 +78,14 @@ fn a_slow_hip_program_is_judged_and_then_has_the_agent_before_main_at_every_star
     let last = begin(solver().arg("wait"));
     daemon.reaches(&["utpx_processes{", r#"verdict="ok""#], 1.0);
     assert!(daemon.sum(&["utpx_agent_moved_bytes_total", "up"]) >= (512 << 10).into());
-    assert_eq!(said(last), "solved\n");
+    assert_eq!(stdout_of(last), "solved\n");
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_running_process_is_injected_and_a_copy_of_its_program_is_known_by_its_build_id() {
-    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let node = Node::new(ALLOW);
     let daemon = node.start(&["--format", "json"]);
-    node.bench.install(&node.bench.path("habits"), "copy");
+    node.workdir.install(&node.workdir.path("habits"), "copy");
     for (words, evidence) in
         [(STRANDED, r#"["up to 1.0 MiB"#), ("./copy stranded", r#"["an earlier run: "#)]
     {
@@ -99,15 +95,15 @@ fn a_running_process_is_injected_and_a_copy_of_its_program_is_known_by_its_build
             evidence,
         ]);
         job.send_line("");
-        assert!(said(job).ends_with("with the agent\n"));
+        assert!(stdout_of(job).ends_with("with the agent\n"));
     }
-    assert_eq!(said(begin(node.job("", "./copy stranded"))), "with the agent\n");
+    assert_eq!(stdout_of(begin(node.job("", "./copy stranded"))), "with the agent\n");
 }
 
-#[test]
+#[e2e::test(root)]
 fn by_default_in_a_dry_run_and_outside_the_rules_nothing_is_touched() {
     let outside = format!("{ALLOW}cgroup = '**/batch'\n");
-    let Some(node) = Node::or_skip("") else { return };
+    let node = Node::new("");
     for (policy, options, phrase) in [
         (ALLOW, &["--dry-run"][..], "would_inject: "),
         ("", &[], "no rule allows"),
@@ -120,16 +116,16 @@ fn by_default_in_a_dry_run_and_outside_the_rules_nothing_is_touched() {
             let mut job = begin(node.job("login", STRANDED));
             daemon.logs(&[&format!("pid {} (", job.pid()), phrase]);
             job.send_line("");
-            assert_eq!(said(job), "alone\nalone\n");
+            assert_eq!(stdout_of(job), "alone\nalone\n");
         }
         assert!(!daemon.stop().contains("injected"));
-        assert_eq!(node.bench.path("state.json").exists(), options.is_empty());
+        assert_eq!(node.workdir.path("state.json").exists(), options.is_empty());
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_ok() {
-    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let node = Node::new(ALLOW);
     let early = begin(node.job("slurm/job_1", STRANDED));
     let daemon = node.start(&[]);
     daemon.reaches(&["utpx_processes{", r#"hpc_job="1""#, r#"verdict="unknown""#], 1.0);
@@ -139,34 +135,34 @@ fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_
         assert!(
             !fs::read_to_string(format!("/proc/{}/maps", plain.pid())).unwrap().contains("libutpx")
         );
-        assert_eq!(said(plain), "holding\n");
+        assert_eq!(stdout_of(plain), "holding\n");
     }
-    assert_eq!((said(early), daemon.stop().lines().count()), ("alone\n".into(), 1));
+    assert_eq!((stdout_of(early), daemon.stop().lines().count()), ("alone\n".into(), 1));
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_job_opts_out_through_its_environment_and_each_script_is_its_own_program() {
-    let Some(node) = Node::or_skip(&at_start_only()) else { return };
-    node.bench.install(&node.bench.path("habits"), "python3.11");
-    ["also.py", "stranded"].iter().for_each(|name| fs::write(node.bench.path(name), "").unwrap());
+    let node = Node::new(&at_start_only());
+    node.workdir.install(&node.workdir.path("habits"), "python3.11");
+    ["also.py", "stranded"].iter().for_each(|name| fs::write(node.workdir.path(name), "").unwrap());
     let daemon = node.start(&[]);
-    teach(&node, &daemon, "./python3.11 also.py");
+    record_verdict(&node, &daemon, "./python3.11 also.py");
     let again = || node.job("", "./python3.11 also.py");
-    assert_eq!(said(begin(again())), "with the agent\n");
-    assert_eq!(said(begin(again().env("UTPX_INJECT", "0"))), "alone\n");
+    assert_eq!(stdout_of(begin(again())), "with the agent\n");
+    assert_eq!(stdout_of(begin(again().env("UTPX_INJECT", "0"))), "alone\n");
     daemon.logs(&["leave: ", "/also.py, uid 0)", "it opts out with UTPX_INJECT"]);
-    assert_eq!(said(begin(node.job("", "./python3.11 stranded"))), "alone\n");
+    assert_eq!(stdout_of(begin(node.job("", "./python3.11 stranded"))), "alone\n");
     let as_another = node
         .job("", "setpriv --reuid 1234 ./python3.11 also.py")
         .env("GPU_SIM_COUNTERS", "/dev/null");
-    assert_eq!(said(begin(as_another)), "alone\n");
+    assert_eq!(stdout_of(begin(as_another)), "alone\n");
 }
 
-#[test]
-fn a_crash_under_the_agent_ends_injection_for_good_and_a_kill_does_not() {
-    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+#[e2e::test(root)]
+fn a_crash_under_the_agent_ends_injection_permanently_and_a_kill_does_not() {
+    let node = Node::new(&at_start_only());
     let daemon = node.start(&[]);
-    teach(&node, &daemon, STRANDED);
+    record_verdict(&node, &daemon, STRANDED);
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let job = begin(node.job("", STRANDED));
         job.signal(signal);
@@ -178,7 +174,7 @@ fn a_crash_under_the_agent_ends_injection_for_good_and_a_kill_does_not() {
     let pid = job.pid();
     assert_eq!(job.finish().stdout, "with the agent\n");
     // At once: a batch system may start it again before the daemon's next round.
-    assert_eq!(said(begin(node.job("", STRANDED))), "alone\n");
+    assert_eq!(stdout_of(begin(node.job("", STRANDED))), "alone\n");
     daemon.logs(&[&format!("ban: pid {pid} "), "it died of SIGSEGV"]);
     daemon.stop();
 
@@ -186,26 +182,26 @@ fn a_crash_under_the_agent_ends_injection_for_good_and_a_kill_does_not() {
     daemon.reaches(&["utpx_remembered_programs", "crashed"], 1.0);
     let job = begin(node.job("", STRANDED));
     daemon.logs(&["leave: ", "under the agent, it died of SIGSEGV"]);
-    assert_eq!(said(job), "alone\n");
+    assert_eq!(stdout_of(job), "alone\n");
 }
 
-#[test]
+#[e2e::test(root)]
 fn three_failures_in_a_row_under_the_agent_end_injection_too() {
-    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    let node = Node::new(&at_start_only());
     let daemon = node.start(&[]);
-    teach(&node, &daemon, STRANDED);
+    record_verdict(&node, &daemon, STRANDED);
     for line in ["fail", "fail", "", "fail", "fail", "fail"] {
         let mut job = begin(node.job("", STRANDED));
         job.send_line(line);
         assert!(job.finish().stdout.starts_with("with the agent\n"));
     }
-    assert_eq!(said(begin(node.job("", STRANDED))), "alone\n");
+    assert_eq!(stdout_of(begin(node.job("", STRANDED))), "alone\n");
     daemon.logs(&["ban: ", "3 runs in a row failed, the last with status 1"]);
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_verdict_does_not_follow_a_process_into_another_program() {
-    let Some(node) = Node::or_skip("") else { return };
+    let node = Node::new("");
     let daemon = node.start(&[]);
     let mut job = begin(node.job("", STRANDED));
     daemon.logs(&["leave: ", "the verdict is advise"]);
@@ -219,16 +215,16 @@ fn a_verdict_does_not_follow_a_process_into_another_program() {
     assert!(!fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("libutpx"));
 }
 
-#[test]
+#[e2e::test(root)]
 fn a_reload_takes_a_good_policy_and_keeps_the_old_one_for_a_bad_one() {
-    let Some(node) = Node::or_skip("") else { return };
+    let node = Node::new("");
     let daemon = node.start(&[]);
-    teach(&node, &daemon, STRANDED);
+    record_verdict(&node, &daemon, STRANDED);
     let reload = |policy: &str, parts: &[&str]| {
         node.set_policy(policy);
         daemon.process.signal(Signal::SIGHUP);
         daemon.logs(parts);
-        said(begin(node.job("", STRANDED)))
+        stdout_of(begin(node.job("", STRANDED)))
     };
     assert_eq!(reload(ALLOW, &["reloaded the policy; rules: 1"]), "with the agent\n");
     let bad = "[[rule]]\naction = 'observe'\nusers = 5\n";
@@ -240,15 +236,15 @@ fn a_reload_takes_a_good_policy_and_keeps_the_old_one_for_a_bad_one() {
     assert_eq!(reload("", &["reloaded the policy; rules: 0"]), "alone\n");
 }
 
-#[test]
+#[e2e::test(root)]
 fn killing_the_daemon_among_starts_leaves_no_job_stopped() {
-    let Some(node) = Node::or_skip(&at_start_only()) else { return };
+    let node = Node::new(&at_start_only());
     let daemon = node.start(&[]);
-    teach(&node, &daemon, STRANDED);
+    record_verdict(&node, &daemon, STRANDED);
     daemon.stop();
     for round in 0..repeats(4, 50) {
         let daemon = node.start(&[]);
-        // Stopped, it holds every start; killed at other times, it is somewhere in an injection.
+        // Stopped, it blocks every exec; killed at other times, it is somewhere in an injection.
         if round == 0 {
             daemon.process.signal(Signal::SIGSTOP);
         }
@@ -256,20 +252,20 @@ fn killing_the_daemon_among_starts_leaves_no_job_stopped() {
         std::thread::sleep(std::time::Duration::from_millis((round * 7 % 40).into()));
         daemon.process.signal(Signal::SIGKILL);
         for job in jobs {
-            assert!(["alone\n", "with the agent\n"].contains(&said(job).as_str()));
+            assert!(["alone\n", "with the agent\n"].contains(&stdout_of(job).as_str()));
         }
         daemon.process.finish();
     }
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_units_capabilities_are_enough_to_inject_another_users_program() {
-    let Some(node) = Node::or_skip(ALLOW) else { return };
+    let node = Node::new(ALLOW);
     let unit = fs::read_to_string(e2e::workspace().join("deploy/utpx.service")).unwrap();
     let lines = unit.lines().filter_map(|line| line.strip_prefix("CapabilityBoundingSet="));
     let names =
         lines.flat_map(str::split_whitespace).map(|name| name.replace("CAP_", ",+").to_lowercase());
-    let confined = node.bench.run("setpriv").args(["--no-new-privs", "--bounding-set"]);
+    let confined = node.workdir.run("setpriv").args(["--no-new-privs", "--bounding-set"]);
     let daemon = node.start_as(
         confined.arg(format!("-all{}", names.collect::<String>())).arg(e2e::tracer()),
         &[],
@@ -282,5 +278,8 @@ fn the_units_capabilities_are_enough_to_inject_another_users_program() {
     daemon.logs(&["injected: ", "uid 1234"]);
     first.send_line("");
     daemon.reaches(&["utpx_agent_mirrored_bytes_total"], (1 << 20).into());
-    assert_eq!([said(first), said(begin(job()))], ["alone\nwith the agent\n", "with the agent\n"]);
+    assert_eq!(
+        [stdout_of(first), stdout_of(begin(job()))],
+        ["alone\nwith the agent\n", "with the agent\n"]
+    );
 }

@@ -23,13 +23,13 @@ fn query(address: &str, expression: &str) -> Vec<Value> {
     serde_json::from_str::<Value>(&body).unwrap()["data"]["result"].as_array().unwrap().clone()
 }
 
-#[test]
+#[e2e::test(root)]
 fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
-    let [Some(a), Some(b), Some(c)] = ["", "", ALLOW].map(Node::or_skip) else { return };
-    let Some(hip) = Hip::or_skip(Runtime::Rocm6) else { return };
+    let [a, b, c] = ["", "", ALLOW].map(Node::new);
+    let hip = Hip::require(Runtime::Rocm6);
     let [Some(prometheus), Some(promtool)] = ["prometheus", "promtool"].map(e2e::prometheus_tool)
     else {
-        return e2e::cannot_run("it needs Prometheus; run `cargo xtask test`");
+        e2e::skip("it needs Prometheus; run `cargo xtask test`");
     };
     let daemons = [
         a.start_as(hip.run(e2e::tracer()), &[]),
@@ -37,7 +37,7 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
         c.start(&[]),
     ];
     let odd = "so\"l\\ver\x1b[2J";
-    b.bench.install(&hip.compile("trace/solver.hip"), odd);
+    b.workdir.install(&hip.compile("trace/solver.hip"), odd);
     let solver = |node: &Node, job, program| {
         let mut job = hip
             .run("sh")
@@ -50,8 +50,8 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
     };
     let _jobs = [
         solver(&a, "slurm/job_1", hip.compile("trace/solver.hip")),
-        solver(&b, "slurm/job_2", b.bench.path(odd)),
-        solver(&b, "slurm/job_2", b.bench.path(odd)),
+        solver(&b, "slurm/job_2", b.workdir.path(odd)),
+        solver(&b, "slurm/job_2", b.workdir.path(odd)),
         c.job("", "./habits stranded").spawn(),
         c.job("", "./habits busy").spawn(),
     ];
@@ -63,10 +63,10 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
         "rule_files": [deployed("alerts.yml")],
         "scrape_configs": [{"job_name": "utpx", "static_configs": [{"targets": targets}]}],
     });
-    fs::write(a.bench.path("prometheus.yml"), config.to_string()).unwrap();
+    fs::write(a.workdir.path("prometheus.yml"), config.to_string()).unwrap();
     let options =
         ["--config.file", "prometheus.yml", "--storage.tsdb.path", "data", "--web.listen-address"];
-    let mut server = a.bench.run(prometheus).args(options).arg(&address).spawn();
+    let mut server = a.workdir.run(prometheus).args(options).arg(&address).spawn();
     server.wait_for("Server is ready");
 
     let worst = || {
@@ -112,14 +112,14 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn the_sample_policy_is_valid_and_checking_it_needs_no_root() {
     let check = Run::unprivileged(&e2e::tracer()).beside(&deployed("policy.toml"));
     let outcome = check.args(["daemon", "--check", "--policy", "policy.toml"]).finish();
     assert_eq!(outcome.assert_success().stdout, "rules: 2, of which 1 may inject\n");
 }
 
-#[test]
+#[e2e::test]
 fn the_task_prolog_preloads_the_agent_only_for_a_job_that_asks() {
     let agent = e2e::agent().display().to_string();
     let printed = |asks: &str, preload: &str| {

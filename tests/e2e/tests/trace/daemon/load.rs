@@ -1,4 +1,4 @@
-//! What the daemon costs, and what it keeps.
+//! The daemon's resource use under load.
 
 use std::fs;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use super::{Daemon, Node, get, repeats};
-use crate::bench::{Bench, STAND_IN};
+use crate::workdir::{FAKE_DRIVER, Workdir};
 
 fn resident_megabytes(daemon: &Daemon) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.pid())).unwrap();
@@ -14,9 +14,9 @@ fn resident_megabytes(daemon: &Daemon) -> f64 {
     line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-#[test]
-fn after_many_short_processes_the_counts_are_exact_and_little_is_held() {
-    let Some(node) = Node::or_skip("") else { return };
+#[e2e::test(root)]
+fn after_many_short_processes_the_counts_are_exact_and_nothing_leaks() {
+    let node = Node::new("");
     let daemon = node.start(&["--exact"]);
     let descriptors =
         || fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
@@ -30,9 +30,9 @@ fn after_many_short_processes_the_counts_are_exact_and_little_is_held() {
     assert!(descriptors() <= before + 2, "{} descriptors, and {before} before", descriptors());
 }
 
-#[test]
+#[e2e::test(root)]
 fn workloads_are_capped_and_expire() {
-    let Some(node) = Node::or_skip("") else { return };
+    let node = Node::new("");
     let daemon = node.start(&["--max-workloads", "2", "--expire", "1s"]);
     let jobs: Vec<_> = (0..5)
         .map(|job| node.job(&format!("slurm/job_{job}"), "./habits hold 1").spawn())
@@ -43,16 +43,16 @@ fn workloads_are_capped_and_expire() {
     e2e::eventually(|| !daemon.metrics().contains("program="));
 }
 
-#[test]
+#[e2e::test(root)]
 fn many_launches_are_sampled_and_marked_as_estimates_while_allocations_stay_exact() {
-    let Some(node) = Node::or_skip("") else { return };
-    let node = Node { bench: Bench::with_stand_in(), ..node };
+    let node = Node::new("");
+    let node = Node { workdir: Workdir::with_fake_driver(), ..node };
     node.set_policy("");
-    node.bench.install(&node.bench.path(STAND_IN), "libcuda.so.1");
+    node.workdir.install(&node.workdir.path(FAKE_DRIVER), "libcuda.so.1");
     let daemon = node.start(&[]);
     let mut storm = node.job("", "./storm ./libcuda.so.1 paced").spawn();
     storm.wait_for("made");
-    let doctor = node.bench.run(e2e::tracer()).arg("doctor").finish().stdout;
+    let doctor = node.workdir.run(e2e::tracer()).arg("doctor").finish().stdout;
     let can_sample = doctor.lines().any(|it| it.starts_with("ok") && it.contains("multi-uprobe"));
     daemon.reaches(&["utpx_sampling"], f64::from(can_sample));
     let made: f64 =
@@ -67,9 +67,9 @@ fn many_launches_are_sampled_and_marked_as_estimates_while_allocations_stay_exac
     daemon.reaches(&["utpx_sampling"], 0.0);
 }
 
-#[test]
-fn slow_scrapers_hold_up_neither_another_nor_the_tracing() {
-    let Some(node) = Node::or_skip("") else { return };
+#[e2e::test(root)]
+fn slow_scrapers_block_neither_another_nor_the_tracing() {
+    let node = Node::new("");
     let daemon = node.start(&[]);
     let slow = |_| {
         let mut stream = TcpStream::connect(&daemon.address).unwrap();

@@ -15,15 +15,15 @@ use std::time::Duration;
 use e2e::{Cgroup, Run, Running};
 use nix::sys::signal::Signal;
 
-use crate::bench::Bench;
+use crate::workdir::Workdir;
 
 /// On the CUDA simulator the verdict is `advise`.
 pub const ALLOW: &str =
     "[[rule]]\naction = 'inject'\nverdicts = ['advise', 'mirror']\nmode = 'MIRROR'\n";
 
-/// A machine, as far as one daemon can tell.
+/// What one daemon sees of a machine.
 pub struct Node {
-    pub bench: Bench,
+    pub workdir: Workdir,
     pub cgroup: Cgroup,
 }
 
@@ -38,21 +38,21 @@ pub fn repeats(usual: u32, full: u32) -> u32 {
 }
 
 impl Node {
-    pub fn or_skip(policy: &str) -> Option<Self> {
-        let cgroup = Cgroup::or_skip()?;
-        let node = Self { bench: Bench::with_habits(), cgroup };
+    pub fn new(policy: &str) -> Self {
+        let cgroup = Cgroup::new();
+        let node = Self { workdir: Workdir::with_habits(), cgroup };
         node.set_policy(policy);
-        Some(node)
+        node
     }
 
     pub fn set_policy(&self, policy: &str) {
-        fs::write(self.bench.path("policy.toml"), policy).unwrap();
-        fs::set_permissions(self.bench.path("policy.toml"), fs::Permissions::from_mode(0o644))
+        fs::write(self.workdir.path("policy.toml"), policy).unwrap();
+        fs::set_permissions(self.workdir.path("policy.toml"), fs::Permissions::from_mode(0o644))
             .unwrap();
     }
 
     pub fn start(&self, options: &[&str]) -> Daemon {
-        self.start_as(self.bench.run(e2e::tracer()), options)
+        self.start_as(self.workdir.run(e2e::tracer()), options)
     }
 
     /// `run` ends with the path of `utpx-trace`.
@@ -60,19 +60,19 @@ impl Node {
         let run = run.env("UTPX_AGENT", e2e::agent()).time_limit(Duration::from_secs(900));
         let run =
             run.args(["daemon", "--listen", "127.0.0.1:0", "--cgroup"]).arg(self.cgroup.path());
-        let run = run.arg("--policy").arg(self.bench.path("policy.toml"));
+        let run = run.arg("--policy").arg(self.workdir.path("policy.toml"));
         let mut process =
-            run.arg("--state").arg(self.bench.path("state.json")).args(options).spawn();
+            run.arg("--state").arg(self.workdir.path("state.json")).args(options).spawn();
         process.wait_for("/metrics");
         let address =
             process.errors().split("http://").nth(1).unwrap().split('/').next().unwrap().into();
         Daemon { process, address }
     }
 
-    /// The words start with a program in the bench's directory.
+    /// The words start with a program in the workdir's directory.
     pub fn job(&self, below: &str, words: &str) -> Run {
         let mut words = words.split(' ');
-        self.bench.run("sh").args(self.cgroup.entering(below, words.next().unwrap())).args(words)
+        self.workdir.run("sh").args(self.cgroup.entering(below, words.next().unwrap())).args(words)
     }
 }
 

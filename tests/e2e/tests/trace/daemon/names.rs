@@ -4,16 +4,16 @@ use std::fs;
 
 use super::Node;
 
-#[test]
+#[e2e::test(root)]
 fn libraries_of_any_name_are_found_in_old_jobs_and_in_new_ones() {
-    let Some(node) = Node::or_skip("") else { return };
+    let node = Node::new("");
     let driver = e2e::Program::new("trace/stand_in.c").library().build().unwrap();
-    node.bench.install(&e2e::compile("trace/plugins.c"), "plugins");
+    node.workdir.install(&e2e::compile("trace/plugins.c"), "plugins");
     let start = |name: &str| {
-        node.bench.install(&driver, name);
+        node.workdir.install(&driver, name);
         let mut job = node.job("", &format!("./plugins ./{name}")).spawn();
         job.wait_for("ready");
-        fs::remove_file(node.bench.path(name)).unwrap();
+        fs::remove_file(node.workdir.path(name)).unwrap();
         job
     };
     let mut old = start("first");

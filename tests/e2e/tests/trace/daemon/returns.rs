@@ -3,10 +3,10 @@
 use super::{ALLOW, Node};
 use crate::returns::install_detours;
 
-#[test]
+#[e2e::test(root)]
 fn the_log_names_a_job_that_a_return_probe_killed_and_no_returns_spares_it() {
-    let Some(node) = Node::or_skip("") else { return };
-    install_detours(&node.bench);
+    let node = Node::new("");
+    install_detours(&node.workdir);
     let daemon = node.start(&[]);
     assert!(!node.job("", "./detours exception").finish().status.success());
     daemon.logs(&["(detours): a thread aborted inside", "--no-returns"]);
@@ -16,9 +16,9 @@ fn the_log_names_a_job_that_a_return_probe_killed_and_no_returns_spares_it() {
     node.job("", "./detours exception").finish().assert_success();
 }
 
-#[test]
-fn without_return_probes_a_program_is_judged_by_what_it_asks_for() {
-    let Some(node) = Node::or_skip(&format!("{ALLOW}running = false\n")) else { return };
+#[e2e::test(root)]
+fn without_return_probes_the_verdict_follows_the_requested_allocations() {
+    let node = Node::new(&format!("{ALLOW}running = false\n"));
     let daemon = node.start(&["--no-returns"]);
     let mut job = node.job("", "./habits stranded").spawn();
     job.wait_for("alone");

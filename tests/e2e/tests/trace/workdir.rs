@@ -10,37 +10,37 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const NOBODY: &str = "65534";
-/// A driver that does nothing, where the tracer cannot foresee it.
-pub const STAND_IN: &str = "odd place/libcuda.so.9.9";
+/// A driver that does nothing, at a path that the tracer cannot predict.
+pub const FAKE_DRIVER: &str = "odd place/libcuda.so.9.9";
 
-pub struct Bench(TempDir);
+pub struct Workdir(TempDir);
 
-impl Bench {
+impl Workdir {
     /// Commands start in the directory, which has `./workload` and `libcuda.so.1`.
     pub fn new() -> Self {
-        let bench = Self(tempfile::tempdir().unwrap());
-        fs::set_permissions(&bench.0, Permissions::from_mode(0o777)).unwrap();
-        bench.install(&e2e::simulator(), "libcuda.so.1");
-        bench.install(&e2e::compile("trace/workload.c"), "workload");
-        bench
+        let workdir = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(&workdir.0, Permissions::from_mode(0o777)).unwrap();
+        workdir.install(&e2e::simulator(), "libcuda.so.1");
+        workdir.install(&e2e::compile("trace/workload.c"), "workload");
+        workdir
     }
 
-    /// Also has [`STAND_IN`], and `./loader` and `./storm`, which load it.
-    pub fn with_stand_in() -> Self {
-        let bench = Self::new();
+    /// Also has [`FAKE_DRIVER`], and `./loader` and `./storm`, which load it.
+    pub fn with_fake_driver() -> Self {
+        let workdir = Self::new();
         let library = Program::new("trace/stand_in.c").library().flag("-O0");
-        bench.install(&library.build().unwrap(), STAND_IN);
-        bench.install(&e2e::compile("trace/loader.c"), "loader");
-        bench.install(&e2e::compile("trace/storm.c"), "storm");
-        bench
+        workdir.install(&library.build().unwrap(), FAKE_DRIVER);
+        workdir.install(&e2e::compile("trace/loader.c"), "loader");
+        workdir.install(&e2e::compile("trace/storm.c"), "storm");
+        workdir
     }
 
     /// Also has `./habits`, with debugging information and without frame pointers.
     pub fn with_habits() -> Self {
-        let bench = Self::new();
+        let workdir = Self::new();
         let program = Program::new("trace/habits.c").flag("-g").flag("-fomit-frame-pointer");
-        bench.install(&program.build().unwrap(), "habits");
-        bench
+        workdir.install(&program.build().unwrap(), "habits");
+        workdir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -84,7 +84,7 @@ impl Bench {
         process
     }
 
-    /// Runs the tracer with these words for arguments, and expects success.
+    /// Runs the tracer with these space-separated arguments, and expects success.
     pub fn trace(&self, words: &str) -> Outcome {
         let outcome = self.tracer().args(words.split(' ')).finish();
         outcome.assert_success();
@@ -95,7 +95,7 @@ impl Bench {
         self.tracer().args(["--", "sh", "-c", script])
     }
 
-    /// A workload that launches as many times as [`launch`] tells it.
+    /// A workload that launches as many times as [`launch`] asks.
     pub fn serve(&self) -> Running {
         let mut server = self.run(self.path("workload")).arg("serve").spawn();
         server.wait_for("ready");

@@ -6,13 +6,13 @@ use std::{env, thread};
 /// Holds a number by which every time limit is multiplied.
 pub const PATIENCE: &str = "E2E_PATIENCE";
 
-pub fn patiently(limit: Duration) -> Duration {
+pub fn scaled_timeout(limit: Duration) -> Duration {
     limit * env::var(PATIENCE).map_or(1, |factor| factor.parse().expect("it is a whole number"))
 }
 
-/// Whether `condition` comes to hold within half a minute.
+/// Whether `condition` becomes true within half a minute.
 pub fn holds_in_time(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patiently(Duration::from_secs(30));
+    let deadline = Instant::now() + scaled_timeout(Duration::from_secs(30));
     while !condition() {
         if Instant::now() > deadline {
             return false;
