@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use crate::loader::{self, Dependencies, Object};
-use crate::{boundary, injected, log};
+use crate::{arch, boundary, injected, log};
 
 /// How many objects the program started with.
 static LOADED_AT_START: LazyLock<usize> = LazyLock::new(|| loader::with_objects(|all| all.len()));
@@ -39,7 +39,7 @@ pub fn hidden_definition(name: &'static CStr) -> usize {
         let of = |version: &CStr| {
             libc::dlvsym(libc::RTLD_DEFAULT, name.as_ptr(), version.as_ptr()) as usize
         };
-        let found = current.filter(|_| found == of(c"GLIBC_2.2.5")).map_or(found, of);
+        let found = current.filter(|_| found == of(arch::OLDEST_GLIBC_VERSION)).map_or(found, of);
         libc::dlerror();
         found
     }

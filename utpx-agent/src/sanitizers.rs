@@ -2,28 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::{asm, global_asm};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
-/// The address of a symbol that may not be defined, or 0.
-macro_rules! weak {
-    ($name:literal) => {{
-        let address: usize;
-        // SAFETY: this only reads the agent's table of addresses.
-        unsafe {
-            asm!(
-                concat!(".weak ", $name),
-                concat!("mov {}, [rip + ", $name, "@GOTPCREL]"),
-                out(reg) address,
-                options(pure, nomem, nostack, preserves_flags),
-            )
-        };
-        address
-    }};
-}
+use crate::arch::{ifunc_constructor, weak};
 
 /// Leaks a value that only machine code or a library refers to, where a leak checker can see it.
 /// One that is linked statically may export nothing for `ignore` to call.
@@ -63,16 +47,7 @@ fn tell(begin: bool) {
 // constructors run. The option that skips the check would displace the program's own options.
 //
 // The check comes before every constructor, and only the resolvers of indirect functions run earlier.
-global_asm!(
-    ".pushsection .text",
-    ".type utpx_restore_name, @gnu_indirect_function",
-    "utpx_restore_name: jmp {resolver}",
-    ".section .init_array.00000, \"aw\"",
-    ".balign 8",
-    ".quad utpx_restore_name",
-    ".popsection",
-    resolver = sym borrow_name,
-);
+ifunc_constructor!("utpx_restore_name" => borrow_name);
 
 const BORROWED_NAME: &CStr = c"libutpx.so, ahead of libasan.so";
 

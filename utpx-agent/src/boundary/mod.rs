@@ -8,7 +8,6 @@
 #![allow(unsafe_code)]
 
 mod stack;
-mod switch;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -19,7 +18,7 @@ use std::ptr;
 use utpx_mirror::addr::HostAddr;
 
 use self::stack::{Spare, Stack};
-use self::switch::{Body, Frames};
+use crate::arch::switch::{self, Body, Frames, Personality};
 use crate::{sanitizers, state, status, sys};
 
 /// The status of a library's call that did not return. No library has this code.
@@ -238,7 +237,7 @@ fn call_out<F: FnOnce() -> T, T>(
     // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `abandon` is
     // linked in.
     let returned =
-        unsafe { switch::leave(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
+        unsafe { switch::leave::<Entry>(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
     entry.running.set(Code::Agent);
     if as_caller {
         sanitizers::ignore(true);
@@ -268,22 +267,23 @@ unsafe extern "C" fn abandon(entry: *const c_void) {
     }
 }
 
-/// What an unwinder calls as it passes `switch::leave`. A forced unwinding is glibc's, which
-/// goes by the link.
-unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
-    const CLEANUP_PHASE: c_int = 2;
-    const FORCED: c_int = 8;
-    const CONTINUE_UNWINDING: c_int = 8;
-    if actions & (CLEANUP_PHASE | FORCED) == CLEANUP_PHASE
-        && let Some(entry) = thread().entry()
-    {
-        // SAFETY: any inner entry has been unwound, and so have any inner links.
-        unsafe {
-            _pthread_cleanup_pop(entry.link, 0);
-            abandon(ptr::from_ref(entry).cast());
+impl Personality for Entry {
+    /// A forced unwind is glibc's, which runs the cleanup handler instead.
+    unsafe extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+        const CLEANUP_PHASE: c_int = 2;
+        const FORCED: c_int = 8;
+        const CONTINUE_UNWINDING: c_int = 8;
+        if actions & (CLEANUP_PHASE | FORCED) == CLEANUP_PHASE
+            && let Some(entry) = thread().entry()
+        {
+            // SAFETY: any inner entry has been unwound, and so have any inner links.
+            unsafe {
+                _pthread_cleanup_pop(entry.link, 0);
+                abandon(ptr::from_ref(entry).cast());
+            }
         }
+        CONTINUE_UNWINDING
     }
-    CONTINUE_UNWINDING
 }
 
 impl<F, T> Task<F, T> {

@@ -75,7 +75,7 @@ impl Spare {
         };
         // Below the program's stacks if it can be. A return probe that is hit at a higher address
         // makes Linux drop the pending one of the program's call, and then kill the process.
-        let start = map(libc::MAP_32BIT).or_else(|| map(0))?;
+        let start = map(crate::arch::MAP_LOW.bits()).or_else(|| map(0))?;
         // SAFETY: the page is the new mapping's, and a thread-local outlives its thread's keys.
         unsafe {
             libc::mprotect(start, PAGE as usize, libc::PROT_NONE);

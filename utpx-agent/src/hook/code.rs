@@ -8,15 +8,14 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::{io, mem, ptr};
 
-use utpx_common::injection::{JUMP_LEN, Site};
+use utpx_common::injection::JUMP_LEN;
 use utpx_mirror::addr::PAGE;
 
-use super::detour::DetourError;
-use super::library::Function;
+use crate::arch::BREAKPOINT;
+use crate::arch::detour::{DetourError, Function, Patch};
 
 /// More than a stub and a copy of a prologue take, on average.
 const SLOT: usize = 80;
-const INT3: u8 = 0xcc;
 const WRITE_ATTEMPTS: usize = 100;
 
 /// Writable until sealed; unmapped if never sealed.
@@ -87,30 +86,14 @@ pub fn is_loaded(function: Function<'_>, displaced: Range<usize>) -> bool {
 /// that fits there comes back no later than at the patch.
 fn leaves_room(loaded: &[u8], file: &[u8], patch: usize) -> bool {
     let (before, displaced) = loaded.split_at(patch);
-    let is_only_probed = || before.iter().zip(file).all(|(it, file)| it == file || *it == INT3);
+    let is_only_probed =
+        || before.iter().zip(file).all(|(it, file)| it == file || *it == BREAKPOINT);
     file[patch..].starts_with(displaced) && (patch >= JUMP_LEN || is_only_probed())
 }
 
-pub struct Patch {
-    pub name: &'static str,
-    pub at: u64,
-    pub old: [u8; JUMP_LEN],
-    pub new: [u8; JUMP_LEN],
-    /// As in a [`Site`]. `None` if a thread in the old bytes could not be moved out of them.
-    pub moves: Option<[u64; JUMP_LEN - 1]>,
-}
-
-impl Patch {
-    pub fn site(&self) -> Option<Site> {
-        let mut jump = [0; 8];
-        jump[..JUMP_LEN].copy_from_slice(&self.new);
-        Some(Site { at: self.at, jump: u64::from_le_bytes(jump), moves: self.moves? })
-    }
-
-    pub fn is_applied(&self) -> bool {
-        let mut loaded = [0; JUMP_LEN];
-        read_own(self.at, &mut loaded) && loaded == self.new
-    }
+pub fn is_applied(patch: &Patch) -> bool {
+    let mut loaded = [0; JUMP_LEN];
+    read_own(patch.at, &mut loaded) && loaded == patch.new
 }
 
 /// Applies all the patches or none. No thread may be running the code that they change.
@@ -199,10 +182,10 @@ mod tests {
             loaded[at..][..change.len()].copy_from_slice(change);
             leaves_room(&loaded, &file, patch)
         };
-        assert!(has_room(1, 0, &[INT3]) && has_room(12, 0, &[INT3]));
+        assert!(has_room(1, 0, &[BREAKPOINT]) && has_room(12, 0, &[BREAKPOINT]));
         assert!(has_room(12, 0, &[0xe9; 12]));
         assert!(!has_room(12, 0, &[0xe9; 13]));
-        assert!(!has_room(1, 4, &[INT3]));
+        assert!(!has_room(1, 4, &[BREAKPOINT]));
         // The jump's last byte happens to be the file's.
         assert!(!has_room(4, 0, &[0xe9, 0, 0, 0, 5]));
     }

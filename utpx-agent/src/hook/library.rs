@@ -8,6 +8,7 @@ use goblin::elf::program_header::PT_LOAD;
 use utpx_common::api::Vendor;
 
 use super::Error;
+use crate::arch::detour::Function;
 use crate::loader::{self, MappedFile, Object, Origin};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,12 +18,6 @@ pub struct Library {
     /// Whether it is in another namespace than the program's, with a libc of its own.
     pub is_isolated: bool,
     origin: Origin,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Function<'file> {
-    pub address: u64,
-    pub code: &'file [u8],
 }
 
 /// A library's bytes, without any probe or patch.

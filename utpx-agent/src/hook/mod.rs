@@ -5,7 +5,6 @@
 
 mod call;
 mod code;
-mod detour;
 mod library;
 mod memory;
 pub mod nested;
@@ -20,9 +19,7 @@ use utpx_common::api::{Guard, Symbol};
 use utpx_common::injection::Site;
 
 pub use self::call::Call;
-use self::code::{CodePages, Patch};
-use self::detour::{Detour, DetourError, Way};
-use self::library::Function;
+use self::code::CodePages;
 pub use self::library::Library;
 pub use self::memory::{BounceBuffer, Image, Input, Output, is_readable, read_if_mapped};
 pub use self::route::Handler;
@@ -30,6 +27,7 @@ use self::route::Route;
 #[cfg(test)]
 pub use self::route::call_unpatched;
 use self::target::Target;
+use crate::arch::detour::{Detour, DetourError, Function, Patch, Way};
 use crate::log::log;
 
 #[derive(Debug, thiserror::Error)]
@@ -153,7 +151,7 @@ impl Hooks {
     }
 
     pub fn are_all_applied(&self) -> bool {
-        self.0.iter().all(Patch::is_applied)
+        self.0.iter().all(code::is_applied)
     }
 
     pub fn len(&self) -> usize {
@@ -163,6 +161,6 @@ impl Hooks {
     /// Whether any patch is there. The library must be loaded, from the same file and at the same
     /// address.
     pub fn is_in_place(&self) -> bool {
-        self.0.iter().any(Patch::is_applied)
+        self.0.iter().any(code::is_applied)
     }
 }

@@ -10,16 +10,12 @@ use std::ffi::{c_int, c_void};
 use std::{io, slice};
 
 use libc::{Elf64_Phdr, PF_W, PF_X, PT_LOAD};
-use utpx_common::injection::JUMP_LEN;
 use utpx_mirror::addr::PAGE;
 
 use super::code;
+use crate::arch::relay;
 use crate::sanitizers;
 
-/// `pop r11; add r11, r11; add r11, [rip + 3]; jmp [r11]`, to be followed by the word that it adds.
-/// Doubling puts the entries of the closest patches more than a word apart.
-const RELAY: [u8; 15] =
-    [0x41, 0x5b, 0x4d, 0x01, 0xdb, 0x4c, 0x03, 0x1d, 3, 0, 0, 0, 0x41, 0xff, 0x23];
 const WORD: usize = size_of::<u64>();
 
 /// Puts in a relay from each patch's address to its stub's, all in one library, and returns its
@@ -27,19 +23,20 @@ const WORD: usize = size_of::<u64>();
 pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
     let patches = || stubs.iter().map(|(patch, _)| *patch);
     let (first, last) = (patches().min().unwrap_or(0), patches().max().unwrap_or(0));
-    let (at, is_executable) = unused_bytes(&segments_around(first), (RELAY.len() + WORD) as u64)
+    let (at, is_executable) = unused_bytes(&segments_around(first), relay::LEN as u64)
         .ok_or_else(|| io::Error::other("the addresses within 1 GiB are all in use"))?;
 
     // Only the pages with entries take memory.
-    let table = sanitizers::leak(vec![0u8; 2 * (last - first) as usize + WORD].into_boxed_slice());
+    let table = vec![0u8; relay::entry_offset(first, last) + WORD];
+    let table = sanitizers::leak(table.into_boxed_slice());
     for (patch, stub) in stubs {
-        table[2 * (patch - first) as usize..][..WORD].copy_from_slice(&stub.to_le_bytes());
+        table[relay::entry_offset(first, *patch)..][..WORD].copy_from_slice(&stub.to_le_bytes());
     }
-    let addend = (table.as_ptr() as u64).wrapping_sub(2 * (first + JUMP_LEN as u64));
+    let code = relay::code(table.as_ptr() as u64, first);
     if !is_executable {
         code::make_executable(at, 1)?;
     }
-    code::Text::open().write(at, &[&RELAY[..], &addend.to_le_bytes()].concat())?;
+    code::Text::open().write(at, &code)?;
     Ok(at)
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use utpx_common::api::{Guard, SYMBOLS, Symbol, Vendor};
 
-use super::library::Function;
+use crate::arch::detour::Function;
 
 pub struct Target<'file> {
     pub name: &'static str,

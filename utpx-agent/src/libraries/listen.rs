@@ -3,13 +3,12 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
 use std::io;
 use std::sync::{Once, OnceLock};
 
 use super::{Patching, cannot_hook, hook_new};
 use crate::loader::breakpoint;
-use crate::{boundary, loader, next, sys};
+use crate::{arch, boundary, loader, next, sys};
 
 /// This changes the loader's code, so it is kept for the processes that need it.
 pub fn to_every_load() -> Result<(), &'static io::Error> {
@@ -20,29 +19,8 @@ pub fn to_every_load() -> Result<(), &'static io::Error> {
     DIVERTED.get_or_init(|| breakpoint::divert(changed)).as_ref().copied()
 }
 
-/// It ends in a jump, since the loader searches the paths of the object that it returns to.
-///
-/// # Safety
-/// As for libc's.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dlmopen() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".irp register, rdi, rsi, rdx",
-        "push \\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "call {before}",
-        ".irp register, rdx, rsi, rdi",
-        "pop \\register",
-        ".cfi_adjust_cfa_offset -8",
-        ".endr",
-        "jmp rax",
-        ".cfi_endproc",
-        before = sym before_dlmopen,
-    )
-}
+// It ends in a tail call, since the loader uses the search paths of the object that it returns to.
+arch::tail_call_export!(fn dlmopen => before_dlmopen);
 
 /// Returns the address of libc's.
 extern "C" fn before_dlmopen(namespace: libc::Lmid_t) -> usize {

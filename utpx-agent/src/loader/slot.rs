@@ -7,11 +7,11 @@ use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
-use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use goblin::elf64::reloc::{Rela, r_sym, r_type};
 use utpx_mirror::addr::PAGE;
 
 use super::Object;
+use crate::arch::GOT_RELOCATIONS;
 
 pub struct Slot<'a> {
     pub name: &'a CStr,
@@ -29,15 +29,16 @@ impl<'a> Object<'a> {
         let all = others.chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
         let protected = self.segments(libc::PT_GNU_RELRO).next().unwrap_or_default();
         let protected = protected.start / PAGE * PAGE..protected.end / PAGE * PAGE;
-        all.filter(|it| matches!(r_type(it.r_info), R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
-            .filter_map(move |relocation| {
+        all.filter(|it| GOT_RELOCATIONS.contains(&r_type(it.r_info))).filter_map(
+            move |relocation| {
                 let (name, symbol) = symbols.as_ref()?.get(r_sym(relocation.r_info));
                 let at = self.bias.wrapping_add(relocation.r_offset);
                 // SAFETY: such a relocation names an aligned word of the object's.
                 let word = unsafe { AtomicU64::from_ptr(at as *mut u64) };
                 let (is_defined, is_protected) = (symbol.st_shndx != 0, protected.contains(&at));
                 Some(Slot { name, is_defined, is_protected, word })
-            })
+            },
+        )
     }
 
     fn relocations(&self, table: u64, size: u64) -> &'a [Rela] {

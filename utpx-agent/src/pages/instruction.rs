@@ -2,13 +2,10 @@
 
 use std::fs;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use utpx_mirror::addr::PAGE;
 
-use crate::sys;
+use crate::{arch, sys};
 
-/// A compare-and-swap loop faults at its first load, this many instructions early at most.
-const LOOKAHEAD: usize = 12;
 /// How often to ask about a thread that has yet to fall asleep.
 const TRIES: usize = 100;
 
@@ -30,43 +27,5 @@ pub fn is_atomic(pc: u64) -> Option<bool> {
     let in_page = code.len().min((PAGE - pc % PAGE) as usize);
     let len =
         [code.len(), in_page].into_iter().find(|len| sys::read_own(pc, &mut code[..*len]).is_ok());
-    Some(starts_with_atomic(&code[..len?]))
-}
-
-fn starts_with_atomic(code: &[u8]) -> bool {
-    let has_memory = |it: &Instruction| it.op_kinds().any(|kind| kind == OpKind::Memory);
-    let swaps = |it: &Instruction| {
-        use Mnemonic::{Cmpxchg, Cmpxchg8b, Cmpxchg16b};
-        it.has_lock_prefix() && matches!(it.mnemonic(), Cmpxchg | Cmpxchg8b | Cmpxchg16b)
-    };
-    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let first = decoder.decode();
-    first.has_lock_prefix()
-        || (first.mnemonic() == Mnemonic::Xchg && has_memory(&first))
-        || (decoder.iter().take(LOOKAHEAD))
-            .take_while(|it| it.mnemonic() != Mnemonic::Ret)
-            .any(|it| swaps(&it))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::starts_with_atomic;
-
-    #[test]
-    fn locked_instructions_and_the_load_before_a_swap_are_atomic() {
-        // lock xadd [rdi], rax
-        assert!(starts_with_atomic(&[0xf0, 0x48, 0x0f, 0xc1, 0x07]));
-        // xchg [rdi], eax
-        assert!(starts_with_atomic(&[0x87, 0x07]));
-        // mov eax, [rdi]; lea edx, [rax + 1]; lock cmpxchg [rdi], edx
-        assert!(starts_with_atomic(&[0x8b, 0x07, 0x8d, 0x50, 0x01, 0xf0, 0x0f, 0xb1, 0x17]));
-    }
-
-    #[test]
-    fn plain_accesses_are_not() {
-        // add dword [rdi], 1
-        assert!(!starts_with_atomic(&[0x83, 0x07, 0x01]));
-        // mov eax, [rdi]; ret; lock cmpxchg [rdi], edx
-        assert!(!starts_with_atomic(&[0x8b, 0x07, 0xc3, 0xf0, 0x0f, 0xb1, 0x17]));
-    }
+    Some(arch::starts_with_atomic(&code[..len?]))
 }

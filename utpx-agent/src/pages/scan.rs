@@ -10,7 +10,7 @@ use utpx_mirror::AddressFilter;
 use utpx_mirror::addr::Span;
 
 use super::arena::Arena;
-use crate::{boundary, sys};
+use crate::{arch, boundary, sys};
 
 /// What a thread takes at a time, and the least that pays for starting one.
 const SHARE: u64 = 1 << 20;
@@ -57,19 +57,12 @@ pub fn scan(arena: &Arc<Arena>, span: Span, unit: u64, filter: AddressFilter) ->
 
 fn scan_share(arena: &Arena, span: Span, unit: u64, filter: AddressFilter) -> Vec<Span> {
     let may_hold = |piece: &Span| {
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has the feature.
-            unsafe { may_hold_avx2(arena, *piece, filter) }
-        } else {
-            may_hold(arena, *piece, filter)
-        }
+        arch::vectorized(
+            #[inline(always)]
+            || may_hold(arena, *piece, filter),
+        )
     };
     span.pieces(unit).filter(may_hold).collect()
-}
-
-#[target_feature(enable = "avx2")]
-fn may_hold_avx2(arena: &Arena, span: Span, filter: AddressFilter) -> bool {
-    may_hold(arena, span, filter)
 }
 
 /// Tests both halves of each word, since that vectorises best.

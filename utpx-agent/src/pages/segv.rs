@@ -16,17 +16,11 @@ use libc::{
     siginfo_t,
 };
 use nix::errno::Errno;
-use utpx_mirror::Access;
 use utpx_mirror::addr::{HostAddr, Span};
 
 use super::signal::Signals;
 use crate::next::hidden_definition;
-use crate::sys;
-
-/// Bits of the processor's page-fault code.
-const WRITE: i64 = 1 << 1;
-const FETCH: i64 = 1 << 4;
-const PROTECTION_KEY: i64 = 1 << 5;
+use crate::{arch, sys};
 
 /// One for each GPU library.
 static ARENAS: [OnceLock<(Span, &Signals)>; 4] = [const { OnceLock::new() }; 4];
@@ -158,22 +152,24 @@ fn next(cache: &AtomicUsize, name: &'static CStr) -> usize {
 
 extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: with SA_SIGINFO, the kernel passes these two records.
-    let (from_cpu, addr, code, pc, blocked) = unsafe {
+    let (from_cpu, addr, data_fault, blocked) = unsafe {
         let context = &*context.cast::<libc::ucontext_t>();
-        let code = context.uc_mcontext.gregs[libc::REG_ERR as usize];
-        let pc = context.uc_mcontext.gregs[libc::REG_RIP as usize].cast_unsigned();
         let blocked = (&raw const context.uc_sigmask).cast::<u64>().read();
-        ((*info).si_code > 0, HostAddr((*info).si_addr() as u64), code, pc, blocked)
+        (
+            (*info).si_code > 0,
+            HostAddr((*info).si_addr() as u64),
+            arch::data_fault(context),
+            blocked,
+        )
     };
     let errno = Errno::last_raw();
     let arena = ARENAS.iter().filter_map(OnceLock::get).find(|(arena, _)| arena.contains(addr));
     // A forked child has neither the arena nor the threads that serve it.
     let served = from_cpu
-        && code & (FETCH | PROTECTION_KEY) == 0
         && SERVER.load(Ordering::Relaxed) == std::process::id()
-        && arena.is_some_and(|(_, signals)| {
-            signals.report(addr, if code & WRITE == 0 { Access::Read } else { Access::Write }, pc)
-        });
+        && arena
+            .zip(data_fault)
+            .is_some_and(|((_, signals), (access, pc))| signals.report(addr, access, pc));
     if from_cpu && LOST.get().is_some_and(|lost| lost.iter().any(|arena| arena.contains(addr))) {
         sys::write_stderr(
             b"utpx: error: a forked child has touched managed memory that it did not inherit, \

@@ -1,6 +1,12 @@
 //! x86-64 with the System V calling convention.
 
+mod abi;
+pub mod detour;
+mod instructions;
+pub mod relay;
 mod shim;
+pub mod switch;
 
-pub use self::shim::REGISTER_ARGS;
-pub(crate) use self::shim::word_shim;
+pub use self::abi::*;
+pub use self::instructions::*;
+pub use self::shim::*;

@@ -39,17 +39,12 @@ macro_rules! exports {
         $crate::interpose::mpi::entry::exports!(@one "PMPI_" $name $effect);
     )+)+};
     (@one $prefix:literal $name:ident $effect:expr) => {
-        #[allow(unsafe_code)]
         const _: () = {
             use $crate::interpose::mpi::entry::{Export, enter};
 
             static EXPORT: Export = Export::new(concat!($prefix, stringify!($name), "\0"), $effect);
 
-            #[unsafe(naked)]
-            #[unsafe(export_name = concat!($prefix, stringify!($name)))]
-            unsafe extern "C" fn stub() {
-                std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym EXPORT, sym enter)
-            }
+            $crate::arch::export_stub!(concat!($prefix, stringify!($name)), EXPORT => enter);
         };
     };
 }

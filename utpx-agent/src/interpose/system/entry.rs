@@ -5,13 +5,13 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
 
 use nix::errno::Errno;
 
+use crate::arch::{self, Outcome};
 use crate::loader;
 use crate::next::Next;
 use crate::next::hidden_definition;
@@ -85,95 +85,17 @@ macro_rules! exports {
         #[allow(non_upper_case_globals)]
         static $name: Export = Export::new(concat!(stringify!($name), "\0"), $handler);
 
-        #[allow(unsafe_code)]
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = stringify!($name))]
-            unsafe extern "C" fn stub() {
-                std::arch::naked_asm!(
-                    ".cfi_startproc",
-                    "lea r11, [rip + {}]",
-                    "jmp {}",
-                    ".cfi_endproc",
-                    sym $name,
-                    sym $crate::interpose::system::entry::$entry,
-                )
-            }
-        };
+        $crate::arch::export_stub!(
+            stringify!($name), $name => $crate::interpose::system::entry::$entry
+        );
     )+};
 }
 pub(super) use exports;
 
-/// For the functions that every program calls all the time: only a first argument that a system
-/// call could fail on reaches the handler.
-#[unsafe(naked)]
-pub unsafe extern "C" fn if_closed() {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov r10, [r11]",
-        "test r10, r10",
-        "jz {always}",
-        "cmp rdi, [rip + {bounds}]",
-        "jb 2f",
-        "cmp rdi, [rip + {bounds} + 8]",
-        "jb {always}",
-        "2: jmp r10",
-        ".cfi_endproc",
-        always = sym always,
-        bounds = sym access::CLOSED_BOUNDS,
-    )
-}
-
-/// Reached by a jump, with the export in r11.
-#[unsafe(naked)]
-pub unsafe extern "C" fn always() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        // `syscall` has a seventh word, and rax counts a variadic call's vector registers.
-        "push qword ptr [rbp + 16]",
-        "push r9",
-        "push r8",
-        "push rcx",
-        "push rdx",
-        "push rsi",
-        "push rdi",
-        "push rax",
-        "mov rdi, r11",
-        "lea rsi, [rsp + 8]",
-        "call {dispatch}",
-        "mov r11, rdx",
-        "pop r10",
-        "pop rdi",
-        "pop rsi",
-        "pop rdx",
-        "pop rcx",
-        "pop r8",
-        "pop r9",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        ".cfi_restore rbp",
-        "test r11, r11",
-        "jnz 2f",
-        "ret",
-        "2: mov rax, r10",
-        "jmp r11",
-        ".cfi_endproc",
-        dispatch = sym dispatch,
-    )
-}
-
-/// Returned in rax and rdx.
-#[repr(C)]
-struct Outcome {
-    result: u64,
-    /// Unless it is 0, the function to jump to instead.
-    function: u64,
-}
+// For functions that every program calls all the time. The handler runs only if the first argument
+// may point to a closed page.
+arch::range_filter!(pub fn if_closed: access::CLOSED_BOUNDS => always);
+arch::forwarding_shim!(pub fn always => dispatch);
 
 extern "C-unwind" fn dispatch(export: &Export, words: &[u64; 7]) -> Outcome {
     let function = match export.function.load(Ordering::Relaxed) {

@@ -8,9 +8,8 @@ use super::buffers::Buffer::{Items, Path, Value, Vector};
 use super::buffers::{self, guessed, opened};
 use super::entry::Call;
 use super::{aio, limits, mappings, uring};
+use crate::arch::SYS_IO_PGETEVENTS;
 use crate::interpose::io;
-
-const SYS_io_pgetevents: c_long = 333;
 
 pub fn route(call: &Call) -> Option<u64> {
     let number = call.number?.cast_signed();
@@ -31,7 +30,7 @@ pub fn route(call: &Call) -> Option<u64> {
 
         SYS_io_setup => aio::set_up(call),
         SYS_io_submit => aio::submit(call),
-        SYS_io_getevents | SYS_io_pgetevents => aio::get_events(call),
+        SYS_io_getevents | SYS_IO_PGETEVENTS => aio::get_events(call),
         SYS_io_destroy => aio::destroy(call),
         SYS_io_uring_setup => uring::set_up(call),
         SYS_io_uring_enter => uring::enter(call),

@@ -15,9 +15,14 @@
 
 use std::arch::naked_asm;
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 pub type Body = unsafe extern "C-unwind" fn(*mut c_void);
+
+pub trait Personality {
+    /// The personality routine that an unwinder calls as it passes [`leave`].
+    unsafe extern "C" fn personality(version: c_int, actions: c_int) -> c_int;
+}
 
 /// What `push_frame` puts below the frame pointer, rounded up to keep the stack aligned.
 const SAVED_LEN: usize = 48;
@@ -101,7 +106,12 @@ pub unsafe extern "C-unwind" fn enter(frames: &Frames, top: usize, body: Body, d
 /// The caller must be under the `enter` of `frames`, and the stack must be free. Whatever else
 /// than an exception takes the thread out of `body` must `abandon` it first.
 #[unsafe(naked)]
-pub unsafe extern "C" fn leave(frames: &Frames, top: usize, body: Body, data: *mut c_void) -> bool {
+pub unsafe extern "C" fn leave<P: Personality>(
+    frames: &Frames,
+    top: usize,
+    body: Body,
+    data: *mut c_void,
+) -> bool {
     naked_asm!(
         ".cfi_startproc",
         // The encoding: a signed 32-bit distance.
@@ -120,7 +130,7 @@ pub unsafe extern "C" fn leave(frames: &Frames, top: usize, body: Body, data: *m
         "mov eax, 1",
         pop_frame!(),
         end_function!(),
-        personality = sym super::personality,
+        personality = sym P::personality,
     )
 }
 

@@ -17,11 +17,31 @@ use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, IcedError,
     Instruction, InstructionBlock, InstructionInfoFactory, Register,
 };
-use utpx_common::injection::JUMP_LEN;
+use utpx_common::injection::{JUMP_LEN, Site};
 use utpx_common::sites::{self, sites};
 
-use super::code::Patch;
-use super::library::Function;
+#[derive(Clone, Copy, Debug)]
+pub struct Function<'file> {
+    pub address: u64,
+    pub code: &'file [u8],
+}
+
+pub struct Patch {
+    pub name: &'static str,
+    pub at: u64,
+    pub old: [u8; JUMP_LEN],
+    pub new: [u8; JUMP_LEN],
+    /// As in a [`Site`]. `None` if a thread in the old bytes could not be moved out of them.
+    pub moves: Option<[u64; JUMP_LEN - 1]>,
+}
+
+impl Patch {
+    pub fn site(&self) -> Option<Site> {
+        let mut jump = [0; 8];
+        jump[..JUMP_LEN].copy_from_slice(&self.new);
+        Some(Site { at: self.at, jump: u64::from_le_bytes(jump), moves: self.moves? })
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DetourError {
