@@ -7,10 +7,9 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::mem::{self, ManuallyDrop};
-use std::{ptr, slice};
 
+use memmap2::MmapMut;
 use utpx_mirror::addr::{HostAddr, Span};
 
 use crate::runtime::access;
@@ -62,40 +61,25 @@ extern "C" fn in_child() {
     });
 }
 
-/// Private pages. Unlike with `malloc`, there may be none to be had.
-struct Private {
-    start: *mut c_void,
-    len: usize,
-}
+/// Anonymous pages for the child's copy of a range. Unlike `malloc`, this may fail gracefully.
+struct Private(MmapMut);
 
 impl Private {
     fn new(len: u64) -> Option<Private> {
-        let (len, access) = (len as usize, libc::PROT_READ | libc::PROT_WRITE);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: with no address given, the call replaces no mapping.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-        (start != libc::MAP_FAILED).then(|| Private { start, len })
+        MmapMut::map_anon(len as usize).ok().map(Private)
     }
 
-    /// In a child, which has nothing where the arena was.
-    fn move_to(self, start: HostAddr) {
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+    /// Only for a child, which has nothing mapped where the arena was.
+    fn move_to(mut self, start: HostAddr) {
+        let (len, flags) = (self.0.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
         // SAFETY: the pages are this value's own, and replace nothing.
-        unsafe { libc::mremap(self.start, self.len, self.len, flags, start.0) };
+        unsafe { libc::mremap(self.0.as_mut_ptr().cast(), len, len, flags, start.0) };
         mem::forget(self);
     }
 }
 
 impl AsMut<[u64]> for Private {
     fn as_mut(&mut self) -> &mut [u64] {
-        // SAFETY: the mapping is this value's own, and is aligned.
-        unsafe { slice::from_raw_parts_mut(self.start.cast(), self.len / size_of::<u64>()) }
-    }
-}
-
-impl Drop for Private {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.start, self.len) };
+        bytemuck::cast_slice_mut(&mut self.0)
     }
 }

@@ -65,6 +65,7 @@ fn exports() -> HashMap<&'static CStr, Export> {
     found.into_iter().map(export).collect()
 }
 
+#[allow(unsafe_code)]
 fn rebind(object: &Object<'_>, exports: &HashMap<&CStr, Export>, protected_too: bool) {
     // An object that defines the function is a link of the chain, and its own calls stay its own.
     let is_agent = is_agent(object);
@@ -75,7 +76,8 @@ fn rebind(object: &Object<'_>, exports: &HashMap<&CStr, Export>, protected_too: 
         // A slot that is not bound yet points into its own object.
         let leads_on =
             object.contains(bound) || next.map_or(bound >= LOWEST_LIBRARY, |next| bound == next);
-        if leads_on && bound != *own && !slot.set(*own) {
+        // SAFETY: `own` is the agent's export of that name, and `protected_too` implies the lock.
+        if leads_on && bound != *own && !unsafe { slot.set(*own) } {
             log_once!(
                 Warn,
                 "cannot wrap a library's calls of {:?}, which may fail on managed memory; restart \

@@ -2,20 +2,35 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::fmt::Arguments;
 use std::io;
 use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU32;
 
 use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 /// Not `ulimit -s`, which jobs raise to gigabytes, all of which `ulimit -v` would count.
 const STACK_LEN: usize = 8 << 20;
+pub const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// glibc's `struct _pthread_cleanup_buffer`. Its handler runs on `longjmp` and on thread exit.
+pub type CleanupBuffer = MaybeUninit<[usize; 4]>;
+
+unsafe extern "C" {
+    pub fn _pthread_cleanup_push(
+        buffer: *mut CleanupBuffer,
+        routine: unsafe extern "C" fn(*const c_void),
+        argument: *const c_void,
+    );
+    pub fn _pthread_cleanup_pop(buffer: *mut CleanupBuffer, execute: c_int);
+}
 
 /// Writes one line to standard error, with the agent's prefix.
 pub fn print_line(message: Arguments<'_>) {
@@ -175,12 +190,28 @@ pub fn max_file_size() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(0, |(soft, _)| soft)
 }
 
-/// Takes a range of addresses out of use, if all of it is free.
+/// Makes a private anonymous mapping at or near `hint`. It never replaces another mapping.
+pub fn map_anonymous(
+    hint: u64,
+    len: usize,
+    protection: ProtFlags,
+    flags: MapFlags,
+) -> nix::Result<NonNull<c_void>> {
+    let (hint, len) = (NonZeroUsize::new(hint as usize), NonZeroUsize::new(len));
+    let flags = flags.difference(MapFlags::MAP_FIXED) | MapFlags::MAP_PRIVATE;
+    // SAFETY: only `MAP_FIXED` could replace a mapping.
+    unsafe { mmap_anonymous(hint, len.ok_or(Errno::EINVAL)?, protection, flags) }
+}
+
+/// An address as nix takes it. Null fails as any unmapped address would.
+pub fn non_null(address: u64) -> nix::Result<NonNull<c_void>> {
+    NonNull::new(address as *mut c_void).ok_or(Errno::ENOMEM)
+}
+
+/// Reserves an address range, if all of it is free.
 pub fn reserve_addresses(address: u64, len: u64) {
-    let flags =
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
-    // SAFETY: with these flags the call never replaces a mapping.
-    unsafe { libc::mmap(address as *mut c_void, len as usize, libc::PROT_NONE, flags, -1, 0) };
+    let flags = MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED_NOREPLACE;
+    let _ = map_anonymous(address, len as usize, ProtFlags::PROT_NONE, flags);
 }
 
 /// Sleeps if `word` still holds `value`, and may return at any time. Safe in a signal handler.

@@ -19,6 +19,7 @@ use utpx_mirror::addr::HostAddr;
 
 use self::stack::{Spare, Stack};
 use crate::arch::switch::{self, Body, Frames, Personality};
+use crate::sys::{_pthread_cleanup_pop, _pthread_cleanup_push, CleanupBuffer};
 use crate::{sanitizers, state, status, sys};
 
 /// The status of a library's call that did not return. No library has this code.
@@ -26,17 +27,8 @@ pub const ABANDONED: u32 = u32::MAX;
 
 const CANCEL_DISABLE: c_int = 1;
 
-/// glibc's `struct _pthread_cleanup_buffer`, which serves `longjmp` as well as a thread's end.
-type Link = MaybeUninit<[usize; 4]>;
-
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
-    fn _pthread_cleanup_push(
-        link: *mut Link,
-        routine: unsafe extern "C" fn(*const c_void),
-        argument: *const c_void,
-    );
-    fn _pthread_cleanup_pop(link: *mut Link, execute: c_int);
 }
 
 /// Whose code a thread is running.
@@ -76,7 +68,7 @@ struct Entry {
     /// The program's cancellation state, while it is overruled.
     cancel_state: Cell<Option<c_int>>,
     /// On the caller's stack, where glibc compares its address with those of frames.
-    link: *mut Link,
+    link: *mut CleanupBuffer,
     /// The thread is on its way out, so no more code may run on the caller's stack.
     is_abandoned: Cell<bool>,
 }
@@ -188,7 +180,7 @@ unsafe fn enter_erased(thread: &Thread, body: Body, task: *mut c_void) {
             return thread.in_place(|| body(task));
         };
         let entry = ((stack.top() - size_of::<Entry>()) & !15) as *mut Entry;
-        let mut link = Link::uninit();
+        let mut link = CleanupBuffer::uninit();
         entry.write(Entry {
             link: &raw mut link,
             ..Entry::new(Some(stack), thread.entry.get(), errno)
@@ -324,10 +316,11 @@ impl Thread {
         unsafe { self.entry.get().as_ref() }
     }
 
-    /// In place, since a wrapper of `mmap` may enter the agent.
+    /// Stays on the caller's stack, since an interposed `mmap` may enter the agent.
     #[cold]
     fn map_stack(&self) -> Option<Stack> {
-        self.in_place(|| self.spare.map())
+        // SAFETY: every `Thread` is the calling thread's own thread-local.
+        self.in_place(|| unsafe { self.spare.map() })
     }
 
     #[cold]
@@ -345,7 +338,8 @@ impl Thread {
         sanitizers::ignore(false);
         self.entry.set(entry.outer);
         entry.allow_cancellation();
-        stack.inspect(|stack| self.spare.give(*stack));
+        // SAFETY: the stack was this entry's, whose code has finished.
+        stack.inspect(|stack| unsafe { self.spare.give(*stack) });
         self.errno().set(errno);
     }
 }

@@ -9,7 +9,10 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
+use nix::sys::mman::{MapFlags, ProtFlags, mprotect, munmap};
 use utpx_mirror::addr::PAGE;
+
+use crate::{arch, sys};
 
 /// With its guard page. HIP can run a compiler when the agent creates a stream.
 const LEN: usize = 2 << 20;
@@ -34,10 +37,6 @@ impl Stack {
     pub fn lower_top(self) -> usize {
         self.top() - UPPER_LEN
     }
-
-    fn start(self) -> *mut c_void {
-        self.0.as_ptr().wrapping_byte_sub(LEN - 16).cast()
-    }
 }
 
 impl Spare {
@@ -52,36 +51,35 @@ impl Spare {
         Some(stack)
     }
 
-    pub fn give(&self, stack: Stack) {
+    /// # Safety
+    /// The stack must be this thread's, unused, and not in the list already.
+    pub unsafe fn give(&self, stack: Stack) {
         // SAFETY: the link lies above every frame.
         unsafe { stack.0.write(self.0.get()) };
         self.0.set(Some(stack));
     }
 
-    /// A new stack, which is unmapped when the thread ends. `self` is a thread-local of the caller's.
-    pub fn map(&self) -> Option<Stack> {
+    /// A new stack, which is unmapped when the thread exits.
+    ///
+    /// # Safety
+    /// `self` must be a thread-local of the calling thread.
+    pub unsafe fn map(&self) -> Option<Stack> {
         // Not a destructor of Rust's: registering one takes the loader's lock.
         static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
             let mut key = 0;
             // SAFETY: the key only ever holds what `unmap_all` takes.
             (unsafe { libc::pthread_key_create(&mut key, Some(unmap_all)) } == 0).then_some(key)
         });
-        let map = |placement| {
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK | placement;
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            // SAFETY: with no address given, the call replaces no mapping.
-            let start = unsafe { libc::mmap(ptr::null_mut(), LEN, access, flags, -1, 0) };
-            (start != libc::MAP_FAILED).then_some(start)
-        };
-        // Below the program's stacks if it can be. A return probe that is hit at a higher address
-        // makes Linux drop the pending one of the program's call, and then kill the process.
-        let start = map(crate::arch::MAP_LOW.bits()).or_else(|| map(0))?;
-        // SAFETY: the page is the new mapping's, and a thread-local outlives its thread's keys.
+        let map = |flags| sys::map_anonymous(0, LEN, sys::READ_WRITE, MapFlags::MAP_STACK | flags);
+        // Below the program's stacks if possible. When a uretprobe is hit at a higher stack
+        // address, Linux drops the pending one of the program's call, and then kills the process.
+        let start = map(arch::MAP_LOW).or_else(|_| map(MapFlags::empty())).ok()?;
+        // SAFETY: both addresses are in the new mapping, and a thread-local outlives the keys.
         unsafe {
-            libc::mprotect(start, PAGE as usize, libc::PROT_NONE);
+            let _ = mprotect(start, PAGE as usize, ProtFlags::PROT_NONE);
             KEY.inspect(|key| _ = libc::pthread_setspecific(*key, ptr::from_ref(self).cast()));
+            Some(Stack(start.byte_add(LEN - 16).cast()))
         }
-        NonNull::new(start.wrapping_byte_add(LEN - 16).cast()).map(Stack)
     }
 }
 
@@ -89,7 +87,7 @@ unsafe extern "C" fn unmap_all(spare: *mut c_void) {
     // SAFETY: `map` stored this thread's list, whose stacks nothing uses.
     unsafe {
         while let Some(stack) = (*spare.cast::<Spare>()).take() {
-            libc::munmap(stack.start(), LEN);
+            let _ = munmap(stack.0.byte_sub(LEN - 16).cast(), LEN);
         }
     }
 }

@@ -17,6 +17,7 @@ const HOME_DEMOTED: u32 = 4;
 const HOME_NATIVE: u32 = 5;
 
 /// New members go at the end, and mean "unknown" when they are 0.
+#[derive(Clone, Copy, bytemuck::NoUninit)]
 #[repr(C)]
 pub struct Description {
     id: u64,

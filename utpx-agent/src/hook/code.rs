@@ -6,13 +6,16 @@ use std::ffi::c_void;
 use std::fs::{File, OpenOptions};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
 use std::{io, mem, ptr};
 
+use nix::sys::mman::{MapFlags, MsFlags, ProtFlags, mprotect, msync, munmap};
 use utpx_common::injection::JUMP_LEN;
 use utpx_mirror::addr::PAGE;
 
 use crate::arch::BREAKPOINT;
 use crate::arch::detour::{DetourError, Function, Patch};
+use crate::sys;
 
 /// More than a stub and a copy of a prologue take, on average.
 const SLOT: usize = 80;
@@ -20,7 +23,7 @@ const WRITE_ATTEMPTS: usize = 100;
 
 /// Writable until sealed; unmapped if never sealed.
 pub struct CodePages {
-    at: *mut u8,
+    at: NonNull<c_void>,
     len: usize,
     used: usize,
 }
@@ -30,17 +33,12 @@ impl CodePages {
     pub fn near(address: u64, slots: usize) -> io::Result<CodePages> {
         const STEP: u64 = 1 << 20;
         let len = (slots.max(1) * SLOT).next_multiple_of(PAGE as usize);
-        let map = |hint: u64, flags| {
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
-            let protection = libc::PROT_READ | libc::PROT_WRITE;
-            // SAFETY: without `MAP_FIXED` the call never replaces a mapping.
-            let at = unsafe { libc::mmap(hint as *mut c_void, len, protection, flags, -1, 0) };
-            (at != libc::MAP_FAILED).then(|| CodePages { at: at.cast(), len, used: 0 })
-        };
+        let map = |hint, flags| sys::map_anonymous(hint, len, sys::READ_WRITE, flags);
         let mut hints =
             (1..1024).flat_map(|i| [address.wrapping_sub(i * STEP), address + i * STEP]);
-        let near = hints.find_map(|hint| map(hint, libc::MAP_FIXED_NOREPLACE));
-        near.or_else(|| map(0, 0)).ok_or_else(io::Error::last_os_error)
+        let near = hints.find_map(|hint| map(hint, MapFlags::MAP_FIXED_NOREPLACE).ok());
+        let at = near.map_or_else(|| map(0, MapFlags::empty()), Ok)?;
+        Ok(CodePages { at, len, used: 0 })
     }
 
     /// Stores the code that `make` builds for the address it is given, and returns that address.
@@ -48,7 +46,7 @@ impl CodePages {
         &mut self,
         make: impl FnOnce(u64) -> Result<Vec<u8>, DetourError>,
     ) -> Result<u64, DetourError> {
-        let at = self.at.wrapping_add(self.used);
+        let at = self.at.as_ptr().cast::<u8>().wrapping_add(self.used);
         let code = make(at as u64)?;
         if self.used + code.len() > self.len {
             return Err(DetourError::Immovable);
@@ -61,7 +59,8 @@ impl CodePages {
 
     /// Makes the code executable, for the rest of the process's life.
     pub fn seal(self) -> io::Result<()> {
-        make_executable(self.at as u64, self.len)?;
+        // SAFETY: the mapping is this value's own, and is not written again.
+        unsafe { make_executable(self.at.as_ptr() as u64, self.len) }?;
         mem::forget(self);
         Ok(())
     }
@@ -70,7 +69,7 @@ impl CodePages {
 impl Drop for CodePages {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and nothing jumps to it before it is sealed.
-        unsafe { libc::munmap(self.at.cast(), self.len) };
+        let _ = unsafe { munmap(self.at, self.len) };
     }
 }
 
@@ -96,14 +95,19 @@ pub fn is_applied(patch: &Patch) -> bool {
     read_own(patch.at, &mut loaded) && loaded == patch.new
 }
 
-/// Applies all the patches or none. No thread may be running the code that they change.
-pub fn apply(patches: &[Patch]) -> Result<(), (&'static str, io::Error)> {
+/// Applies all the patches or none.
+///
+/// # Safety
+/// Their library must be loaded, and no thread may be running the code that they change.
+pub unsafe fn apply(patches: &[Patch]) -> Result<(), (&'static str, io::Error)> {
     let text = Text::open();
+    // SAFETY: the caller's promise.
+    let write = |at, bytes| unsafe { text.write(at, bytes) };
     for (done, patch) in patches.iter().enumerate() {
-        if let Err(error) = text.write(patch.at, &patch.new) {
+        if let Err(error) = write(patch.at, &patch.new) {
             for patch in &patches[..done] {
-                // This has just worked for the same bytes.
-                let _ = text.write(patch.at, &patch.old);
+                // A write to the same bytes has just succeeded.
+                let _ = write(patch.at, &patch.old);
             }
             return Err((patch.name, error));
         }
@@ -120,19 +124,21 @@ impl Text {
         Text(OpenOptions::new().write(true).open("/proc/thread-self/mem").ok())
     }
 
-    /// No thread may be running these bytes.
-    pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+    /// # Safety
+    /// The range must be in a library's read-only pages, and no thread may be using these bytes.
+    pub unsafe fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         if self.0.as_ref().is_some_and(|memory| memory.write_all_at(bytes, at).is_ok()) {
             return Ok(());
         }
         // Before Linux 6.16 a uprobe is removed by replacing its page with a copy, which may have
         // been made before the write. `mprotect` waits for that to end.
         for _ in 0..WRITE_ATTEMPTS {
-            protect(at, bytes.len(), libc::PROT_READ | libc::PROT_EXEC | libc::PROT_WRITE)?;
-            // SAFETY: `at` is a patch site that `is_loaded` has checked, or bytes that the library
-            // does not use, and is writable now.
-            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
-            make_executable(at, bytes.len())?;
+            // SAFETY: the caller's promise, and the range is writable during the copy.
+            unsafe {
+                protect(at, bytes.len(), sys::READ_WRITE | ProtFlags::PROT_EXEC)?;
+                ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len());
+                make_executable(at, bytes.len())?;
+            }
             let mut loaded = vec![0; bytes.len()];
             if read_own(at, &mut loaded) && loaded == bytes {
                 return Ok(());
@@ -142,17 +148,17 @@ impl Text {
     }
 }
 
-pub fn make_executable(at: u64, len: usize) -> io::Result<()> {
-    protect(at, len, libc::PROT_READ | libc::PROT_EXEC)
+/// # Safety
+/// Nothing may need to write to the range's pages.
+pub unsafe fn make_executable(at: u64, len: usize) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { protect(at, len, ProtFlags::PROT_READ | ProtFlags::PROT_EXEC) }
 }
 
-fn protect(at: u64, len: usize, protection: i32) -> io::Result<()> {
+unsafe fn protect(at: u64, len: usize, protection: ProtFlags) -> io::Result<()> {
     let into_page = at % PAGE;
-    // SAFETY: the range holds code, and stays readable and executable or becomes so.
-    match unsafe { libc::mprotect((at - into_page) as _, into_page as usize + len, protection) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    // SAFETY: the callers keep the range readable, and nothing else writes to it.
+    Ok(unsafe { mprotect(sys::non_null(at - into_page)?, into_page as usize + len, protection) }?)
 }
 
 /// Reads this process's memory, if all of it is mapped.
@@ -162,7 +168,9 @@ fn read_own(at: u64, bytes: &mut [u8]) -> bool {
     // SAFETY: `msync` on code does nothing, but fails on a range with a hole in it. The loader
     // maps a library's code readable, and its lock keeps the library there.
     unsafe {
-        let mapped = libc::msync((at - into_page) as _, len, libc::MS_ASYNC) == 0;
+        let mapped = sys::non_null(at - into_page)
+            .and_then(|page| msync(page, len, MsFlags::MS_ASYNC))
+            .is_ok();
         if mapped {
             ptr::copy_nonoverlapping(at as *const u8, bytes.as_mut_ptr(), bytes.len());
         }

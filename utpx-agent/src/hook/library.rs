@@ -14,7 +14,7 @@ use crate::loader::{self, MappedFile, Object, Origin};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
     pub vendor: Vendor,
-    pub base: u64,
+    pub(super) base: u64,
     /// Whether it is in another namespace than the program's, with a libc of its own.
     pub is_isolated: bool,
     origin: Origin,
@@ -28,23 +28,26 @@ pub struct Contents {
 
 impl Library {
     pub fn new(vendor: Vendor, object: &Object<'_>, is_isolated: bool) -> Library {
-        Library { vendor, base: object.bias, is_isolated, origin: object.origin() }
+        Library { vendor, base: object.bias(), is_isolated, origin: object.origin() }
     }
 
     /// Keeps the library loaded permanently. This may take the loader's lock.
     pub fn keep_loaded(&self) {
-        loader::keep_loaded(self.origin.start);
+        loader::keep_loaded(self.origin.start());
     }
 
+    #[allow(unsafe_code)]
     pub(super) fn contents(&self) -> Result<Contents, Error> {
-        let file = MappedFile::of_loaded(&self.origin).map_err(Error::Read)?;
+        // SAFETY: hooks are prepared only from code that the loader calls, which keeps the library
+        // loaded.
+        let file = unsafe { MappedFile::of_loaded(&self.origin) }.map_err(Error::Read)?;
         Ok(Contents { file, base: self.base })
     }
 }
 
 impl fmt::Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.origin.name)
+        write!(f, "{:?}", self.origin.name())
     }
 }
 

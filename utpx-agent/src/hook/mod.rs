@@ -60,6 +60,7 @@ pub struct Hooks(Vec<Patch>);
 /// Prepares hooks for the table's symbols that `wanted` picks, and for `guards`. The handler is
 /// made first, and is given the originals of those and of `also_called`, as far as the library has
 /// them.
+#[allow(unsafe_code)]
 pub fn prepare(
     library: &Library,
     wanted: impl Fn(&Symbol) -> bool,
@@ -96,7 +97,8 @@ pub fn prepare(
     let handler = handler(&originals)?;
     let mut stubs = Vec::new();
     for (Target { name, symbol, guard, .. }, detour) in detours {
-        let route = Route::new(symbol, guard, originals[name], handler).leak();
+        // SAFETY: this is the trampoline of the function that has the symbol's and the guard's name.
+        let route = unsafe { Route::new(symbol, guard, originals[name], handler) }.leak();
         let stub = pages.add(|_| Ok(detour.stub(route, route::entry_address())));
         stubs.push((name, detour, stub.map_err(|error| Error::Detour(name, error))?));
     }
@@ -121,6 +123,7 @@ fn plan<'file>(
 }
 
 /// The patches that lead from each function to its stub.
+#[allow(unsafe_code)]
 fn patches(
     stubs: &[(&'static str, Detour<'_>, u64)],
     originals: &Originals,
@@ -129,7 +132,8 @@ fn patches(
     if stubs.iter().any(|(_, detour, stub)| detour.distance(*stub).is_none()) {
         log!(Info, "no addresses are free near the library; its hooks go through a relay");
         let stubs: Vec<_> = stubs.iter().map(|(_, detour, stub)| (detour.at(), *stub)).collect();
-        relay = Some(relay::install(&stubs).map_err(Error::Place)?);
+        // SAFETY: a library is prepared once each time that it is loaded, so it has no relay yet.
+        relay = Some(unsafe { relay::install(&stubs) }.map_err(Error::Place)?);
     }
     let patch = |&(name, ref detour, stub): &(_, Detour<'_>, _)| {
         let way = relay.map_or(Way::Jump { stub }, |relay| Way::Call { relay });
@@ -139,9 +143,12 @@ fn patches(
 }
 
 impl Hooks {
-    /// No thread may be running the library's code.
-    pub fn apply(&self) -> Result<(), Error> {
-        code::apply(&self.0).map_err(|(name, error)| Error::Write(name, error))
+    /// # Safety
+    /// The library must be loaded, and no thread may be running its code.
+    #[allow(unsafe_code)]
+    pub unsafe fn apply(&self) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { code::apply(&self.0) }.map_err(|(name, error)| Error::Write(name, error))
     }
 
     /// The patches, for the injector to apply while it has every thread stopped.

@@ -6,21 +6,22 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
-use std::{io, slice};
+use std::io;
 
-use libc::{Elf64_Phdr, PF_W, PF_X, PT_LOAD};
+use libc::{Elf64_Phdr, PF_W, PF_X};
 use utpx_mirror::addr::PAGE;
 
 use super::code;
 use crate::arch::relay;
-use crate::sanitizers;
+use crate::{loader, sanitizers};
 
 const WORD: usize = size_of::<u64>();
 
-/// Puts in a relay from each patch's address to its stub's, all in one library, and returns its
-/// address.
-pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
+/// Installs a relay for these pairs of patch and stub addresses, and returns its address.
+///
+/// # Safety
+/// The patches must all be in one loaded library, which has no relay yet.
+pub unsafe fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
     let patches = || stubs.iter().map(|(patch, _)| *patch);
     let (first, last) = (patches().min().unwrap_or(0), patches().max().unwrap_or(0));
     let (at, is_executable) = unused_bytes(&segments_around(first), relay::LEN as u64)
@@ -33,10 +34,13 @@ pub fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
         table[relay::entry_offset(first, *patch)..][..WORD].copy_from_slice(&stub.to_le_bytes());
     }
     let code = relay::code(table.as_ptr() as u64, first);
-    if !is_executable {
-        code::make_executable(at, 1)?;
+    // SAFETY: the page is read-only, and nothing uses these bytes of it.
+    unsafe {
+        if !is_executable {
+            code::make_executable(at, 1)?;
+        }
+        code::Text::open().write(at, &code)?;
     }
-    code::Text::open().write(at, &code)?;
     Ok(at)
 }
 
@@ -54,36 +58,15 @@ fn unused_bytes(segments: &[Elf64_Phdr], len: u64) -> Option<(u64, bool)> {
 
 /// The segments of the loaded file that holds `address`, with their addresses in this process.
 fn segments_around(address: u64) -> Vec<Elf64_Phdr> {
-    type Search = (u64, Vec<Elf64_Phdr>);
-
-    unsafe extern "C" fn visit(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        data: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record with that many headers, and the pair below.
-        let (base, headers, (address, found)) = unsafe {
-            let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            ((*info).dlpi_addr, headers, &mut *data.cast::<Search>())
-        };
-        let segments = (headers.iter().filter(|it| it.p_type == PT_LOAD))
-            .map(|it| Elf64_Phdr { p_vaddr: base.wrapping_add(it.p_vaddr), ..*it });
-        let holds = segments.clone().any(|it| address.wrapping_sub(it.p_vaddr) < it.p_memsz);
-        if holds {
-            found.extend(segments);
-        }
-        holds.into()
-    }
-
-    let mut search: Search = (address, Vec::new());
-    // SAFETY: `visit` takes the pointer as this type, and does not keep it.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
+    loader::with_objects(|all| {
+        let object = all.iter().find(|object| object.contains(address));
+        object.map_or_else(Vec::new, |object| object.load_headers().collect())
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use libc::PF_R;
+    use libc::{PF_R, PT_LOAD};
 
     use super::*;
 

@@ -49,8 +49,9 @@ pub(super) struct Row {
 }
 
 impl Route {
-    /// `original` is the trampoline of the function that `symbol` and `guard` describe.
-    pub fn new(
+    /// # Safety
+    /// `original` must be the trampoline of the function that `symbol` and `guard` describe.
+    pub unsafe fn new(
         symbol: Option<&Symbol>,
         guard: Option<Guard>,
         original: u64,
@@ -209,7 +210,9 @@ pub unsafe fn call_unpatched(
     words: &Words,
 ) -> u32 {
     let guard = symbol.vendor.guards().find(|guard| guard.name == symbol.name);
-    let route = Route::new(Some(symbol), guard, original as usize as u64, handler);
     // SAFETY: the caller's promise.
-    unsafe { Box::leak(Box::new(route)).enter(words) }
+    unsafe {
+        Box::leak(Box::new(Route::new(Some(symbol), guard, original as usize as u64, handler)))
+            .enter(words)
+    }
 }

@@ -3,8 +3,6 @@
 //! Stubs, forwarders and tools export the same names. They allocate nothing themselves, and the
 //! library that they lead to is looked at in its turn.
 
-use goblin::elf::dynamic::{DT_NEEDED, DT_SONAME};
-
 use crate::hook::Library;
 use crate::loader::Object;
 use crate::vendors::APIS;
@@ -38,9 +36,9 @@ pub fn identify(object: &Object<'_>, is_isolated: bool) -> Option<Candidate> {
     let is_thin = object.code_len() < THIN_BESIDES + own * THIN_PER_FUNCTION;
     let is_stub = is_thin && symbols.imports().all(|name| name == c"__stack_chk_fail");
     let can_forward = symbols.imports().any(|name| [c"dlsym", c"dlvsym"].contains(&name))
-        || object.names(DT_NEEDED).any(|it| !LANGUAGE_RUNTIMES.iter().any(|x| starts(it, x)));
+        || object.needed().any(|it| !LANGUAGE_RUNTIMES.iter().any(|x| starts(it, x)));
     let stem = api.vendor.library().trim_end_matches(".so");
-    let is_named = object.names(DT_SONAME).any(|name| starts(name, stem));
+    let is_named = object.sonames().any(|name| starts(name, stem));
     let is_dedicated = object.code_len() >= LARGE && 4 * own >= all;
     // An old version of the vendor's own may lack some.
     let is_whole = is_named && is_dedicated || api.basics.into_iter().all(defines);

@@ -132,6 +132,7 @@ impl Known {
     }
 }
 
+#[allow(unsafe_code)]
 fn hook_one(
     library: &Library,
     patching: Patching,
@@ -139,7 +140,8 @@ fn hook_one(
 ) -> Result<&'static Hooks, hook::Error> {
     let hooks: &Hooks = Box::leak(Box::new(vendors::prepare(library)?));
     match patching {
-        Patching::Now => hooks.apply()?,
+        // SAFETY: with `Now`, the loader has just loaded the library, and none of its code has run.
+        Patching::Now => unsafe { hooks.apply() }?,
         Patching::ByInjector => {
             library.keep_loaded();
             earlier.sites.extend(hooks.sites()?);

@@ -5,8 +5,6 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
-use goblin::elf::dynamic::{DT_NEEDED, DT_SONAME};
-
 use super::list::locate;
 use super::{Object, with_objects};
 
@@ -24,7 +22,7 @@ impl<'a> Dependencies<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
         let mut by_name = HashMap::new();
         for (place, object) in objects.iter().enumerate() {
-            for name in object.names(DT_SONAME).chain([object.name]) {
+            for name in object.sonames().chain([object.name]) {
                 by_name.entry(file_name(name)).or_insert(place);
             }
         }
@@ -57,7 +55,7 @@ impl<'a> Dependencies<'a> {
     }
 
     fn needed_by(&self, place: usize) -> impl Iterator<Item = usize> {
-        let names = self.objects[place].names(DT_NEEDED);
+        let names = self.objects[place].needed();
         names.filter_map(|name| self.by_name.get(file_name(name)).copied())
     }
 }

@@ -8,12 +8,14 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::{io, ptr, slice};
+use std::ptr::NonNull;
+use std::{io, slice};
 
 use goblin::elf::section_header::SHT_NOBITS;
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr};
+use nix::errno::Errno;
+use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap, mprotect, mremap, munmap};
 use utpx_mirror::addr::PAGE;
 
 use super::{Origin, maps, with_objects};
@@ -23,33 +25,38 @@ use crate::sys;
 const OWN_PROGRAM: &str = "/proc/thread-self/exe";
 
 pub struct MappedFile {
-    at: *mut c_void,
+    at: NonNull<c_void>,
     len: usize,
 }
 
 impl MappedFile {
     pub fn open(path: &Path) -> io::Result<MappedFile> {
         let file = File::open(path)?;
-        let (fd, len) = (file.as_raw_fd(), file.metadata()?.len() as usize);
+        let len = file.metadata()?.len() as usize;
+        let nonzero = len.try_into().map_err(|_| Errno::EINVAL)?;
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let at =
-            unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
-        Ok(MappedFile { at: checked(at)?, len })
+            unsafe { mmap(None, nonzero, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, file, 0) }?;
+        Ok(MappedFile { at, len })
     }
 
     /// The file of an object of the program's namespace, unless that has been unloaded.
     pub fn of_object(origin: &Origin) -> io::Result<MappedFile> {
         with_objects(|all| {
             if all.iter().any(|it| it.start() == origin.start && it.origin() == *origin) {
-                MappedFile::of_loaded(origin)
+                // SAFETY: it is loaded, and stays so while the list is locked.
+                unsafe { MappedFile::of_loaded(origin) }
             } else {
                 Err(io::Error::other("it has been unloaded"))
             }
         })
     }
 
-    /// The file of an object that stays loaded meanwhile, wherever that file is now.
-    pub fn of_loaded(origin: &Origin) -> io::Result<MappedFile> {
+    /// The file of a loaded object, even if it has been moved or deleted.
+    ///
+    /// # Safety
+    /// The object must stay loaded during the call.
+    pub unsafe fn of_loaded(origin: &Origin) -> io::Result<MappedFile> {
         let mapping = maps::at(origin.start);
         let open = |path: &Path| {
             let file = Some(MappedFile::open(path)?).filter(|file| file.is_loaded_at(origin.start));
@@ -86,13 +93,12 @@ impl MappedFile {
     /// page, and is then grown as far as the headers say that the file goes.
     fn duplicate(start: u64) -> io::Result<MappedFile> {
         let (len, flags) = (PAGE as usize, libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP);
-        // SAFETY: the old mapping stays. Its page is read-only and the file's, so it comes back.
-        let at = unsafe { libc::mremap(start as _, len, len, flags, ptr::null_mut::<c_void>()) };
-        let mut file = MappedFile { at: checked(at)?, len };
+        let flags = MRemapFlags::from_bits_retain(flags);
+        // SAFETY: the old mapping stays. Its page is read-only and file-backed, so it faults back in.
+        let at = unsafe { mremap(sys::non_null(start)?, len, len, flags, None) }?;
+        let mut file = MappedFile { at, len };
         // SAFETY: the mapping is ours, and is never written to.
-        if unsafe { libc::mprotect(at, len, libc::PROT_READ | libc::PROT_WRITE) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        unsafe { mprotect(at, len, sys::READ_WRITE) }?;
         let header = file.entries::<Elf64_Ehdr>(0, 1).next().expect("a page holds it");
         let (segments, sections) = (header.e_phnum.into(), header.e_shnum.into());
         file.grow(header.e_phoff + segments * size_of::<Elf64_Phdr>() as u64)?;
@@ -109,10 +115,12 @@ impl MappedFile {
     fn grow(&mut self, len: u64) -> io::Result<()> {
         if len as usize > self.len {
             // SAFETY: the mapping is ours, and nothing borrows it.
-            let at = unsafe { libc::mremap(self.at, self.len, len as usize, libc::MREMAP_MAYMOVE) };
-            (self.at, self.len) = (checked(at)?, len as usize);
+            self.at = unsafe {
+                mremap(self.at, self.len, len as usize, MRemapFlags::MREMAP_MAYMOVE, None)
+            }?;
+            self.len = len as usize;
         }
-        let last_page = self.at as u64 + (self.len as u64 - 1) / PAGE * PAGE;
+        let last_page = self.at.as_ptr() as u64 + (self.len as u64 - 1) / PAGE * PAGE;
         if sys::is_readable(last_page) { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
@@ -125,23 +133,19 @@ impl MappedFile {
     }
 }
 
-fn checked(at: *mut c_void) -> io::Result<*mut c_void> {
-    if at == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(at) }
-}
-
 impl Deref for MappedFile {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`. The process runs this file's code, so it
         // already depends on nobody rewriting the file.
-        unsafe { slice::from_raw_parts(self.at.cast(), self.len) }
+        unsafe { slice::from_raw_parts(self.at.as_ptr().cast(), self.len) }
     }
 }
 
 impl Drop for MappedFile {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and no borrow of it is left.
-        unsafe { libc::munmap(self.at, self.len) };
+        let _ = unsafe { munmap(self.at, self.len) };
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use goblin::elf::dynamic::{DT_NULL, DT_STRTAB};
+use goblin::elf::dynamic::{DT_NEEDED, DT_NULL, DT_SONAME, DT_STRTAB};
 use goblin::elf64::dynamic::Dyn;
 use libc::Elf64_Phdr;
 use utpx_mirror::addr::PAGE;
@@ -16,7 +16,7 @@ use utpx_mirror::addr::PAGE;
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
     /// What the loader adds to the file's addresses.
-    pub bias: u64,
+    pub(super) bias: u64,
     /// The path that it was opened by. The program's is empty.
     pub name: &'a CStr,
     headers: &'a [Elf64_Phdr],
@@ -26,11 +26,15 @@ pub struct Object<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     /// Where the start of its file is mapped.
-    pub start: u64,
-    pub name: PathBuf,
+    pub(super) start: u64,
+    pub(super) name: PathBuf,
 }
 
 impl Origin {
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
     /// The path that the object was opened by. The program's is empty.
     pub fn name(&self) -> &Path {
         &self.name
@@ -43,6 +47,10 @@ impl<'a> Object<'a> {
     /// The arguments must describe an object that stays loaded for `'a`.
     pub(super) unsafe fn new(bias: u64, name: &'a CStr, headers: &'a [Elf64_Phdr]) -> Self {
         Object { bias, name, headers }
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.bias
     }
 
     pub fn origin(&self) -> Origin {
@@ -62,8 +70,21 @@ impl<'a> Object<'a> {
         self.headers.iter().filter(is_code).map(|header| header.p_filesz).sum()
     }
 
-    /// The strings that the dynamic section has under this tag.
-    pub fn names(&self, tag: u64) -> impl Iterator<Item = &'a CStr> {
+    /// The `PT_LOAD` headers, with their addresses in this process.
+    pub fn load_headers(&self) -> impl Iterator<Item = Elf64_Phdr> {
+        let loads = self.headers.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        loads.map(|it| Elf64_Phdr { p_vaddr: self.bias.wrapping_add(it.p_vaddr), ..*it })
+    }
+
+    pub fn needed(&self) -> impl Iterator<Item = &'a CStr> {
+        self.names(DT_NEEDED)
+    }
+
+    pub fn sonames(&self) -> impl Iterator<Item = &'a CStr> {
+        self.names(DT_SONAME)
+    }
+
+    fn names(&self, tag: u64) -> impl Iterator<Item = &'a CStr> {
         let strings = self.table(DT_STRTAB);
         // SAFETY: such an entry holds the offset of a C string in that table.
         self.values(tag).filter_map(move |at| Some(unsafe { CStr::from_ptr((strings? + at) as _) }))

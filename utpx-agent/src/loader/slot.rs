@@ -2,16 +2,18 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
 use goblin::elf64::reloc::{Rela, r_sym, r_type};
+use nix::sys::mman::{ProtFlags, mprotect};
 use utpx_mirror::addr::PAGE;
 
 use super::Object;
 use crate::arch::GOT_RELOCATIONS;
+use crate::sys;
 
 pub struct Slot<'a> {
     pub name: &'a CStr,
@@ -31,7 +33,8 @@ impl<'a> Object<'a> {
         let protected = protected.start / PAGE * PAGE..protected.end / PAGE * PAGE;
         all.filter(|it| GOT_RELOCATIONS.contains(&r_type(it.r_info))).filter_map(
             move |relocation| {
-                let (name, symbol) = symbols.as_ref()?.get(r_sym(relocation.r_info));
+                // SAFETY: a relocation holds a valid symbol index.
+                let (name, symbol) = unsafe { symbols.as_ref()?.at(r_sym(relocation.r_info)) };
                 let at = self.bias.wrapping_add(relocation.r_offset);
                 // SAFETY: such a relocation names an aligned word of the object's.
                 let word = unsafe { AtomicU64::from_ptr(at as *mut u64) };
@@ -53,15 +56,19 @@ impl Slot<'_> {
         self.word.load(Ordering::Relaxed)
     }
 
-    /// Returns whether it worked. For a protected slot, the caller has the loader's lock.
-    pub fn set(&self, function: u64) -> bool {
-        let page = (self.word.as_ptr() as u64 / PAGE * PAGE) as *mut c_void;
+    /// Returns whether it succeeded.
+    ///
+    /// # Safety
+    /// `function` must be a valid replacement for the function of this name. For a protected
+    /// entry, the caller must hold the loader's lock.
+    pub unsafe fn set(&self, function: u64) -> bool {
+        let page = sys::non_null(self.word.as_ptr() as u64 / PAGE * PAGE);
         // SAFETY: the page stays readable, and ends up as the loader left it.
-        let protect = |access| unsafe { libc::mprotect(page, PAGE as usize, access) } == 0;
-        if self.is_protected && !protect(libc::PROT_READ | libc::PROT_WRITE) {
+        let protect = |access| page.and_then(|it| unsafe { mprotect(it, PAGE as usize, access) });
+        if self.is_protected && protect(sys::READ_WRITE).is_err() {
             return false;
         }
         self.word.store(function, Ordering::Release);
-        !self.is_protected || protect(libc::PROT_READ)
+        !self.is_protected || protect(ProtFlags::PROT_READ).is_ok()
     }
 }

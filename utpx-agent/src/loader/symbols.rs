@@ -89,7 +89,13 @@ impl<'a> Symbols<'a> {
         all.filter(move |(_, symbol)| is_needed(symbol)).map(|(name, _)| name)
     }
 
-    pub(super) fn get(&self, index: u32) -> (&'a CStr, Elf64_Sym) {
+    /// # Safety
+    /// `index` must be within the symbol table.
+    pub(super) unsafe fn at(&self, index: u32) -> (&'a CStr, Elf64_Sym) {
+        self.get(index)
+    }
+
+    fn get(&self, index: u32) -> (&'a CStr, Elf64_Sym) {
         let symbol: Elf64_Sym = read(self.symbols, index);
         (self.string(symbol.st_name), symbol)
     }

@@ -12,6 +12,8 @@ use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{ProtFlags, mprotect};
 use nix::sys::stat::fstat;
 use nix::unistd::{Whence, ftruncate, lseek};
 use utpx_mirror::addr::{AliasAddr, HostAddr, PAGE, Span};
@@ -20,6 +22,7 @@ use utpx_mirror::{Access, GRANULE, PagesError};
 use super::failed;
 use super::mapping::{self, ArenaLayout};
 use super::permissions::Permissions;
+use crate::sys;
 
 /// Since Linux 6.1.
 const MADV_COLLAPSE: c_int = 25;
@@ -37,20 +40,16 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(placement: ArenaLayout) -> Result<Arena, PagesError> {
-        let len = placement.len;
-        // SAFETY: the name is a C string, and a successful call returns a new descriptor.
-        let file = unsafe {
-            let fd = libc::memfd_create(c"utpx".as_ptr(), libc::MFD_CLOEXEC);
-            OwnedFd::from_raw_fd(Errno::result(fd).map_err(failed("memfd_create"))?)
-        };
+        let len = placement.span().len();
+        let file = memfd_create(c"utpx", MFdFlags::MFD_CLOEXEC).map_err(failed("memfd_create"))?;
         let file = out_of_the_way(file);
         ftruncate(&file, len.cast_signed()).map_err(failed("ftruncate"))?;
         let stat = fstat(&file).map_err(failed("fstat"))?;
-        let alias = placement.map_first(&file, len)?;
+        let alias = placement.map_first(&file)?;
         Ok(Arena {
             file,
             inode: (stat.st_dev, stat.st_ino),
-            span: Span::at(placement.start, len),
+            span: placement.span(),
             alias,
             placement,
             permissions: Mutex::default(),
@@ -271,20 +270,20 @@ impl Arena {
 impl Drop for Arena {
     fn drop(&mut self) {
         // SAFETY: no allocation was made in it.
-        unsafe { self.placement.unmap_first(self.alias, self.span.len()) };
+        unsafe { self.placement.unmap_first(self.alias) };
     }
 }
 
 /// `at` is in the view or the alias.
 fn protect(at: u64, len: u64, access: Option<Access>) -> Result<(), PagesError> {
     let protection = match access {
-        None => libc::PROT_NONE,
-        Some(Access::Read) => libc::PROT_READ,
-        Some(Access::Write) => libc::PROT_READ | libc::PROT_WRITE,
+        None => ProtFlags::PROT_NONE,
+        Some(Access::Read) => ProtFlags::PROT_READ,
+        Some(Access::Write) => sys::READ_WRITE,
     };
     // SAFETY: the range lies in one of the arena's own mappings.
-    let result = unsafe { libc::mprotect(at as *mut c_void, len as usize, protection) };
-    Errno::result(result).map(drop).map_err(failed("mprotect"))
+    let protect = |at| unsafe { mprotect(at, len as usize, protection) };
+    sys::non_null(at).and_then(protect).map_err(failed("mprotect"))
 }
 
 /// Reading a hole of a shared memfd makes a page there. `at` is in an accessible alias.

@@ -5,20 +5,22 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::num::NonZeroUsize;
+use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use utpx_mirror::addr::{AliasAddr, HostAddr, PAGE, Span};
 use utpx_mirror::{EXTENT, GRANULE, PagesError};
 
 use super::failed;
+use crate::sys;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ArenaLayout {
     /// Of the view.
-    pub(super) start: HostAddr,
-    pub(super) len: u64,
+    start: HostAddr,
+    len: u64,
     /// Whether the GPU's driver reserves each part of the view for the agent before it is mapped.
     /// Otherwise nothing may be there.
     is_reserved: bool,
@@ -41,34 +43,33 @@ impl ArenaLayout {
         ArenaLayout { is_reserved: true, ..self }
     }
 
-    /// How much of an arena of `len` bytes is mapped from the start.
-    pub fn first_len(self, len: u64) -> u64 {
-        if self.budget.is_some() { EXTENT } else { len }
+    /// The view's addresses.
+    pub fn span(self) -> Span {
+        Span::at(self.start, self.len)
+    }
+
+    /// How much of the arena is mapped initially.
+    fn first_len(self) -> u64 {
+        if self.budget.is_some() { EXTENT } else { self.len }
     }
 
     /// Whether an arena of `len` bytes could grow here. The kernel looks for a conflict before it
     /// looks at the limit.
     pub fn has_room_to_grow(start: HostAddr, len: u64) -> bool {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: with these flags the call never replaces a mapping, and it undoes only its own.
-        unsafe {
-            let at = libc::mmap(start.0 as _, len as usize, libc::PROT_NONE, flags, -1, 0);
-            let is_taken = at == libc::MAP_FAILED && Errno::last() == Errno::EEXIST;
-            if at != libc::MAP_FAILED {
-                libc::munmap(at, len as usize);
-            }
-            !is_taken
-        }
+        let flags = MapFlags::MAP_FIXED_NOREPLACE;
+        let probe = sys::map_anonymous(start.0, len as usize, ProtFlags::PROT_NONE, flags);
+        // SAFETY: nothing else knows of the new mapping.
+        probe.map(|at| unsafe { unmap(at.as_ptr() as u64, len) }) != Err(Errno::EEXIST)
     }
 
-    /// Maps the first part of `file`, which has `len` bytes, and returns where the alias starts.
-    pub(super) fn map_first(self, file: &OwnedFd, len: u64) -> Result<AliasAddr, PagesError> {
-        let first = Span::at(self.start, self.first_len(len));
+    /// Maps the first part of the memfd, and returns the start of the alias.
+    pub(super) fn map_first(self, file: &OwnedFd) -> Result<AliasAddr, PagesError> {
+        let first = Span::at(self.start, self.first_len());
         if self.budget.is_some() {
-            let alias = AliasAddr(self.start.0 + len);
+            let alias = AliasAddr(self.span().end.0);
             return self.map_part(file, first, alias).map(|()| alias);
         }
-        let alias = map_aligned(file, len)?;
+        let alias = map_aligned(file, self.len)?;
         self.map_view(file, first, AliasAddr(alias)).map(|()| AliasAddr(alias))
     }
 
@@ -78,20 +79,22 @@ impl ArenaLayout {
         span: Span,
         alias: AliasAddr,
     ) -> Result<(), PagesError> {
+        assert!(self.span().covers(span), "{span:?} is outside the arena");
         let offset = span.start - self.start;
         // SAFETY: with this flag the call never replaces a mapping.
-        unsafe { map(file, alias.0, offset, span.len(), libc::MAP_FIXED_NOREPLACE) }?;
+        unsafe { map(file, alias.0, offset, span.len(), MapFlags::MAP_FIXED_NOREPLACE) }?;
         self.map_view(file, span, alias)
     }
 
     /// On failure, unmaps the alias that has just been made for it.
     fn map_view(self, file: &OwnedFd, span: Span, alias: AliasAddr) -> Result<(), PagesError> {
-        let flags = if self.is_reserved { libc::MAP_FIXED } else { libc::MAP_FIXED_NOREPLACE };
+        let flags =
+            if self.is_reserved { MapFlags::MAP_FIXED } else { MapFlags::MAP_FIXED_NOREPLACE };
         // SAFETY: only a reservation of the agent's is replaced, and nothing knows of the alias.
         unsafe {
             map(file, span.start.0, span.start - self.start, span.len(), flags)
                 .map(drop)
-                .inspect_err(|_| _ = libc::munmap(alias.0 as _, span.len() as usize))
+                .inspect_err(|_| unmap(alias.0, span.len()))
         }
     }
 
@@ -100,13 +103,14 @@ impl ArenaLayout {
     /// # Safety
     ///
     /// Nothing may use either mapping again.
-    pub(super) unsafe fn unmap_first(self, alias: AliasAddr, len: u64) {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-        let len = self.first_len(len) as usize;
+    pub(super) unsafe fn unmap_first(self, alias: AliasAddr) {
+        let (len, flags) = (self.first_len(), MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED);
+        let (at, size) =
+            (NonZeroUsize::new(self.start.0 as usize), NonZeroUsize::new(len as usize));
         // SAFETY: the caller's promise.
         unsafe {
-            libc::mmap(self.start.0 as *mut c_void, len, libc::PROT_NONE, flags, -1, 0);
-            libc::munmap(alias.0 as *mut c_void, len);
+            size.map(|size| mman::mmap_anonymous(at, size, ProtFlags::PROT_NONE, flags));
+            unmap(alias.0, len);
         }
     }
 }
@@ -120,7 +124,7 @@ pub unsafe fn replace(file: &OwnedFd, at: u64, offset: u64, len: u64) -> Result<
     // After `mlockall`, a new mapping counts against `ulimit -l` until it is unlocked.
     // SAFETY: the caller's promise.
     unsafe {
-        match map(file, at, offset, len, libc::MAP_FIXED) {
+        match map(file, at, offset, len, MapFlags::MAP_FIXED) {
             Err(error) if error.cause.raw_os_error() == Some(libc::EAGAIN) && len > PAGE => {
                 let half = (len / 2).next_multiple_of(PAGE);
                 replace(file, at, offset, half)?;
@@ -139,32 +143,36 @@ unsafe fn map(
     at: u64,
     offset: u64,
     len: u64,
-    flags: c_int,
+    flags: MapFlags,
 ) -> Result<u64, PagesError> {
-    let (len, flags, fd) = (len as usize, libc::MAP_SHARED | flags, file.as_raw_fd());
+    let (at, flags) = (NonZeroUsize::new(at as usize), MapFlags::MAP_SHARED | flags);
+    let len = NonZeroUsize::new(len as usize).ok_or(Errno::EINVAL).map_err(failed("mmap"))?;
     // SAFETY: the caller's promise; the advice changes no contents.
     unsafe {
-        let at = libc::mmap(at as _, len, libc::PROT_NONE, flags, fd, offset.cast_signed());
-        if at == libc::MAP_FAILED {
-            return Err(failed("mmap")(Errno::last()));
+        let at = mman::mmap(at, len, ProtFlags::PROT_NONE, flags, file, offset.cast_signed());
+        let at = at.map_err(failed("mmap"))?;
+        for advice in [MmapAdvise::MADV_DONTFORK, MmapAdvise::MADV_DONTDUMP] {
+            mman::madvise(at, len.get(), advice).map_err(failed("madvise"))?;
         }
-        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            Errno::result(libc::madvise(at, len, advice)).map_err(failed("madvise"))?;
-        }
-        Ok(at as u64)
+        Ok(at.as_ptr() as u64)
     }
+}
+
+unsafe fn unmap(at: u64, len: u64) {
+    // SAFETY: the callers pass only mappings that are no longer used.
+    let _ = sys::non_null(at).and_then(|at| unsafe { mman::munmap(at, len as usize) });
 }
 
 /// Anywhere that huge pages can be mapped. The kernel aligns a mapping only where they are its default.
 fn map_aligned(file: &OwnedFd, len: u64) -> Result<u64, PagesError> {
     // SAFETY: `room` replaces nothing, nothing else knows of it, and the rest happens within it.
     unsafe {
-        let room = map(file, 0, 0, len + GRANULE, 0)?;
+        let room = map(file, 0, 0, len + GRANULE, MapFlags::empty())?;
         let at = room.next_multiple_of(GRANULE);
         let mapped = replace(file, at, 0, len);
         let kept = if mapped.is_ok() { len } else { 0 };
         for (start, end) in [(room, at), (at + kept, room + len + GRANULE)] {
-            libc::munmap(start as *mut c_void, (end - start) as usize);
+            unmap(start, end - start);
         }
         mapped.map(|()| at)
     }

@@ -5,59 +5,53 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_int, c_void};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::ptr;
+use std::ffi::c_void;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap, mremap, munmap};
 use utpx_common::status::{Block, FILE_NAME};
 
 use super::BLOCK;
 use crate::sys;
 
 const LEN: usize = size_of::<Block>();
-const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 pub fn map_file() -> nix::Result<()> {
     if sys::max_file_size() < LEN as u64 {
         return Err(Errno::EFBIG);
     }
-    let name = CString::new(FILE_NAME).expect("it has no NUL");
-    // SAFETY: the name is a C string, and a successful call returns a new descriptor.
-    let file = unsafe {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        OwnedFd::from_raw_fd(Errno::result(libc::memfd_create(name.as_ptr(), flags))?)
-    };
+    let file = memfd_create(FILE_NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
     nix::unistd::ftruncate(&file, LEN as i64)?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
-    replace_page(libc::MAP_SHARED, file.as_raw_fd())?;
-    // The kernel tells a tracer of executable mappings only, so one is made for a moment.
-    if let Ok(at) = map(libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE, file.as_raw_fd()) {
+    let len = const { NonZeroUsize::new(LEN).unwrap() };
+    // SAFETY: a new mapping, at an address of the kernel's choice.
+    let map = |protection, flags| unsafe { mmap(None, len, protection, flags, &file, 0) };
+    replace_page(map(sys::READ_WRITE, MapFlags::MAP_SHARED)?)?;
+    // perf reports only executable mappings to the tracer, so one is made briefly.
+    if let Ok(at) = map(ProtFlags::PROT_READ | ProtFlags::PROT_EXEC, MapFlags::MAP_PRIVATE) {
         // SAFETY: nothing else knows of that mapping.
-        unsafe { libc::munmap(at, LEN) };
+        let _ = unsafe { munmap(at, LEN) };
     }
     Ok(())
 }
 
 /// Makes the block this process's own again.
 pub fn make_private() -> nix::Result<()> {
-    replace_page(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+    replace_page(sys::map_anonymous(0, LEN, sys::READ_WRITE, MapFlags::empty())?)
 }
 
-/// Puts a new page with the same contents in the block's place, in one step.
-fn replace_page(flags: c_int, fd: c_int) -> nix::Result<()> {
-    let (page, block) = (map(WRITABLE, flags, fd)?, (&raw const BLOCK).cast::<c_void>());
+/// Copies the block to `page`, a new mapping, and atomically moves that over the block.
+fn replace_page(page: NonNull<c_void>) -> nix::Result<()> {
+    let block = NonNull::from(&BLOCK).cast::<c_void>();
+    let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
     // SAFETY: the block is a whole page of its own, and keeps its address and its contents.
     unsafe {
-        ptr::copy_nonoverlapping(block, page, LEN);
-        let moved = libc::mremap(page, LEN, LEN, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, block);
-        Errno::result(moved).map(drop).inspect_err(|_| _ = libc::munmap(page, LEN))
+        page.copy_from_nonoverlapping(block, LEN);
+        mremap(page, LEN, LEN, flags, Some(block)).map(drop).inspect_err(|_| _ = munmap(page, LEN))
     }
-}
-
-fn map(protection: c_int, flags: c_int, fd: c_int) -> nix::Result<*mut c_void> {
-    // SAFETY: a new mapping, at an address of the kernel's choice.
-    Errno::result(unsafe { libc::mmap(ptr::null_mut(), LEN, protection, flags, fd, 0) })
 }

@@ -1,5 +1,7 @@
 //! The program's buffers for one call, taken as one run of bytes.
 
+#![allow(unsafe_code)]
+
 use std::{ptr, slice};
 
 use libc::iovec;

@@ -1,5 +1,7 @@
 //! The functions of libc that the agent stands in front of.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};

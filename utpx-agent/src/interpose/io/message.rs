@@ -1,6 +1,9 @@
 //! Socket calls with more than data: private copies of headers, addresses and control messages.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
 use std::{mem, ptr, slice};
 
 use libc::{iovec, mmsghdr, msghdr, sockaddr, sockaddr_storage, socklen_t};
@@ -42,9 +45,10 @@ impl Address {
 
 /// The program's headers for one call: a `msghdr`, or an array of `mmsghdr`.
 #[derive(Clone, Copy)]
-pub struct Messages {
+pub struct Messages<'call> {
     first: *mut mmsghdr,
     count: usize,
+    call: PhantomData<&'call ()>,
 }
 
 /// In the scratch memory, this precedes a message's control bytes and data.
@@ -54,18 +58,19 @@ struct Parts {
     address: Address,
 }
 
-impl Messages {
+impl<'call> Messages<'call> {
     /// `None` if the call can go ahead as it is, or the kernel refuses it.
     ///
     /// # Safety
     ///
-    /// Unless `first` is null, the headers and all that they point to must be valid for the call
-    /// that they were passed to. With a `count` of 1, `first` may point to a bare `msghdr`.
-    pub unsafe fn to_stage(first: *mut mmsghdr, count: u32, always: bool) -> Option<Messages> {
+    /// Unless `first` is null, the headers and all that they point to must be valid for their call
+    /// throughout `'call`. With a `count` of 1 it may be a bare `msghdr`, if `many` is not used.
+    pub unsafe fn to_stage(first: *mut mmsghdr, count: u32, always: bool) -> Option<Self> {
         if first.is_null() || !first.is_aligned() {
             return None;
         }
-        let messages = Messages { first, count: count.min(libc::UIO_MAXIOV as u32) as usize };
+        let count = count.min(libc::UIO_MAXIOV as u32) as usize;
+        let messages = Messages { first, count, call: PhantomData };
         let mut needed = always || may_be_closed(first);
         for index in 0..messages.count {
             let (header, buffers) = messages.get(index)?;
@@ -77,7 +82,7 @@ impl Messages {
     }
 
     /// The data of a lone message that has nothing else.
-    pub fn bare_data<'call>(self) -> Option<Buffers<'call>> {
+    pub fn bare_data(self) -> Option<Buffers<'call>> {
         let (header, buffers) = self.get(0)?;
         (self.count == 1 && header.msg_name.is_null() && header.msg_controllen == 0)
             .then_some(buffers)
@@ -125,7 +130,7 @@ impl Messages {
         self.first.wrapping_add(index).cast()
     }
 
-    fn get<'call>(self, index: usize) -> Option<(msghdr, Buffers<'call>)> {
+    fn get(self, index: usize) -> Option<(msghdr, Buffers<'call>)> {
         // SAFETY: `to_stage` was promised the header.
         let header = unsafe { *self.header(index) };
         let control = c_int::try_from(header.msg_controllen).ok()?;
@@ -147,8 +152,9 @@ impl Messages {
         };
         let headers_len = self.count * size_of::<mmsghdr>();
         let len = headers_len + all().map(room).sum::<usize>();
-        scratch::with(len, is_done_on_return(flags), |start| {
-            // SAFETY: the scratch memory is this call's and is aligned, and any bytes are a header.
+        scratch::with(len, is_done_on_return(flags), |bounce| {
+            let start = bounce.as_mut_ptr();
+            // SAFETY: the bounce buffer is this call's and is aligned, and any bytes are a header.
             let private = unsafe { slice::from_raw_parts_mut(start.cast::<mmsghdr>(), self.count) };
             let mut at = start.wrapping_add(headers_len);
             for (private, (header, buffers)) in private.iter_mut().zip(all()) {

@@ -10,9 +10,8 @@
 //! Nothing here locks or calls `malloc`, so the calls stay async-signal-safe. No frame has a
 //! destructor, so a cancellation or a `longjmp` may pass through any of them.
 
-#![allow(unsafe_code)]
-
 mod buffers;
+mod descriptor;
 mod exports;
 mod message;
 mod raw;

@@ -1,5 +1,6 @@
 //! The same calls, made through `syscall`.
 
+#![allow(unsafe_code)]
 #![allow(non_upper_case_globals, reason = "libc names the numbers so")]
 
 use std::ffi::c_long;
@@ -13,8 +14,11 @@ use libc::{
 use super::exports::*;
 use crate::runtime::access;
 
-/// Makes the call through the function that libc has for it, or gives `None` to leave it as it is.
-pub fn system_call(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -> Option<u64> {
+/// Makes the call through the agent's wrapper of libc's function. `None` passes it on unchanged.
+///
+/// # Safety
+/// The arguments must be valid for that system call.
+pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -> Option<u64> {
     let is_plain = matches!(number, SYS_read | SYS_write | SYS_pread64 | SYS_pwrite64);
     if !access::has_mirrors() || (is_plain && !access::is_mirrored(b)) {
         return None;

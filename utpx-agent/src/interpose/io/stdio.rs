@@ -1,5 +1,7 @@
 //! `fread` and `fwrite`, which hand a large buffer straight to the kernel.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr;
 
@@ -28,13 +30,13 @@ pub unsafe fn transfer(
             let len = PIECE.min(total - done);
             let own = items.cast::<u8>().cast_mut().wrapping_add(done);
             if direction == Direction::Out {
-                // SAFETY: both have `len` bytes, and the scratch memory is this call's.
-                unsafe { ptr::copy_nonoverlapping(own, private, len) };
+                // SAFETY: both have `len` bytes, and the bounce buffer is this call's.
+                unsafe { ptr::copy_nonoverlapping(own, private.as_mut_ptr(), len) };
             }
-            let moved = call(private.cast(), len);
+            let moved = call(private.as_mut_ptr().cast(), len);
             if direction == Direction::In {
                 // SAFETY: as above; no more than `len` were read.
-                unsafe { ptr::copy_nonoverlapping(private, own, moved) };
+                unsafe { ptr::copy_nonoverlapping(private.as_ptr(), own, moved) };
             }
             done += moved;
             if moved < len {

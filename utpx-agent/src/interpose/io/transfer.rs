@@ -1,14 +1,13 @@
 //! One read or write through private memory, in pieces where the descriptor cannot tell.
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
-use std::slice;
 
 use libc::iovec;
 use nix::errno::Errno;
 
 use super::Direction;
 use super::buffers::Buffers;
+use super::descriptor::{appends, file_type, is_byte_stream};
 use super::scratch::{self, PIECE};
 
 /// A non-blocking stream takes little at a time, and what it leaves was copied in vain.
@@ -44,17 +43,16 @@ impl Transfer {
             loop {
                 let len = piece.min(total - done);
                 if needs_contents(self.direction, self.flags) {
-                    // SAFETY: the scratch memory is this call's, and has `piece` bytes.
-                    buffers.gather(done, unsafe { slice::from_raw_parts_mut(private, len) });
+                    buffers.gather(done, &mut private[..len]);
                 }
-                let result = call(&iovec { iov_base: private.cast(), iov_len: len }, done as i64);
+                let part = iovec { iov_base: private.as_mut_ptr().cast(), iov_len: len };
+                let result = call(&part, done as i64);
                 let Ok(moved) = usize::try_from(result) else {
                     return if done == 0 { result } else { done.cast_signed() };
                 };
                 if self.direction == Direction::In {
-                    // SAFETY: as above. The count of a truncated datagram can exceed `len`.
-                    let filled = unsafe { slice::from_raw_parts(private, moved.min(len)) };
-                    buffers.scatter(done, filled);
+                    // The count of a truncated datagram can exceed `len`.
+                    buffers.scatter(done, &private[..moved.min(len)]);
                 }
                 done += moved;
                 if moved != len || done == total {
@@ -96,28 +94,4 @@ pub fn needs_contents(direction: Direction, flags: c_int) -> bool {
 /// Whether the kernel has finished with the buffer when the call returns.
 pub fn is_done_on_return(flags: c_int) -> bool {
     flags & libc::MSG_ZEROCOPY == 0
-}
-
-fn file_type(fd: c_int) -> Option<libc::mode_t> {
-    let mut status = MaybeUninit::uninit();
-    // SAFETY: the call fills `status` if it succeeds.
-    unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
-        .map(|status| status.st_mode & libc::S_IFMT)
-}
-
-fn appends(fd: c_int) -> bool {
-    // SAFETY: this command takes no argument, and changes nothing.
-    unsafe { libc::fcntl(fd, libc::F_GETFL) & libc::O_APPEND != 0 }
-}
-
-fn is_byte_stream(socket: c_int) -> bool {
-    let option = |name| {
-        let (mut value, mut len): (c_int, _) = (-1, size_of::<c_int>() as libc::socklen_t);
-        // SAFETY: the call writes at most `len` bytes to `value`.
-        unsafe {
-            libc::getsockopt(socket, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut len)
-        };
-        value
-    };
-    option(libc::SO_TYPE) == libc::SOCK_STREAM && option(libc::SO_PROTOCOL) != libc::IPPROTO_SCTP
 }

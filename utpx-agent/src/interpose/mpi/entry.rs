@@ -9,8 +9,8 @@ use std::ffi::CStr;
 use std::mem;
 use std::sync::OnceLock;
 
-use super::buffer::Extents;
-use super::{Effect, SUCCESS};
+use super::buffer::{Extent, Extents};
+use super::{Effect, Event, Report, Requests, SUCCESS, Until};
 use crate::next::Next;
 use crate::{arch, boundary};
 
@@ -53,13 +53,20 @@ pub(super) use exports;
 arch::word_shim!(pub fn enter: MAX_ARGS => dispatch);
 
 /// An error handler may throw a C++ exception through here.
-extern "C-unwind" fn dispatch(export: &Export, words: &[u64; MAX_ARGS], caller: u64) -> i32 {
-    super::serve(&Call { function: export.next.called_from(caller), words: *words }, export.effect)
+extern "C-unwind" fn dispatch(
+    export: &'static Export,
+    words: &[u64; MAX_ARGS],
+    caller: u64,
+) -> i32 {
+    let function = export.next.called_from(caller);
+    super::serve(&Call { function, effect: &export.effect, words: *words }, export.effect)
 }
 
-/// The table names only arguments that the MPI standard makes valid for the use made of them here.
+/// It reads only through the pointers, and uses only the handles, that its row of the table
+/// declares. The MPI standard makes those valid.
 pub struct Call {
     function: u64,
+    effect: &'static Effect,
     /// Those past the function's last argument are garbage, and are passed on unused.
     words: [u64; MAX_ARGS],
 }
@@ -93,9 +100,18 @@ impl Call {
         self.words[arg] as i32
     }
 
-    /// An element of the array that the argument points to, unless that is null.
+    /// An element of an array of results. `None` if it is null, or has no such element.
     pub fn int_at(&self, arg: Arg, index: usize) -> Option<i32> {
-        self.element(arg, index)
+        let Effect::Completes(_, report) = *self.effect else { return None };
+        match report {
+            Report::AllIfFlag(it) | Report::Index(it) | Report::Indices { count: it, .. }
+                if it == arg =>
+            {
+                self.element(arg, index, 1)
+            }
+            Report::Indices { array, .. } if array == arg => self.element(arg, index, self.int(0)),
+            _ => None,
+        }
     }
 
     /// `None`, here and below, if the library is a serial stand-in with no profiling interface.
@@ -104,10 +120,20 @@ impl Call {
     }
 
     pub fn handle_at(&self, arg: Arg, index: usize) -> Option<u64> {
+        use Effect::{Abandons, Completes, Ends, Starts, Uses};
+        let (declared, len) = match *self.effect {
+            Starts(Requests::Array) | Completes(Requests::Array, _) => (1, self.int(0)),
+            Starts(Requests::One) | Completes(Requests::One, _) | Abandons => (0, 1),
+            Uses(_, Until::Complete(arg) | Until::EachComplete(arg))
+            | Uses(_, Until::Ended(Event::Window(arg)))
+            | Ends(Event::Window(arg)) => (arg, 1),
+            _ => return None,
+        };
+        assert_eq!(arg, declared);
         if self.has_wide_handles()? {
-            self.element(arg, index)
+            self.element(arg, index, len)
         } else {
-            self.element::<u32>(arg, index).map(u64::from)
+            self.element::<u32>(arg, index, len).map(u64::from)
         }
     }
 
@@ -116,6 +142,10 @@ impl Call {
         static EXTENT: Next = Next::new(c"PMPI_Type_get_extent", None);
         static TRUE_EXTENT: Next = Next::new(c"PMPI_Type_get_true_extent", None);
 
+        let Effect::Uses(buffers, _) = self.effect else { return None };
+        buffers.iter().find(
+            |it| matches!(it.extent, Extent::Items { datatype: arg, .. } if arg == datatype),
+        )?;
         let ask = |query: &Next| {
             let query = boundary::enter(|| query.beside(self.function))?;
             let (mut lower, mut extent) = (0, 0);
@@ -129,10 +159,11 @@ impl Call {
         Some(Extents { stride, offset, len })
     }
 
-    fn element<T: Copy>(&self, arg: Arg, index: usize) -> Option<T> {
+    fn element<T: Copy>(&self, arg: Arg, index: usize, len: i32) -> Option<T> {
         let array = self.word(arg) as *const T;
-        // SAFETY: see the type.
-        (!array.is_null()).then(|| unsafe { array.add(index).read_unaligned() })
+        let exists = !array.is_null() && index < usize::try_from(len).ok()?;
+        // SAFETY: the row declares an array of `len` such elements.
+        exists.then(|| unsafe { array.add(index).read_unaligned() })
     }
 
     /// Handles are pointers in Open MPI, and `int`s in MPICH's family. Making one shows which.

@@ -49,13 +49,13 @@ fn is_watching() -> bool {
 
 /// `aio_read` and `aio_write`.
 pub fn queue(call: &Call) -> Option<u64> {
-    is_watching().then(|| queue_all(call, std::iter::once(call.args[0])))
+    is_watching().then(|| queue_all(call, std::iter::once(call.args()[0])))
 }
 
 /// `lio_listio`.
 pub fn queue_list(call: &Call) -> Option<u64> {
     let count = call.int(2).try_into().ok()?;
-    is_watching().then(|| queue_all(call, memory::pointers(call.args[1], count)))
+    is_watching().then(|| queue_all(call, memory::pointers(call.args()[1], count)))
 }
 
 /// The end of a request is looked for in its control block, when GPU work needs the buffer. The
@@ -95,7 +95,7 @@ fn is_finished(block: u64) -> bool {
 pub fn set_up(call: &Call) -> Option<u64> {
     let result = opened(call, &[Buffer::Value(1)]).unwrap_or_else(|| call.forward());
     if let Some(context) =
-        memory::read(call.args[1]).filter(|_| result == 0 && boundary::is_program())
+        memory::read(call.args()[1]).filter(|_| result == 0 && boundary::is_program())
     {
         boundary::enter(|| io_queues::note_context(context));
     }
@@ -104,7 +104,7 @@ pub fn set_up(call: &Call) -> Option<u64> {
 
 /// `io_submit`.
 pub fn submit(call: &Call) -> Option<u64> {
-    let [context, count, list, ..] = call.args;
+    let [context, count, list, ..] = call.args();
     if !is_watching() {
         return None;
     }
@@ -159,7 +159,7 @@ fn finish(context: u64, block: u64) {
 
 /// `io_getevents` and `io_pgetevents`.
 pub fn get_events(call: &Call) -> Option<u64> {
-    let [context, _, _, events, ..] = call.args;
+    let [context, _, _, events, ..] = call.args();
     if !is_watching() {
         return None;
     }
@@ -174,7 +174,7 @@ pub fn get_events(call: &Call) -> Option<u64> {
 
 /// `io_destroy`, which waits for the context's requests.
 pub fn destroy(call: &Call) -> Option<u64> {
-    let context = call.args[0];
+    let context = call.args()[0];
     let result = is_watching().then(|| call.forward())?;
     if result == 0 {
         boundary::enter(|| {

@@ -4,8 +4,6 @@
 //! and GPU work that comes meanwhile demotes them. A stack is demoted at once: the kernel delivers
 //! signals there, and the agent itself would fault on it while it has pages closed.
 
-#![allow(unsafe_code)]
-
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, offset_of};
@@ -53,7 +51,7 @@ pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
         return None;
     }
     let ranges = || {
-        let all = buffers.iter().flat_map(|buffer| buffer.ranges(call.args));
+        let all = buffers.iter().flat_map(|buffer| buffer.ranges(call.args()));
         all.filter(|(start, len)| *len > 0 && access::may_be_closed(*start))
     };
     (ranges().next().is_some() && boundary::is_program())
@@ -84,68 +82,25 @@ pub fn holding<R: Iterator<Item = (u64, u64)>>(
     finally(|| boundary::enter(|| drop(holds.take())), body)
 }
 
-pub fn lock_mutex(call: &Call) -> Option<u64> {
-    lock(call, libc::pthread_mutex_trylock)
-}
-
-pub fn lock_for_reading(call: &Call) -> Option<u64> {
-    lock(call, libc::pthread_rwlock_tryrdlock)
-}
-
-pub fn lock_for_writing(call: &Call) -> Option<u64> {
-    lock(call, libc::pthread_rwlock_trywrlock)
-}
-
-/// A lock that is free takes no system call.
-fn lock<T>(call: &Call, attempt: unsafe extern "C" fn(*mut T) -> c_int) -> Option<u64> {
-    // SAFETY: the program is locking this lock.
-    match unsafe { attempt(call.args[0] as *mut T) } {
-        taken @ (0 | libc::EOWNERDEAD) => Some(taken as u64),
-        _ => opened(call, &[Buffer::Value(0)]),
-    }
-}
-
-/// A thread that finds the routine under way will sleep. It cannot take a hold instead, since it may
-/// yet run the routine, and that may throw.
-pub fn run_once(call: &Call) -> Option<u64> {
-    const UNDER_WAY: u32 = 1;
-    memory::read::<u32>(call.args[0]).filter(|state| state & UNDER_WAY != 0)?;
-    demote_if_closed(call.args[0], Reason::Lock)
-}
-
-/// The kernel releases a robust mutex as its owner exits, when no fault is served any more.
-pub fn make_mutex(call: &Call) -> Option<u64> {
-    let [mutex, attributes, ..] = call.args;
-    let mut robustness = libc::PTHREAD_MUTEX_STALLED;
-    if attributes != 0 && access::is_mirrored(mutex) {
-        // SAFETY: the program is making a mutex with these attributes.
-        unsafe { libc::pthread_mutexattr_getrobust(attributes as _, &mut robustness) };
-    }
-    if robustness == libc::PTHREAD_MUTEX_ROBUST {
-        access::demote_or_warn(mutex, 1, Reason::Lock);
-    }
-    None
-}
-
 pub fn make_context(call: &Call) -> Option<u64> {
     switch_context(call);
-    demote_stack(call.args[0].wrapping_add(offset_of!(libc::ucontext_t, uc_stack) as u64))
+    demote_stack(call.args()[0].wrapping_add(offset_of!(libc::ucontext_t, uc_stack) as u64))
 }
 
 /// The kernel uses a context's signal mask at each switch, which may not return to end a hold. Every
 /// context that is switched to has been the first argument of one of these calls.
 pub fn switch_context(call: &Call) -> Option<u64> {
-    demote_if_closed(call.args[0], Reason::Stack)
+    demote_if_closed(call.args()[0], Reason::Stack)
 }
 
 /// `clone` is given the top.
 pub fn set_child_stack(call: &Call) -> Option<u64> {
-    access::demote_or_warn(call.args[1].wrapping_sub(1), 1, Reason::Stack);
+    access::demote_or_warn(call.args()[1].wrapping_sub(1), 1, Reason::Stack);
     None
 }
 
 pub fn set_signal_stack(call: &Call) -> Option<u64> {
-    demote_stack(call.args[0])
+    demote_stack(call.args()[0])
 }
 
 /// `description` is the address of a `stack_t`.
@@ -160,16 +115,16 @@ fn demote_stack(description: u64) -> Option<u64> {
 }
 
 pub fn set_thread_stack(call: &Call) -> Option<u64> {
-    access::demote_or_warn(call.args[1], call.args[2], Reason::Stack);
+    access::demote_or_warn(call.args()[1], call.args()[2], Reason::Stack);
     None
 }
 
 /// stdio reads and writes its buffer by calls of its own.
 pub fn set_stream_buffer(call: &Call) -> Option<u64> {
-    demote_if_closed(call.args[1], Reason::Io)
+    demote_if_closed(call.args()[1], Reason::Io)
 }
 
-fn demote_if_closed(address: u64, reason: Reason) -> Option<u64> {
+pub fn demote_if_closed(address: u64, reason: Reason) -> Option<u64> {
     if access::may_be_closed(address) {
         access::demote_or_warn(address, 1, reason);
     }

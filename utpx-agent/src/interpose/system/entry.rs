@@ -20,9 +20,11 @@ use crate::runtime::access;
 /// What most of these functions return for an error.
 pub const FAILED: u64 = u64::MAX;
 
-/// Gives the call's result, or `None` to pass it on. It must look at its arguments before it uses a
-/// lock, `malloc` or thread-local storage: an allocator or a signal handler may be the caller.
-pub type Handler = fn(&Call) -> Option<u64>;
+/// Returns the call's result, or `None` to pass it on. It must check its arguments before it uses a
+/// lock, `malloc` or thread-local storage, since the caller may be an allocator or a signal handler.
+///
+/// It may assume that the call is to a function that the table pairs it with.
+pub type Handler = unsafe fn(&Call) -> Option<u64>;
 
 #[repr(C)]
 pub struct Export {
@@ -106,7 +108,8 @@ extern "C-unwind" fn dispatch(export: &Export, words: &[u64; 7]) -> Outcome {
         [number, args @ ..] if export.is_numbered => Call { function, number: Some(number), args },
         [args @ .., _] => Call { function, number: None, args },
     };
-    match (export.handler)(&call) {
+    // SAFETY: the table pairs this handler with this function.
+    match unsafe { (export.handler)(&call) } {
         Some(result) => Outcome { result, function: 0 },
         None => Outcome { result: 0, function },
     }
@@ -117,14 +120,12 @@ pub fn fail(errno: Errno) -> u64 {
     FAILED
 }
 
-/// The table sends each function to a handler that uses only the arguments that it has.
+/// A call as the program made it. Only unsafe code can change an argument.
 #[derive(Clone, Copy)]
 pub struct Call {
     function: u64,
-    /// For `syscall`, whose other arguments follow it.
-    pub number: Option<u64>,
-    /// Those past the function's last are garbage, and are passed on unused.
-    pub args: [u64; 6],
+    number: Option<u64>,
+    args: [u64; 6],
 }
 
 impl Call {
@@ -151,6 +152,16 @@ impl Call {
     pub unsafe fn with(mut self, arg: usize, word: u64) -> Call {
         self.args[arg] = word;
         self
+    }
+
+    /// The system call's number, if the function is `syscall`. `args` then follow it.
+    pub fn number(&self) -> Option<u64> {
+        self.number
+    }
+
+    /// Those past the function's last are garbage, and are passed on unused.
+    pub fn args(&self) -> [u64; 6] {
+        self.args
     }
 
     pub fn int(&self, arg: usize) -> i32 {

@@ -15,15 +15,21 @@ use crate::runtime::access;
 /// What the limit in force has had added to it.
 static ADDED: AtomicU64 = AtomicU64::new(0);
 
-pub fn get(call: &Call) -> Option<u64> {
+/// # Safety
+/// The call must be `getrlimit`.
+pub unsafe fn get(call: &Call) -> Option<u64> {
     change(call, 0, None, Some(1))
 }
 
-pub fn set(call: &Call) -> Option<u64> {
+/// # Safety
+/// The call must be `setrlimit`.
+pub unsafe fn set(call: &Call) -> Option<u64> {
     change(call, 0, Some(1), None)
 }
 
-pub fn exchange(call: &Call) -> Option<u64> {
+/// # Safety
+/// The call must be `prlimit`.
+pub unsafe fn exchange(call: &Call) -> Option<u64> {
     let is_own = call.int(0) == 0 || call.int(0).cast_unsigned() == std::process::id();
     is_own.then(|| change(call, 1, Some(2), Some(3))).flatten()
 }
@@ -31,10 +37,10 @@ pub fn exchange(call: &Call) -> Option<u64> {
 /// The arguments are positions: of the resource, and of the pointers to the new and the old limits.
 fn change(call: &Call, resource: usize, new: Option<usize>, old: Option<usize>) -> Option<u64> {
     let surplus = access::unused_addresses();
-    if call.args[resource] as u32 != libc::RLIMIT_AS || surplus == 0 || !boundary::is_program() {
+    if call.args()[resource] as u32 != libc::RLIMIT_AS || surplus == 0 || !boundary::is_program() {
         return None;
     }
-    let wanted = new.and_then(|arg| memory::read::<[u64; 2]>(call.args[arg]));
+    let wanted = new.and_then(|arg| memory::read::<[u64; 2]>(call.args()[arg]));
     let raised = wanted.map(|limits| limits.map(|limit| limit.saturating_add(surplus)));
     let result = match new.zip(raised.as_ref()) {
         // SAFETY: it is a `struct rlimit` that outlasts the call.
@@ -45,7 +51,8 @@ fn change(call: &Call, resource: usize, new: Option<usize>, old: Option<usize>) 
         return Some(result);
     }
     let added = ADDED.load(Ordering::Relaxed);
-    if let Some(old) = old.map(|arg| call.args[arg] as *mut [u64; 2]).filter(|old| !old.is_null()) {
+    if let Some(old) = old.map(|arg| call.args()[arg] as *mut [u64; 2]).filter(|old| !old.is_null())
+    {
         let own = |limit: u64| {
             if limit == libc::RLIM_INFINITY { limit } else { limit.saturating_sub(added) }
         };

@@ -43,7 +43,7 @@ impl Pages {
     }
 
     fn of(call: &Call) -> Option<Pages> {
-        Pages::named(call.args[0], call.args[1])
+        Pages::named(call.args()[0], call.args()[1])
     }
 
     fn permit(&self, protection: c_int) {
@@ -108,7 +108,9 @@ impl Pages {
     }
 }
 
-pub fn map(call: &Call) -> Option<u64> {
+/// # Safety
+/// The call must be `mmap`.
+pub unsafe fn map(call: &Call) -> Option<u64> {
     let (protection, flags) = (call.int(2), call.int(3));
     let pages =
         Pages::of(call).filter(|_| flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == MAP_FIXED)?;
@@ -143,14 +145,17 @@ pub fn map(call: &Call) -> Option<u64> {
     pages.permit(protection);
     if protection & !READ_WRITE != 0 {
         // SAFETY: the program has just mapped this range with this protection.
-        unsafe { libc::mprotect(call.args[0] as _, call.args[1] as usize, protection) };
+        unsafe { libc::mprotect(call.args()[0] as _, call.args()[1] as usize, protection) };
     }
-    Some(call.args[0])
+    Some(call.args()[0])
 }
 
 /// The addresses stay the agent's, so that nothing else is mapped there before they are freed. They stay
 /// accessible too: AMD's driver stops the GPU's queues for a registered range that is not.
-pub fn unmap(call: &Call) -> Option<u64> {
+///
+/// # Safety
+/// The call must be `munmap`.
+pub unsafe fn unmap(call: &Call) -> Option<u64> {
     let pages = Pages::of(call)?;
     pages.permit(READ_WRITE);
     pages.clear();
@@ -158,7 +163,7 @@ pub fn unmap(call: &Call) -> Option<u64> {
 }
 
 pub fn remap(call: &Call) -> Option<u64> {
-    if Pages::named(call.args[0], 1).is_some() {
+    if Pages::named(call.args()[0], 1).is_some() {
         boundary::enter(|| {
             log_once!(
                 Warn,
@@ -167,8 +172,8 @@ pub fn remap(call: &Call) -> Option<u64> {
         });
         return Some(fail(Errno::EINVAL));
     }
-    let target = (call.int(3) & libc::MREMAP_FIXED != 0).then_some(call.args[4])?;
-    Some(Pages::named(target, call.args[2])?.remap(call))
+    let target = (call.int(3) & libc::MREMAP_FIXED != 0).then_some(call.args()[4])?;
+    Some(Pages::named(target, call.args()[2])?.remap(call))
 }
 
 pub fn protect(call: &Call) -> Option<u64> {
@@ -193,7 +198,9 @@ fn change_protection(call: &Call, has_key: bool) -> Option<u64> {
     is_plain.then_some(0)
 }
 
-pub fn advise(call: &Call) -> Option<u64> {
+/// # Safety
+/// The call must be `madvise`.
+pub unsafe fn advise(call: &Call) -> Option<u64> {
     let pages = Pages::of(call)?;
     // SAFETY: with no length, the kernel only checks the advice.
     if unsafe { call.with(1, 0) }.forward() as i32 != 0 {
@@ -227,9 +234,12 @@ pub fn advise(call: &Call) -> Option<u64> {
 }
 
 /// Locks or unlocks the same pages through the alias, where none is closed.
-pub fn lock(call: &Call) -> Option<u64> {
-    let offset = call.args[0] % PAGE;
-    let pages = Pages::named(call.args[0] - offset, call.args[1].checked_add(offset)?)?;
+///
+/// # Safety
+/// The call must be `mlock`, `mlock2` or `munlock`.
+pub unsafe fn lock(call: &Call) -> Option<u64> {
+    let offset = call.args()[0] % PAGE;
+    let pages = Pages::named(call.args()[0] - offset, call.args()[1].checked_add(offset)?)?;
     let alias = boundary::enter(|| pages.engine.mirror().alias(pages.span));
     // SAFETY: the alias is as long as the view, and locking changes no contents.
     Some(unsafe { call.with(0, alias.0 + offset) }.forward())

@@ -5,19 +5,17 @@
 
 use std::ptr;
 
+use bytemuck::AnyBitPattern;
+use utpx_mirror::addr::PAGE;
+
 use crate::runtime::access;
 use crate::sys;
 
 const MAX_VECTOR: u64 = libc::UIO_MAXIOV as u64;
 
-pub trait Plain: Copy {}
-impl Plain for u8 {}
-impl Plain for u32 {}
-impl Plain for u64 {}
-impl<T: Plain, const N: usize> Plain for [T; N] {}
-
-/// `None` for memory that is not there. Mirrored memory is read as the program would, by a fault.
-pub fn read<T: Plain>(address: u64) -> Option<T> {
+/// `None` for unreadable memory. Mirrored memory is read as the program would, by taking a fault.
+pub fn read<T: AnyBitPattern>(address: u64) -> Option<T> {
+    const { assert!(size_of::<T>() <= PAGE as usize) };
     let last = address.checked_add(size_of::<T>() as u64 - 1)?;
     let is_there = |at: u64| access::is_mirrored(at) || sys::is_readable(at - at % 8);
     // SAFETY: both ends are mapped, a `T` is shorter than a page, and any bytes are one.

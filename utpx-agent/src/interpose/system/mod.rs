@@ -7,6 +7,7 @@ mod aio;
 mod buffers;
 mod entry;
 mod limits;
+mod locks;
 mod mappings;
 mod memory;
 mod raw;

@@ -1,9 +1,11 @@
-//! The functions, and the handler of each.
+//! The exported functions, and the handler of each.
+//!
+//! Pairing a function with an unsafe handler asserts that handler's contract.
 
 use super::buffers::Buffer::{Items, Path, Value, Vector};
 use super::buffers::{self, opened};
 use super::entry::{Export, exports};
-use super::{aio, limits, mappings, raw, uring};
+use super::{aio, limits, locks, mappings, raw, uring};
 
 exports! {
     libc syscall => always raw::route;
@@ -23,9 +25,9 @@ exports! {
     libc prlimit | prlimit64 => always limits::exchange;
 
     // glibc aborts when a futex call fails with `EFAULT`.
-    libc pthread_mutex_lock => if_closed buffers::lock_mutex;
-    libc pthread_rwlock_rdlock => if_closed buffers::lock_for_reading;
-    libc pthread_rwlock_wrlock => if_closed buffers::lock_for_writing;
+    libc pthread_mutex_lock => if_closed locks::lock_mutex;
+    libc pthread_rwlock_rdlock => if_closed locks::lock_for_reading;
+    libc pthread_rwlock_wrlock => if_closed locks::lock_for_writing;
     libc pthread_mutex_timedlock | pthread_mutex_clocklock | mtx_lock | mtx_timedlock
         | pthread_rwlock_timedrdlock | pthread_rwlock_timedwrlock | pthread_rwlock_clockrdlock
         | pthread_rwlock_clockwrlock | pthread_barrier_wait | sem_wait | sem_timedwait
@@ -34,8 +36,8 @@ exports! {
     libc pthread_cond_wait | pthread_cond_timedwait | pthread_cond_clockwait | cnd_wait
         | cnd_timedwait => always |call| opened(call, &[Value(0), Value(1)]);
 
-    libc pthread_once | call_once => if_closed buffers::run_once;
-    libc pthread_mutex_init => always buffers::make_mutex;
+    libc pthread_once | call_once => if_closed locks::run_once;
+    libc pthread_mutex_init => always locks::make_mutex;
 
     libc makecontext => always buffers::make_context;
     libc pthread_attr_setstack => always buffers::set_thread_stack;
@@ -53,10 +55,10 @@ exports! {
     libc __openat_2 | __openat64_2 => always |call| opened(call, &[Path(1)]);
     libc poll | ppoll | __poll_chk | __ppoll_chk
         => if_closed |call| opened(call, &[Items(0, 1, 8)]);
-    libc epoll_wait | epoll_pwait => always |call| opened(call, &[Items(1, 2, 12)]);
+    libc epoll_wait | epoll_pwait => always |call| opened(call, &[Items(1, 2, size_of::<libc::epoll_event>() as u64)]);
     libc vmsplice | process_vm_readv | process_vm_writev
         => always |call| opened(call, &[Vector(1, 2)]);
-    libc ioctl => always |call| buffers::guessed(call, &call.args[2..3]);
+    libc ioctl => always |call| buffers::guessed(call, &call.args()[2..3]);
 
     libc aio_read | aio_read64 | aio_write | aio_write64 => always aio::queue;
     libc lio_listio | lio_listio64 => always aio::queue_list;
@@ -68,11 +70,11 @@ exports! {
         | io_uring_submit_and_wait_min_timeout | io_uring_submit_and_wait_reg
         | io_uring_submit_and_get_events | io_uring_wait_cqes | io_uring_wait_cqe_timeout
         => uring::submit;
-    other io_uring_register_buffers => |call| uring::register_buffers(call.args[1], call.int(2));
+    other io_uring_register_buffers => |call| uring::register_buffers(call.args()[1], call.int(2));
     other io_uring_register_buffers_tags
-        => |call| uring::register_buffers(call.args[1], call.int(3));
+        => |call| uring::register_buffers(call.args()[1], call.int(3));
     other io_uring_register_buffers_update_tag
-        => |call| uring::register_buffers(call.args[2], call.int(4));
+        => |call| uring::register_buffers(call.args()[2], call.int(4));
     other io_uring_register_buf_ring | io_uring_setup_buf_ring => uring::add_buffer_ring;
     other io_uring_register => uring::register;
 }

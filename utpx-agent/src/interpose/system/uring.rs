@@ -4,11 +4,11 @@
 //! the allocations that a request names are demoted as it is submitted. A ring that takes requests
 //! or buffers in any other way is reported to `queues`.
 
-#![allow(unsafe_code)]
-
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard};
+
+use memmap2::MmapOptions;
 
 use super::entry::{Call, FAILED};
 use super::memory::{self, read};
@@ -36,7 +36,7 @@ const REGISTER_RESIZE_RINGS: u8 = 33;
 const VECTORED: [u8; 4] = [1, 2, 60, 61];
 const MESSAGES: [u8; 3] = [9, 10, 48];
 
-const OFFSET_OF_ENTRIES: i64 = 0x1000_0000;
+const OFFSET_OF_ENTRIES: u64 = 0x1000_0000;
 
 /// Where liburing's `struct io_uring` has the ring's flags, which its descriptor follows.
 const LIBURING_FLAGS: u64 = 192;
@@ -101,7 +101,7 @@ fn serve_entry(entry: u64) -> Option<()> {
 pub fn set_up(call: &Call) -> Option<u64> {
     let result = boundary::is_program().then(|| call.forward())?;
     // `struct io_uring_params`, up to the end of the submission queue's offsets.
-    if let Some(params) = read::<[u32; 17]>(call.args[1]).filter(|_| result != FAILED) {
+    if let Some(params) = read::<[u32; 17]>(call.args()[1]).filter(|_| result != FAILED) {
         let [entries, _, flags, .., head, tail, _, _, _, _, array] = params;
         let fd = result as c_int;
         if flags & (SETUP_SQPOLL | SETUP_NO_MMAP | SETUP_REGISTERED_FD_ONLY) != 0 {
@@ -118,7 +118,7 @@ pub fn set_up(call: &Call) -> Option<u64> {
 
 /// `io_uring_enter`.
 pub fn enter(call: &Call) -> Option<u64> {
-    if call.int(1) == 0 || call.args[3] & ENTER_REGISTERED_RING != 0 {
+    if call.int(1) == 0 || call.args()[3] & ENTER_REGISTERED_RING != 0 {
         return None;
     }
     before(|| {
@@ -136,45 +136,27 @@ pub fn enter(call: &Call) -> Option<u64> {
 /// The agent's own view of the queue lasts only for this call, since a mapping keeps a ring alive.
 fn serve_queue(fd: c_int, layout: Layout) -> Option<()> {
     let Layout { entries, flags, head, tail, array } = layout;
-    let ring = View::of(fd, 0, u64::from(array.max(tail)) + 4 * u64::from(entries))?;
-    let all = View::of(fd, OFFSET_OF_ENTRIES, u64::from(entries) * entry_len(flags))?;
-    let word = |offset: u32| read::<u32>(ring.start + u64::from(offset));
+    let map = |offset, len: u64| {
+        MmapOptions::new().offset(offset).len(len as usize).map_raw_read_only(fd).ok()
+    };
+    let ring = map(0, u64::from(array.max(tail)) + 4 * u64::from(entries))?;
+    let all = map(OFFSET_OF_ENTRIES, u64::from(entries) * entry_len(flags))?;
+    let word = |offset: u32| read::<u32>(ring.as_ptr() as u64 + u64::from(offset));
     let (head, tail) = (word(head)?, word(tail)?);
     for position in
         (0..tail.wrapping_sub(head).min(entries)).map(|n| head.wrapping_add(n) % entries)
     {
         let index =
             if flags & SETUP_NO_SQARRAY == 0 { word(array + 4 * position)? } else { position };
-        serve_entry(all.start + u64::from(index % entries) * entry_len(flags));
+        serve_entry(all.as_ptr() as u64 + u64::from(index % entries) * entry_len(flags));
     }
     Some(())
 }
 
-struct View {
-    start: u64,
-    len: usize,
-}
-
-impl View {
-    fn of(fd: c_int, offset: i64, len: u64) -> Option<View> {
-        let (null, len) = (std::ptr::null_mut(), len as usize);
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { libc::mmap(null, len, libc::PROT_READ, libc::MAP_SHARED, fd, offset) };
-        (start != libc::MAP_FAILED).then(|| View { start: start as u64, len })
-    }
-}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.start as _, self.len) };
-    }
-}
-
 /// `io_uring_register`.
 pub fn register(call: &Call) -> Option<u64> {
-    let argument = call.args[2];
-    match call.args[1] as u8 {
+    let argument = call.args()[2];
+    match call.args()[1] as u8 {
         REGISTER_BUFFERS => register_buffers(argument, call.int(3)),
         REGISTER_BUFFERS2 => read(argument)
             .and_then(|[count, _, array]: [u64; 3]| register_buffers(array, count as c_int)),
@@ -206,7 +188,7 @@ fn describe(ring: u64) -> Option<(u32, c_int)> {
 /// liburing's calls that make a ring, which they take second.
 pub fn init(call: &Call) -> Option<u64> {
     let result = boundary::is_program().then(|| call.forward())?;
-    if let Some((_, fd)) = describe(call.args[1]).filter(|_| result as i32 >= 0) {
+    if let Some((_, fd)) = describe(call.args()[1]).filter(|_| result as i32 >= 0) {
         boundary::enter(|| io_queues::note_ring(fd, true));
     }
     Some(result)
@@ -215,9 +197,9 @@ pub fn init(call: &Call) -> Option<u64> {
 /// liburing's calls that may submit. It publishes its entries only then, even for a polling thread.
 pub fn submit(call: &Call) -> Option<u64> {
     before(|| {
-        let [_, _, mask, _, _, _, _, all, positions] = read::<[u64; 9]>(call.args[0])?;
+        let [_, _, mask, _, _, _, _, all, positions] = read::<[u64; 9]>(call.args()[0])?;
         let (head, tail, mask) = (positions as u32, (positions >> 32) as u32, read::<u32>(mask)?);
-        let len = entry_len(describe(call.args[0])?.0);
+        let len = entry_len(describe(call.args()[0])?.0);
         for index in (0..tail.wrapping_sub(head).min(mask + 1)).map(|n| head.wrapping_add(n) & mask)
         {
             serve_entry(all + u64::from(index) * len);
@@ -228,6 +210,6 @@ pub fn submit(call: &Call) -> Option<u64> {
 
 /// The program fills such a ring with buffers by itself.
 pub fn add_buffer_ring(call: &Call) -> Option<u64> {
-    hide(describe(call.args[0])?.1);
+    hide(describe(call.args()[0])?.1);
     None
 }
