@@ -1,5 +1,5 @@
-//! The end of a late injection, on a thread of its own: the injector writes the patches that the
-//! agent offers, and the hooks wake only once all of them are in.
+//! The last step of a late injection, on a thread of its own. The injector writes the patches that
+//! the agent offers, and the hooks stay dormant until all of them are applied.
 
 #![allow(unsafe_code)]
 
@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use utpx_common::injection::{MESSAGE_LEN, Mailbox, state as progress};
 
 use crate::injected::REQUEST;
-use crate::libraries::{self, Earlier};
+use crate::libraries::{self, Preexisting};
 use crate::{boundary, loader, state, status};
 
 /// Longer than the injector takes, if it is alive.
-const PATIENCE: Duration = Duration::from_secs(10);
+const INJECTOR_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// # Safety
 ///
@@ -37,10 +37,10 @@ pub unsafe extern "C" fn utpx_attach(mailbox: *mut Mailbox) {
 }
 
 fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
-    let Some(earlier) = libraries::earlier().filter(|_| state::is_dormant()) else {
+    let Some(preexisting) = libraries::preexisting().filter(|_| state::is_dormant()) else {
         return Ok(progress::ALREADY_ACTIVE);
     };
-    let Earlier { hooks, sites } = earlier.as_ref().map_err(String::as_str)?;
+    let Preexisting { hooks, sites } = preexisting.as_ref().map_err(String::as_str)?;
     if mailbox.settings != REQUEST.settings {
         return Err("an unfinished injection has loaded it with other settings; use those");
     }
@@ -48,18 +48,18 @@ fn attach(mailbox: &Mailbox) -> Result<u32, &'static str> {
         return Err("it cannot see a GPU library being loaded into a program built with -pg; \
                     inject once the library is loaded");
     }
-    let are_in = || hooks.iter().all(|hooks| hooks.are_all_applied());
-    if !are_in() {
+    let are_applied = || hooks.iter().all(|hooks| hooks.are_all_applied());
+    if !are_applied() {
         mailbox.sites.store(sites.as_ptr() as u64, Ordering::Relaxed);
         mailbox.site_count.store(sites.len() as u32, Ordering::Relaxed);
         mailbox.state.store(progress::OFFERED, Ordering::Release);
         let start = Instant::now();
         while mailbox.state.load(Ordering::Acquire) == progress::OFFERED
-            && start.elapsed() < PATIENCE
+            && start.elapsed() < INJECTOR_TIMEOUT
         {
             sleep(Duration::from_millis(1));
         }
-        if !are_in() {
+        if !are_applied() {
             return Err("its hooks were not put in; inject again");
         }
     }

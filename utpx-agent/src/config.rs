@@ -15,7 +15,7 @@ const USAGE: i32 = 2;
 #[derive(Debug)]
 pub struct Config {
     pub mode: Mode,
-    /// Whether the user chose the mode, which then holds even where the hardware needs no help.
+    /// Whether the user set the mode, which then applies even where the hardware needs no agent.
     pub mode_is_named: bool,
     /// `None` leaves it to the vendor.
     pub addressing: Option<Addressing>,

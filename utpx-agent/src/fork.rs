@@ -1,8 +1,9 @@
-//! What a forked child has of managed memory: a copy of as much as the mirror can give it, and a
+//! Gives a forked child a copy of as much managed memory as the mirror can provide, and an error
 //! message if it touches the rest.
 //!
-//! Fork handlers that are registered later run earlier before a fork, and later after it. The download
-//! must come before the GPU's library locks itself, and the copy after the program's own handlers.
+//! Fork handlers that are registered later run earlier before a fork, and later after it. The
+//! download must precede the GPU library's handler, which takes its locks, and the copy must follow
+//! the program's own handlers.
 
 #![allow(unsafe_code)]
 
@@ -18,18 +19,19 @@ use crate::{boundary, pages, state};
 #[derive(Default)]
 struct Inherited {
     arenas: Vec<Span>,
-    copies: Vec<(HostAddr, Private)>,
+    copies: Vec<(HostAddr, ChildCopy)>,
 }
 
 thread_local! {
-    /// While this thread forks. To register a destructor would take the loader's lock.
+    /// Set while this thread forks. Registering a destructor would take the loader's lock.
     static INHERITED: ManuallyDrop<Cell<Option<Inherited>>> =
         const { ManuallyDrop::new(Cell::new(None)) };
 }
 
 #[ctor::ctor(unsafe)]
 fn register_copy() {
-    // An allocator registers its handlers at its first use, and must lock itself after ours has run.
+    // An allocator registers its fork handlers at first use, and must take its locks after ours
+    // run.
     drop(std::hint::black_box(Box::new(0)));
     // SAFETY: the handlers are plain functions of this library, which is never unloaded.
     unsafe { libc::pthread_atfork(Some(copy), Some(in_parent), Some(in_child)) };
@@ -40,7 +42,7 @@ extern "C" fn copy() {
         boundary::enter(|| {
             let mirrors = || access::engines().map(|engine| engine.mirror());
             let arenas = mirrors().map(|mirror| mirror.arena()).collect();
-            let copies = mirrors().flat_map(|mirror| mirror.snapshot(Private::new)).collect();
+            let copies = mirrors().flat_map(|mirror| mirror.snapshot(ChildCopy::new)).collect();
             INHERITED.with(|slot| slot.set(Some(Inherited { arenas, copies })));
         });
     }
@@ -62,11 +64,11 @@ extern "C" fn in_child() {
 }
 
 /// Anonymous pages for the child's copy of a range. Unlike `malloc`, this may fail gracefully.
-struct Private(MmapMut);
+struct ChildCopy(MmapMut);
 
-impl Private {
-    fn new(len: u64) -> Option<Private> {
-        MmapMut::map_anon(len as usize).ok().map(Private)
+impl ChildCopy {
+    fn new(len: u64) -> Option<ChildCopy> {
+        MmapMut::map_anon(len as usize).ok().map(ChildCopy)
     }
 
     /// Only for a child, which has nothing mapped where the arena was.
@@ -78,7 +80,7 @@ impl Private {
     }
 }
 
-impl AsMut<[u64]> for Private {
+impl AsMut<[u64]> for ChildCopy {
     fn as_mut(&mut self) -> &mut [u64] {
         bytemuck::cast_slice_mut(&mut self.0)
     }

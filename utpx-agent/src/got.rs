@@ -1,5 +1,5 @@
-//! Puts an agent that came late in front of the functions that it exports, as preloading would
-//! have: each object's slot for such a function gets the agent's address.
+//! Interposes an injected agent's exports as preloading would have, by writing their addresses into
+//! each loaded object's GOT.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
@@ -7,20 +7,20 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::loader::{self, Object};
 use crate::log::log_once;
-use crate::next::hidden_definition;
+use crate::next::next_definition;
 
-/// Libraries are loaded above this, and the slots of one that is not relocated yet hold less.
+/// Libraries are loaded above this address. The GOT of one that is not relocated yet holds less.
 const LOWEST_LIBRARY: u64 = 1 << 32;
 
 struct Export {
     own: u64,
-    /// The one definition that it passes calls on to. The others ask who is calling.
+    /// The definition that it forwards to. `None` if that depends on the caller.
     next: Option<u64>,
 }
 
 static EXPORTS: OnceLock<HashMap<&CStr, Export>> = OnceLock::new();
 
-/// The caller has the loader's lock.
+/// The caller must hold the loader's lock.
 pub fn rebind_new_objects() {
     /// The count of unloads, and how much of the loader's list has been done since the last.
     static DONE: Mutex<(u64, usize)> = Mutex::new((0, 0));
@@ -35,7 +35,7 @@ pub fn rebind_new_objects() {
     });
 }
 
-/// A thread that was binding a function lazily at that moment has undone the change to its slot.
+/// Repeats the rebinding, which a concurrent lazy binding of the same function may have undone.
 pub fn rebind_lazy_slots() {
     if let Some(exports) = EXPORTS.get() {
         loader::with_objects(|all| all.iter().for_each(|object| rebind(object, exports, false)));
@@ -60,29 +60,30 @@ fn exports() -> HashMap<&'static CStr, Export> {
     let export = |(name, own): (CString, u64)| {
         let name: &CStr = Box::leak(name.into_boxed_c_str());
         let is_libc = !starts(name, &["MPI_", "PMPI_", "ibv_", "io_uring_"]);
-        (name, Export { own, next: is_libc.then(|| hidden_definition(name) as u64) })
+        (name, Export { own, next: is_libc.then(|| next_definition(name) as u64) })
     };
     found.into_iter().map(export).collect()
 }
 
 #[allow(unsafe_code)]
 fn rebind(object: &Object<'_>, exports: &HashMap<&CStr, Export>, protected_too: bool) {
-    // An object that defines the function is a link of the chain, and its own calls stay its own.
+    // An object that defines the function is part of the interposition chain, so its calls are
+    // left.
     let is_agent = is_agent(object);
-    let slots = object.slots().filter(|slot| protected_too || !slot.is_protected);
-    for slot in slots.filter(|slot| is_agent || !slot.is_defined) {
-        let Some(Export { own, next }) = exports.get(slot.name) else { continue };
-        let bound = slot.get();
-        // A slot that is not bound yet points into its own object.
-        let leads_on =
+    let entries = object.got_entries().filter(|entry| protected_too || !entry.is_protected);
+    for entry in entries.filter(|entry| is_agent || !entry.is_defined) {
+        let Some(Export { own, next }) = exports.get(entry.name) else { continue };
+        let bound = entry.get();
+        // An entry that is not bound yet points into its own object's PLT.
+        let is_replaceable =
             object.contains(bound) || next.map_or(bound >= LOWEST_LIBRARY, |next| bound == next);
         // SAFETY: `own` is the agent's export of that name, and `protected_too` implies the lock.
-        if leads_on && bound != *own && !unsafe { slot.set(*own) } {
+        if is_replaceable && bound != *own && !unsafe { entry.set(*own) } {
             log_once!(
                 Warn,
                 "cannot wrap a library's calls of {:?}, which may fail on managed memory; restart \
                  the program with `utpx-trace run`",
-                slot.name
+                entry.name
             );
         }
     }

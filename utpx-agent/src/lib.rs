@@ -9,7 +9,7 @@
 //! | Runtime | `runtime` | Decodes a hooked call by the API table, and drives `utpx-mirror` |
 //! | Pages and hooks | `pages`, `hook`, `got`, `next` | Host pages and their faults; inline patches, GOT patches and symbol lookup |
 //! | Process services | `stats`, `log`, `boundary`, `status`, `config`, `injected`, `state`, `loader`, `sanitizers`, `unwinder` | Settings, counters, messages, and running on the program's threads |
-//! | Platform | `sys`, `arch` | Wrappers of libc and system calls; machine code |
+//! | Platform | `sys`, `arch` | Wrappers of libc and system calls; all assembly, instruction encodings and ABI constants |
 
 mod arch;
 mod attach;

@@ -1,4 +1,4 @@
-//! How the agent starts, hears of GPU libraries, and meets `fork` and `exit`.
+//! The agent's constructor, its notification of library loads, and its report at exit.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,7 @@ fn start() {
     crate::unwinder::prepare();
     config::get();
     pages::segv::prepare();
-    // Two would patch the same functions. The second's wrappers only pass calls on.
+    // Two agents would patch the same functions, so the second one's wrappers only forward calls.
     if !injected::is_late()
         && loader::first_agent().is_some_and(|first| !loader::is_in_agent(first))
     {
@@ -26,13 +26,13 @@ fn start() {
     }
     sys::at_exit(report);
     if injected::is_late() {
-        // Here the loader's lock keeps every library as it is.
+        // The loader's lock is held here, so no library is loaded or unloaded.
         state::set_dormant(true);
         boundary::enter(|| {
             stats::share();
             libraries::hook_new(Patching::ByInjector);
             got::rebind_new_objects();
-            listen_further();
+            watch_loads();
         });
         STARTED.store(true, Ordering::Release);
         return;
@@ -41,7 +41,7 @@ fn start() {
     if injected::is_injected() {
         boundary::enter(stats::share);
     }
-    if !cfg!(test) && !boundary::enter(listen_further) && !status::is_hooked() {
+    if !cfg!(test) && !boundary::enter(watch_loads) && !status::is_hooked() {
         libraries::cannot_hook(format_args!(
             "the agent cannot see a GPU library being loaded: preload it, and build the program \
              without -pg"
@@ -49,15 +49,15 @@ fn start() {
     }
 }
 
-/// Listens to the loader itself, where `__gmon_start__` is not heard or no load may be missed.
-/// Returns whether loads are heard of one way or the other.
-fn listen_further() -> bool {
-    let hears = loader::receives_gmon_start();
-    if hears && config::get().fallback == Fallback::Native {
+/// Hooks the loader itself, if `__gmon_start__` does not bind to the agent or no load may be
+/// missed. Returns whether the agent learns of loads in either way.
+fn watch_loads() -> bool {
+    let has_gmon_start = loader::receives_gmon_start();
+    if has_gmon_start && config::get().fallback == Fallback::Native {
         return true;
     }
-    // Outside the global scope, the agent stands in front of none of libc's functions.
-    loader::first_agent().is_some() && listen::to_every_load().is_ok() || hears
+    // Outside the global scope, the agent interposes none of libc's functions.
+    loader::first_agent().is_some() && listen::to_every_load().is_ok() || has_gmon_start
 }
 
 /// The C runtime's `_init` calls this profiling hook, if anything defines it, in each library that

@@ -11,7 +11,7 @@ pub fn enabled(level: LogLevel) -> bool {
     level <= config::get().log
 }
 
-/// Prints whatever the log level.
+/// Prints regardless of the log level.
 pub fn print(message: Arguments<'_>) {
     boundary::enter(|| sys::print_line(message));
 }
@@ -21,7 +21,7 @@ pub fn write(level: LogLevel, message: Arguments<'_>) {
     print(format_args!("{label}: {message}"));
 }
 
-/// Stops the program where going on could give it a wrong value.
+/// Aborts the program, where continuing could give it a wrong value.
 pub fn stop(message: Arguments<'_>) -> ! {
     status::set_stopped();
     write(LogLevel::Error, message);

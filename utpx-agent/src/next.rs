@@ -1,4 +1,4 @@
-//! Finds the definition that the agent's export hides, in a library that may have been opened with
+//! Finds the next definition of an interposed function, even in a library that was opened with
 //! `RTLD_LOCAL`, as Python opens its modules.
 
 #![allow(unsafe_code)]
@@ -20,8 +20,8 @@ fn count_objects() {
     LazyLock::force(&LOADED_AT_START);
 }
 
-/// The address of the function of libc's that the agent stands in front of, or 0.
-pub fn hidden_definition(name: &'static CStr) -> usize {
+/// The address of the next definition of an interposed libc function, or 0.
+pub fn next_definition(name: &'static CStr) -> usize {
     let found = if injected::is_late() {
         Next::new(name, None).in_global_scope().unwrap_or(0) as usize
     } else {
@@ -62,7 +62,7 @@ impl Next {
     /// What the code at `caller` would have called. A tail call hides the true caller, so the last
     /// resort is any library's definition.
     pub fn called_from(&self, caller: u64) -> u64 {
-        self.remembered(caller).unwrap_or_else(|| {
+        self.cached(caller).unwrap_or_else(|| {
             boundary::enter(|| {
                 let anywhere = || self.first_among(|all| (0..all.len()).collect());
                 self.search(caller, anywhere).unwrap_or_else(|| {
@@ -76,12 +76,12 @@ impl Next {
         })
     }
 
-    /// The definition that the library with `function` in it can see.
-    pub fn beside(&self, function: u64) -> Option<u64> {
-        self.remembered(function).or_else(|| self.search(function, || None))
+    /// The definition that is visible from the library that contains `function`.
+    pub fn visible_from(&self, function: u64) -> Option<u64> {
+        self.cached(function).or_else(|| self.search(function, || None))
     }
 
-    fn remembered(&self, caller: u64) -> Option<u64> {
+    fn cached(&self, caller: u64) -> Option<u64> {
         match self.global.load(Ordering::Relaxed) {
             0 => self.local.read().unwrap_or_else(PoisonError::into_inner).get(&caller).copied(),
             global => Some(global),
@@ -91,20 +91,22 @@ impl Next {
     /// No lock is held across the loader's functions: its own lock may be held by a caller.
     fn search(&self, caller: u64, otherwise: impl FnOnce() -> Option<u64>) -> Option<u64> {
         let global = self.in_global_scope();
-        let global_place = global.and_then(place_in_load_order);
-        if let Some(global) = global.filter(|_| global_place < Some(*LOADED_AT_START)) {
+        let global_index = global.and_then(index_in_load_order);
+        if let Some(global) = global.filter(|_| global_index < Some(*LOADED_AT_START)) {
             self.global.store(keep_loaded(global), Ordering::Relaxed);
             return Some(global);
         }
-        // What became global after the caller was bound does not count: Open MPI makes itself so.
-        let earlier = global.filter(|_| global_place < place_in_load_order(caller));
+        // A definition that became global after the caller was bound does not count. Open MPI makes
+        // itself global in that way.
+        let loaded_before = global.filter(|_| global_index < index_in_load_order(caller));
         let own = || self.in_scope_of(caller);
-        let found = keep_loaded(earlier.or_else(own).or(global).or_else(otherwise)?);
+        let found = keep_loaded(loaded_before.or_else(own).or(global).or_else(otherwise)?);
         self.local.write().unwrap_or_else(PoisonError::into_inner).insert(caller, found);
         Some(found)
     }
 
-    /// An agent that came late is last in that scope, so what it hides comes before it.
+    /// A late-injected agent is last in that scope, so the definitions that it wraps come before
+    /// it.
     fn in_global_scope(&self) -> Option<u64> {
         let before = injected::is_late().then(|| self.look_up(libc::RTLD_DEFAULT));
         before.flatten().or_else(|| self.look_up(libc::RTLD_NEXT))
@@ -113,15 +115,15 @@ impl Next {
     /// Looks in the object at `caller` and in what it depends on.
     fn in_scope_of(&self, caller: u64) -> Option<u64> {
         self.first_among(|all| {
-            let place = all.iter().position(|object| object.contains(caller));
-            place.map_or_else(Vec::new, |place| Dependencies::new(all).scope(place))
+            let index = all.iter().position(|object| object.contains(caller));
+            index.map_or_else(Vec::new, |index| Dependencies::new(all).scope(index))
         })
     }
 
-    /// Looks in the objects at the places in the loader's list that `choose` gives.
+    /// Looks in the objects whose indices in the loader's list `choose` returns.
     fn first_among(&self, choose: impl FnOnce(&[Object<'_>]) -> Vec<usize>) -> Option<u64> {
         let found: Vec<u64> = loader::with_objects(|all| {
-            let symbols = choose(all).into_iter().filter_map(|place| all[place].symbols());
+            let symbols = choose(all).into_iter().filter_map(|index| all[index].symbols());
             symbols.filter_map(|it| it.function(self.name.to_bytes(), self.version)).collect()
         });
         found.into_iter().find(|found| !leads_back(*found as usize))
@@ -129,7 +131,7 @@ impl Next {
 
     fn look_up(&self, scope: *mut c_void) -> Option<u64> {
         // SAFETY: the scope is a handle or a pseudo-handle, and the names are C strings. `dlerror`
-        // only takes a failure off the thread, where the program could mistake it for its own.
+        // only clears the thread's error, which the program could mistake for its own.
         let found = unsafe {
             // Before glibc 2.36, `dlsym` can give the oldest version.
             let exact = self.version.map(|v| libc::dlvsym(scope, self.name.as_ptr(), v.as_ptr()));
@@ -145,12 +147,12 @@ impl Next {
 fn leads_back(function: usize) -> bool {
     // The first agent passes its calls on to a second, so they must not go back.
     let is_first = || loader::first_agent().is_some_and(|it| loader::same_object(function, it));
-    loader::is_in_agent(function) || is_first() || is_stand_in(function)
+    loader::is_in_agent(function) || is_first() || is_plt_stub(function)
 }
 
-/// A program with a fixed address that takes a function's address exports its own jump to the
-/// function under that name. The jump leads back to the agent.
-fn is_stand_in(address: usize) -> bool {
+/// A non-PIE program that takes a function's address exports its PLT stub under that function's
+/// name. The stub jumps back to the agent.
+fn is_plt_stub(address: usize) -> bool {
     const RTLD_DL_SYMENT: c_int = 1;
     let mut info = MaybeUninit::<libc::Dl_info>::uninit();
     let mut symbol: *const libc::Elf64_Sym = std::ptr::null();
@@ -161,12 +163,12 @@ fn is_stand_in(address: usize) -> bool {
     }
 }
 
-/// A function that is remembered must never be unloaded.
+/// A cached function must never be unloaded.
 fn keep_loaded(function: u64) -> u64 {
     loader::keep_loaded(function);
     function
 }
 
-fn place_in_load_order(address: u64) -> Option<usize> {
+fn index_in_load_order(address: u64) -> Option<usize> {
     loader::with_objects(|all| all.iter().position(|object| object.contains(address)))
 }

@@ -1,4 +1,4 @@
-//! What lets a program that is built with a sanitizer run under the agent.
+//! Support for programs that are built with a sanitizer.
 
 #![allow(unsafe_code)]
 
@@ -9,8 +9,8 @@ use std::{mem, ptr};
 
 use crate::arch::{ifunc_constructor, weak};
 
-/// Leaks a value that only machine code or a library refers to, where a leak checker can see it.
-/// One that is linked statically may export nothing for `ignore` to call.
+/// Leaks a value that only machine code or a library refers to, and keeps it reachable for a leak
+/// checker. A statically linked checker may export nothing for `ignore` to call.
 pub fn leak<T: ?Sized>(value: Box<T>) -> &'static mut T {
     static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
     let value = Box::leak(value);
@@ -18,17 +18,17 @@ pub fn leak<T: ?Sized>(value: Box<T>) -> &'static mut T {
     value
 }
 
-/// Has sanitizers ignore what this thread does, or heed it again. They see the agent's calls of libc,
-/// but neither its locks nor the pointers on its stack.
+/// Makes sanitizers start or stop ignoring this thread. They see the agent's calls to libc, but
+/// neither its locks nor the pointers on its stack.
 #[inline]
 pub fn ignore(begin: bool) {
     if weak!("__lsan_disable") | weak!("AnnotateIgnoreWritesBegin") != 0 {
-        tell(begin);
+        annotate(begin);
     }
 }
 
 #[cold]
-fn tell(begin: bool) {
+fn annotate(begin: bool) {
     // LeakSanitizer's take no arguments.
     type Annotation = unsafe extern "C" fn(file: *const c_char, line: c_int);
     let functions = if begin {
@@ -42,11 +42,12 @@ fn tell(begin: bool) {
     }
 }
 
-// AddressSanitizer's shared runtime exits unless the first library in the loader's list has its name,
-// lest another's `malloc` hide its own. The agent defines none, so it takes such a name until its
-// constructors run. The option that skips the check would displace the program's own options.
+// AddressSanitizer's shared runtime exits unless the first library in the loader's list has its
+// name, since another library's `malloc` could override its own. The agent defines no `malloc`, so
+// it takes such a name until its constructors run. Setting the option that skips the check would
+// override the program's own options.
 //
-// The check comes before every constructor, and only the resolvers of indirect functions run earlier.
+// The check precedes every constructor, and only ifunc resolvers run earlier.
 ifunc_constructor!("utpx_restore_name" => borrow_name);
 
 const BORROWED_NAME: &CStr = c"libutpx.so, ahead of libasan.so";

@@ -53,14 +53,14 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Aborts without the program's own handler, which could wait for the very thread that is here.
+/// Aborts without running the program's SIGABRT handler, which could wait for this thread.
 pub fn abort() -> ! {
     // SAFETY: the default action is always valid.
     unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
     std::process::abort()
 }
 
-/// False only while libraries start that come before libc's own initialisation.
+/// False only in the constructors that run before libc's own initialisation.
 pub fn has_environment() -> bool {
     unsafe extern "C" {
         static environ: *const *const libc::c_char;
@@ -91,8 +91,9 @@ pub fn in_forked_child(handler: extern "C" fn()) {
 /// may hold that lock, in a library's constructor, while it waits for one of ours.
 pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` leaked this box for this thread alone, and its contents are taken once. It
-        // is freed last: a thread's first `free` reserves 64 MiB of addresses, and some never end.
+        // SAFETY: `spawn` leaked this box for this thread alone, and its contents are taken once.
+        // It is freed last: a thread's first `free` reserves 64 MiB of addresses, and some threads
+        // never end.
         let ((name, body), _room) = unsafe {
             let argument = argument.cast::<(&CStr, F)>();
             (argument.read(), Box::from_raw(argument.cast::<MaybeUninit<(&CStr, F)>>()))
@@ -130,7 +131,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
 }
 
-/// Puts off the calling thread's signals until `body` is over, but for those that it causes itself.
+/// Blocks the calling thread's signals during `body`, except for the synchronous ones.
 pub fn without_signals<T>(body: impl FnOnce() -> T) -> T {
     use Signal::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
     let mut later = SigSet::all();
@@ -185,7 +186,7 @@ pub fn is_readable(address: u64) -> bool {
     Errno::result(result) == Err(Errno::EINVAL)
 }
 
-/// The longest file that the process may make. Trying for more would kill it.
+/// `RLIMIT_FSIZE`. Exceeding it would kill the process with SIGXFSZ.
 pub fn max_file_size() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(0, |(soft, _)| soft)
 }
@@ -241,7 +242,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn signals_are_put_off_only_for_the_body_and_a_fault_never_is() {
+    fn signals_are_blocked_only_for_the_body_and_a_fault_never_is() {
         let mask = || SigSet::thread_get_mask().unwrap();
         let before = mask();
         let during = without_signals(mask);

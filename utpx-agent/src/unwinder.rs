@@ -16,8 +16,8 @@ unsafe extern "C" {
     fn _Unwind_Backtrace(visit: Visit, data: *mut c_void) -> c_int;
 }
 
-/// The program's unwinder may pass through the agent's frames, whose personality then calls this
-/// copy. That aborts unless it has once set up its table of registers.
+/// The program's unwinder may pass through the agent's frames, whose personality routine then calls
+/// this copy. That aborts unless an earlier unwind has initialised its table of register sizes.
 pub fn prepare() {
     extern "C" fn stop(_: *mut c_void, _: *mut c_void) -> c_int {
         STOP

@@ -1,9 +1,9 @@
-//! Runs the agent's code on a thread of the program's, and other code from within that.
+//! The boundary between the program's code and the agent's, on the program's own threads.
 //!
-//! The agent's code has a stack of its own, is never cancelled or unwound, and keeps errno. The
-//! library's function and the program's callbacks run as they would without it: on the caller's
-//! stack, where a cancellation, `pthread_exit`, `longjmp` or an exception may take the thread out
-//! of them. The agent's code then sees a call that failed, and finishes before the thread goes on.
+//! The agent's code runs on its own stack, is never cancelled or unwound, and preserves errno.
+//! Library functions and the program's callbacks run on the caller's stack, as they would without
+//! the agent, and may be left by cancellation, `pthread_exit`, `longjmp` or an exception. The
+//! agent's code then sees a failed call, and runs to its end before the thread continues.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,7 @@ use std::ptr;
 
 use utpx_mirror::addr::HostAddr;
 
-use self::stack::{Spare, Stack};
+use self::stack::{FreeStacks, Stack};
 use crate::arch::switch::{self, Body, Frames, Personality};
 use crate::sys::{_pthread_cleanup_pop, _pthread_cleanup_push, CleanupBuffer};
 use crate::{sanitizers, state, status, sys};
@@ -33,18 +33,18 @@ unsafe extern "C" {
 
 /// Whose code a thread is running.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Code {
+enum CodeOwner {
     Agent,
-    /// Its calls of its own exports pass the hooks by.
+    /// Its calls to its own exports bypass the hooks.
     Library,
     Program,
 }
 
-/// Finding it takes a call into the loader, so a launch passes it on.
+/// The agent's per-thread state. Each lookup calls `__tls_get_addr`, so a launch passes it along.
 pub struct Thread {
-    /// The innermost, or null.
+    /// The innermost entry, or null.
     entry: Cell<*const Entry>,
-    spare: Spare,
+    free_stacks: FreeStacks,
     /// Null until it is first needed.
     errno: Cell<*mut c_int>,
 }
@@ -52,24 +52,24 @@ pub struct Thread {
 thread_local! {
     static THREAD: Thread = const {
         let errno = Cell::new(ptr::null_mut());
-        Thread { entry: Cell::new(ptr::null()), spare: Spare::new(), errno }
+        Thread { entry: Cell::new(ptr::null()), free_stacks: FreeStacks::new(), errno }
     };
 }
 
-/// One entry into the agent. It lies at the top of the agent's stack, since the caller's may be
-/// managed memory.
+/// One entry into the agent. It is stored at the top of the agent's stack, since the caller's stack
+/// may be managed memory.
 struct Entry {
     frames: Frames,
-    /// `None` if the agent's code stays on the caller's.
+    /// `None` if the agent's code runs on the caller's stack.
     stack: Option<Stack>,
     outer: *const Entry,
     errno: c_int,
-    running: Cell<Code>,
-    /// The program's cancellation state, while it is overruled.
+    running: Cell<CodeOwner>,
+    /// The program's cancellation state, while cancellation is disabled.
     cancel_state: Cell<Option<c_int>>,
-    /// On the caller's stack, where glibc compares its address with those of frames.
-    link: *mut CleanupBuffer,
-    /// The thread is on its way out, so no more code may run on the caller's stack.
+    /// On the caller's stack, since glibc compares its address with those of stack frames.
+    cleanup: *mut CleanupBuffer,
+    /// The thread is being unwound, so no more code may run on the caller's stack.
     is_abandoned: Cell<bool>,
 }
 
@@ -79,8 +79,8 @@ struct Task<F, T> {
     result: MaybeUninit<T>,
 }
 
-/// Runs the agent's code: hooked functions go straight to their originals, and a panic ends the
-/// process.
+/// Runs the agent's code. Meanwhile hooked functions go straight to their originals, and a panic
+/// aborts the process.
 pub fn enter<T>(body: impl FnOnce() -> T) -> T {
     enter_cancellable(thread(), || {
         defer_cancellation();
@@ -88,8 +88,8 @@ pub fn enter<T>(body: impl FnOnce() -> T) -> T {
     })
 }
 
-/// The same for a launch, where disabling cancellation would cost as much as all the rest. `body`
-/// must call `defer_cancellation` before it comes to a cancellation point.
+/// As [`enter`], for a launch, where disabling cancellation would double the cost. `body` must call
+/// `defer_cancellation` before it reaches a cancellation point.
 pub fn enter_cancellable<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
     unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(task: *mut c_void) {
         // SAFETY: it is the task below, which is run once.
@@ -105,28 +105,28 @@ pub fn enter_cancellable<F: FnOnce() -> T, T>(thread: &Thread, body: F) -> T {
     }
 }
 
-/// Runs the body of a thread that the agent started, which needs no other stack.
+/// Runs the body of a thread that the agent started, with no stack switch.
 pub fn enter_own_thread<T>(body: impl FnOnce() -> T) -> T {
     thread().in_place(|| catch_panic(body))
 }
 
-/// Runs the program's code from within the agent's, with the hooks at work again. `None` if it did
+/// Runs the program's code from within the agent's, with the hooks enabled again. `None` if it did
 /// not return.
 pub fn call_program<T>(body: impl FnOnce() -> T) -> Option<T> {
-    call_out(thread(), Code::Program, true, body)
+    call_out(thread(), CodeOwner::Program, true, body)
 }
 
-/// Makes the program's call of a library's function.
+/// Forwards the program's call to a library function, on the caller's stack.
 pub fn forward(thread: &Thread, call: impl FnOnce() -> u32) -> u32 {
-    call_out(thread, Code::Library, true, call).unwrap_or(ABANDONED)
+    call_out(thread, CodeOwner::Library, true, call).unwrap_or(ABANDONED)
 }
 
-/// Makes a call of the agent's own to a library. It is not cancelled, and has a large stack.
+/// Makes one of the agent's own calls to a library, on a large stack and with no cancellation.
 pub fn call_library(call: impl FnOnce() -> u32) -> u32 {
-    call_out(thread(), Code::Library, false, call).unwrap_or(ABANDONED)
+    call_out(thread(), CodeOwner::Library, false, call).unwrap_or(ABANDONED)
 }
 
-/// Puts off the thread's cancellation until the agent's code is over.
+/// Disables cancellation of the thread until it leaves the agent.
 pub fn defer_cancellation() {
     thread().entry().inspect(|entry| entry.defer_cancellation());
 }
@@ -169,34 +169,34 @@ fn catch_panic<T>(body: impl FnOnce() -> T) -> T {
 #[inline(never)]
 unsafe fn enter_erased(thread: &Thread, body: Body, task: *mut c_void) {
     let errno = thread.errno().get();
-    // SAFETY: the caller's promise. A spare stack is free, and is given back only by `finish`.
-    // The link is taken off before this frame goes: here, by `personality`, or by glibc.
+    // SAFETY: the caller's promise. A stack from the free list is unused until `finish` returns it.
+    // The cleanup handler is popped before this frame ends: here, by `personality`, or by glibc.
     unsafe {
-        if thread.entry().is_some_and(|entry| entry.running.get() == Code::Agent) {
+        if thread.entry().is_some_and(|entry| entry.running.get() == CodeOwner::Agent) {
             body(task);
             return thread.errno().set(errno);
         }
-        let Some(stack) = thread.spare.take().or_else(|| thread.map_stack()) else {
+        let Some(stack) = thread.free_stacks.take().or_else(|| thread.map_stack()) else {
             return thread.in_place(|| body(task));
         };
         let entry = ((stack.top() - size_of::<Entry>()) & !15) as *mut Entry;
-        let mut link = CleanupBuffer::uninit();
+        let mut cleanup = CleanupBuffer::uninit();
         entry.write(Entry {
-            link: &raw mut link,
+            cleanup: &raw mut cleanup,
             ..Entry::new(Some(stack), thread.entry.get(), errno)
         });
-        _pthread_cleanup_push((*entry).link, abandon, entry.cast());
+        _pthread_cleanup_push((*entry).cleanup, abandon, entry.cast());
         thread.entry.set(entry);
         sanitizers::ignore(true);
         switch::enter(&(*entry).frames, entry as usize, body, task);
-        _pthread_cleanup_pop((*entry).link, 0);
+        _pthread_cleanup_pop((*entry).cleanup, 0);
         thread.finish(&*entry);
     }
 }
 
 fn call_out<F: FnOnce() -> T, T>(
     thread: &Thread,
-    code: Code,
+    code: CodeOwner,
     as_caller: bool,
     body: F,
 ) -> Option<T> {
@@ -208,13 +208,13 @@ fn call_out<F: FnOnce() -> T, T>(
         }
     }
 
-    let entry = thread.entry().filter(|entry| entry.running.get() == Code::Agent);
+    let entry = thread.entry().filter(|entry| entry.running.get() == CodeOwner::Agent);
     let Some(entry) = entry else { return Some(body()) };
     let Some(stack) = entry.stack.filter(|_| !entry.is_abandoned.get()) else {
         entry.defer_cancellation();
         entry.running.set(code);
         let result = body();
-        entry.running.set(Code::Agent);
+        entry.running.set(CodeOwner::Agent);
         return Some(result);
     };
     let (top, was_deferred) = if as_caller {
@@ -226,11 +226,11 @@ fn call_out<F: FnOnce() -> T, T>(
     };
     let mut task = Task::<F, T>::new(body);
     entry.running.set(code);
-    // SAFETY: this is under the entry's `enter`, nothing runs at either top, and `abandon` is
-    // linked in.
+    // SAFETY: this runs within the entry's `enter`, both stacks are free below `top`, and `abandon`
+    // is registered as a cleanup handler.
     let returned =
         unsafe { switch::leave::<Entry>(&entry.frames, top, run::<F, T>, (&raw mut task).cast()) };
-    entry.running.set(Code::Agent);
+    entry.running.set(CodeOwner::Agent);
     if as_caller {
         sanitizers::ignore(true);
     }
@@ -241,13 +241,13 @@ fn call_out<F: FnOnce() -> T, T>(
     returned.then(|| unsafe { task.result.assume_init() })
 }
 
-/// Lets the agent's code finish, though the code that it called will not return.
+/// Runs the agent's code to its end, although the code that it called will not return.
 unsafe extern "C" fn abandon(entry: *const c_void) {
     let entry = entry.cast::<Entry>();
-    // SAFETY: the thread is being taken out of that entry, which is in `call_out` unless the
+    // SAFETY: the thread is being unwound out of that entry, which is in `call_out` unless the
     // agent's code is running.
     unsafe {
-        if (*entry).running.get() == Code::Agent {
+        if (*entry).running.get() == CodeOwner::Agent {
             stop(format_args!(
                 "a signal handler has jumped out of the agent's code, which may hold locks: block \
                  that signal during GPU calls, or run without the agent"
@@ -268,9 +268,9 @@ impl Personality for Entry {
         if actions & (CLEANUP_PHASE | FORCED) == CLEANUP_PHASE
             && let Some(entry) = thread().entry()
         {
-            // SAFETY: any inner entry has been unwound, and so have any inner links.
+            // SAFETY: all inner entries and cleanup handlers have been unwound.
             unsafe {
-                _pthread_cleanup_pop(entry.link, 0);
+                _pthread_cleanup_pop(entry.cleanup, 0);
                 abandon(ptr::from_ref(entry).cast());
             }
         }
@@ -298,7 +298,7 @@ impl Thread {
 
     /// Whether it is running the agent's code, or the library's on the agent's behalf.
     fn is_inside(&self) -> bool {
-        self.entry().is_some_and(|entry| entry.running.get() != Code::Program)
+        self.entry().is_some_and(|entry| entry.running.get() != CodeOwner::Program)
     }
 
     fn errno(&self) -> &Cell<c_int> {
@@ -312,7 +312,7 @@ impl Thread {
     }
 
     fn entry(&self) -> Option<&Entry> {
-        // SAFETY: `finish` takes an entry off before its memory is used again.
+        // SAFETY: `finish` unlinks an entry before its memory is reused.
         unsafe { self.entry.get().as_ref() }
     }
 
@@ -320,7 +320,7 @@ impl Thread {
     #[cold]
     fn map_stack(&self) -> Option<Stack> {
         // SAFETY: every `Thread` is the calling thread's own thread-local.
-        self.in_place(|| unsafe { self.spare.map() })
+        self.in_place(|| unsafe { self.free_stacks.map() })
     }
 
     #[cold]
@@ -339,7 +339,7 @@ impl Thread {
         self.entry.set(entry.outer);
         entry.allow_cancellation();
         // SAFETY: the stack was this entry's, whose code has finished.
-        stack.inspect(|stack| unsafe { self.spare.give(*stack) });
+        stack.inspect(|stack| unsafe { self.free_stacks.give(*stack) });
         self.errno().set(errno);
     }
 }
@@ -351,9 +351,9 @@ impl Entry {
             stack,
             outer,
             errno,
-            running: Cell::new(Code::Agent),
+            running: Cell::new(CodeOwner::Agent),
             cancel_state: Cell::new(None),
-            link: ptr::null_mut(),
+            cleanup: ptr::null_mut(),
             is_abandoned: Cell::new(false),
         }
     }
@@ -367,7 +367,7 @@ impl Entry {
         }
     }
 
-    /// Whether it had been deferred.
+    /// Restores the program's cancellation state. Returns whether cancellation had been deferred.
     fn allow_cancellation(&self) -> bool {
         // SAFETY: the state is the one that the thread had.
         let restore = |state: &c_int| _ = unsafe { pthread_setcancelstate(*state, &mut 0) };

@@ -1,6 +1,7 @@
-//! The stacks that the agent's code runs on, since a program's task may have only a few KiB.
+//! The stacks that the agent's code runs on, since a program's thread or fiber may have only a few
+//! KiB.
 //!
-//! A thread keeps those that it has used until it ends.
+//! A thread keeps its stacks until it exits.
 
 #![allow(unsafe_code)]
 
@@ -14,18 +15,18 @@ use utpx_mirror::addr::PAGE;
 
 use crate::{arch, sys};
 
-/// With its guard page. HIP can run a compiler when the agent creates a stream.
+/// Includes the guard page. HIP can run a compiler when the agent creates a stream.
 const LEN: usize = 2 << 20;
-/// The upper part. The agent's own frames take far less, which leaves room for those of a clean-up
-/// while the lower part is still in use.
+/// The agent's frames use the upper part, and its library calls the lower. The frames take far less
+/// than this, which leaves room for a cleanup while the lower part is still in use.
 const UPPER_LEN: usize = 512 << 10;
 
-/// The top of a mapping, where it links to the thread's next spare one.
+/// The top of a stack's mapping, which holds the link of the free list.
 #[derive(Clone, Copy)]
 pub struct Stack(NonNull<Option<Stack>>);
 
-/// A thread's stacks that nothing is running on.
-pub struct Spare(Cell<Option<Stack>>);
+/// A thread's free list of stacks.
+pub struct FreeStacks(Cell<Option<Stack>>);
 
 impl Stack {
     /// Aligned for a call.
@@ -33,15 +34,15 @@ impl Stack {
         self.0.as_ptr() as usize
     }
 
-    /// The same for the lower part.
+    /// As `top`, for the lower part.
     pub fn lower_top(self) -> usize {
         self.top() - UPPER_LEN
     }
 }
 
-impl Spare {
-    pub const fn new() -> Spare {
-        Spare(Cell::new(None))
+impl FreeStacks {
+    pub const fn new() -> FreeStacks {
+        FreeStacks(Cell::new(None))
     }
 
     pub fn take(&self) -> Option<Stack> {
@@ -64,7 +65,7 @@ impl Spare {
     /// # Safety
     /// `self` must be a thread-local of the calling thread.
     pub unsafe fn map(&self) -> Option<Stack> {
-        // Not a destructor of Rust's: registering one takes the loader's lock.
+        // Not a Rust thread-local destructor, since registering one takes the loader's lock.
         static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
             let mut key = 0;
             // SAFETY: the key only ever holds what `unmap_all` takes.
@@ -83,10 +84,10 @@ impl Spare {
     }
 }
 
-unsafe extern "C" fn unmap_all(spare: *mut c_void) {
+unsafe extern "C" fn unmap_all(free_stacks: *mut c_void) {
     // SAFETY: `map` stored this thread's list, whose stacks nothing uses.
     unsafe {
-        while let Some(stack) = (*spare.cast::<Spare>()).take() {
+        while let Some(stack) = (*free_stacks.cast::<FreeStacks>()).take() {
             let _ = munmap(stack.0.byte_sub(LEN - 16).cast(), LEN);
         }
     }

@@ -1,4 +1,4 @@
-//! Executable memory: pages for the hooks' own code, and writes to a library's.
+//! Executable memory: pages for trampolines and stubs, and writes to a library's code.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,7 @@ use crate::arch::BREAKPOINT;
 use crate::arch::detour::{DetourError, Function, Patch};
 use crate::sys;
 
-/// More than a stub and a copy of a prologue take, on average.
+/// More than the average size of a stub or a trampoline.
 const SLOT: usize = 80;
 const WRITE_ATTEMPTS: usize = 100;
 
@@ -29,7 +29,7 @@ pub struct CodePages {
 }
 
 impl CodePages {
-    /// Room for `slots` pieces of code: within a 32-bit jump of `address` if there is any there.
+    /// Room for `slots` pieces of code, within a 32-bit jump of `address` if possible.
     pub fn near(address: u64, slots: usize) -> io::Result<CodePages> {
         const STEP: u64 = 1 << 20;
         let len = (slots.max(1) * SLOT).next_multiple_of(PAGE as usize);
@@ -73,16 +73,16 @@ impl Drop for CodePages {
     }
 }
 
-/// Whether memory holds the file's bytes at the offsets that a patch displaces, and calls get there
-/// by the start of the patch.
+/// Whether the loaded code matches the file in the range that a patch displaces, and calls will
+/// reach the start of the patch.
 pub fn is_loaded(function: Function<'_>, displaced: Range<usize>) -> bool {
     // A file that was replaced after loading can name any address.
     let mut loaded = vec![0; displaced.end];
     read_own(function.address, &mut loaded) && leaves_room(&loaded, function.code, displaced.start)
 }
 
-/// The bytes before the patch are anyone's: each tracer puts its `int3` where it likes, and a hook
-/// that fits there comes back no later than at the patch.
+/// Other tools may change the bytes before the patch: each tracer chooses its own breakpoint site,
+/// and an inline hook that fits there resumes at or before the patch.
 fn leaves_room(loaded: &[u8], file: &[u8], patch: usize) -> bool {
     let (before, displaced) = loaded.split_at(patch);
     let is_only_probed =
@@ -120,7 +120,7 @@ pub struct Text(Option<File>);
 
 impl Text {
     pub fn open() -> Text {
-        // Preferred to `mprotect`, since the kernel sets no uprobe in a mapping while it is writable.
+        // Preferred to `mprotect`, since the kernel sets no uprobe in a writable mapping.
         Text(OpenOptions::new().write(true).open("/proc/thread-self/mem").ok())
     }
 

@@ -1,4 +1,4 @@
-//! A GPU library that is loaded, and its functions as its file has them.
+//! A loaded GPU library, and its functions as they are in its file.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::loader::{self, MappedFile, Object, Origin};
 pub struct Library {
     pub vendor: Vendor,
     pub(super) base: u64,
-    /// Whether it is in another namespace than the program's, with a libc of its own.
+    /// Whether it is in a `dlmopen` namespace, with its own libc.
     pub is_isolated: bool,
     origin: Origin,
 }

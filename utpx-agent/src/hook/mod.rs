@@ -1,7 +1,7 @@
 //! Inline hooks in a GPU library.
 //!
-//! A statically linked runtime looks the driver's functions up by itself, past `LD_PRELOAD`, so
-//! the functions themselves are patched. Either every patch that is required goes in, or none does.
+//! A statically linked runtime looks up the driver's functions itself, bypassing `LD_PRELOAD`, so
+//! the functions themselves are patched. Either all required patches are applied, or none is.
 
 mod call;
 mod code;
@@ -27,7 +27,7 @@ use self::route::Route;
 #[cfg(test)]
 pub use self::route::call_unpatched;
 use self::target::Target;
-use crate::arch::detour::{Detour, DetourError, Function, Patch, Way};
+use crate::arch::detour::{Branch, Detour, DetourError, Function, Patch};
 use crate::log::log;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,12 +54,11 @@ pub enum Error {
 /// The address at which to call each function so that neither a hook nor a uprobe sees the call.
 pub type Originals = HashMap<&'static str, u64>;
 
-/// A library's patches, with all that they jump to in place.
+/// A library's patches. Their stubs and trampolines are already executable.
 pub struct Hooks(Vec<Patch>);
 
-/// Prepares hooks for the table's symbols that `wanted` picks, and for `guards`. The handler is
-/// made first, and is given the originals of those and of `also_called`, as far as the library has
-/// them.
+/// Prepares hooks for the table's symbols that `wanted` selects, and for `guards`. `handler` is
+/// given the originals of those functions and of `also_called`, where the library has them.
 #[allow(unsafe_code)]
 pub fn prepare(
     library: &Library,
@@ -88,7 +87,7 @@ pub fn prepare(
     }
     for name in also_called.iter().copied().flatten() {
         if let Some(function) = functions.get(name).filter(|_| !originals.contains_key(name)) {
-            // Where there is no way round a probe's site, a tracer counts the agent's call.
+            // If the probe site cannot be bypassed, a tracer counts the agent's call.
             let bypass = plan(name, *function, &mut pages).map(|(_, original)| original);
             originals.insert(name, bypass.unwrap_or(function.address));
         }
@@ -97,7 +96,7 @@ pub fn prepare(
     let handler = handler(&originals)?;
     let mut stubs = Vec::new();
     for (Target { name, symbol, guard, .. }, detour) in detours {
-        // SAFETY: this is the trampoline of the function that has the symbol's and the guard's name.
+        // SAFETY: it is the trampoline of the function that the symbol and the guard name.
         let route = unsafe { Route::new(symbol, guard, originals[name], handler) }.leak();
         let stub = pages.add(|_| Ok(detour.stub(route, route::entry_address())));
         stubs.push((name, detour, stub.map_err(|error| Error::Detour(name, error))?));
@@ -136,8 +135,8 @@ fn patches(
         relay = Some(unsafe { relay::install(&stubs) }.map_err(Error::Place)?);
     }
     let patch = |&(name, ref detour, stub): &(_, Detour<'_>, _)| {
-        let way = relay.map_or(Way::Jump { stub }, |relay| Way::Call { relay });
-        detour.patch(name, way, originals[name]).map_err(|error| Error::Detour(name, error))
+        let branch = relay.map_or(Branch::Jump { stub }, |relay| Branch::Call { relay });
+        detour.patch(name, branch, originals[name]).map_err(|error| Error::Detour(name, error))
     };
     stubs.iter().map(patch).collect()
 }
@@ -165,7 +164,7 @@ impl Hooks {
         self.0.len()
     }
 
-    /// Whether any patch is there. The library must be loaded, from the same file and at the same
+    /// Whether any patch is applied. The library must be loaded, from the same file and at the same
     /// address.
     pub fn is_in_place(&self) -> bool {
         self.0.iter().any(code::is_applied)

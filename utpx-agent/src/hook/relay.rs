@@ -1,8 +1,7 @@
-//! The way from a patch to its stub when no page is free within a jump's reach of the library.
+//! Connects patches to their stubs when no page is free within a 32-bit jump of the library.
 //!
-//! Every patch is then a call of one short piece of code, the relay, which lies in the unused end
-//! of one of the library's own pages. It takes the return address off the stack, and finds the stub
-//! by it in a table.
+//! Every patch is then a call to one short routine, the relay, in the padding at the end of one of
+//! the library's own pages. It pops the return address, and uses it to look up the stub in a table.
 
 #![allow(unsafe_code)]
 
@@ -44,8 +43,8 @@ pub unsafe fn install(stubs: &[(u64, u64)]) -> io::Result<u64> {
     Ok(at)
 }
 
-/// The address of `len` bytes between the end of a read-only segment and the end of its page, and
-/// whether they are executable, as they are if possible.
+/// Finds `len` bytes of padding between the end of a read-only segment and the end of its page,
+/// executable if possible. Returns their address, and whether they are executable.
 fn unused_bytes(segments: &[Elf64_Phdr], len: u64) -> Option<(u64, bool)> {
     let unused = segments.iter().filter(|it| it.p_flags & PF_W == 0).filter_map(|segment| {
         let end = segment.p_vaddr + segment.p_memsz;

@@ -1,4 +1,4 @@
-//! Takes the injector's two variables out of the environment, in place.
+//! Removes the injector's two variables from the environment, in place.
 
 #![allow(unsafe_code)]
 
@@ -22,8 +22,8 @@ pub fn remove_additions() {
     };
     let Some(preload) = marker.and_then(|marker| marker.checked_sub(1)) else { return };
     entries[preload..].rotate_left(2);
-    // Some runtimes look for the auxiliary vector right behind the environment. The two spare words
-    // become an entry that they skip.
+    // Some runtimes look for the auxiliary vector directly after the environment. The two spare
+    // words become an `AT_IGNORE` entry.
     if let [.., kind, value] = entries {
         (*kind, *value) = (ptr::without_provenance(libc::AT_IGNORE as usize), ptr::null());
     }

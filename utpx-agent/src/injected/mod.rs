@@ -1,7 +1,7 @@
 //! The agent's side of an injection.
 //!
-//! The injector loads a copy of the agent's file in which it has filled in a request, so the agent
-//! knows how it came, and its settings, from its first instruction.
+//! The injector loads a copy of the agent's file in which it has filled in a request, so from its
+//! first instruction the agent knows how it was loaded, and its settings.
 
 mod environment;
 mod request;
@@ -22,7 +22,7 @@ pub fn is_injected() -> bool {
     arrival() != Arrival::Preloaded
 }
 
-/// Whether the program ran before the agent came.
+/// Whether the agent was injected into a program that was already running.
 pub fn is_late() -> bool {
     arrival() == Arrival::Late
 }

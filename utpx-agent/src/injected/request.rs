@@ -7,15 +7,15 @@ use std::sync::LazyLock;
 
 use utpx_common::injection::{Arrival, MAGIC, Request, SETTINGS_LEN};
 
-/// Keeps the compiler from taking the request's value for known.
+/// Stops the compiler from treating the request as a constant.
 #[repr(transparent)]
-pub struct Filled(UnsafeCell<Request>);
+pub struct RequestCell(UnsafeCell<Request>);
 
 // SAFETY: nothing writes to it once the file is loaded.
-unsafe impl Sync for Filled {}
+unsafe impl Sync for RequestCell {}
 
 #[unsafe(export_name = "utpx_request")]
-pub static FILLED: Filled = Filled(UnsafeCell::new(Request {
+pub static FILLED: RequestCell = RequestCell(UnsafeCell::new(Request {
     magic: MAGIC,
     arrival: Arrival::Preloaded as u32,
     descriptor: -1,

@@ -1,9 +1,9 @@
-//! Functions of other libraries that let the kernel, another process or a device reach the
-//! program's memory, where no fault can be served.
+//! Wrappers of the library functions that let the kernel, another process or a device access the
+//! program's memory, where the agent could not serve a page fault.
 //!
-//! The agent exports these under their own names, which is enough when it is preloaded; otherwise
-//! `got` sends the calls here. Each ends in the definition that the caller would have reached
-//! without the agent.
+//! The agent exports them under their original names, which is enough when it is preloaded;
+//! otherwise `got` redirects the calls here. Each calls the definition that the caller would have
+//! reached without the agent.
 
 mod cleanup;
 mod io;

@@ -1,5 +1,5 @@
-//! Memory that is registered for RDMA. The adapter reaches it at any time and past the page tables,
-//! so it is demoted first.
+//! Memory that is registered for RDMA. The adapter accesses it at any time, bypassing the page
+//! tables, so it is demoted first.
 
 #![allow(unsafe_code)]
 

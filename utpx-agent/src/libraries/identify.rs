@@ -1,17 +1,17 @@
-//! Tells a GPU library by what it exports, whatever its file is called.
+//! Recognises a GPU library by its exports, whatever its file is called.
 //!
 //! Stubs, forwarders and tools export the same names. They allocate nothing themselves, and the
-//! library that they lead to is looked at in its turn.
+//! library that they call is examined separately.
 
 use crate::hook::Library;
 use crate::loader::Object;
 use crate::vendors::APIS;
 
-/// The libraries that lead to no GPU library, by the starts of their names.
+/// The name prefixes of libraries that cannot forward to a GPU library.
 const LANGUAGE_RUNTIMES: [&str; 8] =
     ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "ld-linux"];
-/// A forwarder's code: some for each function, and some for opening the library. One that does
-/// the work has several times as much.
+/// The size of a forwarder's code: a part for each function, and a part for opening the library. A
+/// real implementation has several times as much.
 const THIN_PER_FUNCTION: u64 = 384;
 const THIN_BESIDES: u64 = 16 << 10;
 /// Every vendor's library has more code than this.
@@ -20,7 +20,7 @@ const LARGE: u64 = 2 << 20;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Candidate {
     pub library: Library,
-    /// Whether it is taken for a tool in front of the real library, should it not take hooks.
+    /// Whether to treat it as a tool that wraps the real library, if it cannot be hooked.
     pub may_be_tool: bool,
 }
 
@@ -40,7 +40,7 @@ pub fn identify(object: &Object<'_>, is_isolated: bool) -> Option<Candidate> {
     let stem = api.vendor.library().trim_end_matches(".so");
     let is_named = object.sonames().any(|name| starts(name, stem));
     let is_dedicated = object.code_len() >= LARGE && 4 * own >= all;
-    // An old version of the vendor's own may lack some.
+    // An old version of the vendor's library may lack some of the basic functions.
     let is_whole = is_named && is_dedicated || api.basics.into_iter().all(defines);
     if is_stub || can_forward && (is_thin || !is_whole) {
         return None;

@@ -1,7 +1,7 @@
 //! A lock for code that the loader calls.
 //!
-//! The loader's own lock does not cover the constructors that a program starts with, so two threads
-//! can come at once. A thread can also come again from within, and a fork can leave it locked.
+//! The loader's own lock does not cover the constructors that run at start-up, so two threads can
+//! arrive at once. A thread can also re-enter, and a fork can leave the lock held.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::sys;
 
 pub struct Lock<T> {
-    /// The process and the thread, or 0.
+    /// The holder's process and thread ids, or 0.
     holder: AtomicU64,
     value: Mutex<T>,
 }
@@ -20,7 +20,7 @@ impl<T> Lock<T> {
         Lock { holder: AtomicU64::new(0), value: Mutex::new(value) }
     }
 
-    /// Does nothing where waiting would never end.
+    /// Skips `body` if waiting would deadlock.
     pub fn with(&self, body: impl FnOnce(&mut T)) {
         let own = u64::from(std::process::id()) << 32 | u64::from(sys::thread_id());
         while let Err(holder) =

@@ -18,32 +18,33 @@ use crate::log::{self, LogLevel, log};
 use crate::runtime::copies;
 use crate::{config, injected, loader, stats, status, sys, vendors};
 
-static KNOWN: Lock<Known> = Lock::new(Known { libraries: Vec::new(), unloads: 0, examined: 0 });
-/// How many loads there had been when the libraries were last looked at.
+static KNOWN: Lock<KnownLibraries> =
+    Lock::new(KnownLibraries { libraries: Vec::new(), unloads: 0, examined: 0 });
+/// The loader's count of loads when the libraries were last examined.
 static LOADS: AtomicU64 = AtomicU64::new(0);
-/// The hooks of the libraries that were there before an injection, or why there are none.
-static EARLIER: OnceLock<Result<Earlier, String>> = OnceLock::new();
+/// The hooks of the libraries that were loaded before a late injection, or why there are none.
+static PREEXISTING: OnceLock<Result<Preexisting, String>> = OnceLock::new();
 static SAW_ANY: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patching {
     /// The library's code has not run yet.
     Now,
-    /// Other threads may be in it, so they have to be stopped first.
+    /// Other threads may be running it, so the injector must stop them first.
     ByInjector,
 }
 
 #[derive(Default)]
-pub struct Earlier {
+pub struct Preexisting {
     pub hooks: Vec<&'static Hooks>,
     pub sites: Vec<Site>,
 }
 
-struct Known {
-    /// Each with its hooks, unless they could not be put in.
+struct KnownLibraries {
+    /// Each with its hooks, unless hooking failed.
     libraries: Vec<(Candidate, Option<&'static Hooks>)>,
     unloads: u64,
-    /// How much of the loader's list has been looked at, since the last unload.
+    /// How much of the loader's list has been examined since the last unload.
     examined: usize,
 }
 
@@ -51,18 +52,18 @@ pub fn saw_any() -> bool {
     SAW_ANY.load(Ordering::Relaxed)
 }
 
-/// `None` unless the agent came late.
-pub fn earlier() -> Option<&'static Result<Earlier, String>> {
-    EARLIER.get()
+/// `None` unless the agent was injected into a running program.
+pub fn preexisting() -> Option<&'static Result<Preexisting, String>> {
+    PREEXISTING.get()
 }
 
-/// Called as libraries are loaded, once for each, so it looks only at those that are new.
+/// Hooks the libraries that are new since the last call. This is called for each load.
 pub fn hook_new(patching: Patching) {
     let loads = loader::counts().loads;
     if patching == Patching::Now && LOADS.load(Ordering::Acquire) == loads {
         return;
     }
-    // First, since whoever has the loader's lock may be waiting for the one below.
+    // Before locking `KNOWN`, since the holder of the loader's lock may be waiting for that.
     let isolated = loader::in_other_namespaces(|object| Some(identify(object, true)));
     if !isolated.is_empty() {
         let _ = listen::to_every_load();
@@ -74,8 +75,8 @@ pub fn hook_new(patching: Patching) {
     });
 }
 
-impl Known {
-    /// Forgets the libraries that have gone, and returns those that have come.
+impl KnownLibraries {
+    /// Forgets the libraries that were unloaded, and returns the newly loaded ones.
     fn refresh(&mut self, isolated: Vec<Candidate>) -> Vec<Candidate> {
         let mut loaded = isolated;
         let has_lost_any = loader::with_objects(|all| {
@@ -90,7 +91,7 @@ impl Known {
             // A library that was unloaded can come back at the same address, without its patches.
             self.libraries.retain(|(library, hooks)| {
                 loaded.contains(library)
-                    && hooks.is_none_or(|it| it.is_in_place() || is_earlier(it))
+                    && hooks.is_none_or(|it| it.is_in_place() || is_preexisting(it))
             });
         }
         loaded.retain(|library| self.libraries.iter().all(|(other, _)| other != library));
@@ -98,12 +99,12 @@ impl Known {
     }
 
     fn hook(&mut self, new: Vec<Candidate>, patching: Patching) {
-        let (mut earlier, mut problem) = (Earlier::default(), None);
+        let (mut preexisting, mut problem) = (Preexisting::default(), None);
         for candidate in new {
             SAW_ANY.store(true, Ordering::Relaxed);
             stats::share();
             let library = &candidate.library;
-            let hooks = hook_one(library, patching, &mut earlier);
+            let hooks = hook_one(library, patching, &mut preexisting);
             match &hooks {
                 Ok(hooks) => log!(Info, "hooked {} functions of {library}", hooks.len()),
                 Err(error) if candidate.may_be_tool => {
@@ -118,13 +119,13 @@ impl Known {
             self.unhooked().for_each(|library| copies::give_way_to_unhooked(library.vendor));
         }
         if patching == Patching::ByInjector {
-            EARLIER.get_or_init(|| problem.map_or(Ok(earlier), Err));
+            PREEXISTING.get_or_init(|| problem.map_or(Ok(preexisting), Err));
         }
         let has_hooks = self.libraries.iter().any(|(_, hooks)| hooks.is_some());
         status::set_hooked(has_hooks && self.unhooked().next().is_none());
     }
 
-    /// Those whose own managed memory the program can reach.
+    /// The libraries whose native managed memory the program can allocate.
     fn unhooked(&self) -> impl Iterator<Item = &Library> {
         let unhooked =
             self.libraries.iter().filter(|(it, hooks)| hooks.is_none() && !it.may_be_tool);
@@ -136,7 +137,7 @@ impl Known {
 fn hook_one(
     library: &Library,
     patching: Patching,
-    earlier: &mut Earlier,
+    preexisting: &mut Preexisting,
 ) -> Result<&'static Hooks, hook::Error> {
     let hooks: &Hooks = Box::leak(Box::new(vendors::prepare(library)?));
     match patching {
@@ -144,22 +145,22 @@ fn hook_one(
         Patching::Now => unsafe { hooks.apply() }?,
         Patching::ByInjector => {
             library.keep_loaded();
-            earlier.sites.extend(hooks.sites()?);
-            earlier.hooks.push(hooks);
+            preexisting.sites.extend(hooks.sites()?);
+            preexisting.hooks.push(hooks);
         }
     }
     Ok(hooks)
 }
 
 /// Such a library stays loaded, and may not be patched yet.
-fn is_earlier(hooks: &Hooks) -> bool {
-    let mut all = earlier().into_iter().flatten().flat_map(|earlier| &earlier.hooks);
+fn is_preexisting(hooks: &Hooks) -> bool {
+    let mut all = preexisting().into_iter().flatten().flat_map(|preexisting| &preexisting.hooks);
     all.any(|other| std::ptr::eq(*other, hooks))
 }
 
 pub fn cannot_hook(cause: Arguments<'_>) {
     let fallback = config::get().fallback;
-    // Whoever started a program that was injected into never asked for the agent.
+    // The user who started an injected program never asked for the agent, so it must keep running.
     if fallback == Fallback::Native || injected::is_injected() {
         log!(Warn, "{cause}; the program runs without the agent");
     } else {

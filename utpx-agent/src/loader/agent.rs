@@ -1,4 +1,4 @@
-//! The agent's own place among the loaded objects.
+//! Locates the agent itself among the loaded objects.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,7 @@ pub fn is_in_agent(address: usize) -> bool {
 
 /// An address in the agent that comes first in the global scope, which may be another copy.
 pub fn first_agent() -> Option<usize> {
-    // No program refers to this symbol, so none has a PLT entry that stands for it.
+    // No program refers to this symbol, so none has a canonical PLT entry for it.
     first_definition(c"utpx_attach")
 }
 

@@ -1,5 +1,5 @@
-//! The empty function that the loader calls, for a debugger's sake, before and after it changes the
-//! list of any namespace. A jump in its place hears of every load.
+//! Hooks `_dl_debug_state`, the empty function that the loader calls for debuggers before and after
+//! it changes any namespace's list of objects. This reports every load.
 
 #![allow(unsafe_code)]
 
@@ -10,9 +10,9 @@ use std::os::unix::fs::FileExt;
 use super::with_objects;
 use crate::arch;
 
-/// Has the loader call `listener`, with its lock held. Other threads may be loading meanwhile. An
+/// Makes the loader call `listener`, with its lock held. Other threads may be loading meanwhile. An
 /// object that the listener sees may not be relocated yet.
-pub fn divert(listener: extern "C" fn()) -> io::Result<()> {
+pub fn install(listener: extern "C" fn()) -> io::Result<()> {
     let find = |it: &super::Object<'_>| it.symbols()?.function(b"_dl_debug_state", None);
     let function = with_objects(|all| all.iter().find_map(find));
     let function = function.ok_or_else(|| io::Error::other("the loader is of an unknown kind"))?;

@@ -1,4 +1,4 @@
-//! Which objects need which, and keeping one loaded.
+//! The `DT_NEEDED` graph of the loaded objects, and keeping an object loaded.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use super::list::locate;
 use super::{Object, with_objects};
 
-/// Objects are named by their places in the list.
+/// Objects are identified by their indices in the loader's list.
 pub struct Dependencies<'a> {
     objects: &'a [Object<'a>],
     by_name: HashMap<&'a [u8], usize>,
@@ -21,17 +21,17 @@ fn file_name(path: &CStr) -> &[u8] {
 impl<'a> Dependencies<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
         let mut by_name = HashMap::new();
-        for (place, object) in objects.iter().enumerate() {
+        for (index, object) in objects.iter().enumerate() {
             for name in object.sonames().chain([object.name]) {
-                by_name.entry(file_name(name)).or_insert(place);
+                by_name.entry(file_name(name)).or_insert(index);
             }
         }
         Dependencies { objects, by_name }
     }
 
     /// An object and all that it needs, in the order in which the loader searches them.
-    pub fn scope(&self, place: usize) -> Vec<usize> {
-        let (mut scope, mut done) = (vec![place], 0);
+    pub fn scope(&self, index: usize) -> Vec<usize> {
+        let (mut scope, mut done) = (vec![index], 0);
         while let Some(next) = scope.get(done).copied() {
             for needed in self.needed_by(next) {
                 if !scope.contains(&needed) {
@@ -43,28 +43,28 @@ impl<'a> Dependencies<'a> {
         scope
     }
 
-    /// How many objects the program started with. They come first, and the preloaded ones lie before
+    /// How many objects the program started with. They come first, and preloaded objects precede
     /// those that the program needs.
     fn at_start(&self) -> usize {
         let (mut count, mut done) = (1, 0);
         while done < count {
-            count = self.needed_by(done).map(|place| place + 1).fold(count, usize::max);
+            count = self.needed_by(done).map(|index| index + 1).fold(count, usize::max);
             done += 1;
         }
         count
     }
 
-    fn needed_by(&self, place: usize) -> impl Iterator<Item = usize> {
-        let names = self.objects[place].needed();
+    fn needed_by(&self, index: usize) -> impl Iterator<Item = usize> {
+        let names = self.objects[index].needed();
         names.filter_map(|name| self.by_name.get(file_name(name)).copied())
     }
 }
 
 /// Keeps the object at `address` loaded permanently. This may take the loader's lock.
 ///
-/// What the program started with is never unloaded, and must not be opened: its constructors run
-/// without the loader's lock, so they may be still to come. Any other object's have run, unless this
-/// very thread is running them.
+/// The objects that the program started with are never unloaded, and must not be passed to
+/// `dlopen`: their constructors run without the loader's lock, so they may not have run yet. Any
+/// other object's constructors have run, unless this thread is running them.
 pub fn keep_loaded(address: u64) {
     let came_at_start = with_objects(|all| {
         all[..Dependencies::new(all).at_start()].iter().any(|object| object.contains(address))
@@ -72,8 +72,8 @@ pub fn keep_loaded(address: u64) {
     let Some((_, link)) = (!came_at_start).then(|| locate(address)).flatten() else { return };
     let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
     let mut namespace = libc::LM_ID_BASE;
-    // SAFETY: the record is a handle, of an object that the caller is using. The loader knows the
-    // object by that name, whatever has become of the file.
+    // SAFETY: a `link_map` is a handle, and the caller is using the object. The loader knows the
+    // object by that name, even if the file has gone.
     unsafe {
         libc::dlinfo(link.cast(), libc::RTLD_DI_LMID, (&raw mut namespace).cast());
         libc::dlmopen(namespace, (*link).name, flags);

@@ -20,12 +20,12 @@ pub struct Counts {
 
 /// The start of a `link_map`, which is also the object's handle.
 #[repr(C)]
-pub(super) struct Link {
+pub(super) struct LinkMap {
     bias: u64,
     pub name: *const c_char,
 }
 
-/// Goes on until `visit` returns false.
+/// Calls `dl_iterate_phdr` until `visit` returns false.
 fn iterate(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
     unsafe extern "C" fn one(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
@@ -37,8 +37,8 @@ fn iterate(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
     unsafe { libc::dl_iterate_phdr(Some(one), (&raw mut visit).cast()) };
 }
 
-/// No object of any namespace comes or goes during `body`, which must not open or look up any.
-fn frozen<T>(body: impl FnOnce(Counts) -> T) -> T {
+/// No object is loaded or unloaded during `body`, which must not open or look up any.
+fn with_list_locked<T>(body: impl FnOnce(Counts) -> T) -> T {
     let (mut body, mut result) = (Some(body), None);
     iterate(|info| {
         let counts = Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs };
@@ -49,16 +49,16 @@ fn frozen<T>(body: impl FnOnce(Counts) -> T) -> T {
 }
 
 pub fn counts() -> Counts {
-    frozen(|counts| counts)
+    with_list_locked(|counts| counts)
 }
 
-/// Shows the program's namespace, in the order of loading. No object comes or goes meanwhile, and
-/// `body` must not call `dlopen`, `dlsym` or `dladdr`.
+/// Gives `body` the program's namespace, in load order. No object is loaded or unloaded meanwhile,
+/// and `body` must not call `dlopen`, `dlsym` or `dladdr`.
 pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
-    frozen(|_| {
+    with_list_locked(|_| {
         let mut all = Vec::new();
         iterate(|info| {
-            // SAFETY: the loader describes a mapped object, which stays while the list is frozen.
+            // SAFETY: the loader describes a mapped object, which stays while the list is locked.
             all.push(unsafe { described(info) });
             true
         });
@@ -66,7 +66,8 @@ pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
     })
 }
 
-/// The first definition of a function in the objects after the one at `address`. It does not allocate.
+/// The first definition of a function in the objects after the one at `address`. It does not
+/// allocate.
 pub fn defined_after(address: u64, name: &CStr) -> Option<u64> {
     let (mut is_after, mut found) = (false, None);
     iterate(|info| {
@@ -90,7 +91,7 @@ unsafe fn described<'a>(info: &libc::dl_phdr_info) -> Object<'a> {
     }
 }
 
-/// What `examine` makes of the objects of the other namespaces, under the rules of [`with_objects`].
+/// Applies `examine` to the objects of the other namespaces, under the rules of [`with_objects`].
 /// If there are any, this takes the loader's lock.
 pub fn in_other_namespaces<T>(examine: impl Fn(&Object<'_>) -> Option<T>) -> Vec<T> {
     loop {
@@ -100,12 +101,13 @@ pub fn in_other_namespaces<T>(examine: impl Fn(&Object<'_>) -> Option<T>) -> Vec
             (now, (!are_all).then(|| all.iter().map(Object::start).collect::<Vec<_>>()))
         });
         let Some(own) = own else { return Vec::new() };
-        // No call lists them, but `dladdr` knows them all.
+        // No API lists them, but `dladdr` finds objects in every namespace.
         let starts = maps::file_starts().into_iter().filter(|start| !own.contains(start));
         let found: Vec<_> = starts.filter_map(|at| locate(at).filter(|it| it.0 == at)).collect();
-        let examined = frozen(|now| {
+        let examined = with_list_locked(|now| {
             // SAFETY: nothing has been unloaded since they were found.
-            let object = |(start, link): &(u64, *mut Link)| unsafe { object_at(*start, &**link) };
+            let object =
+                |(start, link): &(u64, *mut LinkMap)| unsafe { object_at(*start, &**link) };
             (now.unloads == before.unloads)
                 .then(|| found.iter().filter_map(|it| examine(&object(it))).collect())
         });
@@ -118,7 +120,7 @@ pub fn in_other_namespaces<T>(examine: impl Fn(&Object<'_>) -> Option<T>) -> Vec
 /// # Safety
 ///
 /// `link` must be that of a loaded object whose file starts at `start`.
-unsafe fn object_at(start: u64, link: &Link) -> Object<'_> {
+unsafe fn object_at(start: u64, link: &LinkMap) -> Object<'_> {
     // SAFETY: linkers put the program headers in the first segment, behind the file's header.
     unsafe {
         let file = &*(start as *const libc::Elf64_Ehdr);
@@ -127,9 +129,9 @@ unsafe fn object_at(start: u64, link: &Link) -> Object<'_> {
     }
 }
 
-/// The start and the record of the object at `address`, in any namespace.
-pub(super) fn locate(address: u64) -> Option<(u64, *mut Link)> {
-    let (mut info, mut link) = (MaybeUninit::<libc::Dl_info>::uninit(), ptr::null_mut::<Link>());
+/// The start and the `link_map` of the object at `address`, in any namespace.
+pub(super) fn locate(address: u64) -> Option<(u64, *mut LinkMap)> {
+    let (mut info, mut link) = (MaybeUninit::<libc::Dl_info>::uninit(), ptr::null_mut::<LinkMap>());
     // SAFETY: the call only compares the address, and on success fills both.
     unsafe {
         let out = (&raw mut link).cast();

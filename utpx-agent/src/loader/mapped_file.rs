@@ -1,7 +1,8 @@
-//! A library's file, mapped and not read: it can be over a gigabyte, of which a few pages matter.
+//! A library's file, mapped instead of read: it can exceed a gigabyte, of which few pages matter.
 //!
-//! The file has the bytes that a uprobe's `int3` hides in memory, and the sections that are not
-//! loaded. The kernel plants that `int3` in every mapping that is neither shared nor writable.
+//! The file has the bytes that a uprobe's breakpoint hides in memory, and the sections that are not
+//! loaded. The kernel writes that breakpoint into every mapping that is neither shared nor
+//! writable.
 
 #![allow(unsafe_code)]
 
@@ -89,12 +90,12 @@ impl MappedFile {
         len > 0 && self.starts_with(loaded)
     }
 
-    /// Maps a file that no path leads to, with no privilege: a second mapping is made of its first
-    /// page, and is then grown as far as the headers say that the file goes.
+    /// Maps a file that has no path, without privileges: this duplicates the mapping of its first
+    /// page, and grows the duplicate to the length that the ELF headers give.
     fn duplicate(start: u64) -> io::Result<MappedFile> {
         let (len, flags) = (PAGE as usize, libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP);
         let flags = MRemapFlags::from_bits_retain(flags);
-        // SAFETY: the old mapping stays. Its page is read-only and file-backed, so it faults back in.
+        // SAFETY: the old mapping stays. Its read-only page faults back in from the file.
         let at = unsafe { mremap(sys::non_null(start)?, len, len, flags, None) }?;
         let mut file = MappedFile { at, len };
         // SAFETY: the mapping is ours, and is never written to.

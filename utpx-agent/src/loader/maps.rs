@@ -13,7 +13,7 @@ pub struct Mapping {
     range: Range<u64>,
     offset: u64,
     pub is_writable: bool,
-    /// Where the file is now. It ends in ` (deleted)` if that is nowhere.
+    /// The file's current path, which ends in ` (deleted)` if it has none.
     pub path: PathBuf,
 }
 
@@ -28,7 +28,7 @@ pub(super) fn file_starts() -> Vec<u64> {
 }
 
 fn read() -> Vec<u8> {
-    // `/proc/self` is the first thread's, and is empty once that has ended.
+    // `/proc/self` is the main thread's, and its `maps` is empty once that has exited.
     fs::read("/proc/thread-self/maps").unwrap_or_default()
 }
 

@@ -1,16 +1,16 @@
-//! What the dynamic loader has loaded, read from memory.
+//! The objects that the dynamic loader has loaded, read from memory.
 //!
-//! A library's name says nothing certain of it, and may no longer lead to its file. Nor is `dlopen`
-//! a way to ask about one: even with `RTLD_NOLOAD`, it runs the constructors that have not run yet.
+//! A library's name does not identify it reliably, and may no longer be the path of its file.
+//! `dlopen` cannot be used to query one: even with `RTLD_NOLOAD`, it runs pending constructors.
 
 mod agent;
 pub mod breakpoint;
 mod dependencies;
+mod got_entry;
 mod list;
 mod mapped_file;
 mod maps;
 mod object;
-mod slot;
 mod symbols;
 
 pub use self::agent::{first_agent, is_in_agent, receives_gmon_start};

@@ -22,7 +22,7 @@ pub struct Object<'a> {
     headers: &'a [Elf64_Phdr],
 }
 
-/// Tells an object from the others that are loaded with it.
+/// Identifies an object among those that are loaded at the same time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     /// Where the start of its file is mapped.
@@ -102,7 +102,7 @@ impl<'a> Object<'a> {
         self.values(tag).next()
     }
 
-    /// The loader makes some of these addresses absolute, where it can write to them.
+    /// The loader relocates some of these addresses in place, if the dynamic section is writable.
     pub(super) fn table(&self, tag: u64) -> Option<u64> {
         let value = self.value(tag)?;
         [value, value.wrapping_add(self.bias)].into_iter().find(|at| self.contains(*at))

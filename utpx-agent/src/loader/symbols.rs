@@ -82,7 +82,7 @@ impl<'a> Symbols<'a> {
         (1..self.len()).filter_map(|index| Some((self.get(index).0, self.address(index)?)))
     }
 
-    /// What another object must define for it.
+    /// The non-weak symbols that another object must define.
     pub fn imports(&self) -> impl Iterator<Item = &'a CStr> {
         let is_needed = |it: &Elf64_Sym| it.st_shndx == 0 && st_bind(it.st_info) != STB_WEAK;
         let all = (1..self.len()).map(|index| self.get(index));
@@ -106,7 +106,7 @@ impl<'a> Symbols<'a> {
             .then(|| self.bias.wrapping_add(symbol.st_value))
     }
 
-    /// Indices among which are those of the symbols with this name.
+    /// The indices of the symbols that may have this name.
     fn candidates(&self, name: &[u8]) -> impl Iterator<Item = u32> + use<> {
         match self.hash {
             Hash::Gnu { buckets, bucket_count, .. } => {

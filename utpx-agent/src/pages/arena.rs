@@ -1,7 +1,7 @@
-//! One sparse memfd, mapped twice: the program's view and the alias.
+//! One sparse memfd, mapped twice: the program's view, and the alias that the agent and DMA use.
 //!
-//! Both start inaccessible, so that `mlockall` does not fill them, and stay out of children and
-//! core dumps, which would copy or fill them.
+//! Both mappings start as `PROT_NONE`, so that `mlockall` does not populate them. They are excluded
+//! from forks and core dumps, which would copy or populate them.
 
 #![allow(unsafe_code)]
 
@@ -32,26 +32,26 @@ pub struct Arena {
     inode: (u64, u64),
     span: Span,
     alias: AliasAddr,
-    placement: ArenaLayout,
+    layout: ArenaLayout,
     permissions: Mutex<Permissions>,
     /// Whether the kernel has `MADV_POPULATE_READ` and `_WRITE`, as it does since Linux 5.14.
     can_populate: bool,
 }
 
 impl Arena {
-    pub fn new(placement: ArenaLayout) -> Result<Arena, PagesError> {
-        let len = placement.span().len();
+    pub fn new(layout: ArenaLayout) -> Result<Arena, PagesError> {
+        let len = layout.span().len();
         let file = memfd_create(c"utpx", MFdFlags::MFD_CLOEXEC).map_err(failed("memfd_create"))?;
-        let file = out_of_the_way(file);
+        let file = move_to_high_number(file);
         ftruncate(&file, len.cast_signed()).map_err(failed("ftruncate"))?;
         let stat = fstat(&file).map_err(failed("fstat"))?;
-        let alias = placement.map_first(&file)?;
+        let alias = layout.map_first(&file)?;
         Ok(Arena {
             file,
             inode: (stat.st_dev, stat.st_ino),
-            span: placement.span(),
+            span: layout.span(),
             alias,
-            placement,
+            layout,
             permissions: Mutex::default(),
             // SAFETY: the range is empty, so the kernel checks only that it knows the advice.
             can_populate: unsafe { libc::madvise(alias.0 as _, 0, libc::MADV_POPULATE_READ) } == 0,
@@ -62,8 +62,8 @@ impl Arena {
         self.span
     }
 
-    pub fn placement(&self) -> ArenaLayout {
-        self.placement
+    pub fn layout(&self) -> ArenaLayout {
+        self.layout
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -81,7 +81,7 @@ impl Arena {
 
     /// Maps a part of the arena that is not mapped yet.
     pub fn extend(&self, span: Span) -> Result<(), PagesError> {
-        self.placement.map_part(self.file()?, span, self.alias_of(span))
+        self.layout.map_part(self.file()?, span, self.alias_of(span))
     }
 
     /// In both the view and the alias.
@@ -90,27 +90,28 @@ impl Arena {
         self.protect_view(span, Some(Access::Write))
     }
 
-    /// Puts `span` back as it started: inaccessible, with no pages, and with nothing left of what
-    /// the program or a driver did to its mappings.
+    /// Resets `span` to its initial state: inaccessible, with no pages, and with none of the
+    /// changes that the program or a driver made to its mappings.
     pub fn reset(&self, span: Span) -> Result<(), PagesError> {
         self.permissions().set(span, Some(Access::Write));
-        self.map_afresh(span.start.0, span)?;
-        self.map_afresh(self.alias_of(span).0, span)?;
+        self.remap(span.start.0, span)?;
+        self.remap(self.alias_of(span).0, span)?;
         self.punch(span)
     }
 
     /// Frees the pages of an accessible range.
     pub fn discard(&self, span: Span) -> Result<(), PagesError> {
         let alias = self.alias_of(span).0;
-        self.map_afresh(alias, span)?;
+        self.remap(alias, span)?;
         self.punch(span)?;
         protect(alias, span.len(), Some(Access::Write))
     }
 
-    /// AMD's kernel driver keeps a registered range until its addresses are unmapped, and stops the
-    /// GPU's queues at any other change to it, permanently if the range is then inaccessible. The
-    /// runtime also registers ranges unasked, so this comes before every hole.
-    fn map_afresh(&self, at: u64, span: Span) -> Result<(), PagesError> {
+    /// AMD's kernel driver keeps a range registered until its addresses are unmapped. Any other
+    /// change to it stops the GPU's queues, permanently if the range is then inaccessible. The
+    /// runtime also registers ranges on its own, so a range is remapped before every hole is
+    /// punched.
+    fn remap(&self, at: u64, span: Span) -> Result<(), PagesError> {
         // SAFETY: the range lies in one of the arena's own mappings, and gets the same pages.
         unsafe { mapping::replace(self.file()?, at, self.offset(span), span.len()) }
     }
@@ -121,18 +122,18 @@ impl Arena {
         fallocate(self.file()?, mode, offset, len).map_err(failed("fallocate"))
     }
 
-    /// What the program has allowed itself with `mprotect`.
+    /// The protections that the program has set with `mprotect`.
     pub fn permissions(&self) -> MutexGuard<'_, Permissions> {
         self.permissions.lock().expect("a panic ends the process")
     }
 
-    /// Allows `access`, as far as the program does.
+    /// Allows `access`, limited by the program's own protections.
     pub fn protect_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
         let pieces = self.permissions().limit(span, access);
         pieces.into_iter().try_for_each(|(piece, access)| self.force_view(piece, access))
     }
 
-    /// Allows `access`, whatever the program does.
+    /// Allows `access`, ignoring the program's own protections.
     pub fn force_view(&self, span: Span, access: Option<Access>) -> Result<(), PagesError> {
         protect(self.span.start.0 + self.offset(span), span.len(), access)
     }
@@ -148,8 +149,8 @@ impl Arena {
         unsafe { (self.span.start.0 as *const [u64; 4]).read_volatile() }
     }
 
-    /// The range must be accessible. The program may be writing there, and then gets what it
-    /// would from a kernel that read at the same moment.
+    /// The range must be accessible. The program may be writing to it, which races just as it would
+    /// with a GPU kernel's read.
     pub fn read(&self, start: HostAddr, words: &mut [u64]) {
         let from = self.alias_of(Span::at(start, size_of_val(words) as u64));
         // SAFETY: the range lies in the alias, to which no reference exists.
@@ -175,7 +176,7 @@ impl Arena {
 
     /// Creates the missing pages of whole granules, as huge pages if the kernel can.
     pub fn make_huge(&self, span: Span) {
-        // The kernel collapses only what has a page already.
+        // `MADV_COLLAPSE` needs at least one page in each granule.
         let seeded = span.pieces(GRANULE).try_for_each(|it| self.populate(it.start.page()));
         let collapse = || self.advise(self.alias(span.start).0, span.len(), MADV_COLLAPSE);
         let collapsed = || match collapse() {
@@ -196,7 +197,7 @@ impl Arena {
         Ok(runs)
     }
 
-    /// Asks the file and not the page tables, so that pages in swap count.
+    /// Queries the memfd and not the page tables, so that swapped-out pages count.
     pub fn first_present(&self, span: Span) -> Result<Option<Span>, PagesError> {
         if span.is_empty() {
             return Ok(None);
@@ -216,7 +217,7 @@ impl Arena {
         Ok((start < end).then_some(Span { start, end }))
     }
 
-    /// Maps the file's pages into the program's view, where nothing may be set to fault.
+    /// Maps the memfd's pages into the program's view. The range must not be watched.
     pub fn map_pages(&self, span: Span) -> Result<(), PagesError> {
         if !self.can_populate {
             // Only userfaultfd tells an unmapped page from a mapped one, and it needs Linux 5.14.
@@ -233,7 +234,7 @@ impl Arena {
         })
     }
 
-    /// Takes the pages out of the program's view; the file keeps them.
+    /// Removes the pages from the view's page tables; the memfd keeps them.
     pub fn unmap_pages(&self, span: Span) -> Result<(), PagesError> {
         let advise =
             |advice| self.advise(self.span.start.0 + self.offset(span), span.len(), advice);
@@ -245,7 +246,7 @@ impl Arena {
         .map_err(failed("madvise(MADV_DONTNEED)"))
     }
 
-    /// The file, unless the program has closed the descriptor, perhaps for a file of its own.
+    /// The memfd, unless the program has closed the descriptor, and perhaps reused its number.
     fn file(&self) -> Result<&OwnedFd, PagesError> {
         match fstat(&self.file) {
             Ok(stat) if (stat.st_dev, stat.st_ino) == self.inode => Ok(&self.file),
@@ -270,7 +271,7 @@ impl Arena {
 impl Drop for Arena {
     fn drop(&mut self) {
         // SAFETY: no allocation was made in it.
-        unsafe { self.placement.unmap_first(self.alias) };
+        unsafe { self.layout.unmap_first(self.alias) };
     }
 }
 
@@ -286,7 +287,8 @@ fn protect(at: u64, len: u64, access: Option<Access>) -> Result<(), PagesError> 
     sys::non_null(at).and_then(protect).map_err(failed("mprotect"))
 }
 
-/// Reading a hole of a shared memfd makes a page there. `at` is in an accessible alias.
+/// Allocates pages by reading holes of the shared memfd. `at` is in an accessible part of the
+/// alias.
 fn touch(at: u64, len: u64) {
     for page in (at..at + len).step_by(PAGE as usize) {
         // SAFETY: the alias is readable there, and the value is not used.
@@ -295,7 +297,7 @@ fn touch(at: u64, len: u64) {
 }
 
 /// Moves a descriptor away from the low numbers, which programs overwrite with `dup2`.
-pub fn out_of_the_way(fd: OwnedFd) -> OwnedFd {
+pub fn move_to_high_number(fd: OwnedFd) -> OwnedFd {
     match fcntl(&fd, FcntlArg::F_DUPFD_CLOEXEC(500)) {
         // SAFETY: the call returned a new descriptor.
         Ok(high) => unsafe { OwnedFd::from_raw_fd(high) },

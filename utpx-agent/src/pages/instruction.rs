@@ -6,10 +6,10 @@ use utpx_mirror::addr::PAGE;
 
 use crate::{arch, sys};
 
-/// How often to ask about a thread that has yet to fall asleep.
+/// How many times to query a thread that has not blocked yet.
 const TRIES: usize = 100;
 
-/// Where a thread of this process sleeps, if it does and the process may know.
+/// The program counter of a blocked thread of this process, if procfs gives it.
 pub fn of_sleeping(thread: u32) -> Option<u64> {
     for _ in 0..TRIES {
         let state = fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).ok()?;

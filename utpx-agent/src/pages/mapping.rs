@@ -1,7 +1,7 @@
-//! Where the arena's view and alias lie, and how much of them is mapped.
+//! The addresses of the arena's view and alias, and how much of them is mapped.
 //!
-//! Addresses cost nothing, so all of both is mapped at once, unless `ulimit -v` counts them. Then
-//! they lie far from where the kernel places mappings, and grow with use.
+//! Address space is free, so both are mapped whole at the start, unless `ulimit -v` limits it. They
+//! are then placed far from where the kernel puts mappings, and grow with use.
 
 #![allow(unsafe_code)]
 
@@ -18,11 +18,11 @@ use crate::sys;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ArenaLayout {
-    /// Of the view.
+    /// The start of the view.
     start: HostAddr,
     len: u64,
-    /// Whether the GPU's driver reserves each part of the view for the agent before it is mapped.
-    /// Otherwise nothing may be there.
+    /// Whether the GPU driver reserves each part of the view for the agent before it is mapped.
+    /// Otherwise the addresses must be free.
     is_reserved: bool,
     /// Under a limit on the address space: how much of the arena may be mapped.
     pub(super) budget: Option<u64>,
@@ -53,8 +53,8 @@ impl ArenaLayout {
         if self.budget.is_some() { EXTENT } else { self.len }
     }
 
-    /// Whether an arena of `len` bytes could grow here. The kernel looks for a conflict before it
-    /// looks at the limit.
+    /// Whether an arena of `len` bytes could grow here. `mmap` checks for a conflicting mapping
+    /// before it checks `RLIMIT_AS`.
     pub fn has_room_to_grow(start: HostAddr, len: u64) -> bool {
         let flags = MapFlags::MAP_FIXED_NOREPLACE;
         let probe = sys::map_anonymous(start.0, len as usize, ProtFlags::PROT_NONE, flags);
@@ -98,7 +98,7 @@ impl ArenaLayout {
         }
     }
 
-    /// Undoes `map_first`. The GPU may still know the view's addresses, so they stay taken.
+    /// Undoes `map_first`. The GPU may still map the view's addresses, so they stay reserved.
     ///
     /// # Safety
     ///
@@ -163,7 +163,7 @@ unsafe fn unmap(at: u64, len: u64) {
     let _ = sys::non_null(at).and_then(|at| unsafe { mman::munmap(at, len as usize) });
 }
 
-/// Anywhere that huge pages can be mapped. The kernel aligns a mapping only where they are its default.
+/// Maps at any huge-page boundary. The kernel aligns a mapping only if huge pages are its default.
 fn map_aligned(file: &OwnedFd, len: u64) -> Result<u64, PagesError> {
     // SAFETY: `room` replaces nothing, nothing else knows of it, and the rest happens within it.
     unsafe {

@@ -1,18 +1,21 @@
-//! `HostPages`: shared memory, seen by the program through a mapping that faults and by the GPU's
-//! copy engine through one that does not.
+//! Implements `HostPages` on a memfd. The program uses a mapping that faults (the view), and the
+//! GPU's copy engine uses one that does not (the alias).
+//!
+//! In a *watched* range of the view, a page is *open* if it is accessible, and *closed* if any
+//! access faults. A *granule* is the size of a huge page.
 
 mod arena;
-mod filler;
-mod front;
+mod fill;
 mod instruction;
 pub mod io_queues;
 mod mapping;
+mod mprotect;
 mod permissions;
+mod prefault;
 mod protection;
 mod scan;
 pub mod segv;
 mod server;
-mod signal;
 mod uffd;
 
 use std::sync::Arc;
@@ -24,11 +27,11 @@ use utpx_mirror::addr::{AliasAddr, HostAddr, Span};
 use utpx_mirror::{Access, AddressFilter, Fault, GRANULE, HostPages, PagesError};
 
 pub use self::arena::Arena;
-use self::filler::Filler;
 pub use self::mapping::ArenaLayout;
+use self::mprotect::Mprotect;
+use self::prefault::Prefaulter;
 use self::protection::Protection;
 pub use self::server::{FaultHandler, FaultSource};
-use self::signal::Signals;
 use self::uffd::Userfaultfd;
 use crate::log::log;
 
@@ -36,7 +39,7 @@ const DEFAULT_MAX_MAP_COUNT: usize = 65530;
 
 pub struct Pages {
     arena: Arc<Arena>,
-    filler: Arc<Filler>,
+    prefaulter: Arc<Prefaulter>,
     protection: &'static dyn Protection,
     max_holes: usize,
     /// The back end in use: never `Auto`.
@@ -61,12 +64,18 @@ impl Pages {
         };
         let (protection, faults): (&'static dyn Protection, _) = match uffd {
             Some(uffd) => (Box::leak(Box::new(uffd)), Faults::Userfaultfd),
-            None => (Box::leak(Box::new(Signals::new(max_mappings))), Faults::Mprotect),
+            None => (Box::leak(Box::new(Mprotect::new(max_mappings))), Faults::Mprotect),
         };
         let arena = Arc::new(arena);
         // A hole costs two mappings in the view, and two in the alias.
         let max_holes = max_mappings / 64;
-        Ok(Pages { filler: Filler::new(arena.clone()), arena, protection, max_holes, faults })
+        Ok(Pages {
+            prefaulter: Prefaulter::new(arena.clone()),
+            arena,
+            protection,
+            max_holes,
+            faults,
+        })
     }
 
     /// A granule outside the arena, for start-up checks.
@@ -118,7 +127,7 @@ impl HostPages for Pages {
     }
 
     fn address_budget(&self) -> Option<u64> {
-        self.arena.placement().budget
+        self.arena.layout().budget
     }
 
     fn extend(&self, span: Span) -> Result<(), PagesError> {
@@ -182,12 +191,15 @@ impl HostPages for Pages {
     fn start_prefault(&self, span: Span) {
         // Each thread takes addresses for its stack and for `malloc`.
         if self.address_budget().is_none() {
-            self.filler.expect(span);
+            self.prefaulter.start_prefault(span);
         }
     }
 
     fn stop_prefault(&self, span: Span) -> Result<(), PagesError> {
-        self.filler.stop_prefault(span).into_iter().try_for_each(|made| self.arena.map_pages(made))
+        self.prefaulter
+            .stop_prefault(span)
+            .into_iter()
+            .try_for_each(|made| self.arena.map_pages(made))
     }
 
     fn discard(&self, span: Span) -> Result<(), PagesError> {

@@ -1,4 +1,4 @@
-//! What the program has allowed itself with `mprotect`. Its view never allows more.
+//! The protections that the program has set with `mprotect`. The view never allows more.
 
 use utpx_mirror::addr::Span;
 use utpx_mirror::{Access, Fault, SpanSet};
@@ -6,7 +6,7 @@ use utpx_mirror::{Access, Fault, SpanSet};
 #[derive(Default)]
 pub struct Permissions {
     unwritable: SpanSet,
-    /// Among those.
+    /// A subset of `unwritable`.
     unreadable: SpanSet,
 }
 

@@ -5,7 +5,7 @@ use utpx_mirror::{Access, Fault, PagesError};
 
 use super::arena::Arena;
 
-/// The methods mean what those of `HostPages` do.
+/// Each method is as the one of the same name in `HostPages`.
 pub trait Protection: Send + Sync {
     fn can_write_protect(&self) -> bool;
     fn max_runs(&self) -> usize;
@@ -24,8 +24,8 @@ pub trait Protection: Send + Sync {
     fn start(&'static self, arena: Span) -> std::io::Result<()>;
     /// Blocks until a thread faults. Two threads call this.
     fn next_fault(&self) -> Result<Fault, PagesError>;
-    /// The address of the instruction that made a fault that is not answered yet.
+    /// The program counter of a fault that has not been answered yet.
     fn instruction(&self, fault: Fault) -> Option<u64>;
-    /// The fault has been dealt with. If it was not `ours`, the access is the program's mistake.
+    /// Completes a fault. If it was not `ours`, the access is a bug in the program.
     fn answer(&self, fault: Fault, ours: bool);
 }

@@ -1,8 +1,8 @@
 //! The SIGSEGV handler of the `mprotect` back end.
 //!
-//! Once it is in, it stays. The program's own action, set before or after, is only recorded, and gets
-//! every SIGSEGV that is not a mirror's. The program never sees this handler, so two handlers that
-//! each pass on to the other cannot arise.
+//! Once installed, it is never removed. The program's own action, whether set before or after, is
+//! only recorded, and receives every SIGSEGV that is not a mirror's. The program never sees this
+//! handler, so the two cannot chain to each other in a loop.
 
 #![allow(unsafe_code)]
 
@@ -18,16 +18,16 @@ use libc::{
 use nix::errno::Errno;
 use utpx_mirror::addr::{HostAddr, Span};
 
-use super::signal::Signals;
-use crate::next::hidden_definition;
+use super::mprotect::Mprotect;
+use crate::next::next_definition;
 use crate::{arch, sys};
 
 /// One for each GPU library.
-static ARENAS: [OnceLock<(Span, &Signals)>; 4] = [const { OnceLock::new() }; 4];
+static ARENAS: [OnceLock<(Span, &Mprotect)>; 4] = [const { OnceLock::new() }; 4];
 /// In a forked child, the parent's arenas.
-static LOST: OnceLock<Vec<Span>> = OnceLock::new();
+static PARENT_ARENAS: OnceLock<Vec<Span>> = OnceLock::new();
 /// The process whose threads serve `ARENAS`.
-static SERVER: AtomicU32 = AtomicU32::new(0);
+static SERVING_PID: AtomicU32 = AtomicU32::new(0);
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// The program's action.
@@ -39,7 +39,7 @@ static NEXT_SIGACTION: AtomicUsize = AtomicUsize::new(0);
 static NEXT_SIGNAL: AtomicUsize = AtomicUsize::new(0);
 static NEXT_SYSV_SIGNAL: AtomicUsize = AtomicUsize::new(0);
 
-/// Looks up the functions that this module stands in front of, while no signal handler is running.
+/// Looks up the functions that this module interposes, which is not safe in a signal handler.
 pub fn prepare() {
     next(&NEXT_SIGACTION, c"sigaction");
     next(&NEXT_SIGNAL, c"signal");
@@ -47,31 +47,31 @@ pub fn prepare() {
 }
 
 /// Sends the faults in `arena` to `signals`.
-pub fn route(arena: Span, signals: &'static Signals) -> io::Result<()> {
+pub fn route(arena: Span, back_end: &'static Mprotect) -> io::Result<()> {
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _one_at_a_time = INSTALLING.lock();
-    SERVER.store(std::process::id(), Ordering::Relaxed);
-    if !ARENAS.iter().any(|slot| slot.set((arena, signals)).is_ok()) {
+    SERVING_PID.store(std::process::id(), Ordering::Relaxed);
+    if !ARENAS.iter().any(|slot| slot.set((arena, back_end)).is_ok()) {
         return Err(io::Error::other("too many GPU libraries"));
     }
     install()
 }
 
-/// In a forked child: explains a fault in these arenas, before it takes its course.
+/// In a forked child: prints an explanation of a fault in these arenas, before it is delivered.
 pub fn explain_faults_in(arenas: Vec<Span>) {
-    LOST.get_or_init(|| arenas);
-    // Without the handler the child dies all the same.
+    PARENT_ARENAS.get_or_init(|| arenas);
+    // Without the handler the child still dies, only with no message.
     let _ = install();
 }
 
 fn install() -> io::Result<()> {
     if !INSTALLED.load(Ordering::Acquire) {
-        let mut theirs = action(SIG_DFL, 0, 0);
-        // With every signal blocked, no other handler faults while a slot is taken.
+        let mut programs = action(SIG_DFL, 0, 0);
+        // With every signal blocked, no other handler can fault while this thread occupies a slot.
         let ours = action(on_segv as *const () as usize, SA_SIGINFO | SA_ONSTACK, u64::MAX);
         // SAFETY: both point to actions, and the handler has the form that SA_SIGINFO asks for.
-        Errno::result(unsafe { real_sigaction(SIGSEGV, &ours, &mut theirs) })?;
-        record(&theirs);
+        Errno::result(unsafe { real_sigaction(SIGSEGV, &ours, &mut programs) })?;
+        record(&programs);
         INSTALLED.store(true, Ordering::Release);
     }
     Ok(())
@@ -145,7 +145,7 @@ unsafe fn real_sigaction(
 
 fn next(cache: &AtomicUsize, name: &'static CStr) -> usize {
     if cache.load(Ordering::Relaxed) == 0 {
-        cache.store(hidden_definition(name), Ordering::Relaxed);
+        cache.store(next_definition(name), Ordering::Relaxed);
     }
     cache.load(Ordering::Relaxed)
 }
@@ -166,11 +166,13 @@ extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut 
     let arena = ARENAS.iter().filter_map(OnceLock::get).find(|(arena, _)| arena.contains(addr));
     // A forked child has neither the arena nor the threads that serve it.
     let served = from_cpu
-        && SERVER.load(Ordering::Relaxed) == std::process::id()
+        && SERVING_PID.load(Ordering::Relaxed) == std::process::id()
         && arena
             .zip(data_fault)
-            .is_some_and(|((_, signals), (access, pc))| signals.report(addr, access, pc));
-    if from_cpu && LOST.get().is_some_and(|lost| lost.iter().any(|arena| arena.contains(addr))) {
+            .is_some_and(|((_, back_end), (access, pc))| back_end.report(addr, access, pc));
+    if from_cpu
+        && PARENT_ARENAS.get().is_some_and(|lost| lost.iter().any(|arena| arena.contains(addr)))
+    {
         sys::write_stderr(
             b"utpx: error: a forked child has touched managed memory that it did not inherit, \
               since there was too much of it or the GPU was using it: copy the data to ordinary \
@@ -182,22 +184,22 @@ extern "C-unwind" fn on_segv(signal: c_int, info: *mut siginfo_t, context: *mut 
         return;
     }
 
-    let theirs = recorded();
-    if theirs.sa_flags & SA_RESETHAND != 0 {
+    let programs = recorded();
+    if programs.sa_flags & SA_RESETHAND != 0 {
         HANDLER.store(SIG_DFL, Ordering::Relaxed);
     }
     // A handler for the program's own `mprotect` of a mirror is likely to touch that mirror.
     let itself =
-        if theirs.sa_flags & SA_NODEFER == 0 && arena.is_none() { 1 << (SIGSEGV - 1) } else { 0 };
+        if programs.sa_flags & SA_NODEFER == 0 && arena.is_none() { 1 << (SIGSEGV - 1) } else { 0 };
     let mask = action(SIG_DFL, 0, blocked | MASK.load(Ordering::Relaxed) | itself).sa_mask;
     // SAFETY: this does what the kernel would have done with the program's action. A handler of one
     // parameter ignores the other two.
     unsafe {
-        match theirs.sa_sigaction {
+        match programs.sa_sigaction {
             SIG_IGN if !from_cpu => {}
             SIG_DFL | SIG_IGN => {
                 real_sigaction(SIGSEGV, &action(SIG_DFL, 0, 0), ptr::null_mut());
-                // An access happens again by itself.
+                // A faulting access is retried, and raises the signal again.
                 if !from_cpu {
                     libc::raise(SIGSEGV);
                 }

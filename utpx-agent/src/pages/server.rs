@@ -1,8 +1,8 @@
-//! The threads behind the faults. If serving fails, the process ends: it is never left hanging,
-//! or reading stale pages.
+//! The threads that serve page faults. If serving fails, the process aborts, so it never hangs or
+//! reads stale pages.
 //!
-//! An ordinary fault can wait for a host function, which can itself fault. So there are two servers,
-//! of which at most one is ever busy with ordinary faults.
+//! An ordinary fault can wait for a host function, which can itself fault. So there are two server
+//! threads, and at most one of them serves ordinary faults at a time.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,8 +18,8 @@ use super::protection::Protection;
 use crate::log::log;
 use crate::{boundary, sys};
 
-/// A fault that takes between one and two of these draws a warning.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A fault that takes between one and two of these periods causes a warning.
+const STALL_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct FaultSource {
     pub(super) protection: &'static dyn Protection,
@@ -31,7 +31,7 @@ pub trait FaultHandler: Sync {
     fn is_urgent(&self, fault: Fault) -> bool;
     /// Returns whether the fault was the mirror's.
     fn serve(&self, fault: Fault, urgent: bool) -> bool;
-    /// Does a little that may spare a later fault. Returns whether there may be more.
+    /// Does one step of read-ahead. Returns whether there may be more.
     fn work_ahead(&self) -> bool;
     fn fail(&self, error: PagesError) -> !;
 }
@@ -39,18 +39,18 @@ pub trait FaultHandler: Sync {
 struct Servers {
     protection: &'static dyn Protection,
     arena: Arc<Arena>,
-    serve: &'static dyn FaultHandler,
-    /// The ordinary faults that wait their turn; `None` while no server is busy with any.
+    handler: &'static dyn FaultHandler,
+    /// The ordinary faults that are waiting; `None` while no thread is serving one.
     queue: Mutex<Option<VecDeque<Fault>>>,
-    /// Odd while a server is busy with one, or is working ahead.
+    /// Odd while a thread is serving an ordinary fault, or is reading ahead.
     progress: AtomicU64,
 }
 
 impl FaultSource {
-    pub fn start(self, serve: &'static dyn FaultHandler) -> io::Result<()> {
+    pub fn start(self, handler: &'static dyn FaultHandler) -> io::Result<()> {
         let FaultSource { protection, arena } = self;
         let (queue, progress) = Default::default();
-        let servers = Servers { protection, arena, serve, queue, progress };
+        let servers = Servers { protection, arena, handler, queue, progress };
         let servers: &Servers = Box::leak(Box::new(servers));
         for _ in 0..2 {
             sys::spawn(c"utpx-faults", || boundary::enter_own_thread(|| servers.run()))?;
@@ -63,15 +63,16 @@ impl FaultSource {
 impl Servers {
     fn run(&self) {
         loop {
-            let fault = self.protection.next_fault().unwrap_or_else(|error| self.serve.fail(error));
+            let fault =
+                self.protection.next_fault().unwrap_or_else(|error| self.handler.fail(error));
             if self.arena.permissions().forbid(fault) {
                 let woken = self.protection.wake(fault.addr.page());
-                woken.unwrap_or_else(|error| self.serve.fail(error));
+                woken.unwrap_or_else(|error| self.handler.fail(error));
                 self.protection.answer(fault, false);
                 continue;
             }
-            if self.serve.is_urgent(fault) {
-                self.protection.answer(fault, self.serve.serve(fault, true));
+            if self.handler.is_urgent(fault) {
+                self.protection.answer(fault, self.handler.serve(fault, true));
                 continue;
             }
             let mut queue = self.queue();
@@ -84,7 +85,7 @@ impl Servers {
         }
     }
 
-    /// Faults come before working ahead.
+    /// Faults have priority over read-ahead.
     fn serve_queue(&self) {
         let mut may_work_ahead = true;
         loop {
@@ -95,15 +96,15 @@ impl Servers {
                 return;
             }
             drop(queue);
-            may_work_ahead = next.is_some() || self.watched(|| self.serve.work_ahead());
+            may_work_ahead = next.is_some() || self.timed(|| self.handler.work_ahead());
             if let Some(fault) = next {
-                self.protection.answer(fault, self.watched(|| self.serve.serve(fault, false)));
+                self.protection.answer(fault, self.timed(|| self.handler.serve(fault, false)));
             }
         }
     }
 
-    /// Does something that faults queue behind, so that `warn_of_a_stall` sees it.
-    fn watched(&self, work: impl FnOnce() -> bool) -> bool {
+    /// Runs work that blocks other faults, so that `warn_of_a_stall` can time it.
+    fn timed(&self, work: impl FnOnce() -> bool) -> bool {
         self.progress.fetch_add(1, Ordering::Relaxed);
         let result = work();
         self.progress.fetch_add(1, Ordering::Relaxed);
@@ -117,7 +118,7 @@ impl Servers {
     fn warn_of_a_stall(&self) {
         loop {
             let before = self.progress.load(Ordering::Relaxed);
-            sleep(PATIENCE);
+            sleep(STALL_PERIOD);
             if before % 2 == 1 && before == self.progress.load(Ordering::Relaxed) {
                 return log!(
                     Warn,

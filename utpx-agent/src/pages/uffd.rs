@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use utpx_mirror::addr::{HostAddr, PAGE, Span};
 use utpx_mirror::{Access, Fault, PagesError};
 
-use super::arena::{Arena, out_of_the_way};
+use super::arena::{Arena, move_to_high_number};
 use super::protection::Protection;
 use super::{failed, instruction};
 use crate::sys;
@@ -30,12 +30,12 @@ pub struct Userfaultfd {
 }
 
 impl Userfaultfd {
-    /// `page` is one to try things on.
+    /// `page` is a scratch page for probing the kernel's features.
     pub fn new(arena: &Arena, page: Span) -> Result<Userfaultfd, PagesError> {
         let needed = UFFD_FEATURE_MISSING_SHMEM | UFFD_FEATURE_MINOR_SHMEM | UFFD_FEATURE_THREAD_ID;
         let mut uffd = Self::with_features(needed | UFFD_FEATURE_WP_HUGETLBFS_SHMEM)
             .or_else(|_| Self::with_features(needed))?;
-        // Opening read-only came with Linux 6.4, and has no feature bit.
+        // `UFFDIO_CONTINUE_MODE_WP` came with Linux 6.4, and has no feature bit.
         arena.populate(page)?;
         uffd.watch(arena, page, 0)?;
         uffd.can_write_protect =
@@ -57,7 +57,7 @@ impl Userfaultfd {
         let fd =
             full.or_else(|_: Errno| create(UFFD_USER_MODE_ONLY)).map_err(failed("userfaultfd"))?;
         let uffd = Userfaultfd {
-            fd: out_of_the_way(fd),
+            fd: move_to_high_number(fd),
             serves_system_calls,
             can_write_protect: false,
             has_write_protect: features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM != 0,
@@ -67,7 +67,7 @@ impl Userfaultfd {
         Ok(uffd)
     }
 
-    /// Maps the file's pages into the view. A page that is mapped already stays as it is.
+    /// Maps the memfd's pages into the view. A page that is already mapped is left unchanged.
     fn map(&self, mut span: Span, access: Access) -> Result<(), PagesError> {
         let mode = if access == Access::Read { UFFDIO_CONTINUE_MODE_WP } else { 0 };
         while !span.is_empty() {
@@ -144,10 +144,10 @@ impl Protection for Userfaultfd {
         self.map(span, access)
     }
 
-    /// `UFFDIO_CONTINUE` maps only small pages, and an ordinary fault maps a huge one. All of `span`
-    /// is to be writable, so it does no harm that it goes unwatched for a moment.
+    /// `UFFDIO_CONTINUE` maps only small pages, while an ordinary fault can map a huge one. All of
+    /// `span` becomes writable, so it is harmless to unregister it briefly.
     fn open_huge(&self, arena: &Arena, span: Span) -> Result<(), PagesError> {
-        // It takes up to two more mappings meanwhile, which the process may not have to spare.
+        // Unregistering splits the VMA, which can exceed `vm.max_map_count`.
         if self.ioctl(UFFDIO_UNREGISTER, &mut range(span)).is_err() {
             return self.open(arena, span, Access::Write).and_then(|()| self.wake(span));
         }
@@ -188,7 +188,8 @@ impl Protection for Userfaultfd {
 
     fn start(&'static self, _: Span) -> io::Result<()> {
         sys::spawn(c"utpx-keeper", || {
-            // Once the last reference is closed, closed pages would read as stale without a fault.
+            // Keeps a reference to the userfaultfd: without one, closed pages would read stale
+            // data.
             if sys::keep_only_descriptor(self.fd.as_raw_fd()).is_ok() {
                 std::thread::sleep(Duration::MAX);
             }
@@ -203,7 +204,7 @@ impl Protection for Userfaultfd {
     fn answer(&self, _: Fault, _: bool) {}
 }
 
-/// A request must lie within one mapping, and the program splits mappings with calls like `mbind`.
+/// A request must lie within one VMA, and the program can split VMAs with calls like `mbind`.
 fn halves(span: Span) -> impl Iterator<Item = Span> {
     span.pieces((span.len() / 2).next_multiple_of(PAGE))
 }

@@ -1,7 +1,7 @@
-//! The mapping under the status block.
+//! The mapping that backs the status block.
 //!
-//! The block is a page of the agent's own data, over which a memfd is mapped. No descriptor
-//! stays open: the tracer finds the file among the process's mappings.
+//! The block is a page of the agent's own data, over which a memfd is mapped. No descriptor stays
+//! open: the tracer finds the memfd among the process's mappings.
 
 #![allow(unsafe_code)]
 
@@ -40,7 +40,7 @@ pub fn map_file() -> nix::Result<()> {
     Ok(())
 }
 
-/// Makes the block this process's own again.
+/// Detaches the block from the memfd.
 pub fn make_private() -> nix::Result<()> {
     replace_page(sys::map_anonymous(0, LEN, sys::READ_WRITE, MapFlags::empty())?)
 }

@@ -1,4 +1,4 @@
-//! The machine code of one hook, worked out from the function's bytes.
+//! The machine code of one inline hook, derived from the function's bytes.
 //!
 //! ```text
 //! function:  push rbp      <- a uprobe may sit here      stub:      undo the push
@@ -63,9 +63,9 @@ impl From<IcedError> for DetourError {
     }
 }
 
-/// How a patch gets to its stub.
+/// The instruction by which a patch reaches its stub.
 #[derive(Clone, Copy)]
-pub enum Way {
+pub enum Branch {
     Jump { stub: u64 },
     Call { relay: u64 },
 }
@@ -108,7 +108,7 @@ impl<'file> Detour<'file> {
         self.site.offset..(self.resume - self.function.address) as usize
     }
 
-    /// Code for the address `at` that behaves as the unpatched function.
+    /// The trampoline: code for the address `at` that behaves as the unpatched function.
     pub fn original(&self, at: u64) -> Result<Vec<u8>, DetourError> {
         Ok(self.encode(at)?.0)
     }
@@ -138,7 +138,7 @@ impl<'file> Detour<'file> {
         };
         let mut instructions = Vec::new();
         if self.replaces_call && moved.next_ip() == self.resume {
-            // An unwinder knows the function, and not its copy.
+            // The return address must be in the function, since the copy has no unwind information.
             let push = Instruction::with1(Code::Push_r64, Register::R11)?;
             instructions.extend([load_r11(self.resume)?, push]);
             moved.set_code(Code::Jmp_rm64);
@@ -188,8 +188,8 @@ impl<'file> Detour<'file> {
         Some(moves)
     }
 
-    /// Code that makes the state that of a function's entry, and goes to `entry` with `hook` in
-    /// r11, which carries no argument and which callers expect to lose.
+    /// Code that restores the stack to its state at the function's entry, and jumps to `entry` with
+    /// `hook` in r11, a caller-saved register that carries no argument.
     pub fn stub(&self, hook: u64, entry: u64) -> Vec<u8> {
         let mov_r11 = |word: u64| [&[0x49, 0xbb][..], &word.to_le_bytes()].concat();
         let stack = match self.replaces_call {
@@ -202,15 +202,20 @@ impl<'file> Detour<'file> {
         [stack, mov_r11(hook), jmp_absolute].concat()
     }
 
-    /// The patch's operand, if `target` is in its reach.
+    /// The patch's 32-bit displacement, if `target` is in range.
     pub fn distance(&self, target: u64) -> Option<i32> {
         target.wrapping_sub(self.at() + JUMP_LEN as u64).cast_signed().try_into().ok()
     }
 
-    pub fn patch(&self, name: &'static str, way: Way, original: u64) -> Result<Patch, DetourError> {
-        let (opcode, target) = match way {
-            Way::Jump { stub } => (0xe9, stub),
-            Way::Call { relay } => (0xe8, relay),
+    pub fn patch(
+        &self,
+        name: &'static str,
+        branch: Branch,
+        original: u64,
+    ) -> Result<Patch, DetourError> {
+        let (opcode, target) = match branch {
+            Branch::Jump { stub } => (0xe9, stub),
+            Branch::Call { relay } => (0xe8, relay),
         };
         let [a, b, c, d] = self.distance(target).ok_or(DetourError::OutOfReach)?.to_le_bytes();
         let old =
@@ -250,7 +255,7 @@ mod tests {
     #[test]
     fn a_thread_inside_the_patch_moves_to_the_same_instruction_of_the_copy() {
         let moves = |code| {
-            plan(code).unwrap().patch("f", Way::Jump { stub: AT }, AT + 0x100).unwrap().moves
+            plan(code).unwrap().patch("f", Branch::Jump { stub: AT }, AT + 0x100).unwrap().moves
         };
         // push rbp; mov rbp, rsp; push r12; ret
         assert_eq!(moves(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]), Some([0, 0, AT + 0x104, 0]));
@@ -272,8 +277,8 @@ mod tests {
     #[test]
     fn a_stub_beyond_a_jumps_reach_is_refused() {
         let detour = plan(&[0x55, 0x48, 0x89, 0xe5, 0x41, 0x54, 0xc3]).unwrap();
-        let way = Way::Jump { stub: AT + (1 << 32) };
-        assert_eq!(detour.patch("f", way, AT).err(), Some(DetourError::OutOfReach));
+        let branch = Branch::Jump { stub: AT + (1 << 32) };
+        assert_eq!(detour.patch("f", branch, AT).err(), Some(DetourError::OutOfReach));
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! Assembly entry points. They are macros, since each names functions of a higher layer.
 
-/// Defines a function that is reached by a jump, with the stack and the argument registers as at the
-/// real function's entry, and a word of the jumper's in r11. It calls
-/// `$dispatch(that word, &[u64; $words], the caller's address)`.
+/// Defines the target of a jump that leaves the stack and the argument registers as they are at a
+/// function's entry, and passes one extra word in r11. It calls `$dispatch(r11, &[u64; $words],
+/// return address)`.
 ///
-/// Hand-written because a Rust function with that many parameters would own, and could overwrite,
-/// stack words that the caller never passed.
+/// This is assembly because a Rust function with that many parameters would own, and could
+/// overwrite, stack words that the caller never passed.
 macro_rules! word_shim {
     ($visibility:vis fn $name:ident: $words:expr => $dispatch:path) => {
         // An even number of words keeps the stack aligned at the call.

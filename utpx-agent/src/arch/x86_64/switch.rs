@@ -1,4 +1,4 @@
-//! Moves between the caller's stack and the agent's, so that nothing unwinds the agent's frames.
+//! Switches between the caller's stack and the agent's, so that nothing unwinds the agent's frames.
 //!
 //! ```text
 //! caller's stack              agent's stack
@@ -7,9 +7,9 @@
 //!   other code     <-------     leave
 //! ```
 //!
-//! To an unwinder, the code that `leave` calls was called by `enter`. If it never returns, `abandon`
-//! makes `leave` return all the same, and the agent's code runs to its end before the unwinding goes
-//! on. That needs nothing of the unwinder's, so it works with any.
+//! To an unwinder, the code that `leave` calls appears to be called by `enter`. If that code never
+//! returns, `abandon` makes `leave` return anyway, and the agent's code runs to its end before
+//! unwinding continues. This uses no unwinder API, so it works with any unwinder.
 
 #![allow(unsafe_code)]
 
@@ -32,12 +32,12 @@ const SAVED_LEN: usize = 48;
 pub struct Frames {
     /// The frame pointer of `enter`, or of `abandon`: where the agent's code ends.
     outer: Cell<usize>,
-    /// The stack pointer that `leave` left.
+    /// The stack pointer that `leave` saved.
     agent: Cell<usize>,
 }
 
 impl Frames {
-    /// Where the caller's stack is free.
+    /// The top of the unused part of the caller's stack.
     pub fn caller_top(&self) -> usize {
         self.outer.get() - SAVED_LEN
     }
@@ -55,7 +55,7 @@ macro_rules! pop_frame {
     };
 }
 
-/// Describes the frame of `enter`, for as long as rbp points to it.
+/// The CFI for the frame of `enter`, valid while rbp points to it.
 macro_rules! describe_frame {
     () => {
         ".cfi_def_cfa rbp, 16; .cfi_offset rbp, -16; .cfi_offset rbx, -24; .cfi_offset r12, -32
@@ -103,8 +103,8 @@ pub unsafe extern "C-unwind" fn enter(frames: &Frames, top: usize, body: Body, d
 ///
 /// # Safety
 ///
-/// The caller must be under the `enter` of `frames`, and the stack must be free. Whatever else
-/// than an exception takes the thread out of `body` must `abandon` it first.
+/// The caller must run within the `enter` of `frames`, and the stack must be free. Any non-local
+/// exit from `body` other than an exception must call `abandon` first.
 #[unsafe(naked)]
 pub unsafe extern "C" fn leave<P: Personality>(
     frames: &Frames,
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn leave<P: Personality>(
 ) -> bool {
     naked_asm!(
         ".cfi_startproc",
-        // The encoding: a signed 32-bit distance.
+        // 0x1b encodes a signed 32-bit PC-relative address.
         ".cfi_personality 0x1b, {personality}",
         "push rbp",
         ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn leave<P: Personality>(
 ///
 /// # Safety
 ///
-/// The caller must be under the `leave` of `frames`, whose body must then not return.
+/// The caller must run within the `leave` of `frames`, whose body must then not return.
 #[unsafe(naked)]
 pub unsafe extern "C" fn abandon(frames: &Frames) {
     naked_asm!(

@@ -1,4 +1,4 @@
-//! The program's buffers for one call, taken as one run of bytes.
+//! The program's buffers for one call, treated as one sequence of bytes.
 
 #![allow(unsafe_code)]
 
@@ -65,19 +65,19 @@ impl<'call> Buffers<'call> {
         len
     }
 
-    /// Fills `private` with the bytes that follow the first `skip`.
-    pub fn gather(self, skip: usize, private: &mut [u8]) {
-        self.each_run(skip, private.len(), |run, at, len| {
-            // SAFETY: the run is in a buffer that `new` was promised, and `private` is not.
-            unsafe { ptr::copy_nonoverlapping(run, private[at..].as_mut_ptr(), len) }
+    /// Fills `bounce` with the bytes that follow the first `skip`.
+    pub fn gather(self, skip: usize, bounce: &mut [u8]) {
+        self.each_run(skip, bounce.len(), |run, at, len| {
+            // SAFETY: the run is in a buffer that `new` was promised, and `bounce` is not.
+            unsafe { ptr::copy_nonoverlapping(run, bounce[at..].as_mut_ptr(), len) }
         });
     }
 
     /// The reverse of `gather`.
-    pub fn scatter(self, skip: usize, private: &[u8]) {
-        self.each_run(skip, private.len(), |run, at, len| {
+    pub fn scatter(self, skip: usize, bounce: &[u8]) {
+        self.each_run(skip, bounce.len(), |run, at, len| {
             // SAFETY: as in `gather`.
-            unsafe { ptr::copy_nonoverlapping(private[at..].as_ptr(), run, len) }
+            unsafe { ptr::copy_nonoverlapping(bounce[at..].as_ptr(), run, len) }
         });
     }
 

@@ -1,4 +1,4 @@
-//! The functions of libc that the agent stands in front of.
+//! The I/O functions of libc that the agent interposes.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,7 @@ use super::buffers::Buffers;
 use super::message::{self, Address, Messages};
 use super::transfer::Transfer;
 use super::{may_be_closed, stdio};
-use crate::next::hidden_definition;
+use crate::next::next_definition;
 use crate::runtime::access;
 use crate::sys;
 
@@ -23,7 +23,7 @@ macro_rules! exports {
     ($(fn $($name:ident)|+ ($($params:tt)+) -> $result:ty = |$next:pat_param| $body:expr;)+) => {
         $(exports!(@each [$($name)+] ($($params)+) $result, $next, $body);)+
 
-        /// `dlsym` is not async-signal-safe, so only calls before this one are left to use it.
+        /// `dlsym` is not async-signal-safe, so only calls that precede this constructor use it.
         #[ctor::ctor(unsafe)]
         fn find_next_definitions() {
             $($($name::NEXT.find();)+)+
@@ -44,7 +44,7 @@ macro_rules! exports {
         pub unsafe extern "C-unwind" fn $name($($arg: $type),+) -> $result {
             type Function = unsafe extern "C-unwind" fn($($type),+) -> $result;
             // SAFETY: the next definition has this signature. It gets the program's arguments, or
-            // private copies, and a body makes only the accesses that the function would make.
+            // bounce buffers, and a body makes only the accesses that the function would make.
             unsafe {
                 let next = mem::transmute::<*mut c_void, Function>($name::NEXT.get());
                 let serve = |$next: Function| $body;
@@ -154,8 +154,8 @@ exports! {
     ) -> c_int = |next| {
         let messages = Messages::to_stage(headers, count, may_be_closed(limit))?;
         let mut left = limit.as_ref().copied();
-        let private = left.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
-        let result = messages.many(In, flags, |headers| next(fd, headers, count, flags, private));
+        let bounce = left.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+        let result = messages.many(In, flags, |headers| next(fd, headers, count, flags, bounce));
         if let Some(left) = left.filter(|_| result > 0) {
             *limit = left;
         }
@@ -291,7 +291,7 @@ impl Next {
 
     #[cold]
     fn find(&self) -> *mut c_void {
-        let address = hidden_definition(self.name) as *mut c_void;
+        let address = next_definition(self.name) as *mut c_void;
         self.address.store(address, Ordering::Relaxed);
         address
     }

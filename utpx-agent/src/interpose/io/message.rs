@@ -1,4 +1,4 @@
-//! Socket calls with more than data: private copies of headers, addresses and control messages.
+//! Socket calls with more than data: bounce buffers for headers, addresses and control messages.
 
 #![allow(unsafe_code)]
 
@@ -10,11 +10,11 @@ use libc::{iovec, mmsghdr, msghdr, sockaddr, sockaddr_storage, socklen_t};
 
 use super::buffers::Buffers;
 use super::transfer::{is_done_on_return, needs_contents};
-use super::{Direction, may_be_closed, scratch};
+use super::{Direction, bounce, may_be_closed};
 
 const ADDRESS_ROOM: usize = size_of::<sockaddr_storage>();
 
-/// The private copy of a socket address. The kernel touches no more than this of a longer one.
+/// A bounce buffer for a socket address. The kernel accesses no more than this of a longer one.
 #[repr(C, align(8))]
 pub struct Address([u8; ADDRESS_ROOM]);
 
@@ -51,7 +51,7 @@ pub struct Messages<'call> {
     call: PhantomData<&'call ()>,
 }
 
-/// In the scratch memory, this precedes a message's control bytes and data.
+/// In the bounce buffer, this precedes a message's control bytes and data.
 #[repr(C)]
 struct Parts {
     data: iovec,
@@ -88,17 +88,17 @@ impl<'call> Messages<'call> {
             .then_some(buffers)
     }
 
-    /// For `sendmsg` and `recvmsg`. `call` is the real function, and gets a private header.
+    /// For `sendmsg` and `recvmsg`. `call` is the real function, and gets a copy of the header.
     pub fn one(
         self,
         direction: Direction,
         flags: c_int,
         call: impl FnOnce(*mut msghdr) -> isize,
     ) -> isize {
-        self.staged(direction, flags, |private| {
-            let result = call(&raw mut private[0].msg_hdr);
+        self.staged(direction, flags, |bounce| {
+            let result = call(&raw mut bounce[0].msg_hdr);
             if let (Direction::In, Ok(len)) = (direction, usize::try_from(result)) {
-                self.deliver(0, &private[0].msg_hdr, len);
+                self.deliver(0, &bounce[0].msg_hdr, len);
             }
             result
         })
@@ -112,9 +112,9 @@ impl<'call> Messages<'call> {
         flags: c_int,
         call: impl FnOnce(*mut mmsghdr) -> c_int,
     ) -> c_int {
-        self.staged(direction, flags, |private| {
-            let result = call(private.as_mut_ptr());
-            for (index, message) in private.iter().enumerate().take(result.max(0) as usize) {
+        self.staged(direction, flags, |bounce| {
+            let result = call(bounce.as_mut_ptr());
+            for (index, message) in bounce.iter().enumerate().take(result.max(0) as usize) {
                 if direction == Direction::In {
                     self.deliver(index, &message.msg_hdr, message.msg_len as usize);
                 }
@@ -152,34 +152,34 @@ impl<'call> Messages<'call> {
         };
         let headers_len = self.count * size_of::<mmsghdr>();
         let len = headers_len + all().map(room).sum::<usize>();
-        scratch::with(len, is_done_on_return(flags), |bounce| {
+        bounce::with(len, is_done_on_return(flags), |bounce| {
             let start = bounce.as_mut_ptr();
             // SAFETY: the bounce buffer is this call's and is aligned, and any bytes are a header.
-            let private = unsafe { slice::from_raw_parts_mut(start.cast::<mmsghdr>(), self.count) };
+            let bounce = unsafe { slice::from_raw_parts_mut(start.cast::<mmsghdr>(), self.count) };
             let mut at = start.wrapping_add(headers_len);
-            for (private, (header, buffers)) in private.iter_mut().zip(all()) {
+            for (bounce, (header, buffers)) in bounce.iter_mut().zip(all()) {
                 // SAFETY: `len` counts this message's room, and `to_stage` was promised the rest.
-                private.msg_hdr = unsafe { stage(header, buffers, direction, flags, at) };
+                bounce.msg_hdr = unsafe { stage(header, buffers, direction, flags, at) };
                 at = at.wrapping_add(room((header, buffers)));
             }
-            body(private)
+            body(bounce)
         })
     }
 
-    /// Gives the program a message of `len` bytes that was received through `private`.
-    fn deliver(self, index: usize, private: &msghdr, len: usize) {
+    /// Copies to the program a message of `len` bytes that was received through `bounce`.
+    fn deliver(self, index: usize, bounce: &msghdr, len: usize) {
         let Some((header, buffers)) = self.get(index) else { return };
-        // SAFETY: `stage` pointed `private` to its parts, whose sizes the kernel has kept to, and
+        // SAFETY: `stage` pointed `bounce` to its parts, whose sizes the kernel has kept to, and
         // `to_stage` was promised that the program's can be written.
         unsafe {
-            let Parts { data, address } = &*private.msg_iov.cast::<Parts>();
+            let Parts { data, address } = &*bounce.msg_iov.cast::<Parts>();
             buffers.scatter(0, slice::from_raw_parts(data.iov_base.cast(), len.min(data.iov_len)));
-            address.store(header.msg_name, header.msg_namelen.min(private.msg_namelen));
-            copy(private.msg_control, header.msg_control, private.msg_controllen);
+            address.store(header.msg_name, header.msg_namelen.min(bounce.msg_namelen));
+            copy(bounce.msg_control, header.msg_control, bounce.msg_controllen);
             let own = self.header(index);
-            (*own).msg_namelen = private.msg_namelen;
-            (*own).msg_controllen = private.msg_controllen;
-            (*own).msg_flags = private.msg_flags;
+            (*own).msg_namelen = bounce.msg_namelen;
+            (*own).msg_controllen = bounce.msg_controllen;
+            (*own).msg_flags = bounce.msg_flags;
         }
     }
 }
@@ -195,8 +195,8 @@ pub fn bare_header(data: &iovec) -> msghdr {
 ///
 /// # Safety
 ///
-/// `at` must be aligned private memory with room for the parts, the control bytes and the data, and
-/// `header` must be valid for a call in this direction.
+/// `at` must be an aligned bounce buffer with room for the parts, the control bytes and the data,
+/// and `header` must be valid for a call in this direction.
 unsafe fn stage(
     header: msghdr,
     buffers: Buffers<'_>,

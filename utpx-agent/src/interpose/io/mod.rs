@@ -1,21 +1,21 @@
-//! libc's input and output on mirrored memory.
+//! libc's I/O on mirrored memory.
 //!
-//! Where a system call on a closed page fails with `EFAULT`, the data goes through private memory,
-//! and the copy in user mode takes the faults. Opening the pages first would not do: another
+//! Where a system call on a closed page would fail with `EFAULT`, the data goes through a bounce
+//! buffer, and the user-space copy takes the faults. Opening the pages first is not enough: another
 //! thread's launch can close them while the call blocks.
 //!
-//! A file is always read so. `O_DIRECT`, FUSE and parallel file systems pin the pages and fill them
-//! later, with no fault, and by then a launch may have uploaded them.
+//! A read from a file always uses a bounce buffer. `O_DIRECT`, FUSE and parallel file systems pin
+//! the pages and fill them later, with no fault, and by then a launch may have uploaded them.
 //!
 //! Nothing here locks or calls `malloc`, so the calls stay async-signal-safe. No frame has a
 //! destructor, so a cancellation or a `longjmp` may pass through any of them.
 
+mod bounce;
 mod buffers;
 mod descriptor;
 mod exports;
 mod message;
 mod raw;
-mod scratch;
 mod stdio;
 mod transfer;
 
@@ -36,7 +36,7 @@ enum Direction {
 }
 
 impl Direction {
-    /// Whether a file's data must go this way through private memory, to or from `pointer`.
+    /// Whether a file's data needs a bounce buffer to go in this direction, to or from `pointer`.
     fn needs_copy<T>(self, pointer: *const T) -> bool {
         if self == Direction::In {
             access::is_mirrored(pointer as u64)

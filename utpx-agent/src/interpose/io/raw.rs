@@ -1,4 +1,4 @@
-//! The same calls, made through `syscall`.
+//! The same I/O calls, made through `syscall`.
 
 #![allow(unsafe_code)]
 #![allow(non_upper_case_globals, reason = "libc names the numbers so")]

@@ -8,7 +8,7 @@ use std::ptr;
 use libc::FILE;
 
 use super::Direction;
-use super::scratch::{self, PIECE};
+use super::bounce::{self, PIECE};
 use crate::interpose::cleanup::finally;
 use crate::log;
 
@@ -24,19 +24,19 @@ pub unsafe fn transfer(
     call: impl Fn(*mut c_void, usize) -> usize,
 ) -> usize {
     let total = size * count;
-    let moved = scratch::with(PIECE.min(total), true, |private| {
+    let moved = bounce::with(PIECE.min(total), true, |bounce| {
         let mut done = 0;
         while done < total {
             let len = PIECE.min(total - done);
             let own = items.cast::<u8>().cast_mut().wrapping_add(done);
             if direction == Direction::Out {
                 // SAFETY: both have `len` bytes, and the bounce buffer is this call's.
-                unsafe { ptr::copy_nonoverlapping(own, private.as_mut_ptr(), len) };
+                unsafe { ptr::copy_nonoverlapping(own, bounce.as_mut_ptr(), len) };
             }
-            let moved = call(private.as_mut_ptr().cast(), len);
+            let moved = call(bounce.as_mut_ptr().cast(), len);
             if direction == Direction::In {
                 // SAFETY: as above; no more than `len` were read.
-                unsafe { ptr::copy_nonoverlapping(private.as_ptr(), own, moved) };
+                unsafe { ptr::copy_nonoverlapping(bounce.as_ptr(), own, moved) };
             }
             done += moved;
             if moved < len {
@@ -52,7 +52,7 @@ pub unsafe fn transfer(
     moved.checked_div(size).unwrap_or(0)
 }
 
-/// Keeps other threads from coming between the pieces.
+/// Holds the stream's lock, so that other threads' I/O cannot come between the pieces.
 ///
 /// # Safety
 ///

@@ -1,4 +1,4 @@
-//! One read or write through private memory, in pieces where the descriptor cannot tell.
+//! One read or write through a bounce buffer, split into pieces where that changes no semantics.
 
 use std::ffi::c_int;
 
@@ -6,11 +6,11 @@ use libc::iovec;
 use nix::errno::Errno;
 
 use super::Direction;
+use super::bounce::{self, PIECE};
 use super::buffers::Buffers;
 use super::descriptor::{appends, file_type, is_byte_stream};
-use super::scratch::{self, PIECE};
 
-/// A non-blocking stream takes little at a time, and what it leaves was copied in vain.
+/// A non-blocking stream accepts little at a time, and copying the rest would be wasted.
 const STREAM_PIECE: usize = 256 << 10;
 
 /// The flags that mean the same on each piece of a send as on the whole.
@@ -25,7 +25,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// `call` is the real function. It gets a private buffer, and the count of bytes moved so far.
+    /// `call` is the real function. It gets a bounce buffer, and the count of bytes moved so far.
     pub fn run(self, buffers: Buffers<'_>, mut call: impl FnMut(&iovec, i64) -> isize) -> isize {
         let mut total = buffers.permitted_len(self.direction);
         if total == 0 && buffers.len() > 0 {
@@ -38,21 +38,21 @@ impl Transfer {
         }
         let piece = if total > STREAM_PIECE { self.longest_piece().min(total) } else { total };
         Errno::set_raw(errno);
-        let moved = scratch::with(piece, is_done_on_return(self.flags), |private| {
+        let moved = bounce::with(piece, is_done_on_return(self.flags), |bounce| {
             let mut done = 0;
             loop {
                 let len = piece.min(total - done);
                 if needs_contents(self.direction, self.flags) {
-                    buffers.gather(done, &mut private[..len]);
+                    buffers.gather(done, &mut bounce[..len]);
                 }
-                let part = iovec { iov_base: private.as_mut_ptr().cast(), iov_len: len };
+                let part = iovec { iov_base: bounce.as_mut_ptr().cast(), iov_len: len };
                 let result = call(&part, done as i64);
                 let Ok(moved) = usize::try_from(result) else {
                     return if done == 0 { result } else { done.cast_signed() };
                 };
                 if self.direction == Direction::In {
                     // The count of a truncated datagram can exceed `len`.
-                    buffers.scatter(done, &private[..moved.min(len)]);
+                    buffers.scatter(done, &bounce[..moved.min(len)]);
                 }
                 done += moved;
                 if moved != len || done == total {
@@ -85,8 +85,8 @@ impl Transfer {
     }
 }
 
-/// Whether the private buffer must start as a copy. On TCP, `MSG_TRUNC` counts bytes that it does
-/// not store.
+/// Whether the bounce buffer must start as a copy of the program's. On TCP, `MSG_TRUNC` counts
+/// bytes that it does not store.
 pub fn needs_contents(direction: Direction, flags: c_int) -> bool {
     direction == Direction::Out || flags & libc::MSG_TRUNC != 0
 }

@@ -1,4 +1,4 @@
-//! From a call's arguments to the mirrored memory that it uses, and holds on that.
+//! Finds the mirrored ranges that an MPI call's buffers cover, and holds them on the host.
 
 use std::mem;
 
@@ -55,7 +55,7 @@ impl Buffer {
     }
 }
 
-/// What MPI says of a datatype.
+/// The extent and the true extent of an MPI datatype.
 #[derive(Default)]
 pub struct Extents {
     /// From one item to the next.

@@ -1,7 +1,7 @@
-//! The way from an exported MPI function into Rust, and on to the library.
+//! The exported MPI functions' entry into Rust, and forwarding to the MPI library.
 //!
 //! These functions take only integers, handles and pointers, so a call is its argument words. The
-//! one difference between ABIs that matters then is a handle's width in memory.
+//! only difference between MPI ABIs that then matters is the size of a handle in memory.
 
 #![allow(unsafe_code)]
 
@@ -114,7 +114,7 @@ impl Call {
         }
     }
 
-    /// `None`, here and below, if the library is a serial stand-in with no profiling interface.
+    /// `None`, here and below, if the library is a serial stub with no profiling interface.
     pub fn handle(&self, arg: Arg) -> Option<u64> {
         Some(if self.has_wide_handles()? { self.word(arg) } else { self.word(arg) & 0xffff_ffff })
     }
@@ -147,7 +147,7 @@ impl Call {
             |it| matches!(it.extent, Extent::Items { datatype: arg, .. } if arg == datatype),
         )?;
         let ask = |query: &Next| {
-            let query = boundary::enter(|| query.beside(self.function))?;
+            let query = boundary::enter(|| query.visible_from(self.function))?;
             let (mut lower, mut extent) = (0, 0);
             // SAFETY: both functions have this signature, whatever a handle's width.
             let code = unsafe {
@@ -166,7 +166,8 @@ impl Call {
         exists.then(|| unsafe { array.add(index).read_unaligned() })
     }
 
-    /// Handles are pointers in Open MPI, and `int`s in MPICH's family. Making one shows which.
+    /// Handles are pointers in Open MPI, and `int`s in MPICH and its derivatives. Creating one
+    /// shows which.
     fn has_wide_handles(&self) -> Option<bool> {
         type Function = unsafe extern "C-unwind" fn(&mut u64) -> i32;
         static CREATE: Next = Next::new(c"PMPI_Info_create", None);
@@ -176,7 +177,7 @@ impl Call {
         if let Some(wide) = WIDE.get() {
             return Some(*wide);
         }
-        let find = |next: &Next| boundary::enter(|| next.beside(self.function));
+        let find = |next: &Next| boundary::enter(|| next.visible_from(self.function));
         // SAFETY: each takes a pointer to a handle, which is at most a word.
         let run = |function, info: &mut u64| unsafe {
             mem::transmute::<u64, Function>(function)(info) == SUCCESS

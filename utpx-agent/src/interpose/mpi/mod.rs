@@ -1,18 +1,18 @@
 //! Keeps a buffer on the host while MPI uses it: another rank may read or write it with
 //! `process_vm_readv`, at any time until the operation completes.
 //!
-//! Each function is exported as `MPI_X` and as `PMPI_X`, and goes on to the next definition of the
-//! same name. So profiling tools stay in the chain, and Fortran's bindings, which call `PMPI_X`,
-//! are covered. A call may thus pass here twice, and then holds its buffers twice.
+//! Each function is exported as `MPI_X` and as `PMPI_X`, and calls the next definition of the same
+//! name. So profiling tools stay in the chain, and the Fortran bindings, which call `PMPI_X`, are
+//! covered. A call may therefore pass through here twice, and then holds its buffers twice.
 
 mod buffer;
 mod entry;
-mod ledger;
+mod pending;
 mod table;
 
 use self::buffer::{Buffer, Holds, Range};
 use self::entry::{Arg, Call};
-use self::ledger::{Mark, Owner};
+use self::pending::{Owner, Timestamp};
 use crate::state;
 
 const SUCCESS: i32 = 0;
@@ -77,17 +77,17 @@ fn serve(call: &Call, effect: Effect) -> i32 {
     match effect {
         _ if state::is_disabled() => call.forward(),
         Effect::Uses(buffers, until) => uses(call, buffers, until),
-        _ if ledger::is_empty() => call.forward(),
+        _ if pending::is_empty() => call.forward(),
         Effect::Starts(requests) => starts(call, requests),
         Effect::Completes(requests, report) => completes(call, requests, report),
         Effect::Abandons => {
-            let (mark, request) = (Mark::now(), call.handle_at(0, 0));
-            call.forward_then(|| request.map(|it| ledger::abandon(Owner::Request(it), mark)))
+            let (began, request) = (Timestamp::now(), call.handle_at(0, 0));
+            call.forward_then(|| request.map(|it| pending::abandon(Owner::Request(it), began)))
         }
         Effect::Ends(event) => {
             // The call can overwrite a handle.
-            let (mark, owners) = (Mark::now(), event.ended_by(call));
-            call.forward_then(|| owners.into_iter().for_each(|them| ledger::end(them, mark)))
+            let (began, owners) = (Timestamp::now(), event.ended_by(call));
+            call.forward_then(|| owners.into_iter().for_each(|them| pending::end(them, began)))
         }
     }
 }
@@ -99,7 +99,7 @@ fn uses(call: &Call, buffers: &[Buffer], until: Until) -> i32 {
     }
     let request = |arg| call.handle_at(arg, 0).map(Owner::Request);
     if let Until::EachComplete(arg) = until {
-        return call.forward_then(|| request(arg).map(|it| ledger::add_persistent(it, ranges)));
+        return call.forward_then(|| request(arg).map(|it| pending::add_persistent(it, ranges)));
     }
     let holds = Holds::take(&ranges);
     let code = call.forward();
@@ -109,35 +109,35 @@ fn uses(call: &Call, buffers: &[Buffer], until: Until) -> i32 {
         _ => None,
     };
     if let Some(owner) = owner {
-        ledger::add(owner, holds);
+        pending::add(owner, holds);
     }
     code
 }
 
 fn starts(call: &Call, requests: Requests) -> i32 {
-    let known = requests.in_ledger(call);
-    known.iter().for_each(|(_, handle)| ledger::start(Owner::Request(*handle)));
-    let mark = Mark::now();
+    let known = requests.with_holds(call);
+    known.iter().for_each(|(_, handle)| pending::start(Owner::Request(*handle)));
+    let began = Timestamp::now();
     call.forward_then(|| {
         // Open MPI can replace a request as it starts it.
         for (index, old) in known {
             if let Some(new) = requests.get(call, index).filter(|new| *new != old) {
-                ledger::rename(Owner::Request(old), Owner::Request(new), mark);
+                pending::rename(Owner::Request(old), Owner::Request(new), began);
             }
         }
     })
 }
 
 fn completes(call: &Call, requests: Requests, report: Report) -> i32 {
-    let (mark, known) = (Mark::now(), requests.in_ledger(call));
+    let (began, known) = (Timestamp::now(), requests.with_holds(call));
     let code = call.forward();
     for (index, handle) in known {
         // A request that is done becomes the null request, after an error too, unless it persists.
         let owner = Owner::Request(handle);
         if requests.get(call, index) != Some(handle) {
-            ledger::end(owner..=owner, mark);
+            pending::end(owner..=owner, began);
         } else if code == SUCCESS && report.includes(call, index) {
-            ledger::rest(owner);
+            pending::deactivate(owner);
         }
     }
     code
@@ -180,13 +180,13 @@ impl Requests {
     }
 
     /// The index and the handle of each that has mirrored buffers.
-    fn in_ledger(self, call: &Call) -> Vec<(usize, u64)> {
+    fn with_holds(self, call: &Call) -> Vec<(usize, u64)> {
         let count = match self {
             Requests::One => 1,
             Requests::Array => usize::try_from(call.int(0)).unwrap_or(0),
         };
         let all = (0..count).map_while(|index| Some((index, self.get(call, index)?)));
-        all.filter(|(_, handle)| ledger::has(Owner::Request(*handle))).collect()
+        all.filter(|(_, handle)| pending::has(Owner::Request(*handle))).collect()
     }
 }
 

@@ -1,5 +1,5 @@
-//! POSIX's and Linux's asynchronous I/O. A request's buffers are held until it is over: DMA that
-//! lands in a page after a launch has uploaded it would be lost.
+//! POSIX AIO and Linux AIO. A request's buffers are held until it completes: DMA that wrote to a
+//! page after a launch had uploaded it would be lost.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
 
-use super::buffers::{Buffer, hold_all, holding, opened};
+use super::buffers::{Buffer, hold_all, holding, with_holds};
 use super::entry::Call;
 use super::memory;
 use crate::interpose::cleanup::finally;
@@ -16,10 +16,10 @@ use crate::pages::io_queues;
 use crate::runtime::access::{self, Access, Hold, Reason};
 use crate::{boundary, sys};
 
-/// Where glibc's `struct aiocb` has what `aio_error` returns.
+/// The offset in glibc's `struct aiocb` of the value that `aio_error` returns.
 const ERROR_CODE: u64 = 112;
 
-/// `struct iocb` in words: the one whose lowest 16 bits are the command, then the buffer and its size.
+/// `struct iocb` in words: one whose lowest 16 bits are the command, then the buffer and its size.
 const IOCB_COMMAND: usize = 2;
 const IOCB_LEN: u64 = 64;
 const COMMAND_READ: u16 = 0;
@@ -58,14 +58,14 @@ pub fn queue_list(call: &Call) -> Option<u64> {
     is_watching().then(|| queue_all(call, memory::pointers(call.args()[1], count)))
 }
 
-/// The end of a request is looked for in its control block, when GPU work needs the buffer. The
-/// program may ask for it in a signal handler, or never.
+/// Completion is polled in the control block when GPU work needs the buffer, since the program may
+/// check for it in a signal handler, or never.
 fn queue_all(call: &Call, blocks: impl Iterator<Item = u64>) -> u64 {
     let hold = |block: u64| {
         let buffer = block.wrapping_add(offset_of!(libc::aiocb, aio_buf) as u64);
         let [start, len] = memory::read::<[u64; 2]>(buffer)?;
-        // glibc's thread writes to the block with every signal blocked, and the mirror must not read
-        // one that it may close later.
+        // glibc's worker thread writes to the control block with every signal blocked, and the
+        // mirror must not poll a control block whose page it may close later.
         if access::is_mirrored(block) {
             access::demote(block, 1, Reason::Io).ok()?;
             access::demote(start, len, Reason::Io).ok()?;
@@ -82,7 +82,7 @@ fn queue_all(call: &Call, blocks: impl Iterator<Item = u64>) -> u64 {
     finally(|| boundary::enter(hand_over), || call.forward())
 }
 
-/// A block that is in use must stay as it is, so one that has been freed or reused is finished.
+/// A control block must not change while in use, so one that was freed or reused is finished.
 fn is_finished(block: u64) -> bool {
     let mut code = [0; 4];
     match sys::read_own(block + ERROR_CODE, &mut code) {
@@ -93,7 +93,7 @@ fn is_finished(block: u64) -> bool {
 
 /// `io_setup`.
 pub fn set_up(call: &Call) -> Option<u64> {
-    let result = opened(call, &[Buffer::Value(1)]).unwrap_or_else(|| call.forward());
+    let result = with_holds(call, &[Buffer::Value(1)]).unwrap_or_else(|| call.forward());
     if let Some(context) =
         memory::read(call.args()[1]).filter(|_| result == 0 && boundary::is_program())
     {
@@ -163,7 +163,8 @@ pub fn get_events(call: &Call) -> Option<u64> {
     if !is_watching() {
         return None;
     }
-    let result = opened(call, &[Buffer::Items(3, 2, EVENT_LEN)]).unwrap_or_else(|| call.forward());
+    let result =
+        with_holds(call, &[Buffer::Items(3, 2, EVENT_LEN)]).unwrap_or_else(|| call.forward());
     boundary::enter(|| {
         let indices = 0..u64::try_from(result.cast_signed()).unwrap_or(0);
         let blocks = indices.filter_map(|index| memory::read(events + index * EVENT_LEN + 8));

@@ -1,8 +1,8 @@
 //! Memory that the kernel uses during a call, or from then on.
 //!
-//! Where a system call on a closed page fails, its buffers are held open for as long as it takes,
-//! and GPU work that comes meanwhile demotes them. A stack is demoted at once: the kernel delivers
-//! signals there, and the agent itself would fault on it while it has pages closed.
+//! Where a system call on a closed page would fail with `EFAULT`, its buffers are held during the
+//! call, and GPU work that needs them meanwhile demotes them. A stack is demoted at once: the
+//! kernel delivers signals on it, and the agent itself would fault on it while closing pages.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -19,7 +19,7 @@ use crate::runtime::access::{self, Access, Hold, Reason};
 /// Room for any of libc's locks, and for a `timespec`.
 const VALUE_LEN: u64 = 64;
 
-/// By the positions of its arguments.
+/// A buffer, described by the positions of the arguments that define it.
 #[derive(Clone, Copy)]
 pub enum Buffer {
     Value(usize),
@@ -46,7 +46,7 @@ impl Buffer {
 }
 
 /// Makes the call with these buffers held, if it could fail on any of them.
-pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
+pub fn with_holds(call: &Call, buffers: &[Buffer]) -> Option<u64> {
     if !access::fails_system_calls() {
         return None;
     }
@@ -58,11 +58,11 @@ pub fn opened(call: &Call, buffers: &[Buffer]) -> Option<u64> {
         .then(|| holding(ranges, || call.forward()))
 }
 
-/// For a call of which the agent does not know which of these words are pointers.
-pub fn guessed(call: &Call, words: &[u64]) -> Option<u64> {
+/// For a call whose signature is unknown: holds whatever these words may point to.
+pub fn with_guessed_holds(call: &Call, words: &[u64]) -> Option<u64> {
     let pointers = || words.iter().enumerate().filter(|(_, word)| access::may_be_closed(**word));
     pointers().next().filter(|_| boundary::is_program())?;
-    // A length tends to follow its pointer, and may leave out a header.
+    // A length often follows its pointer, and may exclude a header.
     let len =
         |index: usize| words.get(index + 1).filter(|len| **len < 1 << 32).map_or(0, |len| *len);
     let ranges = || pointers().map(|(index, word)| (*word, len(index) + 4 * PAGE));
@@ -87,13 +87,14 @@ pub fn make_context(call: &Call) -> Option<u64> {
     demote_stack(call.args()[0].wrapping_add(offset_of!(libc::ucontext_t, uc_stack) as u64))
 }
 
-/// The kernel uses a context's signal mask at each switch, which may not return to end a hold. Every
-/// context that is switched to has been the first argument of one of these calls.
+/// The kernel accesses a context's signal mask at each switch, and a switch may never return to
+/// release a hold. Every context that is switched to has been the first argument of one of these
+/// calls.
 pub fn switch_context(call: &Call) -> Option<u64> {
     demote_if_closed(call.args()[0], Reason::Stack)
 }
 
-/// `clone` is given the top.
+/// `clone` takes the top of the stack.
 pub fn set_child_stack(call: &Call) -> Option<u64> {
     access::demote_or_warn(call.args()[1].wrapping_sub(1), 1, Reason::Stack);
     None
@@ -119,7 +120,7 @@ pub fn set_thread_stack(call: &Call) -> Option<u64> {
     None
 }
 
-/// stdio reads and writes its buffer by calls of its own.
+/// stdio reads and writes its buffer by internal calls, which cannot be interposed.
 pub fn set_stream_buffer(call: &Call) -> Option<u64> {
     demote_if_closed(call.args()[1], Reason::Io)
 }

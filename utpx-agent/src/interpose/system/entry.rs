@@ -1,7 +1,7 @@
-//! The way from an exported function into Rust, and on to the definition that it hides.
+//! The exported functions' entry into Rust, and forwarding to the next definition.
 //!
-//! A call that does not concern the agent goes on by a jump, with its registers and stack as they
-//! were. So variadic functions, and those that return twice or on another stack, work unchanged.
+//! A call that does not concern the agent is passed on by a tail call, with its registers and stack
+//! unchanged. So variadic functions work, as do those that return twice or on another stack.
 
 #![allow(unsafe_code)]
 
@@ -14,21 +14,21 @@ use nix::errno::Errno;
 use crate::arch::{self, Outcome};
 use crate::loader;
 use crate::next::Next;
-use crate::next::hidden_definition;
+use crate::next::next_definition;
 use crate::runtime::access;
 
 /// What most of these functions return for an error.
 pub const FAILED: u64 = u64::MAX;
 
 /// Returns the call's result, or `None` to pass it on. It must check its arguments before it uses a
-/// lock, `malloc` or thread-local storage, since the caller may be an allocator or a signal handler.
+/// lock, `malloc` or thread-local storage, since an allocator or a signal handler may call it.
 ///
 /// It may assume that the call is to a function that the table pairs it with.
 pub type Handler = unsafe fn(&Call) -> Option<u64>;
 
 #[repr(C)]
 pub struct Export {
-    /// The hidden definition, or 0. The stubs read it.
+    /// The next definition, or 0. `if_closed` reads it, so it must be the first field.
     function: AtomicU64,
     name: &'static CStr,
     next: Next,
@@ -50,13 +50,13 @@ impl Export {
         }
     }
 
-    /// Finds the hidden definition, if it is loaded.
+    /// Finds the next definition, if it is loaded.
     pub fn prepare(&self) {
-        self.function.store(hidden_definition(self.name) as u64, Ordering::Relaxed);
+        self.function.store(next_definition(self.name) as u64, Ordering::Relaxed);
     }
 
-    /// For a call that comes before `prepare`, or whose library came after it. An allocator makes such
-    /// calls as it starts, and `dlsym` may allocate.
+    /// For a call that precedes `prepare`, or whose library was loaded after it. An allocator makes
+    /// such calls as it starts, and `dlsym` may allocate.
     #[cold]
     fn look_up(&self) -> u64 {
         let started_with = loader::defined_after(ptr::from_ref(self) as u64, self.name);

@@ -1,7 +1,7 @@
-//! A limit on the address space that the program sets once it has a mirror.
+//! Adjusts an `RLIMIT_AS` that the program sets after it has a mirror.
 //!
-//! An arena that was made under no limit is terabytes of unused addresses, which would exceed any.
-//! So those come on top of the limit, and are left out again when the program reads it.
+//! An arena that was created under no limit reserves terabytes of unused addresses, which would
+//! exceed any limit. So they are added to the limit, and subtracted when the program reads it.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ use super::memory;
 use crate::boundary;
 use crate::runtime::access;
 
-/// What the limit in force has had added to it.
+/// The bytes that were added to the current limit.
 static ADDED: AtomicU64 = AtomicU64::new(0);
 
 /// # Safety

@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use super::buffers::{Buffer, demote_if_closed, opened};
+use super::buffers::{Buffer, demote_if_closed, with_holds};
 use super::entry::Call;
 use super::memory;
 use crate::runtime::access::{self, Reason};
@@ -32,7 +32,7 @@ fn lock<T>(call: &Call, attempt: unsafe extern "C" fn(*mut T) -> c_int) -> Optio
     // SAFETY: the program is locking this lock.
     match unsafe { attempt(call.args()[0] as *mut T) } {
         taken @ (0 | libc::EOWNERDEAD) => Some(taken as u64),
-        _ => opened(call, &[Buffer::Value(0)]),
+        _ => with_holds(call, &[Buffer::Value(0)]),
     }
 }
 

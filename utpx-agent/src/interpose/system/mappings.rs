@@ -1,7 +1,8 @@
 //! Changes to the mappings of mirrored memory.
 //!
-//! The program takes that memory for private and anonymous, so each call does what it would there.
-//! None reaches the arena as it is: it would open closed pages, or keep bytes that should go.
+//! The program expects that memory to be private and anonymous, so each call emulates its effect on
+//! such memory. None reaches the arena unchanged: it would open closed pages, or keep bytes that
+//! should be discarded.
 
 #![allow(unsafe_code)]
 
@@ -22,28 +23,28 @@ const READ_WRITE: c_int = PROT_READ | PROT_WRITE;
 /// The bits of `mmap`'s flags that say whether a mapping is shared.
 const MAP_TYPE: c_int = 0xf;
 const NO_KEY: c_int = -1;
-/// The advice from `MADV_NORMAL` up to this, `MADV_COLLAPSE`, changes no contents unless `advise`
-/// says so.
+/// The advice values from `MADV_NORMAL` to this one, `MADV_COLLAPSE`, change no contents, except
+/// for those that `advise` handles.
 const LAST_HINT: c_int = 25;
 
 /// Mirrored pages that the program names in a call.
-struct Pages {
+struct MirroredRange {
     engine: &'static MirrorEngine,
     span: Span,
 }
 
-impl Pages {
+impl MirroredRange {
     /// `None` also for a range that the kernel refuses or ignores.
-    fn named(start: u64, len: u64) -> Option<Pages> {
+    fn new(start: u64, len: u64) -> Option<MirroredRange> {
         let engine = access::engine_of(start)?;
         let span = Span::at(HostAddr(start), len.checked_next_multiple_of(PAGE)?);
         let is_valid =
             start.is_multiple_of(PAGE) && len > 0 && engine.mirror().arena().covers(span);
-        (is_valid && boundary::is_program()).then_some(Pages { engine, span })
+        (is_valid && boundary::is_program()).then_some(MirroredRange { engine, span })
     }
 
-    fn of(call: &Call) -> Option<Pages> {
-        Pages::named(call.args()[0], call.args()[1])
+    fn of(call: &Call) -> Option<MirroredRange> {
+        MirroredRange::new(call.args()[0], call.args()[1])
     }
 
     fn permit(&self, protection: c_int) {
@@ -61,8 +62,8 @@ impl Pages {
 
     fn clear(&self) {
         if boundary::enter(access::in_host_function) {
-            // SAFETY: the program asks for these bytes to be zeros. The mirror would wait for the
-            // function, whereas a fault is served.
+            // SAFETY: the program asks for these bytes to be zeros. `Mirror::clear` would deadlock
+            // waiting for the host function, whereas a fault is served.
             return unsafe {
                 (self.span.start.0 as *mut u8).write_bytes(0, self.span.len() as usize)
             };
@@ -76,7 +77,7 @@ impl Pages {
         boundary::enter(|| self.engine.mirror().remapped(self.span))
     }
 
-    /// Makes a call that puts other pages there.
+    /// Forwards a call that maps other pages over the range.
     fn remap(&self, call: &Call) -> u64 {
         let (mut result, mut errno) = (FAILED, Errno::last());
         boundary::enter(|| {
@@ -89,7 +90,7 @@ impl Pages {
             let change = || {
                 errno.set();
                 (result, errno) = (call.forward(), Errno::last());
-                // No page starts at an address that ends like this.
+                // The low half of a page-aligned address is never -1.
                 result as i32 != -1
             };
             self.engine.mirror().remap(self.span, change).unwrap_or_else(|error| {
@@ -112,15 +113,15 @@ impl Pages {
 /// The call must be `mmap`.
 pub unsafe fn map(call: &Call) -> Option<u64> {
     let (protection, flags) = (call.int(2), call.int(3));
-    let pages =
-        Pages::of(call).filter(|_| flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == MAP_FIXED)?;
+    let pages = MirroredRange::of(call)
+        .filter(|_| flags & (MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == MAP_FIXED)?;
     let is_plain = flags & (MAP_TYPE | MAP_ANONYMOUS) == MAP_PRIVATE | MAP_ANONYMOUS;
     if is_plain && pages.remapped().is_empty() {
         pages.permit(READ_WRITE);
         pages.clear();
     } else {
-        // The GPU's driver pins only what is writable, which a file that is open for reading is only
-        // as a private copy.
+        // The GPU driver pins only writable pages, and a file that is open read-only can be mapped
+        // writable only as a private copy.
         // SAFETY: this command takes no argument, and changes nothing.
         let mode = || unsafe { libc::fcntl(call.int(4), libc::F_GETFL) } & libc::O_ACCMODE;
         let is_read_only =
@@ -150,20 +151,20 @@ pub unsafe fn map(call: &Call) -> Option<u64> {
     Some(call.args()[0])
 }
 
-/// The addresses stay the agent's, so that nothing else is mapped there before they are freed. They stay
-/// accessible too: AMD's driver stops the GPU's queues for a registered range that is not.
+/// The addresses stay reserved, so that nothing else is mapped there before they are freed. They
+/// also stay accessible: AMD's driver stops the GPU's queues for a registered range that is not.
 ///
 /// # Safety
 /// The call must be `munmap`.
 pub unsafe fn unmap(call: &Call) -> Option<u64> {
-    let pages = Pages::of(call)?;
+    let pages = MirroredRange::of(call)?;
     pages.permit(READ_WRITE);
     pages.clear();
     Some(0)
 }
 
 pub fn remap(call: &Call) -> Option<u64> {
-    if Pages::named(call.args()[0], 1).is_some() {
+    if MirroredRange::new(call.args()[0], 1).is_some() {
         boundary::enter(|| {
             log_once!(
                 Warn,
@@ -173,7 +174,7 @@ pub fn remap(call: &Call) -> Option<u64> {
         return Some(fail(Errno::EINVAL));
     }
     let target = (call.int(3) & libc::MREMAP_FIXED != 0).then_some(call.args()[4])?;
-    Some(Pages::named(target, call.args()[2])?.remap(call))
+    Some(MirroredRange::new(target, call.args()[2])?.remap(call))
 }
 
 pub fn protect(call: &Call) -> Option<u64> {
@@ -185,11 +186,11 @@ pub fn protect_with_key(call: &Call) -> Option<u64> {
 }
 
 fn change_protection(call: &Call, has_key: bool) -> Option<u64> {
-    let (pages, protection) = (Pages::of(call)?, call.int(2));
+    let (pages, protection) = (MirroredRange::of(call)?, call.int(2));
     if protection & !(READ_WRITE | libc::PROT_EXEC) != 0 {
         return None;
     }
-    // The mirror knows only of reading and writing, so anything more goes to memory that it leaves alone.
+    // The mirror tracks only read and write access, so any other protection needs demotion first.
     let is_plain = !has_key && protection & libc::PROT_EXEC == 0;
     if !is_plain {
         pages.demote();
@@ -201,7 +202,7 @@ fn change_protection(call: &Call, has_key: bool) -> Option<u64> {
 /// # Safety
 /// The call must be `madvise`.
 pub unsafe fn advise(call: &Call) -> Option<u64> {
-    let pages = Pages::of(call)?;
+    let pages = MirroredRange::of(call)?;
     // SAFETY: with no length, the kernel only checks the advice.
     if unsafe { call.with(1, 0) }.forward() as i32 != 0 {
         return Some(FAILED);
@@ -212,7 +213,7 @@ pub unsafe fn advise(call: &Call) -> Option<u64> {
             for span in pages.remapped() {
                 // SAFETY: the range is a part of the one that the program named.
                 let part = unsafe { call.with(0, span.start.0).with(1, span.len()) };
-                if (Pages { span, ..pages }).remap(&part) as i32 != 0 {
+                if (MirroredRange { span, ..pages }).remap(&part) as i32 != 0 {
                     return Some(FAILED);
                 }
             }
@@ -223,7 +224,7 @@ pub unsafe fn advise(call: &Call) -> Option<u64> {
             let wipes = advice == libc::MADV_WIPEONFORK;
             boundary::enter(|| pages.engine.mirror().wipe_on_fork(pages.span, wipes));
         }
-        // A hint would split the mapping, and the agent gives its own.
+        // A hint would split the VMA, and the agent gives its own hints.
         ..=LAST_HINT => {}
         _ => {
             pages.demote();
@@ -233,13 +234,13 @@ pub unsafe fn advise(call: &Call) -> Option<u64> {
     Some(0)
 }
 
-/// Locks or unlocks the same pages through the alias, where none is closed.
+/// Locks or unlocks the same pages through the alias, where no page is closed.
 ///
 /// # Safety
 /// The call must be `mlock`, `mlock2` or `munlock`.
 pub unsafe fn lock(call: &Call) -> Option<u64> {
     let offset = call.args()[0] % PAGE;
-    let pages = Pages::named(call.args()[0] - offset, call.args()[1].checked_add(offset)?)?;
+    let pages = MirroredRange::new(call.args()[0] - offset, call.args()[1].checked_add(offset)?)?;
     let alias = boundary::enter(|| pages.engine.mirror().alias(pages.span));
     // SAFETY: the alias is as long as the view, and locking changes no contents.
     Some(unsafe { call.with(0, alias.0 + offset) }.forward())

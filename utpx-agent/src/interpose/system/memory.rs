@@ -1,4 +1,4 @@
-//! Reading what a call's pointers lead to. The kernel answers a bad pointer with an error, so the
+//! Checked reads through a call's pointers. The kernel returns `EFAULT` for a bad pointer, so the
 //! agent must not crash on one.
 
 #![allow(unsafe_code)]

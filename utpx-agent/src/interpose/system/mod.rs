@@ -1,6 +1,6 @@
-//! The calls by which a program lets the kernel use its memory, or changes the mappings under it.
+//! Wrappers of the calls that let the kernel use the program's memory, or that change its mappings.
 //!
-//! A handler's frames have no destructors while it is in the hidden function, so a cancellation or a
+//! A handler's frames have no destructors while it is in the real function, so a cancellation or a
 //! `longjmp` may pass through them.
 
 mod aio;

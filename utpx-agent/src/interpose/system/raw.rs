@@ -1,4 +1,4 @@
-//! `syscall`, by which programs and libraries such as libaio go past libc's own functions.
+//! `syscall`, by which programs and libraries such as libaio bypass libc's wrappers.
 
 #![allow(unsafe_code)]
 #![allow(non_upper_case_globals, reason = "libc names the numbers so")]
@@ -6,7 +6,7 @@
 use libc::*;
 
 use super::buffers::Buffer::{Items, Path, Value, Vector};
-use super::buffers::{self, guessed, opened};
+use super::buffers::{self, with_guessed_holds, with_holds};
 use super::entry::Call;
 use super::{aio, limits, mappings, uring};
 use crate::arch::SYS_IO_PGETEVENTS;
@@ -18,7 +18,7 @@ pub fn route(call: &Call) -> Option<u64> {
     // SAFETY: the number says which call it is, and the arguments are the program's.
     unsafe {
         match number {
-            SYS_futex => opened(call, &[Value(0)]),
+            SYS_futex => with_holds(call, &[Value(0)]),
 
             SYS_mmap => mappings::map(call),
             SYS_munmap => mappings::unmap(call),
@@ -47,18 +47,18 @@ pub fn route(call: &Call) -> Option<u64> {
             }
 
             SYS_sigaltstack => buffers::set_signal_stack(call),
-            SYS_getrandom => opened(call, &[Items(0, 1, 1)]),
-            SYS_open => opened(call, &[Path(0)]),
+            SYS_getrandom => with_holds(call, &[Items(0, 1, 1)]),
+            SYS_open => with_holds(call, &[Path(0)]),
             SYS_vmsplice | SYS_process_vm_readv | SYS_process_vm_writev => {
-                opened(call, &[Vector(1, 2)])
+                with_holds(call, &[Vector(1, 2)])
             }
 
-            // These do not return, or not once and on this stack.
+            // These do not return exactly once on this stack.
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_rt_sigreturn | SYS_exit => None,
-            // The most usual of those without pointers. Their unused words could be taken for some.
+            // The commonest calls without pointers. Their unused words could be mistaken for some.
             SYS_gettid | SYS_getpid | SYS_tgkill | SYS_sched_yield | SYS_membarrier | SYS_close
             | SYS_close_range | SYS_pidfd_open | SYS_exit_group => None,
-            _ => guessed(call, &call.args()),
+            _ => with_guessed_holds(call, &call.args()),
         }
     }
 }

@@ -3,9 +3,11 @@
 //! Pairing a function with an unsafe handler asserts that handler's contract.
 
 use super::buffers::Buffer::{Items, Path, Value, Vector};
-use super::buffers::{self, opened};
+use super::buffers::{self, with_holds};
 use super::entry::{Export, exports};
 use super::{aio, limits, locks, mappings, raw, uring};
+
+const EPOLL_EVENT_LEN: u64 = size_of::<libc::epoll_event>() as u64;
 
 exports! {
     libc syscall => always raw::route;
@@ -32,9 +34,9 @@ exports! {
         | pthread_rwlock_timedrdlock | pthread_rwlock_timedwrlock | pthread_rwlock_clockrdlock
         | pthread_rwlock_clockwrlock | pthread_barrier_wait | sem_wait | sem_timedwait
         | sem_clockwait | pthread_cond_destroy | pthread_barrier_destroy
-        => if_closed |call| opened(call, &[Value(0)]);
+        => if_closed |call| with_holds(call, &[Value(0)]);
     libc pthread_cond_wait | pthread_cond_timedwait | pthread_cond_clockwait | cnd_wait
-        | cnd_timedwait => always |call| opened(call, &[Value(0), Value(1)]);
+        | cnd_timedwait => always |call| with_holds(call, &[Value(0), Value(1)]);
 
     libc pthread_once | call_once => if_closed locks::run_once;
     libc pthread_mutex_init => always locks::make_mutex;
@@ -47,18 +49,18 @@ exports! {
     libc setvbuf | setbuf | setbuffer => always buffers::set_stream_buffer;
 
     // The names with underscores are what `_FORTIFY_SOURCE` calls.
-    libc getrandom => if_closed |call| opened(call, &[Items(0, 1, 1)]);
-    libc getentropy | getcwd | __getcwd_chk => if_closed |call| opened(call, &[Items(0, 1, 1)]);
-    libc open | open64 => if_closed |call| opened(call, &[Path(0)]);
-    libc openat | openat64 => always |call| opened(call, &[Path(1)]);
-    libc fopen | fopen64 | __open_2 | __open64_2 => if_closed |call| opened(call, &[Path(0)]);
-    libc __openat_2 | __openat64_2 => always |call| opened(call, &[Path(1)]);
+    libc getrandom => if_closed |call| with_holds(call, &[Items(0, 1, 1)]);
+    libc getentropy | getcwd | __getcwd_chk => if_closed |call| with_holds(call, &[Items(0, 1, 1)]);
+    libc open | open64 => if_closed |call| with_holds(call, &[Path(0)]);
+    libc openat | openat64 => always |call| with_holds(call, &[Path(1)]);
+    libc fopen | fopen64 | __open_2 | __open64_2 => if_closed |call| with_holds(call, &[Path(0)]);
+    libc __openat_2 | __openat64_2 => always |call| with_holds(call, &[Path(1)]);
     libc poll | ppoll | __poll_chk | __ppoll_chk
-        => if_closed |call| opened(call, &[Items(0, 1, 8)]);
-    libc epoll_wait | epoll_pwait => always |call| opened(call, &[Items(1, 2, size_of::<libc::epoll_event>() as u64)]);
+        => if_closed |call| with_holds(call, &[Items(0, 1, 8)]);
+    libc epoll_wait | epoll_pwait => always |call| with_holds(call, &[Items(1, 2, EPOLL_EVENT_LEN)]);
     libc vmsplice | process_vm_readv | process_vm_writev
-        => always |call| opened(call, &[Vector(1, 2)]);
-    libc ioctl => always |call| buffers::guessed(call, &call.args()[2..3]);
+        => always |call| with_holds(call, &[Vector(1, 2)]);
+    libc ioctl => always |call| buffers::with_guessed_holds(call, &call.args()[2..3]);
 
     libc aio_read | aio_read64 | aio_write | aio_write64 => always aio::queue;
     libc lio_listio | lio_listio64 => always aio::queue_list;

@@ -1,8 +1,8 @@
 //! io_uring, through `syscall` or liburing.
 //!
-//! A request ends with no call that the agent could see, and a registered buffer stays pinned. So
-//! the allocations that a request names are demoted as it is submitted. A ring that takes requests
-//! or buffers in any other way is reported to `queues`.
+//! A request completes with no call that the agent could see, and a registered buffer stays pinned.
+//! So the allocations that a request names are demoted when it is submitted. A ring that takes
+//! requests or buffers in any other way is reported to `io_queues` as untracked.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -38,10 +38,10 @@ const MESSAGES: [u8; 3] = [9, 10, 48];
 
 const OFFSET_OF_ENTRIES: u64 = 0x1000_0000;
 
-/// Where liburing's `struct io_uring` has the ring's flags, which its descriptor follows.
+/// The offset of the ring's flags in liburing's `struct io_uring`. Its descriptor follows them.
 const LIBURING_FLAGS: u64 = 192;
 
-/// What `io_uring_setup` has said of a submission queue.
+/// A submission queue's layout, as `io_uring_setup` returned it.
 #[derive(Clone, Copy)]
 struct Layout {
     entries: u32,
@@ -71,7 +71,7 @@ fn before(body: impl FnOnce() -> Option<()>) -> Option<u64> {
     None
 }
 
-fn hide(fd: c_int) {
+fn mark_untracked(fd: c_int) {
     if boundary::is_program() {
         boundary::enter(|| {
             io_queues::note_ring(fd, false);
@@ -81,7 +81,7 @@ fn hide(fd: c_int) {
 }
 
 /// Demotes what a submission queue entry names.
-fn serve_entry(entry: u64) -> Option<()> {
+fn demote_for_entry(entry: u64) -> Option<()> {
     let [first, second_address, address, len, _, _, third_address] = read::<[u64; 7]>(entry)?;
     [address, second_address, third_address].into_iter().for_each(access::demote_for_io);
     let (array, count) = if VECTORED.contains(&(first as u8)) {
@@ -105,7 +105,7 @@ pub fn set_up(call: &Call) -> Option<u64> {
         let [entries, _, flags, .., head, tail, _, _, _, _, array] = params;
         let fd = result as c_int;
         if flags & (SETUP_SQPOLL | SETUP_NO_MMAP | SETUP_REGISTERED_FD_ONLY) != 0 {
-            hide(fd);
+            mark_untracked(fd);
         } else {
             boundary::enter(|| {
                 layouts().insert(fd, Layout { entries, flags, head, tail, array });
@@ -124,8 +124,8 @@ pub fn enter(call: &Call) -> Option<u64> {
     before(|| {
         let fd = call.int(0);
         let layout = layouts().get(&fd).copied();
-        // The descriptor may be a copy, or older than the agent.
-        if layout.and_then(|layout| serve_queue(fd, layout)).is_none() {
+        // The descriptor may be a duplicate, or may predate the agent.
+        if layout.and_then(|layout| demote_for_queue(fd, layout)).is_none() {
             io_queues::note_ring(fd, false);
             access::demote_for_hidden_queue();
         }
@@ -133,8 +133,8 @@ pub fn enter(call: &Call) -> Option<u64> {
     })
 }
 
-/// The agent's own view of the queue lasts only for this call, since a mapping keeps a ring alive.
-fn serve_queue(fd: c_int, layout: Layout) -> Option<()> {
+/// The agent maps the queue only for this call, since a mapping keeps a ring alive.
+fn demote_for_queue(fd: c_int, layout: Layout) -> Option<()> {
     let Layout { entries, flags, head, tail, array } = layout;
     let map = |offset, len: u64| {
         MmapOptions::new().offset(offset).len(len as usize).map_raw_read_only(fd).ok()
@@ -148,7 +148,7 @@ fn serve_queue(fd: c_int, layout: Layout) -> Option<()> {
     {
         let index =
             if flags & SETUP_NO_SQARRAY == 0 { word(array + 4 * position)? } else { position };
-        serve_entry(all.as_ptr() as u64 + u64::from(index % entries) * entry_len(flags));
+        demote_for_entry(all.as_ptr() as u64 + u64::from(index % entries) * entry_len(flags));
     }
     Some(())
 }
@@ -163,7 +163,7 @@ pub fn register(call: &Call) -> Option<u64> {
         REGISTER_BUFFERS_UPDATE => read(argument)
             .and_then(|[_, array, _, count]: [u64; 4]| register_buffers(array, count as c_int)),
         REGISTER_RING_FDS | REGISTER_PBUF_RING | REGISTER_ZCRX_IFQ | REGISTER_RESIZE_RINGS => {
-            hide(call.int(0));
+            mark_untracked(call.int(0));
             None
         }
         _ => None,
@@ -185,7 +185,7 @@ fn describe(ring: u64) -> Option<(u32, c_int)> {
     read(ring.wrapping_add(LIBURING_FLAGS)).map(|[flags, fd]: [u32; 2]| (flags, fd.cast_signed()))
 }
 
-/// liburing's calls that make a ring, which they take second.
+/// liburing's functions that create a ring, which is their second argument.
 pub fn init(call: &Call) -> Option<u64> {
     let result = boundary::is_program().then(|| call.forward())?;
     if let Some((_, fd)) = describe(call.args()[1]).filter(|_| result as i32 >= 0) {
@@ -194,7 +194,7 @@ pub fn init(call: &Call) -> Option<u64> {
     Some(result)
 }
 
-/// liburing's calls that may submit. It publishes its entries only then, even for a polling thread.
+/// liburing's functions that may submit. It publishes its entries only then, even with `SQPOLL`.
 pub fn submit(call: &Call) -> Option<u64> {
     before(|| {
         let [_, _, mask, _, _, _, _, all, positions] = read::<[u64; 9]>(call.args()[0])?;
@@ -202,14 +202,14 @@ pub fn submit(call: &Call) -> Option<u64> {
         let len = entry_len(describe(call.args()[0])?.0);
         for index in (0..tail.wrapping_sub(head).min(mask + 1)).map(|n| head.wrapping_add(n) & mask)
         {
-            serve_entry(all + u64::from(index) * len);
+            demote_for_entry(all + u64::from(index) * len);
         }
         None
     })
 }
 
-/// The program fills such a ring with buffers by itself.
+/// The program adds buffers to such a ring with no call that the agent could see.
 pub fn add_buffer_ring(call: &Call) -> Option<u64> {
-    hide(describe(call.args()[0])?.1);
+    mark_untracked(describe(call.args()[0])?.1);
     None
 }

@@ -1,7 +1,6 @@
-//! `Protection` by `mprotect`, for where userfaultfd is denied or too old.
+//! `Protection` by `mprotect`, for systems where userfaultfd is denied or too old.
 //!
-//! The SIGSEGV handler does no work of its own: it posts the fault and sleeps until a server thread
-//! has dealt with it.
+//! The SIGSEGV handler only posts the fault, and sleeps until a server thread has served it.
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +15,7 @@ use super::protection::Protection;
 use super::segv;
 use crate::sys;
 
-/// A slot's life, in order.
+/// A slot's states, in order.
 const FREE: u32 = 0;
 const CLAIMED: u32 = 1;
 const POSTED: u32 = 2;
@@ -33,19 +32,19 @@ struct Slot {
     instruction: AtomicU64,
 }
 
-pub struct Signals {
-    /// More threads than this take turns.
+pub struct Mprotect {
+    /// If more threads than this fault at once, the rest spin.
     slots: [Slot; 128],
     /// Counts the faults posted, for the servers to sleep on.
     posted: AtomicU32,
     max_runs: usize,
 }
 
-impl Signals {
-    pub fn new(max_mappings: usize) -> Signals {
+impl Mprotect {
+    pub fn new(max_mappings: usize) -> Mprotect {
         // A run can cost two mappings, and the program keeps three quarters of the limit.
         let max_runs = max_mappings / 8;
-        Signals {
+        Mprotect {
             slots: std::array::from_fn(|_| Slot::default()),
             posted: AtomicU32::new(0),
             max_runs,
@@ -94,7 +93,7 @@ impl Slot {
     }
 }
 
-impl Protection for Signals {
+impl Protection for Mprotect {
     fn can_write_protect(&self) -> bool {
         true
     }
@@ -142,7 +141,7 @@ impl Protection for Signals {
         arena.protect_view(span, Some(access))
     }
 
-    /// Each thread is answered by itself.
+    /// `answer` wakes each thread individually.
     fn wake(&self, _: Span) -> Result<(), PagesError> {
         Ok(())
     }

@@ -1,17 +1,17 @@
-//! Following the host as it fills a new allocation, to say which granules it will touch next.
+//! Detects sequential writes to a new allocation, and predicts which granules they will touch next.
 //!
-//! Such memory is not watched, so nothing reports a touch. A dense run of pages in the file starts a
-//! front, and the view's page tables then show how far the host has come.
+//! Such memory is not watched, so no fault reports a touch. A dense run of pages in the memfd
+//! starts a write cursor, and the view's page tables then show how far the host has advanced.
 
 use utpx_mirror::addr::{HostAddr, PAGE, Span};
 use utpx_mirror::{GRANULE, SpanSet};
 
-/// This many touched bytes in a row are taken for a fill.
+/// This many consecutive touched bytes count as a sequential fill.
 const DENSE: u64 = 256 << 10;
-/// How far a front may lead the host: as far as the host has come, within these bounds.
+/// Prefaulting leads a cursor by as much as it has written so far, within these bounds.
 const MIN_LEAD: u64 = 4 * GRANULE;
 const MAX_LEAD: u64 = 16 * GRANULE;
-/// What one call hands out.
+/// The bytes that one call of `next` schedules.
 const STEP: u64 = 2 * GRANULE;
 
 /// What can be seen of the host's progress.
@@ -22,19 +22,19 @@ pub trait Progress {
     fn is_mapped(&self, page: HostAddr) -> bool;
 }
 
-struct Front {
+struct WriteCursor {
     start: HostAddr,
-    /// The host has been in every granule before this.
-    seen: HostAddr,
-    /// Granules have been handed out up to here.
-    edge: HostAddr,
+    /// The host has touched every granule before this.
+    reached: HostAddr,
+    /// Granules have been scheduled for prefaulting up to here.
+    scheduled_end: HostAddr,
 }
 
 pub struct Fill {
-    /// The granules that have neither been found touched nor been handed out.
+    /// The granules that are neither known to be touched nor scheduled.
     untouched: SpanSet,
-    fronts: Vec<Front>,
-    pub handed_out: SpanSet,
+    cursors: Vec<WriteCursor>,
+    pub scheduled: SpanSet,
 }
 
 impl Fill {
@@ -42,19 +42,19 @@ impl Fill {
     pub fn new(span: Span) -> Fill {
         let mut untouched = SpanSet::default();
         untouched.insert(span);
-        Fill { untouched, fronts: Vec::new(), handed_out: SpanSet::default() }
+        Fill { untouched, cursors: Vec::new(), scheduled: SpanSet::default() }
     }
 
     pub fn is_over(&self) -> bool {
         self.untouched.is_empty()
     }
 
-    /// The bytes handed out that the host has not reached.
+    /// The scheduled bytes that the host has not reached.
     pub fn lead(&self) -> u64 {
-        self.fronts.iter().map(|front| front.edge - front.seen).sum()
+        self.cursors.iter().map(|cursor| cursor.scheduled_end - cursor.reached).sum()
     }
 
-    /// Looks for new fronts, and for those that the host has overtaken.
+    /// Looks for new cursors, and for those where the host has overtaken the prefaulting.
     pub fn discover(&mut self, progress: &impl Progress) {
         for mut rest in self.untouched.runs().collect::<Vec<_>>() {
             while let Some(run) = progress.first_run(rest) {
@@ -65,13 +65,19 @@ impl Fill {
                 self.untouched.remove(touched);
                 rest.start = touched.end;
                 if continues || run.len() >= DENSE {
-                    let overtaken = self.fronts.iter().position(|it| it.edge == touched.start);
-                    let start = overtaken.map_or(run.start, |at| self.fronts.swap_remove(at).start);
+                    let overtaken =
+                        self.cursors.iter().position(|it| it.scheduled_end == touched.start);
+                    let start =
+                        overtaken.map_or(run.start, |at| self.cursors.swap_remove(at).start);
                     // The host will be in the next granule before that could be made huge.
                     let skipped = Span::at(touched.end, GRANULE).clip(rest);
                     self.untouched.remove(skipped);
                     rest.start = skipped.end;
-                    self.fronts.push(Front { start, seen: touched.end, edge: skipped.end });
+                    self.cursors.push(WriteCursor {
+                        start,
+                        reached: touched.end,
+                        scheduled_end: skipped.end,
+                    });
                 }
             }
         }
@@ -80,27 +86,31 @@ impl Fill {
     /// Notes how far the host has come. Returns the bytes that it has newly reached.
     pub fn follow(&mut self, progress: &impl Progress) -> u64 {
         let before = self.lead();
-        for Front { seen, edge, .. } in &mut self.fronts {
-            while *seen < *edge && progress.is_mapped(*seen + (GRANULE - PAGE)) {
-                *seen = *seen + GRANULE;
+        for WriteCursor { reached, scheduled_end, .. } in &mut self.cursors {
+            while *reached < *scheduled_end && progress.is_mapped(*reached + (GRANULE - PAGE)) {
+                *reached = *reached + GRANULE;
             }
         }
         let untouched = &self.untouched;
-        self.fronts.retain(|it| it.seen < it.edge || untouched.run_at(it.edge).is_some());
+        self.cursors.retain(|it| {
+            it.reached < it.scheduled_end || untouched.run_at(it.scheduled_end).is_some()
+        });
         before - self.lead()
     }
 
-    /// The next granules to make, for the front that leads by least.
+    /// The next granules to prefault, for the cursor with the smallest lead.
     pub fn next(&mut self) -> Option<Span> {
-        let open = self.fronts.iter_mut().filter(|front| {
-            front.edge - front.seen < (front.seen - front.start).clamp(MIN_LEAD, MAX_LEAD)
-                && self.untouched.run_at(front.edge).is_some()
+        let eligible = self.cursors.iter_mut().filter(|cursor| {
+            cursor.scheduled_end - cursor.reached
+                < (cursor.reached - cursor.start).clamp(MIN_LEAD, MAX_LEAD)
+                && self.untouched.run_at(cursor.scheduled_end).is_some()
         });
-        let front = open.min_by_key(|front| front.edge - front.seen)?;
-        let step = Span::at(front.edge, STEP).clip(self.untouched.run_at(front.edge)?);
-        front.edge = step.end;
+        let cursor = eligible.min_by_key(|cursor| cursor.scheduled_end - cursor.reached)?;
+        let step =
+            Span::at(cursor.scheduled_end, STEP).clip(self.untouched.run_at(cursor.scheduled_end)?);
+        cursor.scheduled_end = step.end;
         self.untouched.remove(step);
-        self.handed_out.insert(step);
+        self.scheduled.insert(step);
         Some(step)
     }
 }
@@ -129,7 +139,7 @@ mod tests {
         }
     }
 
-    /// The host touches each span in turn. Returns the bytes made for it, and those never touched.
+    /// The host touches each span in turn. Returns the bytes prefaulted, and those of them unused.
     fn made_for(touches: impl Iterator<Item = Span>) -> (u64, u64) {
         let (mut host, mut fill) = (Host::default(), Fill::new(ALL));
         for touch in touches {
@@ -143,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fill_of_any_pace_is_led_and_never_by_much() {
+    fn prefaulting_stays_a_bounded_distance_ahead_of_a_fill_at_any_pace() {
         for pace in [16 * PAGE, GRANULE + PAGE] {
             let (made, unused) = made_for(Span::at(ALL.start, 200 << 20).pieces(pace));
             assert!(made - unused >= 190 << 20 && unused <= MAX_LEAD + STEP, "{made} {unused}");
@@ -151,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn scattered_touches_make_nothing() {
+    fn scattered_touches_prefault_nothing() {
         for stride in [2 * PAGE, GRANULE] {
             let pages = Span::at(ALL.start, 8 << 20).pieces(stride).map(|it| it.start.page());
             assert_eq!(made_for(pages), (0, 0));

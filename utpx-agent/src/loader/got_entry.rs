@@ -1,4 +1,4 @@
-//! The words in which an object keeps the addresses of the functions that it calls.
+//! An object's GOT entries, which hold the addresses of the functions that it calls.
 
 #![allow(unsafe_code)]
 
@@ -15,17 +15,17 @@ use super::Object;
 use crate::arch::GOT_RELOCATIONS;
 use crate::sys;
 
-pub struct Slot<'a> {
+pub struct GotEntry<'a> {
     pub name: &'a CStr,
     /// Whether the object has a function of that name itself.
     pub is_defined: bool,
-    /// Whether the loader write-protects it once the object is relocated.
+    /// Whether it is in the RELRO segment, which the loader write-protects after relocation.
     pub is_protected: bool,
     word: &'a AtomicU64,
 }
 
 impl<'a> Object<'a> {
-    pub fn slots(&self) -> impl Iterator<Item = Slot<'a>> {
+    pub fn got_entries(&self) -> impl Iterator<Item = GotEntry<'a>> {
         let (symbols, relative) = (self.symbols(), self.value(DT_RELACOUNT).unwrap_or(0) as usize);
         let others = self.relocations(DT_RELA, DT_RELASZ).iter().skip(relative);
         let all = others.chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
@@ -39,7 +39,7 @@ impl<'a> Object<'a> {
                 // SAFETY: such a relocation names an aligned word of the object's.
                 let word = unsafe { AtomicU64::from_ptr(at as *mut u64) };
                 let (is_defined, is_protected) = (symbol.st_shndx != 0, protected.contains(&at));
-                Some(Slot { name, is_defined, is_protected, word })
+                Some(GotEntry { name, is_defined, is_protected, word })
             },
         )
     }
@@ -51,7 +51,7 @@ impl<'a> Object<'a> {
     }
 }
 
-impl Slot<'_> {
+impl GotEntry<'_> {
     pub fn get(&self) -> u64 {
         self.word.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The holds that outlast a call, by what they wait for.
+//! The holds of pending MPI operations, keyed by the request, window or file that will end them.
 //!
 //! Holds are taken and dropped outside the lock, since either can wait for the GPU.
 
@@ -20,21 +20,21 @@ pub enum Owner {
     Epoch(u64, i32),
     File(u64),
     SendBuffer,
-    Nobody,
+    Abandoned,
 }
 
-/// A moment. Once MPI has freed a handle, another thread can be given the same one, so a call ends
-/// only the entries from before it began.
+/// A logical time. Once MPI has freed a handle, another thread can be given the same one, so a call
+/// removes only the entries that were added before it began.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark(u64);
+pub struct Timestamp(u64);
 
-impl Mark {
-    const FIRST: Mark = Mark(0);
-    const LAST: Mark = Mark(u64::MAX);
+impl Timestamp {
+    const FIRST: Timestamp = Timestamp(0);
+    const LAST: Timestamp = Timestamp(u64::MAX);
 
-    pub fn now() -> Mark {
+    pub fn now() -> Timestamp {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
-        Mark(CLOCK.fetch_add(1, Ordering::Relaxed))
+        Timestamp(CLOCK.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -45,7 +45,7 @@ struct Entry {
     ranges: Vec<Range>,
 }
 
-type Key = (Owner, Mark);
+type Key = (Owner, Timestamp);
 
 static ENTRIES: Mutex<BTreeMap<Key, Entry>> = Mutex::new(BTreeMap::new());
 static IS_EMPTY: AtomicBool = AtomicBool::new(true);
@@ -79,38 +79,38 @@ pub fn start(owner: Owner) {
 }
 
 /// Drops a persistent request's holds until its next start.
-pub fn rest(owner: Owner) {
+pub fn deactivate(owner: Owner) {
     drop(with_entries(|all| {
         all.range_mut(keys(owner)).filter_map(|(_, entry)| entry.holds.take()).collect::<Vec<_>>()
     }));
 }
 
-pub fn rename(old: Owner, new: Owner, before: Mark) {
+pub fn rename(old: Owner, new: Owner, before: Timestamp) {
     remove(old..=old, before).into_iter().for_each(|entry| insert(new, entry));
 }
 
-pub fn end(owners: RangeInclusive<Owner>, before: Mark) {
+pub fn end(owners: RangeInclusive<Owner>, before: Timestamp) {
     drop(remove(owners, before));
 }
 
-/// Nothing will say when an active request that was freed is done, so its holds stay permanently.
-pub fn abandon(owner: Owner, before: Mark) {
-    rename(owner, Owner::Nobody, before);
+/// The completion of a freed active request is never reported, so its holds stay permanently.
+pub fn abandon(owner: Owner, before: Timestamp) {
+    rename(owner, Owner::Abandoned, before);
 }
 
 fn insert(owner: Owner, entry: Entry) {
-    with_entries(|all| all.insert((owner, Mark::now()), entry));
+    with_entries(|all| all.insert((owner, Timestamp::now()), entry));
 }
 
-fn remove(owners: RangeInclusive<Owner>, before: Mark) -> Vec<Entry> {
-    let keys = (*owners.start(), Mark::FIRST)..=(*owners.end(), Mark::LAST);
+fn remove(owners: RangeInclusive<Owner>, before: Timestamp) -> Vec<Entry> {
+    let keys = (*owners.start(), Timestamp::FIRST)..=(*owners.end(), Timestamp::LAST);
     with_entries(|all| {
         all.extract_if(keys, |(_, added), _| *added < before).map(|(_, entry)| entry).collect()
     })
 }
 
 fn keys(owner: Owner) -> RangeInclusive<Key> {
-    (owner, Mark::FIRST)..=(owner, Mark::LAST)
+    (owner, Timestamp::FIRST)..=(owner, Timestamp::LAST)
 }
 
 fn with_entries<T>(body: impl FnOnce(&mut BTreeMap<Key, Entry>) -> T) -> T {

@@ -1,4 +1,4 @@
-//! Private, page-aligned memory for the length of one call.
+//! Page-aligned bounce buffers, each for the duration of one call.
 
 #![allow(unsafe_code)]
 
@@ -18,16 +18,16 @@ pub const PIECE: usize = 4 << 20;
 /// A mapping of `PIECE` bytes that no call is using, or null.
 static SPARE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
-/// Lends `body` at least `len` bytes. `None`, with errno set, if there are none to be had.
+/// Lends `body` at least `len` bytes. `None`, with errno set, if they cannot be mapped.
 ///
-/// Without `reusable` they are never written again: a zero-copy send reads them after it returns.
+/// Unless `reusable`, they are never written again: a zero-copy send reads them after it returns.
 pub fn with<T>(len: usize, reusable: bool, body: impl FnOnce(&mut [u8]) -> T) -> Option<T> {
     let reusable = reusable && len <= PIECE;
     let spare = reusable.then(|| SPARE.swap(ptr::null_mut(), Ordering::Acquire));
     // Only the pages that are touched take memory.
     let map = |len| sys::map_anonymous(0, len, sys::READ_WRITE, MapFlags::MAP_NORESERVE).ok();
     let whole = spare.and_then(|spare| NonNull::new(spare).or_else(|| map(PIECE)));
-    // Under a limit on locked memory or on addresses there may be room only for what is needed.
+    // Under `RLIMIT_MEMLOCK` or `RLIMIT_AS` there may be room only for `len` bytes.
     let (reusable, len) = if whole.is_some() { (true, PIECE) } else { (false, len.max(1)) };
     let start = whole.or_else(|| map(len))?.as_ptr();
     let give_back = || {
