@@ -9,7 +9,7 @@ use goblin::elf::program_header::{PF_X, PT_DYNAMIC, PT_LOAD};
 
 use crate::error::{Result, refused};
 use crate::memory::{Memory, PAGE, position};
-use crate::target::Auxiliary;
+use crate::target::AuxVector;
 
 pub const LIBC: &[u8] = b"libc.so.6";
 /// Only libraries that the program started with matter, and those come first.
@@ -69,8 +69,8 @@ impl Image {
     }
 
     /// The program itself, which may be at a fixed address.
-    pub fn program(memory: &Memory, auxiliary: &Auxiliary) -> Option<Self> {
-        let (headers, count) = (auxiliary.get(libc::AT_PHDR), auxiliary.get(libc::AT_PHNUM));
+    pub fn program(memory: &Memory, auxv: &AuxVector) -> Option<Self> {
+        let (headers, count) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM));
         let words = memory.words(headers, count.min(MAX_HEADERS) * HEADER_WORDS)?;
         let own = words.chunks(HEADER_WORDS as usize).find(|it| it[0] as u32 == libc::PT_PHDR);
         match own {
@@ -163,11 +163,11 @@ impl Image {
 }
 
 /// glibc's loader, if that is what runs the program.
-pub fn loader(memory: &Memory, auxiliary: &Auxiliary) -> Result<Image> {
+pub fn loader(memory: &Memory, auxv: &AuxVector) -> Result<Image> {
     let is_glibc = |image: &Image| image.symbol(memory, "_rtld_global").is_some();
-    match auxiliary.get(libc::AT_BASE) {
+    match auxv.get(libc::AT_BASE) {
         // The loader can be run as a program.
-        0 => Image::program(memory, auxiliary).filter(is_glibc).ok_or_else(|| {
+        0 => Image::program(memory, auxv).filter(is_glibc).ok_or_else(|| {
             refused!("it is linked statically, so it cannot load the agent; link it dynamically")
         }),
         base => Image::at(memory, base).filter(is_glibc).ok_or_else(|| {

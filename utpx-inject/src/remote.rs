@@ -12,12 +12,11 @@ use utpx_model::AGENT_FILE_NAME;
 
 use crate::Settings;
 use crate::agent::Agent;
+use crate::arch::Registers;
 use crate::error::{RESTART, Result, failed};
 use crate::memory::Memory;
-use crate::tracee::{NO_CALL, Registers, Stop, Tracee};
+use crate::tracee::{Stop, Tracee};
 
-/// `syscall; ret`.
-pub const CALL_AND_RETURN: &[u8] = &[0x0f, 0x05, 0xc3];
 pub const SCRATCH_LEN: u64 = 512;
 /// Above what programs expect `open` to give them, and within a new descriptor table.
 const HIGH_DESCRIPTOR: u64 = 60;
@@ -25,7 +24,7 @@ const HIGH_DESCRIPTOR: u64 = 60;
 pub struct Remote<'a> {
     pub tracee: &'a Tracee,
     pub memory: &'a Memory,
-    /// At [`CALL_AND_RETURN`], with a return address on the stack that takes the thread back to its
+    /// At a `syscall; ret`, with a return address on the stack that takes the thread back to its
     /// own work.
     pub registers: Registers,
     /// [`SCRATCH_LEN`] unused bytes.
@@ -45,14 +44,10 @@ impl Remote<'_> {
     pub fn call(&self, number: i64, arguments: &[u64]) -> Result<nix::Result<u64>> {
         let mut all = [0; 6];
         all[..arguments.len()].copy_from_slice(arguments);
-        let [rdi, rsi, rdx, r10, r8, r9] = all;
-        let (rax, orig_rax) = (number.cast_unsigned(), NO_CALL);
-        let registers = Registers { rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..self.registers };
-        self.tracee.set_registers(registers)?;
-        let result = self.finish_system_call()?.rax;
-        Ok(match result.cast_signed() {
+        self.tracee.set_registers(self.registers.with_system_call(number, all))?;
+        Ok(match self.finish_system_call()?.result() {
             errno @ -4095..0 => Err(Errno::from_raw(-errno as i32)),
-            _ => Ok(result),
+            result => Ok(result.cast_unsigned()),
         })
     }
 

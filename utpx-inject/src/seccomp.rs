@@ -6,9 +6,8 @@ use utpx_common::settings::Faults;
 
 use crate::error::{RESTART, Result, refused};
 use crate::tracee::Tracee;
-use crate::{Settings, target};
+use crate::{Settings, arch, target};
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const MAX_FILTERS: usize = 256;
 /// Enough for each instruction of the longest filter, many times over.
 const MAX_STEPS: usize = 1 << 18;
@@ -153,7 +152,7 @@ struct Machine {
 fn evaluate(filter: &[u64], &(_, number, argument): &Call) -> Verdict {
     let data = |offset| match (offset, argument) {
         (0, _) => Some(number as u32),
-        (4, _) => Some(AUDIT_ARCH_X86_64),
+        (4, _) => Some(arch::AUDIT_ARCH),
         (_, Some((index, value))) if offset / 8 == 2 + index => {
             Some(if offset % 8 == 0 { value } else { 0 })
         }

@@ -19,9 +19,9 @@ pub fn threads(target: &ProcessHandle) -> Result<Vec<u32>> {
 
 /// What the kernel told the program as it started.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Auxiliary(HashMap<u64, u64>);
+pub struct AuxVector(HashMap<u64, u64>);
 
-impl Auxiliary {
+impl AuxVector {
     pub fn read(tid: u32) -> Result<Self> {
         match fs::read(procfs::path(tid, "auxv")) {
             Ok(bytes) => {

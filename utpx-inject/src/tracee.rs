@@ -1,6 +1,6 @@
 //! One thread under `ptrace`.
 //!
-//! Stops are found by asking, never by `wait`. So no child's exit status is taken from the rest of
+//! Stops are found by polling, never by `wait`. So no child's exit status is taken from the rest of
 //! the process, and a signal that a thread stopped for is still delivered if the injector dies.
 
 #![allow(unsafe_code)]
@@ -13,20 +13,16 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use utpx_linux::process::ProcessHandle;
 
+use crate::arch::{self, Registers};
 use crate::error::{Error, RESTART, Result, failed, forbidden};
 use crate::target;
-
-pub type Registers = libc::user_regs_struct;
 
 /// What an interrupted system call returns inside the kernel.
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
 pub const RESTART_FROM_BLOCK: i64 = -516;
 const RESTARTS: [i64; 4] = [-512, -513, RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
-/// In `orig_rax`.
-pub const NO_CALL: u64 = u64::MAX;
 
-const NT_X86_XSTATE: usize = 0x202;
-const MAX_XSTATE_LEN: usize = 64 << 10;
+const MAX_VECTOR_STATE: usize = 64 << 10;
 const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
 
 /// The calls that fail with `EINTR` when their thread is merely stopped, having done nothing.
@@ -69,12 +65,12 @@ pub enum Stop {
     Signal(i32),
 }
 
-/// Is let go when dropped, or if it is not stopped then, when the tracing thread ends.
+/// Detached when dropped; if it is not stopped then, when the tracing thread ends.
 pub struct Tracee {
     pub tid: u32,
 }
 
-/// Waits between polls: first hardly, then a millisecond.
+/// Sleeps between polls, for longer each time, up to a millisecond.
 pub struct Backoff(u32);
 
 impl Backoff {
@@ -100,7 +96,7 @@ impl Tracee {
     }
 
     /// Asks one of the target's threads to stop. `None` if it has ended.
-    pub fn catch(target: &ProcessHandle, tid: u32) -> Result<Option<Self>> {
+    pub fn seize_and_interrupt(target: &ProcessHandle, tid: u32) -> Result<Option<Self>> {
         match Self::seize(tid) {
             Ok(tracee) if target.has_thread(tid) => Ok(tracee.interrupt().ok().map(|()| tracee)),
             Ok(_) | Err(Error::Gone) => Ok(None),
@@ -153,45 +149,46 @@ impl Tracee {
             }
         }
         let mut registers = self.registers()?;
-        if registers.rax.cast_signed() == -i64::from(libc::EINTR)
-            && NOT_RESTARTED.contains(&registers.orig_rax.cast_signed())
+        if registers.result() == -i64::from(libc::EINTR)
+            && registers.system_call().is_some_and(|number| NOT_RESTARTED.contains(&number))
         {
-            registers.rax = RESTART_UNLESS_HANDLED.cast_unsigned();
+            registers = registers.with_result(RESTART_UNLESS_HANDLED);
             self.set_registers(registers)?;
         }
         Ok(registers)
     }
 
     pub fn resume(&self, from: Stop) -> Result<()> {
-        self.go_on(libc::PTRACE_CONT, from)
+        self.restart(libc::PTRACE_CONT, from)
     }
 
     pub fn resume_to_system_call(&self, from: Stop) -> Result<()> {
-        self.go_on(libc::PTRACE_SYSCALL, from)
+        self.restart(libc::PTRACE_SYSCALL, from)
     }
 
     /// nix has no names for real-time signals.
-    fn go_on(&self, request: u32, from: Stop) -> Result<()> {
+    fn restart(&self, request: u32, from: Stop) -> Result<()> {
         let signal = if let Stop::Signal(signal) = from { signal as usize } else { 0 };
         // SAFETY: the requests that resume a thread take no pointers.
         unsafe { self.request(request, 0, signal) }.map(drop).map_err(lost)
     }
 
     pub fn registers(&self) -> Result<Registers> {
-        ptrace::getregs(self.pid()).map_err(lost)
+        Registers::read(self.pid()).map_err(lost)
     }
 
     pub fn set_registers(&self, registers: Registers) -> Result<()> {
-        ptrace::setregs(self.pid(), registers).map_err(lost)
+        registers.write(self.pid()).map_err(lost)
     }
 
-    /// In the layout of `XSAVE`.
     pub fn vector_state(&self) -> Result<Vec<u8>> {
-        let mut state = vec![0u8; MAX_XSTATE_LEN];
+        let mut state = vec![0u8; MAX_VECTOR_STATE];
         let mut room = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
         // SAFETY: the kernel writes at most that many bytes there, and stores how many.
-        unsafe { self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut room as usize) }
-            .map_err(lost)?;
+        unsafe {
+            self.request(libc::PTRACE_GETREGSET, arch::VECTOR_REGSET, &raw mut room as usize)
+        }
+        .map_err(lost)?;
         state.truncate(room.iov_len);
         Ok(state)
     }
@@ -200,9 +197,11 @@ impl Tracee {
         let mut whole =
             libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
         // SAFETY: the kernel only reads the bytes.
-        unsafe { self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw mut whole as usize) }
-            .map(drop)
-            .map_err(lost)
+        unsafe {
+            self.request(libc::PTRACE_SETREGSET, arch::VECTOR_REGSET, &raw mut whole as usize)
+        }
+        .map(drop)
+        .map_err(lost)
     }
 
     pub fn blocked_signals(&self) -> Result<u64> {
@@ -247,14 +246,14 @@ impl Drop for Tracee {
     fn drop(&mut self) {
         if let Some(stop) = self.stop() {
             // This fails only if the thread has been killed.
-            let _ = self.go_on(libc::PTRACE_DETACH, stop);
+            let _ = self.restart(libc::PTRACE_DETACH, stop);
         }
     }
 }
 
 /// Whether the thread was asleep in a system call, which it will make again.
 pub fn was_waiting(registers: &Registers) -> bool {
-    registers.orig_rax != NO_CALL && RESTARTS.contains(&registers.rax.cast_signed())
+    registers.system_call().is_some() && RESTARTS.contains(&registers.result())
 }
 
 fn lost(errno: Errno) -> Error {

@@ -10,7 +10,7 @@ use clap::Args;
 use serde_json::json;
 use utpx_collect::discover::StatusBlock;
 use utpx_common::settings::Mode;
-use utpx_inject::{Outcome, Settings, Start, Starts, into_running};
+use utpx_inject::{ExecWatcher, Outcome, PendingExec, Settings, into_running};
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs;
 use utpx_model::recorded::Raw;
@@ -83,7 +83,7 @@ fn print_status(pid: u32) -> Result<()> {
 /// Prints a JSON line for each exec that was selected. A line on stdin names a file to stop
 /// watching.
 fn at_each_start(files: &[PathBuf], settings: Settings) -> Result<()> {
-    let decide = move |start: &Start| {
+    let decide = move |start: &PendingExec| {
         let chosen = start.variable("UTPX_CHOSEN");
         let words = || start.arguments.iter().map(|word| Raw::new(word.as_encoded_bytes()));
         chosen.map(|_| (settings.clone(), text::command_line(&words().collect::<Vec<_>>())))
@@ -94,7 +94,7 @@ fn at_each_start(files: &[PathBuf], settings: Settings) -> Result<()> {
         let _ = writeln!(io::stdout(), "{line}");
     };
     let starts =
-        Starts::watch(agent::image, decide, done).context("cannot watch starts; use sudo")?;
+        ExecWatcher::watch(agent::image, decide, done).context("cannot watch starts; use sudo")?;
     for file in files {
         starts.add(file).with_context(|| format!("cannot watch {}", file.display()))?;
     }

@@ -24,7 +24,7 @@ pub fn code_for(error: utpx_mirror::Error) -> Code {
             log!(Info, "a call fails because {error}");
             INVALID_VALUE
         }
-        _ => stop(&error),
+        utpx_mirror::Error::Pages(_) => stop(&error),
     }
 }
 

@@ -11,8 +11,8 @@ mod libraries;
 mod prober;
 mod process;
 mod processes;
-mod reach;
 mod table;
+mod target;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -37,9 +37,9 @@ use host::{Host, LinuxHost};
 use libraries::LibraryTracker;
 pub use prober::can_probe_alone;
 use prober::{Prober, Uprobes};
-pub use processes::{Cause, Succession};
-use processes::{ProcessTracker, Suspect};
-pub use reach::Reach;
+pub use processes::{Cause, PidChange};
+use processes::{Discrepancy, ProcessTracker};
+pub use target::TraceTarget;
 use timeline::Timeline;
 
 /// How often the event sources are drained.
@@ -58,19 +58,19 @@ pub struct Session<L, P = Uprobes> {
 
 /// What needs the real probes.
 impl<L: Listener> Session<L> {
-    pub fn new(reach: Reach, options: Options, listener: L) -> Result<Self> {
+    pub fn new(target: TraceTarget, options: Options, listener: L) -> Result<Self> {
         // Each perf-event probe takes a descriptor, and so does each blocked open.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        let options = reach.confine(options);
+        let options = target.confine(options);
         let (attacher, maps, calls) = probe::load(options)?;
         let host: Rc<dyn Host> = Rc::new(LinuxHost);
         let (start, since_epoch) =
             (host.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let timeline = Timeline::new(sources::open(reach.tree_root(), calls)?, start);
+        let timeline = Timeline::new(sources::open(target.tree_root(), calls)?, start);
         let header = TraceHeader {
             unix_nanoseconds: since_epoch.as_nanos() as u64,
-            scope: reach.scope(),
+            scope: target.scope(),
             topology: kfd::topology(),
             has_returns: options.returns != Returns::None,
             stacks: options.stacks,
@@ -78,7 +78,7 @@ impl<L: Listener> Session<L> {
         Ok(Self {
             journal: Journal::begin(header, listener),
             timeline,
-            processes: ProcessTracker::new(reach, Box::new(maps), host.clone(), start),
+            processes: ProcessTracker::new(target, Box::new(maps), host.clone(), start),
             libraries: LibraryTracker::new(Uprobes::new(attacher, options), host.clone()),
             host,
             swept_at: Instant::now(),
@@ -87,12 +87,12 @@ impl<L: Listener> Session<L> {
 
     /// Blocks `root` and its descendants in each `open` of a GPU library until it is probed. Where
     /// that is not possible, a library that is probed late is reported as such.
-    pub fn hold_loads(&mut self, root: u32) {
+    pub fn intercept_library_opens(&mut self, root: u32) {
         self.libraries.prober_mut().intercept_opens(root);
     }
 
     /// Probes the installed GPU libraries, so that no call is missed where opens are not blocked.
-    pub fn foresee(&mut self) {
+    pub fn probe_installed_libraries(&mut self) {
         self.libraries.prober_mut().attach_installed();
     }
 
@@ -211,8 +211,8 @@ impl<L: Listener, P: Prober> Session<L, P> {
     }
 
     /// The forks and execs since the last call, in time order.
-    pub fn take_successions(&mut self) -> Vec<Succession> {
-        self.processes.take_successions()
+    pub fn take_pid_changes(&mut self) -> Vec<PidChange> {
+        self.processes.take_pid_changes()
     }
 
     /// Whether every traced process has exited.
@@ -251,14 +251,14 @@ impl<L: Listener, P: Prober> Session<L, P> {
     /// Applies the events up to `until`, or as many of them as one drain yields.
     fn advance(&mut self, until: u64) -> Result<()> {
         // Found first, so that any event that explains one is among those applied below.
-        let suspects =
-            self.processes.suspects(self.timeline.now(), self.timeline.lost_task_events())?;
+        let discrepancies =
+            self.processes.discrepancies(self.timeline.now(), self.timeline.lost_task_events())?;
         let events =
-            self.timeline.advance(if suspects.is_empty() { until } else { self.host.now() });
+            self.timeline.advance(if discrepancies.is_empty() { until } else { self.host.now() });
         self.publish_progress(!events.is_empty())?;
         self.processes.begin_batch(events.iter().chain(self.timeline.backlog()));
         events.into_iter().try_for_each(|event| self.apply(event))?;
-        if self.timeline.is_behind() { Ok(()) } else { self.resolve(suspects) }
+        if self.timeline.is_behind() { Ok(()) } else { self.resolve(discrepancies) }
     }
 
     fn apply(&mut self, TimedEvent { pid, time, kind }: TimedEvent) -> Result<()> {
@@ -297,10 +297,10 @@ impl<L: Listener, P: Prober> Session<L, P> {
         Ok(())
     }
 
-    fn resolve(&mut self, suspects: Vec<Suspect>) -> Result<()> {
-        suspects.into_iter().try_for_each(|suspect| match suspect {
-            Suspect::Exited(pid) => self.processes.end_if_exited(pid, &mut self.journal),
-            Suspect::UnknownCaller(pid) => self.admit_caller(pid),
+    fn resolve(&mut self, discrepancies: Vec<Discrepancy>) -> Result<()> {
+        discrepancies.into_iter().try_for_each(|discrepancy| match discrepancy {
+            Discrepancy::Exited(pid) => self.processes.end_if_exited(pid, &mut self.journal),
+            Discrepancy::UnknownCaller(pid) => self.admit_caller(pid),
         })
     }
 
@@ -308,10 +308,10 @@ impl<L: Listener, P: Prober> Session<L, P> {
     fn sweep(&mut self) -> Result<()> {
         let Some(keep) = self.processes.keep_period() else { return Ok(()) };
         let has_lost_events = self.processes.note_losses(self.timeline.lost_task_events());
-        let suspects = self.processes.all_suspects()?;
-        if !suspects.is_empty() {
+        let discrepancies = self.processes.all_discrepancies()?;
+        if !discrepancies.is_empty() {
             self.catch_up()?;
-            self.resolve(suspects)?;
+            self.resolve(discrepancies)?;
         }
         if has_lost_events {
             self.join_all();

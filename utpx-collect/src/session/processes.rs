@@ -3,7 +3,7 @@
 //! A command's descendants are known from their forks, and any other caller is muted in the kernel
 //! when it is first seen. On a whole machine every process is followed, cheaply, until it loads a
 //! GPU library. Where task events may be missing, `/proc` decides, but only after every earlier
-//! event has been applied: see [`Suspect`].
+//! event has been applied: see [`Discrepancy`].
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -15,7 +15,7 @@ use utpx_linux::lifecycle::TaskChange;
 use utpx_model::journal::{Journal, Listener};
 use utpx_model::recorded::Event;
 
-use super::Reach;
+use super::TraceTarget;
 use super::counts::KernelCounts;
 use super::host::Host;
 use super::process::{Process, Threads};
@@ -29,7 +29,7 @@ const MAX_CGROUP_ANCESTORS: usize = 16;
 
 /// From `time` on, a pid names another program or another process. Neither need be traced.
 #[derive(Clone, Copy)]
-pub struct Succession {
+pub struct PidChange {
     pub pid: u32,
     /// On the clock of [`utpx_linux::clock::now`].
     pub time: u64,
@@ -44,7 +44,7 @@ pub enum Cause {
 
 /// A disagreement between the table and the machine, which an unread event may yet explain. It is
 /// noted before the sources are drained, and resolved after their events are applied.
-pub enum Suspect {
+pub enum Discrepancy {
     /// A followed process is no longer running.
     Exited(u32),
     /// A process that is not followed has made a call.
@@ -52,28 +52,28 @@ pub enum Suspect {
 }
 
 pub struct ProcessTracker {
-    reach: Reach,
+    target: TraceTarget,
     table: ProcessTable,
     counts: Box<dyn KernelCounts>,
     host: Rc<dyn Host>,
-    successions: Vec<Succession>,
+    pid_changes: Vec<PidChange>,
     lost_at_last_sweep: u64,
 }
 
 impl ProcessTracker {
     pub fn new(
-        reach: Reach,
+        target: TraceTarget,
         counts: Box<dyn KernelCounts>,
         host: Rc<dyn Host>,
         start: u64,
     ) -> Self {
         let mut table = ProcessTable::new(host.clone(), start);
-        match reach {
-            Reach::Family { root, .. } => table.add_running(root).threads = Threads::single(),
-            Reach::One(pid) => _ = table.add_running(pid),
-            Reach::Machine { .. } => {}
+        match target {
+            TraceTarget::Tree { root, .. } => table.add_running(root).threads = Threads::single(),
+            TraceTarget::One(pid) => _ = table.add_running(pid),
+            TraceTarget::Machine { .. } => {}
         }
-        Self { reach, table, counts, host, successions: Vec::new(), lost_at_last_sweep: 0 }
+        Self { target, table, counts, host, pid_changes: Vec::new(), lost_at_last_sweep: 0 }
     }
 
     pub fn table(&self) -> &ProcessTable {
@@ -90,11 +90,11 @@ impl ProcessTracker {
 
     /// How long unused libraries stay probed. `None` unless the trace is of a machine or a cgroup.
     pub fn keep_period(&self) -> Option<Duration> {
-        if let Reach::Machine { keep, .. } = self.reach { Some(keep) } else { None }
+        if let TraceTarget::Machine { keep, .. } = self.target { Some(keep) } else { None }
     }
 
-    pub fn take_successions(&mut self) -> Vec<Succession> {
-        std::mem::take(&mut self.successions)
+    pub fn take_pid_changes(&mut self) -> Vec<PidChange> {
+        std::mem::take(&mut self.pid_changes)
     }
 
     /// Prepares to apply events. `unapplied` is all that have been read, in time order.
@@ -113,7 +113,7 @@ impl ProcessTracker {
         journal: &mut Journal<impl Listener>,
     ) -> Result<()> {
         self.note_succession(pid, time, Cause::Fork);
-        if !matches!(self.reach, Reach::One(_)) {
+        if !matches!(self.target, TraceTarget::One(_)) {
             // If the pid is still in the table, its last owner's exit was missed.
             self.end(pid, true, journal)?;
             self.table.add_child(pid, parent, time);
@@ -129,7 +129,7 @@ impl ProcessTracker {
         journal: &mut Journal<impl Listener>,
     ) -> Result<()> {
         self.note_succession(pid, time, Cause::Exec);
-        if let Reach::Machine { by_program, .. } = self.reach {
+        if let TraceTarget::Machine { by_program, .. } = self.target {
             if by_program && self.table.get(pid).is_some_and(|it| it.profile.is_reported()) {
                 self.end(pid, true, journal)?;
             }
@@ -183,7 +183,9 @@ impl ProcessTracker {
     /// Whether the process is followed. On a whole machine, one that predates the trace is followed
     /// from its first mapping that `is_relevant`.
     pub fn admit_mapper(&mut self, pid: u32, is_relevant: impl FnOnce() -> bool) -> bool {
-        if matches!(self.reach, Reach::Machine { .. }) && !self.table.contains(pid) && is_relevant()
+        if matches!(self.target, TraceTarget::Machine { .. })
+            && !self.table.contains(pid)
+            && is_relevant()
         {
             self.table.add_running(pid);
         }
@@ -206,16 +208,16 @@ impl ProcessTracker {
             return Ok(false);
         }
         let is_recording = self.counts.is_recording(pid)?;
-        let is_admitted = match self.reach {
-            Reach::One(_) => false,
-            Reach::Machine { .. } => is_recording,
-            Reach::Family { .. } if !self.host.is_running(pid) => {
+        let is_admitted = match self.target {
+            TraceTarget::One(_) => false,
+            TraceTarget::Machine { .. } => is_recording,
+            TraceTarget::Tree { .. } if !self.host.is_running(pid) => {
                 self.counts.forget_scan();
                 self.counts.take_counters(pid)?;
                 false
             }
-            Reach::Family { .. } if is_recording && self.has_followed_ancestor(pid) => true,
-            Reach::Family { .. } => {
+            TraceTarget::Tree { .. } if is_recording && self.has_followed_ancestor(pid) => true,
+            TraceTarget::Tree { .. } => {
                 self.counts.ignore(pid)?;
                 false
             }
@@ -231,7 +233,7 @@ impl ProcessTracker {
     /// Whether the process is in the traced cgroup, if there is one. For a process that is gone,
     /// its nearest living ancestor decides.
     pub fn is_in_scope(&self, pid: u32) -> bool {
-        let Reach::Machine { cgroup: Some(cgroup), .. } = &self.reach else { return true };
+        let TraceTarget::Machine { cgroup: Some(cgroup), .. } = &self.target else { return true };
         if self.counts.is_recording(pid).unwrap_or(false) {
             return true;
         }
@@ -241,13 +243,13 @@ impl ProcessTracker {
     }
 
     /// The check of each tick. `lost` is how many task events have been lost so far.
-    pub fn suspects(&self, now: u64, lost: u64) -> Result<Vec<Suspect>> {
-        Ok(match self.reach {
-            Reach::One(_) => Vec::new(),
-            Reach::Family { .. } => {
+    pub fn discrepancies(&self, now: u64, lost: u64) -> Result<Vec<Discrepancy>> {
+        Ok(match self.target {
+            TraceTarget::One(_) => Vec::new(),
+            TraceTarget::Tree { .. } => {
                 self.find_suspects(|it| !it.is_counted() || lost != 0, self.counts.callers()?)
             }
-            Reach::Machine { .. } => {
+            TraceTarget::Machine { .. } => {
                 self.find_suspects(|it| it.may_have_just_exited(now), Vec::new())
             }
         })
@@ -264,7 +266,7 @@ impl ProcessTracker {
     }
 
     /// The thorough check of a whole machine's sweep.
-    pub fn all_suspects(&self) -> Result<Vec<Suspect>> {
+    pub fn all_discrepancies(&self) -> Result<Vec<Discrepancy>> {
         Ok(self.find_suspects(Threads::may_have_exited, self.counts.callers()?))
     }
 
@@ -326,11 +328,11 @@ impl ProcessTracker {
         &self,
         is_unsure: impl Fn(Threads) -> bool,
         callers: Vec<u32>,
-    ) -> Vec<Suspect> {
+    ) -> Vec<Discrepancy> {
         let unsure = self.table.pids_where(|process| is_unsure(process.threads));
         let exited = unsure.into_iter().filter(|&pid| !self.host.is_running(pid));
         let unknown = callers.into_iter().filter(|&pid| !self.table.contains(pid));
-        exited.map(Suspect::Exited).chain(unknown.map(Suspect::UnknownCaller)).collect()
+        exited.map(Discrepancy::Exited).chain(unknown.map(Discrepancy::UnknownCaller)).collect()
     }
 
     /// Whether `/proc` shows a followed process, or the tracer, among the process's ancestors.
@@ -342,8 +344,8 @@ impl ProcessTracker {
     }
 
     fn note_succession(&mut self, pid: u32, time: u64, cause: Cause) {
-        if let Reach::Machine { by_program: true, .. } = self.reach {
-            self.successions.push(Succession { pid, time, cause });
+        if let TraceTarget::Machine { by_program: true, .. } = self.target {
+            self.pid_changes.push(PidChange { pid, time, cause });
         }
     }
 }

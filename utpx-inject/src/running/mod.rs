@@ -1,11 +1,10 @@
 //! Injection into a running process.
 //!
-//! One thread is borrowed, at a point where it holds none of libc's locks, only to start a new one.
+//! One thread is hijacked, at a point where it holds none of libc's locks, only to start a new one.
 //! That loads the agent like any other thread of the program's, and offers the patches. The
-//! injector writes them with every thread stopped, and the agent then wakes its hooks.
+//! injector writes them with every thread stopped, and the agent then enables its hooks.
 
-mod borrow;
-mod frame;
+mod hijack;
 mod patch;
 mod program;
 mod safe_point;
@@ -25,12 +24,12 @@ use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs;
 use utpx_model::recorded::AgentStatus;
 
-use self::borrow::Borrowed;
+use self::hijack::HijackedThread;
 use self::program::Program;
 use self::stub::Mailbox;
 use crate::agent::{Agent, AgentSource, is_agent};
 use crate::error::{Error, Result, failed};
-use crate::target::Auxiliary;
+use crate::target::AuxVector;
 use crate::tracee::{Backoff, Tracee};
 use crate::{Settings, seccomp, target};
 
@@ -38,7 +37,7 @@ use crate::{Settings, seccomp, target};
 const STEP_LIMIT: Duration = Duration::from_secs(5);
 /// The thread that loads the agent competes with all of the program's, and none is stopped meanwhile.
 const LOAD_LIMIT: Duration = Duration::from_secs(20);
-/// For when the injector itself is held up, as by memory that a stalled filesystem backs.
+/// For when the injector itself is blocked, as by memory that a stalled filesystem backs.
 const LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +54,7 @@ pub fn into_running(
 ) -> Result<Outcome> {
     let (target, settings, start) = (*target, settings.clone(), Instant::now());
     let (done, outcome) = mpsc::channel();
-    // Tracees belong to a thread, and its end lets go of those that never stopped.
+    // Tracees belong to a thread, and its exit detaches those that never stopped.
     let tracer = thread::Builder::new().name("utpx-inject".into()).spawn(move || {
         let _ = done.send(inject_across_execs(&target, source, &settings));
     });
@@ -100,12 +99,12 @@ fn inject_across_execs(
     settings: &Settings,
 ) -> Result<Outcome> {
     let (deadline, mut backoff) = (Instant::now() + STEP_LIMIT, Backoff::new());
-    let program = || Auxiliary::read(target::threads(target).ok()?[0]).ok();
+    let program = || AuxVector::read(target::threads(target).ok()?[0]).ok();
     loop {
         let before = program();
         let outcome = inject(target, source, settings);
         let was_in_exec =
-            || program() != before || before.as_ref().is_some_and(Auxiliary::is_blank);
+            || program() != before || before.as_ref().is_some_and(AuxVector::is_blank);
         if outcome.is_ok() || Instant::now() > deadline || !was_in_exec() {
             return outcome;
         }
@@ -128,12 +127,12 @@ fn inject(target: &ProcessHandle, source: AgentSource, settings: &Settings) -> R
 
     let tracee = safe_point::find(target, &program, step())?;
     seccomp::check(&tracee, settings)?;
-    let borrowed = Borrowed::new(&tracee, &program, step())?;
-    let started = borrowed
+    let hijacked = HijackedThread::new(&tracee, &program, step())?;
+    let started = hijacked
         .remote
         .deliver(agent, Arrival::Late, settings)
-        .and_then(|file| stub::start_loader(&borrowed.remote, &program, &file, settings));
-    let returned = borrowed.give_back();
+        .and_then(|file| stub::start_loader(&hijacked.remote, &program, &file, settings));
+    let returned = hijacked.restore();
     drop(tracee);
     let mailbox = started?;
     returned?;
@@ -161,7 +160,7 @@ fn check_filters(
     let mut seen = HashSet::new();
     for tid in threads {
         if seccomp::confinement(*tid).is_some_and(|filters| seen.insert(filters))
-            && let Some(tracee) = Tracee::catch(target, *tid)?
+            && let Some(tracee) = Tracee::seize_and_interrupt(target, *tid)?
         {
             tracee.interrupted(deadline)?;
             seccomp::check(&tracee, settings)?;

@@ -11,13 +11,13 @@ use utpx_common::injection::{JUMP_LEN, Site};
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs;
 
-use super::frame;
+use crate::arch::{Registers, frame};
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::target;
-use crate::tracee::{Registers, Tracee};
+use crate::tracee::Tracee;
 
-/// The longest that the process stands still for a thread that does not stop.
+/// The longest that the process is paused for a thread that does not stop.
 const PAUSE_LIMIT: Duration = Duration::from_secs(2);
 
 pub fn apply(target: &ProcessHandle, memory: &Memory, sites: &[Site]) -> Result<()> {
@@ -31,12 +31,12 @@ pub fn apply(target: &ProcessHandle, memory: &Memory, sites: &[Site]) -> Result<
     let regions = procfs::regions(first.tid).map_err(|_| Error::Gone)?;
     let ends: BTreeMap<_, _> = regions.iter().map(|it| (it.range.start, it.range.end)).collect();
     for (tracee, registers) in &threads {
-        if let Some(to) = moves.get(&registers.rip) {
-            tracee.set_registers(Registers { rip: *to, ..*registers })?;
+        if let Some(to) = moves.get(&registers.pc()) {
+            tracee.set_registers(registers.with_pc(*to))?;
         }
         // A signal handler may be about to return there.
-        let end = ends.range(..=registers.rsp).next_back().map_or(0, |(_, end)| *end);
-        for frame in frame::on_stack(memory, registers.rsp..end) {
+        let end = ends.range(..=registers.sp()).next_back().map_or(0, |(_, end)| *end);
+        for frame in frame::on_stack(memory, registers.sp()..end) {
             if let Some(to) = moves.get(&frame.instruction) {
                 memory.write(frame.slot, &to.to_le_bytes())?;
             }
@@ -45,7 +45,7 @@ pub fn apply(target: &ProcessHandle, memory: &Memory, sites: &[Site]) -> Result<
     sites.iter().try_for_each(|site| memory.write(site.at, &site.jump.to_le_bytes()[..JUMP_LEN]))
 }
 
-/// Goes on until a round finds no new thread.
+/// Repeats until a round finds no new thread.
 fn stop_all(target: &ProcessHandle) -> Result<Vec<(Tracee, Registers)>> {
     let deadline = Instant::now() + PAUSE_LIMIT;
     let (mut seen, mut stopped) = (HashSet::new(), Vec::new());
@@ -55,7 +55,8 @@ fn stop_all(target: &ProcessHandle) -> Result<Vec<(Tracee, Registers)>> {
         if new.is_empty() {
             return Ok(stopped);
         }
-        let caught: Vec<_> = new.into_iter().map(|tid| Tracee::catch(target, tid)).collect();
+        let caught: Vec<_> =
+            new.into_iter().map(|tid| Tracee::seize_and_interrupt(target, tid)).collect();
         // Each is waited for even after a failure, so that its system call is restarted.
         let mut outcome = Ok(());
         for tracee in caught.into_iter().filter_map(Result::transpose) {

@@ -3,29 +3,27 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use crate::arch::{SIGNAL_RETURN, SYSCALL_AND_RETURN};
 use crate::error::{RESTART, Result, refused};
 use crate::glibc;
 use crate::glibc::{Image, Version};
 use crate::memory::Memory;
-use crate::remote::CALL_AND_RETURN;
-use crate::target::Auxiliary;
+use crate::target::AuxVector;
 use crate::tracee::Backoff;
 
 /// Before glibc 2.34, the last two have functions of their own.
 const GLIBC: [&[u8]; 3] = [glibc::LIBC, b"libdl.so.2", b"libpthread.so.0"];
 /// These runtimes must see every thread start.
 const SANITIZERS: [&str; 3] = ["__asan_init", "__tsan_init", "__msan_init"];
-/// `mov $15, %rax; syscall`, where signal handlers return to.
-const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// An offset in `r_debug`.
 const LOADER_STATE: u64 = 24;
 
 pub struct Program {
     pub memory: Memory,
-    pub auxiliary: Auxiliary,
+    pub auxv: AuxVector,
     pub version: Option<Version>,
-    pub call_and_return: u64,
+    pub syscall_and_return: u64,
     pub signal_return: u64,
     /// Code that may hold a lock that starting a thread needs: glibc's, and any allocator's.
     pub locking_code: Vec<Range<u64>>,
@@ -37,13 +35,13 @@ impl Program {
     pub fn read(tid: u32, deadline: Instant) -> Result<Self> {
         let mut backoff = Backoff::new();
         loop {
-            let (auxiliary, memory) = (Auxiliary::read(tid)?, Memory::open(tid)?);
-            auxiliary.check()?;
-            let loader = glibc::loader(&memory, &auxiliary)?;
+            let (auxv, memory) = (AuxVector::read(tid)?, Memory::open(tid)?);
+            auxv.check()?;
+            let loader = glibc::loader(&memory, &auxv)?;
             let debug = loader.symbol(&memory, "_r_debug").unwrap_or(0);
             if is_settled(&memory, debug)
-                && has_libc_started(&memory, &images(&memory, &auxiliary, debug))
-                && let Some(program) = Self::examine(memory, auxiliary, &loader, debug)?
+                && has_libc_started(&memory, &images(&memory, &auxv, debug))
+                && let Some(program) = Self::examine(memory, auxv, &loader, debug)?
             {
                 return Ok(program);
             }
@@ -56,11 +54,11 @@ impl Program {
 
     fn examine(
         memory: Memory,
-        auxiliary: Auxiliary,
+        auxv: AuxVector,
         loader: &Image,
         debug: u64,
     ) -> Result<Option<Self>> {
-        let images = images(&memory, &auxiliary, debug);
+        let images = images(&memory, &auxv, debug);
         let glibc: Vec<_> =
             GLIBC.iter().map(|name| images.iter().find(|it| it.is_named(&memory, name))).collect();
         let Some(libc) = glibc[0] else { return Ok(None) };
@@ -71,21 +69,21 @@ impl Program {
             return Err(refused!("it is built with a sanitizer; {RESTART}"));
         }
         let allocators = images.iter().filter(|image| defines(image, "calloc"));
-        let clock = Image::at(&memory, auxiliary.get(libc::AT_SYSINFO_EHDR));
-        let locking = allocators.chain(&glibc).chain([loader]).chain(&clock);
+        let vdso = Image::at(&memory, auxv.get(libc::AT_SYSINFO_EHDR));
+        let locking = allocators.chain(&glibc).chain([loader]).chain(&vdso);
         let find = |code| {
             libc.find_code(&memory, code)
                 .ok_or_else(|| refused!("its libc lacks code that the injector uses; {RESTART}"))
         };
         Ok(Some(Self {
             version: libc.version(&memory),
-            call_and_return: find(CALL_AND_RETURN)?,
+            syscall_and_return: find(SYSCALL_AND_RETURN)?,
             signal_return: find(SIGNAL_RETURN)?,
             locking_code: locking.flat_map(Image::code).collect(),
             glibc,
             debug,
             memory,
-            auxiliary,
+            auxv,
         }))
     }
 
@@ -100,8 +98,8 @@ impl Program {
     }
 }
 
-fn images(memory: &Memory, auxiliary: &Auxiliary, debug: u64) -> Vec<Image> {
-    Image::program(memory, auxiliary).into_iter().chain(glibc::libraries(memory, debug)).collect()
+fn images(memory: &Memory, auxv: &AuxVector, debug: u64) -> Vec<Image> {
+    Image::program(memory, auxv).into_iter().chain(glibc::libraries(memory, debug)).collect()
 }
 
 /// Until libc's constructor has run, loading the agent would run it, with no arguments and no

@@ -9,11 +9,11 @@ use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs;
 use utpx_linux::procfs::Region;
 
-use super::frame;
 use super::program::Program;
+use crate::arch::{Registers, frame};
 use crate::error::{Error, RESTART, Result, failed, refused};
-use crate::target::Auxiliary;
-use crate::tracee::{Registers, Tracee};
+use crate::target::AuxVector;
+use crate::tracee::Tracee;
 use crate::{target, tracee};
 
 /// For the saved state, and for `pthread_create` and an allocator.
@@ -49,21 +49,21 @@ const WAITS: &[c_long] = &[
     SYS_ioctl,
 ];
 
-/// Tries the threads in turn, and lets each go at once if it will not do.
+/// Tries the threads in turn, and detaches at once from each that is not at one.
 pub fn find(target: &ProcessHandle, program: &Program, deadline: Instant) -> Result<Tracee> {
     while Instant::now() < deadline {
         let mut threads = target::threads(target)?;
         let regions = procfs::regions(threads[0]).map_err(|_| Error::Gone)?;
-        // Borrowing a sleeping thread costs the program nothing.
+        // Hijacking a sleeping thread costs the program nothing.
         threads.retain(|tid| target::state(*tid) != Some('D') && !is_in_other_call(*tid));
         threads.sort_by_cached_key(|tid| target::state(*tid) != Some('S'));
         for tid in threads {
-            let Some(tracee) = Tracee::catch(target, tid)? else { continue };
+            let Some(tracee) = Tracee::seize_and_interrupt(target, tid)? else { continue };
             let registers = match tracee.interrupted(deadline) {
                 Err(Error::Gone) => continue,
                 registers => registers?,
             };
-            if Auxiliary::read(tid)? != program.auxiliary {
+            if AuxVector::read(tid)? != program.auxv {
                 return Err(failed!("it has started another program; inject again"));
             }
             if is_safe(&tracee, &registers, program, &regions) {
@@ -87,7 +87,7 @@ fn is_in_other_call(tid: u32) -> bool {
 }
 
 fn is_safe(tracee: &Tracee, registers: &Registers, program: &Program, regions: &[Region]) -> bool {
-    let may_hold_locks = program.locking_code.iter().any(|code| code.contains(&registers.rip));
+    let may_hold_locks = program.locking_code.iter().any(|code| code.contains(&registers.pc()));
     (!may_hold_locks || waits_for_the_program(registers))
         && program.is_settled()
         && is_known_to_libc(tracee, registers, program)
@@ -95,18 +95,19 @@ fn is_safe(tracee: &Tracee, registers: &Registers, program: &Program, regions: &
 }
 
 fn waits_for_the_program(registers: &Registers) -> bool {
-    let number = registers.orig_rax.cast_signed();
+    let Some(number) = registers.system_call() else { return false };
     // Locks wait with plain `FUTEX_WAIT`; joins, conditions and semaphores with this.
-    let is_no_lock = registers.rsi as c_int & FUTEX_CMD_MASK == FUTEX_WAIT_BITSET;
+    let is_no_lock = registers.arguments()[1] as c_int & FUTEX_CMD_MASK == FUTEX_WAIT_BITSET;
     tracee::was_waiting(registers) && (WAITS.contains(&number) || number == SYS_futex && is_no_lock)
 }
 
-/// The child of a `vfork` or a raw `clone` uses the record of another thread.
+/// The child of a `vfork` or a raw `clone` uses the TCB of another thread.
 fn is_known_to_libc(tracee: &Tracee, registers: &Registers, program: &Program) -> bool {
     // A debugger's description of the field, whose third number is its offset.
     let Some(field) = program.symbol("_thread_db_pthread_tid") else { return true };
     let offset = program.memory.int(field.wrapping_add(8));
-    let id = offset.and_then(|at| program.memory.int(registers.fs_base.wrapping_add(at.into())));
+    let id = offset
+        .and_then(|at| program.memory.int(registers.thread_pointer().wrapping_add(at.into())));
     let own = target::status(tracee.tid, "NSpid");
     id.is_some() && id == own.and_then(|ids| ids.split_whitespace().next_back()?.parse().ok())
 }
@@ -114,15 +115,16 @@ fn is_known_to_libc(tracee: &Tracee, registers: &Registers, program: &Program) -
 /// The part in use, if the thread is on the stack that it started with and that has room. A
 /// coroutine's or a signal's stack has an unknown end.
 fn own_stack(registers: &Registers, regions: &[Region]) -> Option<Range<u64>> {
-    let Region { range, path, .. } = regions.iter().find(|it| it.range.contains(&registers.rsp))?;
+    let Region { range, path, .. } =
+        regions.iter().find(|it| it.range.contains(&registers.sp()))?;
     if path.as_os_str() == "[stack]" {
         // It grows as it is written to, or the write fails.
-        return Some(registers.rsp..range.end);
+        return Some(registers.sp()..range.end);
     }
-    // libc keeps a thread's record at the top of its stack.
-    let used = registers.rsp..registers.fs_base;
+    // libc keeps a thread's TCB at the top of its stack.
+    let used = registers.sp()..registers.thread_pointer();
     let is_own = !used.is_empty() && range.contains(&used.end);
-    (is_own && registers.rsp - range.start >= STACK_NEEDED).then_some(used)
+    (is_own && registers.sp() - range.start >= STACK_NEEDED).then_some(used)
 }
 
 /// A handler may have interrupted anything. Its frame stays behind when it has returned, but then

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use utpx_collect::session::Succession;
+use utpx_collect::session::PidChange;
 use utpx_inject::Settings;
 use utpx_linux::process::{Pidfd, ProcessHandle};
 use utpx_model::recorded::Topology;
@@ -192,7 +192,7 @@ impl PolicyEngine {
     }
 
     /// After an exec, a crash of the process is another program's.
-    pub fn note_pid_changes(&self, changes: Vec<Succession>) {
+    pub fn note_pid_changes(&self, changes: Vec<PidChange>) {
         let injected = &mut self.state().injected;
         changes.into_iter().for_each(|change| injected.note_pid_change(change));
     }

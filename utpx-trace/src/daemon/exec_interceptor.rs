@@ -11,7 +11,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
 use utpx_collect::files;
-use utpx_inject::{Settings, Start, Starts};
+use utpx_inject::{ExecWatcher, PendingExec, Settings};
 use utpx_linux::cgroup::Cgroup;
 use utpx_linux::located::{FileKey, Located};
 use utpx_linux::process::{Pidfd, ProcessHandle};
@@ -39,7 +39,7 @@ pub struct ExecInterceptor {
 
 /// A fanotify group, and the files of running programs that have been added to it.
 struct Active {
-    starts: Arc<Starts>,
+    starts: Arc<ExecWatcher>,
     watched: HashSet<FileKey>,
 }
 
@@ -103,15 +103,15 @@ impl ExecInterceptor {
         });
     }
 
-    fn start(&self) -> Result<Starts> {
+    fn start(&self) -> Result<ExecWatcher> {
         let (engine, cgroup) = (self.engine.clone(), self.cgroup.clone());
-        let on_exec = move |start: &Start| {
+        let on_exec = move |start: &PendingExec| {
             let is_ours = cgroup.as_ref().is_none_or(|it| it.holds(start.pid) == Some(true));
             is_ours.then(|| decide(&engine, start)).flatten()
         };
         let engine = self.engine.clone();
         let starts =
-            Starts::watch(crate::agent::image, on_exec, move |(approval, pidfd), outcome| {
+            ExecWatcher::watch(crate::agent::image, on_exec, move |(approval, pidfd), outcome| {
                 engine.record_outcome(approval, Some(pidfd), outcome.map(drop));
             });
         starts
@@ -142,7 +142,7 @@ fn is_short_of_descriptors(limit: u64, processes: usize, was_short: bool) -> boo
     DESCRIPTORS_PER_PROCESS * processes as u64 + spare > limit
 }
 
-fn decide(engine: &PolicyEngine, start: &Start) -> Option<(Settings, (Approval, Pidfd))> {
+fn decide(engine: &PolicyEngine, start: &PendingExec) -> Option<(Settings, (Approval, Pidfd))> {
     // A user who preloads the agent has chosen its settings too.
     if start.preloads_agent() {
         return None;

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-use utpx_collect::session::{Cause, Succession};
+use utpx_collect::session::{Cause, PidChange};
 use utpx_linux::connector::ProcessConnector;
 use utpx_linux::process::Pidfd;
 use utpx_linux::{clock, kernel};
@@ -60,7 +60,7 @@ impl<T> ExitWatcher<T> {
     }
 
     /// Stops watching a process that has called exec. Changes must come in time order.
-    pub fn note_pid_change(&mut self, Succession { pid, time, cause }: Succession) {
+    pub fn note_pid_change(&mut self, PidChange { pid, time, cause }: PidChange) {
         let is_affected =
             |watch: &Watch<T>| watch.pidfd.pid == pid && watch.since.is_some_and(|it| it < time);
         match cause {
@@ -167,18 +167,18 @@ mod tests {
     #[test]
     fn only_a_later_exec_of_the_same_process_ends_a_watch() {
         let pid = std::process::id();
-        let is_watched_after = |changes: &[Succession]| {
+        let is_watched_after = |changes: &[PidChange]| {
             let mut exits = ExitWatcher::without_connector();
             exits.watch(ProcessHandle::pin(pid).unwrap().pidfd().unwrap(), ());
             changes.iter().for_each(|it| exits.note_pid_change(*it));
             !exits.watched.is_empty()
         };
         let [earlier, later] = [clock::now(), u64::MAX];
-        let exec = |time| Succession { pid, time, cause: Cause::Exec };
-        let fork = |time| Succession { pid, time, cause: Cause::Fork };
+        let exec = |time| PidChange { pid, time, cause: Cause::Exec };
+        let fork = |time| PidChange { pid, time, cause: Cause::Fork };
         assert!(!is_watched_after(&[fork(earlier), exec(earlier), exec(later)]));
         assert!(is_watched_after(&[exec(earlier)]), "that exec started the program");
-        assert!(is_watched_after(&[Succession { pid: pid + 1, ..exec(later) }]));
+        assert!(is_watched_after(&[PidChange { pid: pid + 1, ..exec(later) }]));
         assert!(is_watched_after(&[fork(later - 1), exec(later)]), "the pid was reused by then");
     }
 }

@@ -40,7 +40,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use utpx_collect::discover::kfd;
 use utpx_collect::probe::{Options, Returns};
-use utpx_collect::session::{Reach, Session};
+use utpx_collect::session::{Session, TraceTarget};
 use utpx_common::api::Kind;
 use utpx_inject::Settings;
 use utpx_linux::cgroup::Cgroup;
@@ -171,9 +171,9 @@ fn open_session(args: &DaemonArgs, cgroup: Option<Cgroup>) -> Result<Session<New
         samples: !args.exact,
         ..Options::default()
     };
-    let reach = Reach::Machine { cgroup, keep: KEEP_PROBES, by_program: true };
-    let mut session = Session::new(reach, options, NewPrograms::default())?;
-    session.foresee();
+    let target = TraceTarget::Machine { cgroup, keep: KEEP_PROBES, by_program: true };
+    let mut session = Session::new(target, options, NewPrograms::default())?;
+    session.probe_installed_libraries();
     session.join_all();
     Ok(session)
 }
@@ -236,7 +236,7 @@ impl Daemon {
 
     /// Handles the processes that have started or exited, and logs the session's notes.
     fn drain_session(&mut self) {
-        self.engine.note_pid_changes(self.session.take_successions());
+        self.engine.note_pid_changes(self.session.take_pid_changes());
         for id in std::mem::take(&mut self.session.journal.listener_mut().0) {
             self.track(id);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
-use utpx_collect::session::Reach;
+use utpx_collect::session::TraceTarget;
 use utpx_model::recorded::Raw;
 
 use super::TraceArgs;
@@ -30,14 +30,19 @@ pub fn trace(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     let mut child = Child::fork(&args.command, user, !args.no_hold)?;
     let interrupts = Interrupts::catch()?;
     let command = args.command.iter().map(|word| Raw::new(word.as_encoded_bytes())).collect();
-    let mut tracer =
-        Tracer::new(Reach::Family { root: child.pid(), command }, args, files, None, &interrupts)?;
+    let mut tracer = Tracer::new(
+        TraceTarget::Tree { root: child.pid(), command },
+        args,
+        files,
+        None,
+        &interrupts,
+    )?;
     if child.has_own_mounts() {
-        tracer.session().hold_loads(child.pid());
+        tracer.session().intercept_library_opens(child.pid());
     }
     // Probe the installed libraries in advance: their opens are not intercepted in a container, or
     // on some filesystems.
-    tracer.session().foresee();
+    tracer.session().probe_installed_libraries();
     child.release()?;
 
     let interrupted = run_until_done(&mut tracer, &mut child, &interrupts, args.duration)?;

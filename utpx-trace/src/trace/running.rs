@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use utpx_collect::discover::Catalog;
 use utpx_collect::files::Reader;
-use utpx_collect::session::Reach;
+use utpx_collect::session::TraceTarget;
 use utpx_common::api::Vendor;
 use utpx_linux::cgroup::Cgroup;
 use utpx_linux::process::ProcessHandle;
@@ -32,7 +32,7 @@ pub fn one(pid: u32, args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     let files = OutputFiles::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
-    let mut tracer = Tracer::new(Reach::One(pid), args, files, injector, &interrupts)?;
+    let mut tracer = Tracer::new(TraceTarget::One(pid), args, files, injector, &interrupts)?;
     tracer.session().join(pid, &regions)?;
     tracer.announce(&format!("pid {pid}"));
     run_until_done(&mut tracer, &interrupts, args, |tracer| {
@@ -52,9 +52,9 @@ pub fn all(args: &TraceArgs, user: Option<&User>) -> Result<u8> {
     let files = OutputFiles::open(args, user)?;
 
     let interrupts = Interrupts::catch()?;
-    let reach = Reach::Machine { cgroup, keep: args.keep_probes, by_program: false };
-    let mut tracer = Tracer::new(reach, args, files, None, &interrupts)?;
-    tracer.session().foresee();
+    let target = TraceTarget::Machine { cgroup, keep: args.keep_probes, by_program: false };
+    let mut tracer = Tracer::new(target, args, files, None, &interrupts)?;
+    tracer.session().probe_installed_libraries();
     tracer.session().join_all();
     tracer.announce(&what);
     run_until_done(&mut tracer, &interrupts, args, |_| Ok(false))

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use utpx_collect::session::{Reach, Session, TICK};
+use utpx_collect::session::{Session, TICK, TraceTarget};
 
 use super::TraceArgs;
 use super::auto_inject::AutoInjector;
@@ -41,7 +41,7 @@ pub struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     pub fn new(
-        reach: Reach,
+        target: TraceTarget,
         args: &'a TraceArgs,
         files: OutputFiles,
         injector: Option<AutoInjector>,
@@ -58,7 +58,7 @@ impl<'a> Tracer<'a> {
             Some(destination) => destination,
             None => Destination::Stream(stream(CancelOn::PendingInterrupt)?),
         };
-        let mut session = Session::new(reach, args.probe_options(), sinks)?;
+        let mut session = Session::new(target, args.probe_options(), sinks)?;
         session.hurry_on(interrupts.as_fd())?;
         Ok(Self {
             view: None,

@@ -176,13 +176,15 @@ impl ProbedLibrary {
             return Default::default();
         };
         let is_due = |site: &Site| linker.probes_launches() || !linker.is_sampled(site);
-        let mut suspects = self.linked.clone();
-        suspects.retain(|it| reported.is_patched(it) || (is_due(it) && reported.lacks_probe(it)));
+        let mut discrepancies = self.linked.clone();
+        discrepancies
+            .retain(|it| reported.is_patched(it) || (is_due(it) && reported.lacks_probe(it)));
         // The region may have been unmapped since, so confirm against the current mappings.
-        let current = suspects.first().and_then(|_| MappedCode::find(pid, &self.library, reader));
+        let current =
+            discrepancies.first().and_then(|_| MappedCode::find(pid, &self.library, reader));
         let Some(code) = current else { return Default::default() };
         let (patched, mut missing): (Vec<_>, Vec<_>) =
-            suspects.into_iter().partition(|site| code.is_patched(site));
+            discrepancies.into_iter().partition(|site| code.is_patched(site));
         missing.retain(|site| code.lacks_probe(site));
 
         // The kernel skips writable mappings when it inserts a probe, and never retries. Trying one

@@ -26,7 +26,7 @@ use crate::session::libraries::LibraryTracker;
 use crate::session::prober::Prober;
 use crate::session::processes::ProcessTracker;
 use crate::session::timeline::Timeline;
-use crate::session::{Reach, Session};
+use crate::session::{Session, TraceTarget};
 use crate::sources::{EventKind, EventSource, TimedEvent};
 
 pub const UID: u32 = 1000;
@@ -94,11 +94,11 @@ impl Machine {
         Self(Rc::new(RefCell::new(state)))
     }
 
-    pub fn trace(&self, reach: Reach) -> Session<Log, FakeProber> {
+    pub fn trace(&self, target: TraceTarget) -> Session<Log, FakeProber> {
         let (host, start): (Rc<dyn Host>, _) = (Rc::new(self.clone()), self.now());
         let header = TraceHeader {
             unix_nanoseconds: 0,
-            scope: reach.scope(),
+            scope: target.scope(),
             topology: Err(String::new()),
             has_returns: true,
             stacks: Kinds::NONE,
@@ -108,7 +108,7 @@ impl Machine {
         Session {
             journal: Journal::begin(header, Log::default()),
             timeline: Timeline::new(sources, start),
-            processes: ProcessTracker::new(reach, Box::new(self.clone()), host.clone(), start),
+            processes: ProcessTracker::new(target, Box::new(self.clone()), host.clone(), start),
             libraries: LibraryTracker::new(
                 FakeProber(self.clone(), Reader::default()),
                 host.clone(),

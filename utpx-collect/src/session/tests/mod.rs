@@ -9,7 +9,7 @@ use utpx_linux::lifecycle::TaskChange;
 use utpx_model::report::ProcessReport;
 
 use super::host::Host;
-use super::{Cause, Rc, Reach};
+use super::{Cause, Rc, TraceTarget};
 use fake::{FakeProber, Log, Machine, UID};
 
 type Session = super::Session<Log, FakeProber>;
@@ -23,17 +23,17 @@ const KEEP: Duration = Duration::from_secs(60);
 
 /// Traces a shell as a command.
 fn command() -> (Machine, Session) {
-    start(Reach::Family { root: SHELL, command: Vec::new() })
+    start(TraceTarget::Tree { root: SHELL, command: Vec::new() })
 }
 
 fn whole_machine(by_program: bool) -> (Machine, Session) {
-    start(Reach::Machine { cgroup: None, keep: KEEP, by_program })
+    start(TraceTarget::Machine { cgroup: None, keep: KEEP, by_program })
 }
 
-fn start(reach: Reach) -> (Machine, Session) {
+fn start(target: TraceTarget) -> (Machine, Session) {
     let machine = Machine::new();
     machine.start_unseen(SHELL, 0, "sh", false);
-    let session = machine.trace(reach);
+    let session = machine.trace(target);
     (machine, session)
 }
 
@@ -235,7 +235,7 @@ fn a_descendant_that_perf_stopped_following_is_found_by_its_call() {
 fn tracing_one_pid_leaves_out_its_children() {
     let machine = Machine::new();
     machine.start_unseen(APP, 0, "app", true);
-    let mut session = machine.trace(Reach::One(APP));
+    let mut session = machine.trace(TraceTarget::One(APP));
     session.join(APP, &machine.regions(APP)).unwrap();
     machine.fork(APP, OTHER);
     [OTHER, APP].into_iter().for_each(|pid| machine.call(pid));
@@ -251,7 +251,7 @@ fn an_exec_starts_a_new_process_when_tracing_by_program() {
     machine.exec(APP, "two");
     machine.load_library(APP);
     assert_eq!(step(&mut session), "1 is one, 1 made 0, 1 exits, 2 is two");
-    let causes: Vec<_> = session.take_successions().iter().map(|it| it.cause).collect();
+    let causes: Vec<_> = session.take_pid_changes().iter().map(|it| it.cause).collect();
     assert!(matches!(causes[..], [Cause::Fork, Cause::Exec, Cause::Exec]));
 }
 
@@ -317,7 +317,8 @@ fn a_library_that_cannot_be_probed_flags_each_process_and_warns_once() {
 #[test]
 fn a_process_is_traced_once_it_moves_into_the_cgroup() {
     let cgroup = Some(Cgroup { id: 1, path: "/job".into() });
-    let (machine, mut session) = start(Reach::Machine { cgroup, keep: KEEP, by_program: false });
+    let (machine, mut session) =
+        start(TraceTarget::Machine { cgroup, keep: KEEP, by_program: false });
     run(&machine, APP, "app");
     assert_eq!(step(&mut session), "");
     machine.state().in_cgroup.insert(APP);

@@ -1,16 +1,16 @@
 //! Injection at start-up, before a program's first instruction.
 //!
-//! The kernel holds a process that starts a watched executable until its fanotify event is
+//! The kernel blocks a process that starts a watched executable until its fanotify event is
 //! answered, or the watcher's descriptor closes. A process that is chosen is traced through that
 //! one `exec`, and gets a new initial stack that preloads the agent.
 
-mod again;
-mod exec;
-mod hold;
+mod blocked;
+mod follow;
 mod loader;
 mod pending;
+mod priority;
+mod reexec;
 mod stack;
-mod urgency;
 
 use std::collections::HashSet;
 use std::io::{self, PipeReader, PipeWriter};
@@ -26,15 +26,15 @@ use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags}
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::{procfs, regular_file};
 
-use self::hold::Hold;
-pub use self::pending::Start;
+use self::blocked::BlockedExec;
+pub use self::pending::PendingExec;
 use crate::agent::Agent;
 use crate::{AgentSource, Error, Settings};
 
-/// Each process that is held costs a thread and two descriptors. The rest wait in the kernel.
+/// Each process that is blocked costs a thread and two descriptors. The rest wait in the kernel.
 const MAX_AT_ONCE: usize = 64;
 
-pub struct Starts {
+pub struct ExecWatcher {
     group: Arc<Fanotify>,
     /// The thread ends when the pipe closes.
     watcher: Option<(PipeWriter, JoinHandle<()>)>,
@@ -48,13 +48,13 @@ struct Handler<D, F> {
     chosen: Mutex<HashSet<u32>>,
 }
 
-impl Starts {
+impl ExecWatcher {
     /// `decide` is asked about each start of a watched file, while the process waits for at most
     /// two seconds. If it gives settings, `done` is called once, as the program begins to run. Both
     /// are called on threads of their own. This needs `CAP_SYS_ADMIN`.
     pub fn watch<T>(
         source: AgentSource,
-        decide: impl Fn(&Start) -> Option<(Settings, T)> + Send + Sync + 'static,
+        decide: impl Fn(&PendingExec) -> Option<(Settings, T)> + Send + Sync + 'static,
         done: impl Fn(T, Result<ProcessHandle, Error>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let flags = InitFlags::FAN_CLASS_CONTENT
@@ -69,9 +69,9 @@ impl Starts {
         let (stopped, stop) = io::pipe()?;
         let watched = group.clone();
         let watcher = thread::Builder::new().name("utpx-starts".into()).spawn(move || {
-            watch(&watched, &stopped, |hold| {
+            watch(&watched, &stopped, |blocked| {
                 let handler = handler.clone();
-                thread::Builder::new().spawn(move || handler.handle(&hold)).ok()
+                thread::Builder::new().spawn(move || handler.handle(&blocked)).ok()
             });
         })?;
         Ok(Self { group, watcher: Some((stop, watcher)) })
@@ -83,7 +83,7 @@ impl Starts {
         // The kernel opens the file for the watcher at each start, and fails the start if it
         // cannot.
         let file = regular_file::open(executable)?;
-        // Every dynamic program's start opens the loader, and would be held.
+        // Every dynamic program's start opens the loader, and would be blocked.
         if loader::is_own_loader(&file) {
             return Err(io::Error::other("it is a loader"));
         }
@@ -100,7 +100,7 @@ impl Starts {
     }
 }
 
-impl Drop for Starts {
+impl Drop for ExecWatcher {
     fn drop(&mut self) {
         if let Some((stop, watcher)) = self.watcher.take() {
             drop(stop);
@@ -109,52 +109,55 @@ impl Drop for Starts {
     }
 }
 
-/// Gives each held process to a thread, and releases those that have waited too long.
+/// Gives each blocked process to a thread, and releases those that have waited too long.
 fn watch(
     group: &Arc<Fanotify>,
     stopped: &PipeReader,
-    start: impl Fn(Arc<Hold>) -> Option<JoinHandle<()>>,
+    start: impl Fn(Arc<BlockedExec>) -> Option<JoinHandle<()>>,
 ) {
-    let mut held = Vec::<Arc<Hold>>::new();
+    let mut waiting = Vec::<Arc<BlockedExec>>::new();
     loop {
-        held.retain(|hold| !hold.release_if_due());
-        let wanted = if held.len() < MAX_AT_ONCE { PollFlags::POLLIN } else { PollFlags::empty() };
+        waiting.retain(|blocked| !blocked.release_if_due());
+        let wanted =
+            if waiting.len() < MAX_AT_ONCE { PollFlags::POLLIN } else { PollFlags::empty() };
         let mut fds =
             [PollFd::new(group.as_fd(), wanted), PollFd::new(stopped.as_fd(), PollFlags::POLLIN)];
-        let timeout = if held.is_empty() { PollTimeout::NONE } else { PollTimeout::from(1u8) };
+        let timeout = if waiting.is_empty() { PollTimeout::NONE } else { PollTimeout::from(1u8) };
         match poll(&mut fds, timeout) {
-            Ok(_) if fds[1].any() != Some(false) => return held.iter().for_each(|it| it.release()),
+            Ok(_) if fds[1].any() != Some(false) => {
+                return waiting.iter().for_each(|it| it.release());
+            }
             Ok(0) | Err(Errno::EINTR) => continue,
             _ => {}
         }
         for event in group.read_events().unwrap_or_default() {
-            let hold = Arc::new(Hold::new(group, event));
-            match start(hold.clone()) {
-                Some(_) => held.push(hold),
-                None => hold.release(),
+            let blocked = Arc::new(BlockedExec::new(group, event));
+            match start(blocked.clone()) {
+                Some(_) => waiting.push(blocked),
+                None => blocked.release(),
             }
         }
     }
 }
 
 impl<D, F> Handler<D, F> {
-    fn handle<T>(&self, hold: &Hold)
+    fn handle<T>(&self, blocked: &BlockedExec)
     where
-        D: Fn(&Start) -> Option<(Settings, T)>,
+        D: Fn(&PendingExec) -> Option<(Settings, T)>,
         F: Fn(T, Result<ProcessHandle, Error>),
     {
-        let start = Start::read(hold).filter(|start| !self.chosen().contains(&start.pid));
+        let start = PendingExec::read(blocked).filter(|start| !self.chosen().contains(&start.pid));
         let choice = start.as_ref().and_then(&self.decide);
-        let Some((start, (settings, token))) = start.zip(choice) else { return hold.release() };
+        let Some((start, (settings, token))) = start.zip(choice) else { return blocked.release() };
         self.chosen().insert(start.pid);
         let agent = self.agent;
-        // The end of the tracing thread lets go of a process that never stopped.
+        // The end of the tracing thread detaches a process that never stopped.
         let outcome = thread::scope(|scope| {
-            let follow = || exec::inject(hold, &start, agent, &settings);
+            let follow = || follow::inject(blocked, &start, agent, &settings);
             thread::Builder::new().spawn_scoped(scope, follow).ok()?.join().ok()
         });
         self.chosen().remove(&start.pid);
-        hold.release();
+        blocked.release();
         let lost = || Err(Error::Failed("cannot start a thread; raise the limit on them".into()));
         (self.done)(token, outcome.unwrap_or_else(lost));
     }

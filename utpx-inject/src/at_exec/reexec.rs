@@ -1,4 +1,4 @@
-//! Makes a process start over that got past its first instruction before it was traced.
+//! Repeats the `exec` of a process that got past its first instruction before it was traced.
 //!
 //! That is done only while the loader is still mapping libraries: no code of the program's has run,
 //! so nothing is done twice. The second `exec` is traced from its beginning.
@@ -9,12 +9,13 @@ use std::time::Instant;
 use utpx_linux::{procfs, regular_file};
 
 use super::pending::{self, MAX_STRING};
+use crate::arch::SYSCALL_AND_RETURN;
 use crate::error::Result;
 use crate::glibc::Image;
 use crate::memory::Memory;
-use crate::remote::{CALL_AND_RETURN, Remote};
-use crate::target::Auxiliary;
-use crate::tracee::{Registers, Tracee};
+use crate::remote::Remote;
+use crate::target::AuxVector;
+use crate::tracee::Tracee;
 use crate::{glibc, target};
 
 /// In `/proc/PID/stat`.
@@ -22,16 +23,16 @@ const INITIAL_STACK: usize = 28;
 
 /// Leaves any other process as it is.
 pub fn if_only_loading(tracee: &Tracee, deadline: Instant) -> Result<()> {
-    let (auxiliary, memory) = (Auxiliary::read(tracee.tid)?, Memory::open(tracee.tid)?);
-    auxiliary.check()?;
-    let (loader, registers) = (glibc::loader(&memory, &auxiliary)?, tracee.registers()?);
-    let is_loading = Some(registers.rip) != loader.entry
-        && loader.code().any(|code| code.contains(&registers.rip))
+    let (auxv, memory) = (AuxVector::read(tracee.tid)?, Memory::open(tracee.tid)?);
+    auxv.check()?;
+    let (loader, registers) = (glibc::loader(&memory, &auxv)?, tracee.registers()?);
+    let is_loading = Some(registers.pc()) != loader.entry
+        && loader.code().any(|code| code.contains(&registers.pc()))
         && !has_usable_libc(&memory, &loader);
-    let call = is_loading.then(|| same_call(tracee.tid, &memory, &auxiliary)).flatten();
+    let call = is_loading.then(|| same_call(tracee.tid, &memory, &auxv)).flatten();
     let Some(call) = call else { return Ok(()) };
-    let Some(rip) = loader.find_code(&memory, CALL_AND_RETURN) else { return Ok(()) };
-    let calling = Registers { rip, ..registers };
+    let Some(pc) = loader.find_code(&memory, SYSCALL_AND_RETURN) else { return Ok(()) };
+    let calling = registers.with_pc(pc);
     let remote = Remote { tracee, memory: &memory, registers: calling, scratch: 0, deadline };
     match remote.call(libc::SYS_execve, &call)? {
         Ok(_) => Ok(()),
@@ -39,7 +40,7 @@ pub fn if_only_loading(tracee: &Tracee, deadline: Instant) -> Result<()> {
     }
 }
 
-/// Until libc is relocated, its pointers hold offsets.
+/// Until libc is relocated, its pointers blocked offsets.
 fn has_usable_libc(memory: &Memory, loader: &Image) -> bool {
     let Some(debug) = loader.symbol(memory, "_r_debug") else { return true };
     let libraries = glibc::libraries(memory, debug);
@@ -50,8 +51,8 @@ fn has_usable_libc(memory: &Memory, loader: &Image) -> bool {
 }
 
 /// The arguments of an `execve` that gives the stack that the process has, if that is certain.
-fn same_call(tid: u32, memory: &Memory, auxiliary: &Auxiliary) -> Option<[u64; 3]> {
-    let (path, stack) = (auxiliary.get(libc::AT_EXECFN), target::stat(tid, INITIAL_STACK)?);
+fn same_call(tid: u32, memory: &Memory, auxv: &AuxVector) -> Option<[u64; 3]> {
+    let (path, stack) = (auxv.get(libc::AT_EXECFN), target::stat(tid, INITIAL_STACK)?);
     let (name, stack) = (memory.string(path, MAX_STRING)?, stack.parse::<u64>().ok()?);
     let argument = |index: u64| stack.wrapping_add(index.wrapping_add(1).wrapping_mul(8));
     let named = pending::open(tid, libc::AT_FDCWD, &name)?;

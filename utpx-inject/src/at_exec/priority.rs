@@ -12,9 +12,9 @@ const LAST_PROCESSOR: usize = 39;
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// Real-time priority, on the processor of the thread that will wake this one, until it is dropped.
-pub struct Urgency(Option<CpuSet>);
+pub struct RealTimePriority(Option<CpuSet>);
 
-impl Urgency {
+impl RealTimePriority {
     pub fn ahead_of(tid: u32) -> Self {
         let before = sched_getaffinity(THIS_THREAD).ok();
         let processor = target::stat(tid, LAST_PROCESSOR).and_then(|text| text.parse().ok());
@@ -26,7 +26,7 @@ impl Urgency {
     }
 }
 
-impl Drop for Urgency {
+impl Drop for RealTimePriority {
     fn drop(&mut self) {
         schedule(libc::SCHED_OTHER, 0);
         if let Some(before) = &self.0 {

@@ -1,4 +1,4 @@
-//! A thread that the kernel holds inside `execve`.
+//! A thread that the kernel blocks inside `execve`.
 
 use std::fs::File;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,7 +11,7 @@ use crate::target;
 
 const LIMIT: Duration = Duration::from_secs(2);
 
-pub struct Hold {
+pub struct BlockedExec {
     pub tid: u32,
     group: Weak<Fanotify>,
     /// Until it is answered.
@@ -21,7 +21,7 @@ pub struct Hold {
     seizer: AtomicU32,
 }
 
-impl Hold {
+impl BlockedExec {
     pub fn new(group: &Arc<Fanotify>, event: FanotifyEvent) -> Self {
         Self {
             tid: event.pid().cast_unsigned(),
@@ -37,12 +37,12 @@ impl Hold {
         Some(self.event().as_ref()?.fd()?.try_clone_to_owned().ok()?.into())
     }
 
-    pub fn is_held(&self) -> bool {
+    pub fn is_blocked(&self) -> bool {
         self.event().is_some()
     }
 
-    /// The calling thread is about to seize the held one. Past a certain point of an `exec`, which
-    /// a script's interpreter always is, that waits for the `exec`, so the hold has to end first.
+    /// The calling thread is about to seize the blocked one. Past a certain point of an `exec`, which
+    /// a script's interpreter always is, that waits for the `exec`, so it has to be released first.
     pub fn expect_seizer(&self) {
         self.seizer.store(nix::unistd::gettid().as_raw().cast_unsigned(), Ordering::SeqCst);
     }
@@ -53,7 +53,7 @@ impl Hold {
         if self.since.elapsed() > LIMIT || (seizer != 0 && target::state(seizer) == Some('S')) {
             self.release();
         }
-        !self.is_held()
+        !self.is_blocked()
     }
 
     pub fn release(&self) {

@@ -8,9 +8,9 @@ use utpx_model::recorded::{Raw, Scope};
 use super::prober::can_probe_alone;
 use crate::probe::Options;
 
-pub enum Reach {
+pub enum TraceTarget {
     /// A process that is about to exec `command`, and its descendants.
-    Family { root: u32, command: Vec<Raw> },
+    Tree { root: u32, command: Vec<Raw> },
     /// One running process.
     One(u32),
     /// Every process, or every one in `cgroup`.
@@ -19,15 +19,15 @@ pub enum Reach {
         /// How long a library stays probed once no process uses it.
         keep: Duration,
         /// Whether a process counts as a new one after each exec. If so, the session also keeps
-        /// each [`Succession`](super::Succession) until it is taken.
+        /// each [`PidChange`](super::PidChange) until it is taken.
         by_program: bool,
     },
 }
 
-impl Reach {
+impl TraceTarget {
     pub(super) fn scope(&self) -> Scope {
         match self {
-            Self::Family { command, .. } => Scope::Command(command.clone()),
+            Self::Tree { command, .. } => Scope::Command(command.clone()),
             Self::One(pid) => Scope::Process(*pid),
             Self::Machine { cgroup: None, .. } => Scope::Machine,
             Self::Machine { cgroup: Some(Cgroup { path, .. }), .. } => {
@@ -53,6 +53,6 @@ impl Reach {
     /// The process whose descendants' task events are enough. A process that is already running
     /// has threads that would not inherit a perf event, so tracing one follows the whole machine.
     pub(super) fn tree_root(&self) -> Option<u32> {
-        if let Self::Family { root, .. } = *self { Some(root) } else { None }
+        if let Self::Tree { root, .. } = *self { Some(root) } else { None }
     }
 }

@@ -1,4 +1,4 @@
-//! What a held thread has asked `execve` for.
+//! What a blocked thread has asked `execve` for.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use utpx_linux::{procfs, regular_file};
 
-use super::hold::Hold;
+use super::blocked::BlockedExec;
 use crate::agent::is_agent;
 use crate::memory::Memory;
 use crate::tracee::Backoff;
@@ -22,7 +22,7 @@ pub const MAX_STRING: usize = 128 << 10;
 const LINE_LEN: usize = 256;
 
 /// A program that is about to start. The process may change the strings until it does.
-pub struct Start {
+pub struct PendingExec {
     pub pid: u32,
     /// The watched file.
     pub executable: File,
@@ -32,9 +32,9 @@ pub struct Start {
     pub environment: Vec<OsString>,
 }
 
-impl Start {
-    pub(super) fn read(hold: &Hold) -> Option<Self> {
-        let (executable, tid) = (hold.file()?, hold.tid);
+impl PendingExec {
+    pub(super) fn read(blocked: &BlockedExec) -> Option<Self> {
+        let (executable, tid) = (blocked.file()?, blocked.tid);
         let memory = Memory::open(tid).ok()?;
         let (directory, [path, arguments, environment]) = match system_call(tid)?[..] {
             [libc::SYS_execve, path, arguments, environment, ..] => {

@@ -12,10 +12,10 @@ use nix::unistd::Pid;
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::{procfs, regular_file};
 
-use super::hold::Hold;
-use super::pending::{self, Start};
-use super::urgency::Urgency;
-use super::{again, stack};
+use super::blocked::BlockedExec;
+use super::pending::{self, PendingExec};
+use super::priority::RealTimePriority;
+use super::{reexec, stack};
 use crate::agent::Agent;
 use crate::error::{Error, Result, failed, refused};
 use crate::tracee::{Backoff, Stop, Tracee};
@@ -27,8 +27,8 @@ const LIMIT: Duration = Duration::from_secs(10);
 const USUAL_EXEC: Duration = Duration::from_millis(250);
 
 pub fn inject(
-    hold: &Hold,
-    start: &Start,
+    blocked: &BlockedExec,
+    start: &PendingExec,
     agent: &Agent,
     settings: &Settings,
 ) -> Result<ProcessHandle> {
@@ -40,11 +40,11 @@ pub fn inject(
     if start.preloads_agent() {
         return Err(refused!("it preloads the agent itself, and needs no other"));
     }
-    target::check_free(hold.tid)?;
+    target::check_free(blocked.tid)?;
     target::check_limits(start.pid)?;
 
     let deadline = Instant::now() + LIMIT;
-    let mut tracee = follow(hold, &target, deadline)?;
+    let mut tracee = follow(blocked, &target, deadline)?;
     if pending::interpreter(&start.executable).is_some() {
         // The script itself is watched, and `env` only starts its real interpreter.
         if program_name(target.pid).is_some_and(|name| name == Path::new("env")) {
@@ -62,7 +62,7 @@ pub fn inject(
 }
 
 /// An `exec` can fail, and be followed at once by one with other arguments or variables.
-fn was_decided_on(start: &Start) -> bool {
+fn was_decided_on(start: &PendingExec) -> bool {
     let joined = |words: &[OsString]| {
         words.iter().flat_map(|it| [it.as_bytes(), b"\0"]).collect::<Vec<_>>().concat()
     };
@@ -71,19 +71,19 @@ fn was_decided_on(start: &Start) -> bool {
         && read("cmdline").ends_with(&joined(start.arguments.get(1..).unwrap_or_default()))
 }
 
-fn follow(hold: &Hold, target: &ProcessHandle, deadline: Instant) -> Result<Tracee> {
-    if !hold.is_held() {
+fn follow(blocked: &BlockedExec, target: &ProcessHandle, deadline: Instant) -> Result<Tracee> {
+    if !blocked.is_blocked() {
         return Err(failed!("the decision took too long, and it has started; inject by its pid"));
     }
     // Seizing may have to wait for the `exec`, and is then in a race with the new program.
-    let urgency = Urgency::ahead_of(hold.tid);
-    hold.expect_seizer();
-    let mut tracee = Tracee::seize(hold.tid)?;
-    let patience = if hold.is_held() { USUAL_EXEC } else { Duration::ZERO };
-    hold.release();
+    let priority = RealTimePriority::ahead_of(blocked.tid);
+    blocked.expect_seizer();
+    let mut tracee = Tracee::seize(blocked.tid)?;
+    let patience = if blocked.is_blocked() { USUAL_EXEC } else { Duration::ZERO };
+    blocked.release();
     wait_for_exec(&mut tracee, target, Instant::now() + patience, deadline)?;
-    drop(urgency);
-    again::if_only_loading(&tracee, deadline)?;
+    drop(priority);
+    reexec::if_only_loading(&tracee, deadline)?;
     Ok(tracee)
 }
 

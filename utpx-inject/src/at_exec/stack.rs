@@ -9,18 +9,19 @@ use utpx_common::injection::{Arrival, MARKER};
 
 use super::pending::{MAX_STRING, MAX_STRINGS};
 use crate::agent::Agent;
+use crate::arch::SYSCALL_AND_RETURN;
 use crate::error::{RESTART, Result, failed, refused};
 use crate::glibc::Image;
 use crate::memory::{Memory, bytes_of};
-use crate::remote::{CALL_AND_RETURN, Remote, SCRATCH_LEN};
-use crate::target::Auxiliary;
-use crate::tracee::{NO_CALL, Registers, Tracee};
+use crate::remote::{Remote, SCRATCH_LEN};
+use crate::target::AuxVector;
+use crate::tracee::Tracee;
 use crate::{Settings, glibc, seccomp};
 
 const MAX_AUXILIARY: u64 = 64;
 
 /// What the kernel has put on the stack.
-struct Initial {
+struct InitialStack {
     /// Their number, the arguments and a null pointer.
     arguments: Vec<u64>,
     environment: Vec<u64>,
@@ -29,38 +30,38 @@ struct Initial {
 }
 
 pub fn preload(tracee: &Tracee, agent: &Agent, settings: &Settings, end: Instant) -> Result<()> {
-    let (auxiliary, memory) = (Auxiliary::read(tracee.tid)?, Memory::open(tracee.tid)?);
-    auxiliary.check()?;
-    let loader = glibc::loader(&memory, &auxiliary)?;
-    let registers = Registers { orig_rax: NO_CALL, ..tracee.registers()? };
-    if Some(registers.rip) != loader.entry {
+    let (auxv, memory) = (AuxVector::read(tracee.tid)?, Memory::open(tracee.tid)?);
+    auxv.check()?;
+    let loader = glibc::loader(&memory, &auxv)?;
+    let registers = tracee.registers()?.outside_system_call();
+    if Some(registers.pc()) != loader.entry {
         return Err(failed!("it was running before the injector was ready; inject by its pid"));
     }
     agent.check_glibc(loader.version(&memory))?;
-    let needed = Image::program(&memory, &auxiliary).map(|it| it.names(&memory, DT_NEEDED));
+    let needed = Image::program(&memory, &auxv).map(|it| it.names(&memory, DT_NEEDED));
     if needed.into_iter().flatten().any(|name| name.starts_with(b"libasan")) {
         return Err(refused!("it is built with a sanitizer; {RESTART}"));
     }
     seccomp::check(tracee, settings)?;
-    let initial = Initial::read(&memory, registers.rsp)
+    let initial = InitialStack::read(&memory, registers.sp())
         .ok_or_else(|| refused!("its arguments cannot be read; {RESTART}"))?;
-    let rip = loader.find_code(&memory, CALL_AND_RETURN);
-    let rip =
-        rip.ok_or_else(|| refused!("its loader lacks code that the injector uses; {RESTART}"))?;
+    let pc = loader.find_code(&memory, SYSCALL_AND_RETURN);
+    let pc =
+        pc.ok_or_else(|| refused!("its loader lacks code that the injector uses; {RESTART}"))?;
 
     // The loader starts from the stack pointer alone, so returning to it restores the thread.
-    let rsp = registers.rsp - 8;
-    memory.write(rsp, &registers.rip.to_le_bytes())?;
-    let calling = Registers { rip, rsp, ..registers };
-    let scratch = rsp - SCRATCH_LEN;
+    let sp = registers.sp() - 8;
+    memory.write(sp, &registers.pc().to_le_bytes())?;
+    let calling = registers.with_pc(pc).with_sp(sp);
+    let scratch = sp - SCRATCH_LEN;
     let remote = Remote { tracee, memory: &memory, registers: calling, scratch, deadline: end };
     let file = remote.deliver(agent, Arrival::AtStart, settings)?;
     let built = initial.rebuild(&memory, scratch, file.path.as_bytes());
-    let rsp = built.inspect_err(|_| remote.close(file.descriptor))?;
-    tracee.set_registers(Registers { rsp, ..registers })
+    let sp = built.inspect_err(|_| remote.close(file.descriptor))?;
+    tracee.set_registers(registers.with_sp(sp))
 }
 
-impl Initial {
+impl InitialStack {
     fn read(memory: &Memory, at: u64) -> Option<Self> {
         let arguments = memory.words(at, memory.word(at)?.checked_add(2)?)?;
         let at = at + 8 * arguments.len() as u64;
@@ -94,8 +95,8 @@ impl Initial {
         let strings_at = below - strings.len() as u64;
         let added = vec![strings_at, strings_at + preload.len() as u64];
         let words = bytes_of(&[self.arguments, self.environment, added, self.rest].concat());
-        let rsp = (strings_at - words.len() as u64) & !15;
+        let sp = (strings_at - words.len() as u64) & !15;
         memory.write(strings_at, &strings)?;
-        memory.write(rsp, &words).map(|()| rsp)
+        memory.write(sp, &words).map(|()| sp)
     }
 }
