@@ -1,11 +1,13 @@
 //! Every function that the libraries export has a class, and `docs/coverage.md` counts them.
 
 use std::collections::BTreeSet;
-use std::{env, fs};
+use std::fs;
 
 use goblin::elf::Elf;
 use rocm::Stack;
 use utpx_common::api::{MAX_ARGS, Op, SYMBOLS, Vendor, When};
+
+e2e::main!();
 
 /// What NVIDIA's drivers 580 and 595 export.
 const CUDA_EXPORTS: &str = include_str!("libcuda_exports.txt");
@@ -24,22 +26,15 @@ fn assert_classified<'a>(vendor: Vendor, library: &str, exports: impl Iterator<I
     assert!(COVERAGE.contains(&line), "docs/coverage.md should have the line `{line}`");
 }
 
-#[test]
+#[e2e::test]
 fn every_export_of_the_cuda_driver_has_a_class() {
     assert_classified(Vendor::Cuda, "NVIDIA's drivers 580 and 595", CUDA_EXPORTS.lines());
 }
 
-#[test]
+#[e2e::test]
 fn every_export_of_the_hip_runtimes_has_a_class() {
     for stack in Stack::ALL {
-        let file = match stack.find() {
-            Ok(toolchain) => fs::read(toolchain.runtime_library()).unwrap(),
-            Err(error) => {
-                assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{error:#}");
-                eprintln!("skipped: {error:#}");
-                continue;
-            }
-        };
+        let file = fs::read(e2e::or_skip(stack.find()).runtime_library()).unwrap();
         let elf = Elf::parse(&file).unwrap();
         let exports: BTreeSet<_> = (elf.dynsyms.iter())
             .filter(|symbol| symbol.is_function() && symbol.st_shndx != 0)
@@ -49,7 +44,7 @@ fn every_export_of_the_hip_runtimes_has_a_class() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn no_function_is_classified_twice() {
     for &vendor in Vendor::ALL {
         let mut seen = BTreeSet::new();
@@ -64,7 +59,7 @@ fn no_function_is_classified_twice() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn guards_read_only_words_that_a_hook_passes() {
     for guard in Vendor::ALL.iter().flat_map(|vendor| vendor.guards()) {
         let mut args = guard.checks.iter().filter_map(|check| check.arg());
@@ -72,7 +67,7 @@ fn guards_read_only_words_that_a_hook_passes() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn no_function_that_queues_work_has_a_guard() {
     for symbol in &SYMBOLS {
         let queues = matches!(
@@ -92,7 +87,7 @@ fn no_function_that_queues_work_has_a_guard() {
     }
 }
 
-#[test]
+#[e2e::test]
 fn the_page_explains_every_function_that_stops() {
     let (prose, _generated) = COVERAGE.split_once("<!--").unwrap();
     for guard in Vendor::ALL.iter().flat_map(|vendor| vendor.guards()) {

@@ -2,12 +2,14 @@
 //! of another version.
 
 use std::collections::HashMap;
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use utpx_common::api::{
     Arg, Awaited, Direction, MAX_ARGS, Module, Op, Operand, Place, SYMBOLS, Vendor, When,
 };
+
+e2e::main!();
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hip_assumptions.c");
 
@@ -140,12 +142,9 @@ fn words<'a>(parameters: impl Iterator<Item = &'a str>) -> HashMap<Arg, &'a str>
     words
 }
 
-#[test]
+#[e2e::test]
 fn the_table_and_the_constants_agree_with_the_headers() {
-    if let Err(error) = rocm::Stack::Rocm5.find() {
-        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{error:#}");
-        return eprintln!("skipped: {error:#}");
-    }
+    e2e::or_skip(rocm::Stack::Rocm5.find());
     let listing = tempfile::NamedTempFile::new().unwrap();
     let mut compiler = Command::new("gcc");
     compiler.args(["-w", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", SOURCE, "-aux-info"]);

@@ -54,7 +54,7 @@ pub use run::{Run, Running};
 pub use runner::Test;
 pub use sampling::{SEED, is_whole_matrix, sampled_steps, seed};
 pub use skip::{
-    DEFERRED_TESTS, cannot_run, is_ci, is_root, or_skip, require_packages, require_root,
+    DEFERRED_TESTS, is_ci, is_root, or_skip, require_packages, require_root,
     require_unlimited_mlock, skip,
 };
 pub use test_list::{QUICK, TestList, pattern_selects};

@@ -79,10 +79,3 @@ pub fn require_packages(packages: &str, probe: &str) -> String {
         _ => skip(format!("it needs {packages}; run `cargo xtask test`")),
     }
 }
-
-/// For tests under Rust's own runner, which counts them as passed. Use [`skip`].
-#[track_caller]
-pub fn cannot_run(reason: &str) {
-    assert!(!is_ci(), "this test cannot run: {reason}");
-    writeln!(io::stderr(), "skipped: {reason}").expect("stderr is writable");
-}

@@ -151,9 +151,7 @@ mod tests {
 
     #[test]
     fn the_rpm_has_every_part() {
-        if !shell::succeeds(Command::new("rpmbuild").arg("--version")) {
-            return e2e::cannot_run("it needs rpmbuild");
-        }
+        crate::system::RPM.require().unwrap();
         assert_has(rpm, &["rpm", "-qlvp"], &["/usr/lib64/libutpx.so", UNIT]);
     }
 

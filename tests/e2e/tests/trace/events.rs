@@ -124,17 +124,15 @@ fn an_interrupt_ends_a_trace_whose_events_nobody_reads() {
     assert_eq!(workdir.process()["launches"], 3000);
 }
 
-#[test]
+#[e2e::test(root)]
 fn the_probes_log_a_dropped_event_only_on_request() {
-    if e2e::needs_root() {
-        return;
-    }
-    let bench = Bench::with_stand_in();
+    let workdir = Workdir::with_stand_in();
     let stderr = |level: &str| {
-        let tracer = bench.tracer().env("UTPX_PROBE_LOG", level);
-        let tracer = tracer.args(["--events", "--stacks", "all", "--buffer", "64K", "--", "./storm"]);
+        let tracer = workdir.tracer().env("UTPX_PROBE_LOG", level);
+        let tracer =
+            tracer.args(["--events", "--stacks", "all", "--buffer", "64K", "--", "./storm"]);
         let outcome = tracer.args([&format!("./{STAND_IN}"), "2", "2000"]).finish();
-        assert_eq!(bench.process()["launches"], 4000, "{}", outcome.assert_success().stderr);
+        assert_eq!(workdir.process()["launches"], 4000, "{}", outcome.assert_success().stderr);
         outcome.stderr
     };
     let logged = stderr("debug");
