@@ -102,8 +102,8 @@ fn killing_the_tracer_while_calls_await_their_return_probes_harms_none() {
 
 #[e2e::test(root)]
 fn a_closed_pipe_ends_the_trace() {
-    let workdir = Workdir::with_habits();
-    let mut target = workdir.run(workdir.path("habits")).arg("busy").spawn();
+    let workdir = Workdir::with_behaviours();
+    let mut target = workdir.run(workdir.path("behaviours")).arg("busy").spawn();
     target.wait_for("ready");
     let script = format!(r#""$0" --events --pid {} | head -n 2"#, target.pid());
     let outcome = workdir.run("sh").args(["-c", &script]).arg(e2e::tracer()).finish();
@@ -126,12 +126,12 @@ fn an_interrupt_ends_a_trace_whose_events_nobody_reads() {
 
 #[e2e::test(root)]
 fn the_probes_log_a_dropped_event_only_on_request() {
-    let workdir = Workdir::with_stand_in();
+    let workdir = Workdir::with_fake_driver();
     let stderr = |level: &str| {
         let tracer = workdir.tracer().env("UTPX_PROBE_LOG", level);
         let tracer =
             tracer.args(["--events", "--stacks", "all", "--buffer", "64K", "--", "./storm"]);
-        let outcome = tracer.args([&format!("./{STAND_IN}"), "2", "2000"]).finish();
+        let outcome = tracer.args([&format!("./{FAKE_DRIVER}"), "2", "2000"]).finish();
         assert_eq!(workdir.process()["launches"], 4000, "{}", outcome.assert_success().stderr);
         outcome.stderr
     };

@@ -198,8 +198,8 @@ fn a_file_that_never_opens_blocks_neither_the_trace_nor_its_end() {
 #[e2e::test(root)]
 fn in_a_pipe_the_live_view_is_plain_lines() {
     let cgroup = Cgroup::new();
-    let workdir = Workdir::with_habits();
-    let mut target = inside(&workdir, &cgroup, "slurm/job_9", "./habits").arg("busy").spawn();
+    let workdir = Workdir::with_behaviours();
+    let mut target = inside(&workdir, &cgroup, "slurm/job_9", "./behaviours").arg("busy").spawn();
     target.wait_for("ready");
     let mut tracer = workdir
         .run(e2e::tracer())
@@ -207,7 +207,7 @@ fn in_a_pipe_the_live_view_is_plain_lines() {
         .arg(cgroup.path())
         .spawn();
     tracer.wait_for(&format!(
-        "pid {} (habits), job 9: finding: memory is allocated and freed",
+        "pid {} (behaviours), job 9: finding: memory is allocated and freed",
         target.pid()
     ));
     tracer.signal(Signal::SIGTERM);

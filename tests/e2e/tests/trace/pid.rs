@@ -77,8 +77,8 @@ fn killing_the_tracer_in_mid_run_does_not_harm_the_target() {
 
 #[e2e::test(root)]
 fn with_inject_the_agent_is_injected_once_the_verdict_calls_for_it_and_its_status_is_reported() {
-    let workdir = Workdir::with_habits();
-    let mut target = workdir.run(workdir.path("habits")).arg("stranded").spawn();
+    let workdir = Workdir::with_behaviours();
+    let mut target = workdir.run(workdir.path("behaviours")).arg("stranded").spawn();
     target.wait_for("alone");
     let tracer = || {
         workdir

@@ -49,7 +49,7 @@ impl Drop for Tmux<'_> {
 fn the_view_lists_processes_opens_one_and_restores_the_terminal() {
     let cgroup = Cgroup::new();
     e2e::require_packages("tmux", "tmux -V");
-    let workdir = Workdir::with_habits();
+    let workdir = Workdir::with_behaviours();
     let tmux = Tmux(&workdir);
     tmux.run(&["new-session", "-d", "-x", "140", "-y", "40", "env PS1='prompt$ ' sh"]);
     let (tracer, directory) = (e2e::tracer(), cgroup.path());
@@ -65,17 +65,18 @@ fn the_view_lists_processes_opens_one_and_restores_the_terminal() {
     let start = |program: &str, words: &[&str]| {
         workdir.run("sh").args(cgroup.entering("slurm/job_17", program)).args(words).spawn()
     };
-    let (busy, mut holder) = (start("./habits", &["busy"]), start("./habits", &["hold", "500"]));
+    let (busy, mut holder) =
+        (start("./behaviours", &["busy"]), start("./behaviours", &["hold", "500"]));
     start("./workload", &["names"]).finish().assert_success();
     let list = tmux.press(
         &[],
         &["2 running, 1 exited", "500.0 MiB", "allocation in loop", r"x\x1b[H\x0a\xfe"],
     );
     let first: Vec<_> = list.lines().nth(2).unwrap().split_whitespace().collect();
-    assert_eq!(first[..3], [&busy.pid().to_string(), "root", "habits"], "{list}");
+    assert_eq!(first[..3], [&busy.pid().to_string(), "root", "behaviours"], "{list}");
     assert!(first[4].parse::<u32>().unwrap() > 0 && first.contains(&"ok"), "{list}");
 
-    let heading = format!("pid {} (habits), still running, job 17", busy.pid());
+    let heading = format!("pid {} (behaviours), still running, job 17", busy.pid());
     tmux.press(&["Enter"], &[&heading, "tick()", "host to device", "finding: memory is allocated"]);
     tmux.press(&["3"], &["tiny: "]);
     tmux.press(

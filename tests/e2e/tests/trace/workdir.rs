@@ -35,11 +35,11 @@ impl Workdir {
         workdir
     }
 
-    /// Also has `./habits`, with debugging information and without frame pointers.
-    pub fn with_habits() -> Self {
+    /// Also has `./behaviours`, with debugging information and without frame pointers.
+    pub fn with_behaviours() -> Self {
         let workdir = Self::new();
-        let program = Program::new("trace/habits.c").flag("-g").flag("-fomit-frame-pointer");
-        workdir.install(&program.build().unwrap(), "habits");
+        let program = Program::new("trace/behaviours.c").flag("-g").flag("-fomit-frame-pointer");
+        workdir.install(&program.build().unwrap(), "behaviours");
         workdir
     }
 

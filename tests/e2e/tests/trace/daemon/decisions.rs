@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::{ALLOW, Daemon, Node, repeats};
 
-const STRANDED: &str = "./habits stranded";
+const STRANDED: &str = "./behaviours stranded";
 
 /// Starts a job, and waits until it has launched.
 fn begin(job: Run) -> Running {
@@ -85,7 +85,7 @@ fn a_slow_hip_program_gets_a_verdict_and_then_the_agent_before_main_at_every_sta
 fn a_running_process_is_injected_and_a_copy_of_its_program_is_known_by_its_build_id() {
     let node = Node::new(ALLOW);
     let daemon = node.start(&["--format", "json"]);
-    node.workdir.install(&node.workdir.path("habits"), "copy");
+    node.workdir.install(&node.workdir.path("behaviours"), "copy");
     for (words, evidence) in
         [(STRANDED, r#"["up to 1.0 MiB"#), ("./copy stranded", r#"["an earlier run: "#)]
     {
@@ -130,7 +130,7 @@ fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_
     let daemon = node.start(&[]);
     daemon.reaches(&["utpx_processes{", r#"hpc_job="1""#, r#"verdict="unknown""#], 1.0);
     for _ in 0..2 {
-        let plain = begin(node.job("slurm/job_2", "./habits hold 1"));
+        let plain = begin(node.job("slurm/job_2", "./behaviours hold 1"));
         daemon.reaches(&["utpx_processes{", r#"hpc_job="2""#, r#"verdict="ok""#], 1.0);
         assert!(
             !fs::read_to_string(format!("/proc/{}/maps", plain.pid())).unwrap().contains("libutpx")
@@ -143,7 +143,7 @@ fn a_program_without_managed_memory_is_never_touched_and_a_late_attach_is_never_
 #[e2e::test(root)]
 fn a_job_opts_out_through_its_environment_and_each_script_is_its_own_program() {
     let node = Node::new(&at_start_only());
-    node.workdir.install(&node.workdir.path("habits"), "python3.11");
+    node.workdir.install(&node.workdir.path("behaviours"), "python3.11");
     ["also.py", "stranded"].iter().for_each(|name| fs::write(node.workdir.path(name), "").unwrap());
     let daemon = node.start(&[]);
     record_verdict(&node, &daemon, "./python3.11 also.py");
@@ -271,7 +271,7 @@ fn the_units_capabilities_are_enough_to_inject_another_users_program() {
         &[],
     );
     let job = || {
-        node.job("", "setpriv --reuid 1234 --regid 1234 --clear-groups ./habits stranded")
+        node.job("", "setpriv --reuid 1234 --regid 1234 --clear-groups ./behaviours stranded")
             .env("GPU_SIM_COUNTERS", "/dev/null")
     };
     let mut first = begin(job());

@@ -52,8 +52,8 @@ fn prometheus_scrapes_three_daemons_and_answers_every_query_that_is_shipped() {
         solver(&a, "slurm/job_1", hip.compile("trace/solver.hip")),
         solver(&b, "slurm/job_2", b.workdir.path(odd)),
         solver(&b, "slurm/job_2", b.workdir.path(odd)),
-        c.job("", "./habits stranded").spawn(),
-        c.job("", "./habits busy").spawn(),
+        c.job("", "./behaviours stranded").spawn(),
+        c.job("", "./behaviours busy").spawn(),
     ];
 
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();

@@ -35,7 +35,7 @@ fn workloads_are_capped_and_expire() {
     let node = Node::new("");
     let daemon = node.start(&["--max-workloads", "2", "--expire", "1s"]);
     let jobs: Vec<_> = (0..5)
-        .map(|job| node.job(&format!("slurm/job_{job}"), "./habits hold 1").spawn())
+        .map(|job| node.job(&format!("slurm/job_{job}"), "./behaviours hold 1").spawn())
         .collect();
     daemon.reaches(&["utpx_memory_bytes{", "hpc_job"], (2 << 20).into());
     daemon.reaches(&["utpx_memory_bytes{", r#"program="(other)""#], (3 << 20).into());

@@ -40,7 +40,7 @@ pub fn repeats(usual: u32, full: u32) -> u32 {
 impl Node {
     pub fn new(policy: &str) -> Self {
         let cgroup = Cgroup::new();
-        let node = Self { workdir: Workdir::with_habits(), cgroup };
+        let node = Self { workdir: Workdir::with_behaviours(), cgroup };
         node.set_policy(policy);
         node
     }

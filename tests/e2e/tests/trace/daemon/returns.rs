@@ -20,7 +20,7 @@ fn the_log_names_a_job_that_a_return_probe_killed_and_no_returns_spares_it() {
 fn without_return_probes_the_verdict_follows_the_requested_allocations() {
     let node = Node::new(&format!("{ALLOW}running = false\n"));
     let daemon = node.start(&["--no-returns"]);
-    let mut job = node.job("", "./habits stranded").spawn();
+    let mut job = node.job("", "./behaviours stranded").spawn();
     job.wait_for("alone");
     daemon.logs(&["the verdict is advise", "of managed memory asked for"]);
     daemon.reaches(&["utpx_processes{", "advise"], 1.0);
@@ -28,7 +28,7 @@ fn without_return_probes_the_verdict_follows_the_requested_allocations() {
     assert!(!page.contains("utpx_memory_bytes") && !page.contains("failed_allocations"), "{page}");
     job.finish().assert_success();
 
-    let outcome = node.job("", "./habits stranded").finish();
+    let outcome = node.job("", "./behaviours stranded").finish();
     assert_ne!(outcome.assert_success().stdout, "alone\n");
     daemon.logs(&["injected_at_start"]);
 }
