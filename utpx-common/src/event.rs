@@ -194,7 +194,7 @@ pub struct Lost {
 /// The one entry of the `UNATTRIBUTED` map: calls that were counted for no process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Strays {
+pub struct UnattributedCalls {
     /// The caller is in another pid namespace, so its pid in the tracer's is unknown.
     pub foreign: u64,
     /// `PROCESSES` was full.

@@ -8,7 +8,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 
-use crate::event::{Config, Count, Kernel, Key, Name, Pending, Process, Spec, Strays};
+use crate::event::{Config, Count, Kernel, Key, Name, Pending, Process, Spec, UnattributedCalls};
 use crate::sys;
 
 #[map]
@@ -17,7 +17,7 @@ pub static CONFIG: Array<Config> = Array::with_max_entries(1, 0);
 #[map]
 pub static SPECS: Array<Spec> = Array::with_max_entries(1, 0);
 #[map]
-pub static UNATTRIBUTED: Array<Strays> = Array::with_max_entries(1, 0);
+pub static UNATTRIBUTED: Array<UnattributedCalls> = Array::with_max_entries(1, 0);
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(4 << 10, 0);
 #[map]

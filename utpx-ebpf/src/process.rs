@@ -1,6 +1,6 @@
 //! The calling process and its counters.
 
-use crate::event::{Count, Header, Key, Process, Strays};
+use crate::event::{Count, Header, Key, Process, UnattributedCalls};
 use crate::maps::{AtomicField, CONFIG, COUNTS, MapValue, PROCESSES, UNATTRIBUTED, field};
 use crate::{log, sys};
 
@@ -20,7 +20,8 @@ impl Caller {
         let is_wanted = || config.cgroup == 0 || sys::is_under_cgroup(config.cgroup);
         let Some((pid, thread)) = sys::ids(config) else {
             if is_wanted() {
-                field!(Strays, MapValue::only_entry(&UNATTRIBUTED)?, foreign).add(weight);
+                field!(UnattributedCalls, MapValue::only_entry(&UNATTRIBUTED)?, foreign)
+                    .add(weight);
                 log::foreign_caller();
             }
             return None;
@@ -36,7 +37,7 @@ impl Caller {
             known => known,
         };
         let Some(state) = state else {
-            field!(Strays, MapValue::only_entry(&UNATTRIBUTED)?, overflow).add(weight);
+            field!(UnattributedCalls, MapValue::only_entry(&UNATTRIBUTED)?, overflow).add(weight);
             log::processes_full();
             return None;
         };

@@ -15,7 +15,7 @@ use self::identify::{Candidate, identify};
 use self::lock::Lock;
 use crate::hook::{self, Hooks, Library};
 use crate::log::{self, LogLevel, log};
-use crate::runtime::copies;
+use crate::runtime::peers;
 use crate::{config, injected, loader, stats, status, sys, vendors};
 
 static KNOWN: Lock<KnownLibraries> =
@@ -116,7 +116,7 @@ impl KnownLibraries {
                 Err(error) => problem = Some(format!("cannot hook {library}: {error}")),
             }
             self.libraries.push((candidate, hooks.ok()));
-            self.unhooked().for_each(|library| copies::give_way_to_unhooked(library.vendor));
+            self.unhooked().for_each(|library| peers::give_way_to_unhooked(library.vendor));
         }
         if patching == Patching::ByInjector {
             PREEXISTING.get_or_init(|| problem.map_or(Ok(preexisting), Err));

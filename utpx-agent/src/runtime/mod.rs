@@ -51,7 +51,6 @@ pub use self::engine::MirrorEngine;
 use self::ffi::{Code, SUCCESS};
 use self::graphs::GraphUse;
 use self::kernel::LayoutCache;
-pub use self::peers as copies;
 use self::peers::PeerState;
 use self::preexisting::PreexistingMemory;
 use crate::boundary::ABANDONED;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use utpx_common::event::Strays;
+use utpx_common::event::UnattributedCalls;
 
 use super::decode::{self, Record};
 use super::pod_map::{self, Array};
@@ -16,7 +16,7 @@ const MAX_DRAINED: usize = 8192;
 
 pub struct EventRing {
     events: RingBuf<MapData>,
-    unattributed: Array<Strays>,
+    unattributed: Array<UnattributedCalls>,
 }
 
 impl EventRing {
@@ -44,7 +44,7 @@ impl EventRing {
     }
 
     /// The calls that the probes could attribute to no process.
-    pub fn strays(&self) -> Result<Strays> {
+    pub fn unattributed(&self) -> Result<UnattributedCalls> {
         self.unattributed.get(0)
     }
 

@@ -18,8 +18,9 @@ impl EventSource for EventRing {
     }
 
     fn count_losses(&self, missed: &mut TraceMissed) -> Result<()> {
-        let strays = self.strays()?;
-        (missed.foreign_calls, missed.overflow_calls) = (strays.foreign, strays.overflow);
+        let unattributed = self.unattributed()?;
+        (missed.foreign_calls, missed.overflow_calls) =
+            (unattributed.foreign, unattributed.overflow);
         Ok(())
     }
 }

@@ -69,11 +69,11 @@ fn device_pages_that_die_with_the_context_are_released_after_its_work_and_before
         before = fake::log();
         SUCCESS
     });
-    let position = |did| before.iter().position(|other| *other == did).unwrap();
+    // The wait is on an event once another test has begun a capture in the shared program.
+    let position = |any: &[Did]| before.iter().position(|did| any.contains(did)).unwrap();
+    let wait = [Did::WaitForStream(7), Did::WaitForEvent];
     assert!(
-        [Did::WaitForStream(7), Did::ReleaseDevicePages, Did::DestroyStream]
-            .map(position)
-            .is_sorted()
+        [&wait[..], &[Did::ReleaseDevicePages], &[Did::DestroyStream]].map(position).is_sorted()
     );
     assert_eq!((fake::log(), program.placement(start)), (vec![], None));
 }
