@@ -2,12 +2,18 @@
 
 use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
-use utpx_collect::probe::{self, Returns};
+use utpx_collect::probe::{self, Returns, Verbosity};
 use utpx_linux::procfs;
 
 use crate::failure;
 
+/// A bad value of the probes' variable is a usage error, and no fault of the machine.
+pub fn check_variables() -> Result<()> {
+    Verbosity::from_environment().map(drop).map_err(|error| failure::usage(error.to_string()))
+}
+
 pub fn ensure_able() -> Result<()> {
+    check_variables()?;
     ensure!(
         geteuid().is_root(),
         "tracing needs root; run the same command with sudo, or see --help for what does not"

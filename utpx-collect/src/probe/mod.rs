@@ -23,7 +23,7 @@ use utpx_model::recorded::Kinds;
 
 pub use self::attach::{Attacher, Probed};
 pub use self::decode::{Record, StackCopy};
-use self::diagnostics::Verbosity;
+pub use self::diagnostics::Verbosity;
 use self::links::{Linker, Programs};
 pub use self::maps::Maps;
 pub use self::returns::{Returns, seccomp_breaks_returns};

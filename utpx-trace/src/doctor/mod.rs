@@ -62,6 +62,7 @@ impl Check {
 
 /// The exit status is 1 if anything is missing.
 pub fn doctor(args: &DoctorArgs) -> Result<u8> {
+    crate::preflight::check_variables()?;
     let checks =
         [tracing::checks(), gpus::checks(), agent::checks()].into_iter().flatten().collect();
     let diagnosis = Diagnosis { schema: 1, checks };

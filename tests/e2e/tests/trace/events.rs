@@ -140,4 +140,9 @@ fn the_probes_log_a_dropped_event_only_on_request() {
     assert!(logged.contains(": the ring buffer is full; dropped an event of "), "{logged}");
     assert!(logged.contains("sent less of the stack of cuLaunchKernel\n"), "{logged}");
     assert!(!stderr("").contains("utpx-trace: probe "));
+    for words in [&["doctor"][..], &["--", "true"]] {
+        let outcome = workdir.run(e2e::tracer()).env("UTPX_PROBE_LOG", "loud").args(words).finish();
+        assert_eq!(outcome.status.code(), Some(2), "{outcome}");
+        assert!(outcome.stderr.contains("UTPX_PROBE_LOG: unknown value"), "{outcome}");
+    }
 }
