@@ -1,5 +1,7 @@
 //! Exposing: an allocation gets device pages when the GPU is first given its address.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::demote;
 use crate::addr::HostAddr;
 use crate::backend::{Backend, Event};
@@ -13,27 +15,38 @@ use crate::state::State;
 /// Mirrors or demotes those of the allocations that are unexposed.
 pub fn allocations(tx: &mut Transaction<'_>, starts: Vec<HostAddr>) -> Result<(), Error> {
     let backend = tx.backend();
-    let mut newly_watched = Vec::new();
-    let exposed = starts.into_iter().try_for_each(|start| {
-        let unexposed = tx.heap.allocation_from(start).filter(|it| it.place == Place::Unexposed);
-        let Some(allocation) = unexposed else { return Ok(()) };
-        let segment = tx.heap.segment_of(allocation);
+    let is_unexposed = |allocation: &Allocation| allocation.place == Place::Unexposed;
+    let unexposed = starts.into_iter().filter_map(|start| tx.heap.allocation_from(start));
+    let mut by_segment: BTreeMap<HostAddr, BTreeSet<HostAddr>> = BTreeMap::new();
+    for allocation in unexposed.filter(is_unexposed) {
+        let segment = tx.heap.segment_of(allocation).span.start;
+        by_segment.entry(segment).or_default().insert(allocation.span.start);
+    }
+    // One segment is finished before the next, whose device pages may take a wait.
+    for (start, wanted) in by_segment {
+        let segment = tx.heap.segment_at(start).expect("only a free removes a segment");
         if !segment.is_watched() {
             match device_pages(tx, segment)? {
                 Ok(pages) => watch(tx, backend, segment, pages)?,
-                Err(reason) => return demote::segment(tx, segment, reason),
+                Err(reason) => {
+                    demote::segment(tx, segment, reason)?;
+                    continue;
+                }
             }
-            newly_watched.push(segment);
         }
-        in_watched_segment(tx, backend, allocation)
-    });
-    // Also after a failure: the other allocations of those slabs are still plain memory.
-    let State { heap, coherence, .. } = &mut **tx;
-    let members = newly_watched.into_iter().flat_map(|segment| heap.members(segment.span));
-    for allocation in members.filter(|member| member.place == Place::Unexposed) {
-        coherence.keep_open(backend.pages, allocation)?;
+        for start in wanted {
+            let allocation = tx.heap.allocation_from(start).expect("only a free removes one");
+            in_watched_segment(tx, backend, allocation)?;
+        }
+        if !segment.is_watched() {
+            // The other allocations of a newly watched slab are still plain memory.
+            let State { heap, coherence, .. } = &mut **tx;
+            for allocation in heap.members(segment.span).filter(is_unexposed) {
+                coherence.keep_open(backend.pages, allocation)?;
+            }
+        }
     }
-    exposed
+    Ok(())
 }
 
 pub fn in_watched_segment(
@@ -56,6 +69,11 @@ fn device_pages(
     segment: Segment,
 ) -> Result<Result<DevicePages, Reason>, Error> {
     let backend = tx.backend();
+    if tx.holds.overlaps(segment.span) && segment.device_pages().is_some() {
+        // The hold may well end during the wait that a demotion needs.
+        tx.drain()?;
+        tx.holds.release_finished();
+    }
     // Even watching it would close a held page that has not been touched yet.
     if tx.holds.overlaps(segment.span) {
         return Ok(Err(Reason::Held));

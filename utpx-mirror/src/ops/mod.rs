@@ -2,7 +2,7 @@
 //!
 //! An operation plans, waits, then applies. The plan only reads the state. If it needs the GPU idle,
 //! `Transaction::drain` waits and returns a `Drained`, which the steps that take pages from the
-//! device require. No step is ever repeated. A function that takes `&mut State` instead of a
+//! device require. A function that takes `&mut State` instead of a
 //! `Transaction` cannot wait for the program's work.
 
 pub mod admit;
