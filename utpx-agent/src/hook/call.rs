@@ -2,7 +2,8 @@
 //!
 //! Every function in the API table takes only integers and pointers, so a call is its argument
 //! words. Pointers come only from the words that the program passed, and only as the table declares
-//! them. Replacing an argument changes what the library gets, and nothing that the agent reads.
+//! them. Replacing an argument changes what the library gets, and nothing that the agent reads or
+//! writes. What the library and the GPU then do with an address is beyond what Rust can check.
 
 #![allow(unsafe_code)]
 
@@ -131,10 +132,14 @@ impl<'call> Call<'call> {
         self.replace(arg, word);
     }
 
-    /// Replaces a pointer to host memory.
+    /// Replaces a pointer to host memory. The buffer is padded to the size that the table declares.
     pub fn substitute(&mut self, arg: Arg, buffer: &'call mut BounceBuffer) {
-        if matches!(self.symbol().pointee(arg), None | Some(Pointee::Callback)) {
-            self.undeclared(arg);
+        match self.symbol().pointee(arg) {
+            None | Some(Pointee::Callback) => self.undeclared(arg),
+            Some(Pointee::Out(len) | Pointee::In(len @ Len::Bytes(_))) => {
+                buffer.grow(self.len(len))
+            }
+            Some(_) => {}
         }
         self.replace(arg, buffer.address());
     }
@@ -155,7 +160,8 @@ impl<'call> Call<'call> {
     #[inline]
     pub fn forward(&self) -> u32 {
         let forwarded = self.replaced.as_ref().unwrap_or(self.passed);
-        // SAFETY: the program's words are valid, and each replaced pointer is to a live buffer.
+        // SAFETY: the program's words are valid, each substituted buffer is live, and the other
+        // replaced words are numbers or addresses for the GPU.
         unsafe { self.route.forward(self.thread, self.passed, forwarded) }
     }
 

@@ -165,6 +165,11 @@ impl BounceBuffer {
         BounceBuffer(words)
     }
 
+    /// Appends zeros, up to at least `len` bytes.
+    pub(super) fn grow(&mut self, len: usize) {
+        self.0.resize(self.0.len().max(len.div_ceil(WORD)), 0);
+    }
+
     /// For the library, which may also write there.
     pub fn address(&mut self) -> u64 {
         self.0.as_mut_ptr() as u64

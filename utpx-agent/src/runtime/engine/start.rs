@@ -129,7 +129,7 @@ fn set_up(
         }
     }
     let (arena, distance) = placed?;
-    let gpu = Gpu::new(&runtime.driver, &runtime.graphs, distance);
+    let gpu = Gpu::new(&runtime.driver, &runtime.graphs, &arena, distance);
     let pages = Pages::new(arena, runtime.settings.faults)?;
     gpu.bind(context)?;
     check(&gpu, &pages)?;

@@ -81,11 +81,12 @@ impl Device for &Gpu {
 
     #[allow(unsafe_code)]
     fn copy_readback(&self, to: AliasAddr, offset: u64, len: u64) {
-        assert!(offset + len <= MAX_READBACK);
+        assert!(len <= MAX_READBACK && offset <= MAX_READBACK - len);
+        assert!(self.alias.contains(&to) && to + len <= self.alias.end);
         let buffer = self.bound().and_then(|bound| bound.readback_buffer);
         let from = buffer.expect("a readback was queued first") + offset;
-        // SAFETY: the source is within the buffer, whose copies have completed. The mirror gives a
-        // destination in the alias, which is mapped and which no Rust reference points into.
+        // SAFETY: the source is within the buffer, whose copies have completed. The destination is
+        // in the alias, which no Rust reference points into.
         unsafe { ptr::copy_nonoverlapping(from.0 as *const u8, to.0 as *mut u8, len as usize) };
     }
 

@@ -5,12 +5,17 @@ mod device;
 mod pending;
 mod queues;
 
+use std::ops::Range;
+
+use utpx_mirror::addr::AliasAddr;
+
 use self::binding::{Binding, BoundContext};
 use self::pending::PendingWork;
 use super::driver::{Context, Driver, Stream};
 use super::failure::stop_if_untracked;
 use super::ffi::Result;
 use super::graphs::GraphUse;
+use crate::pages::Arena;
 
 pub struct Gpu {
     driver: &'static Driver,
@@ -18,14 +23,22 @@ pub struct Gpu {
     /// What to add, wrapping, to a host address to get its device address, where the library lets
     /// the agent choose. It is zero under `same`.
     distance: u64,
+    /// The only memory that a readback may be copied to.
+    alias: Range<AliasAddr>,
     binding: Binding,
     pending: PendingWork,
 }
 
 impl Gpu {
-    pub fn new(driver: &'static Driver, graphs: &'static GraphUse, distance: u64) -> Gpu {
+    pub fn new(
+        driver: &'static Driver,
+        graphs: &'static GraphUse,
+        arena: &Arena,
+        distance: u64,
+    ) -> Gpu {
         let (binding, pending) = (Binding::new(driver), PendingWork::new(driver, graphs));
-        Gpu { driver, graphs, distance, binding, pending }
+        let alias = arena.alias(arena.span().start)..arena.alias(arena.span().end);
+        Gpu { driver, graphs, distance, alias, binding, pending }
     }
 
     pub fn bound(&self) -> Option<BoundContext> {
