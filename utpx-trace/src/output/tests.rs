@@ -161,7 +161,7 @@ fn the_json_keeps_its_form() {
 fn the_text_shows_every_total_and_what_was_missed() {
     let expected = "\
 utpx-trace: 1 process used a GPU library in 1.5 s
-missed: 7 notices of forks, exits and loads; a process may be absent
+missed: 7 fork, exit and library load events; a process may be absent
 
 pid 42 (app), exited
 
@@ -183,7 +183,7 @@ pid 42 (app), exited
            1  (name unknown)
            5  in all
 
-  missed: all that happened before the probes were in; calls, copies and launches count from then, \
+  missed: everything before the probes were attached; calls, copies and launches count from then, \
 and memory leaves out earlier allocations
   missed: 6 events (the buffer was full; raise --buffer); memory and copies are inexact
   verdict: unknown

@@ -44,6 +44,7 @@ impl Child {
         };
         drop(child_socket);
         // If SIGCHLD stayed ignored, the kernel would discard the child's exit status.
+        // SAFETY: the default action runs no handler.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let mut answer = [0];
         socket.read_exact(&mut answer).context("the command's process died before it started")?;
