@@ -129,7 +129,8 @@ fn set_up(
         }
     }
     let (arena, distance) = placed?;
-    let gpu = Gpu::new(&runtime.driver, &runtime.graphs, &arena, distance);
+    let alias = arena.alias(arena.span().start)..arena.alias(arena.span().end);
+    let gpu = Gpu::new(&runtime.driver, &runtime.graphs, alias, distance);
     let pages = Pages::new(arena, runtime.settings.faults)?;
     gpu.bind(context)?;
     check(&gpu, &pages)?;

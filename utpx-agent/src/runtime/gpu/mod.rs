@@ -15,7 +15,6 @@ use super::driver::{Context, Driver, Stream};
 use super::failure::stop_if_untracked;
 use super::ffi::Result;
 use super::graphs::GraphUse;
-use crate::pages::Arena;
 
 pub struct Gpu {
     driver: &'static Driver,
@@ -33,11 +32,10 @@ impl Gpu {
     pub fn new(
         driver: &'static Driver,
         graphs: &'static GraphUse,
-        arena: &Arena,
+        alias: Range<AliasAddr>,
         distance: u64,
     ) -> Gpu {
         let (binding, pending) = (Binding::new(driver), PendingWork::new(driver, graphs));
-        let alias = arena.alias(arena.span().start)..arena.alias(arena.span().end);
         Gpu { driver, graphs, distance, alias, binding, pending }
     }
 

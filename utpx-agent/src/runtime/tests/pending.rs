@@ -1,5 +1,7 @@
 //! A wait for the program covers its work in every stream, and uses no handle that is gone.
 
+use utpx_mirror::addr::AliasAddr;
+
 use utpx_mirror::Device;
 
 use super::fake::Did::{RecordIn, WaitForEvent, WaitForStream};
@@ -10,7 +12,8 @@ use crate::runtime::graphs::GraphUse;
 
 fn bound_gpu() -> (Gpu, &'static GraphUse) {
     let graphs = Box::leak(Box::new(GraphUse::new(false)));
-    let gpu = Gpu::new(Box::leak(Box::new(fake::driver())), graphs, 0);
+    let alias = AliasAddr(0)..AliasAddr(0);
+    let gpu = Gpu::new(Box::leak(Box::new(fake::driver())), graphs, alias, 0);
     gpu.bind(CONTEXT).unwrap();
     (gpu, graphs)
 }
