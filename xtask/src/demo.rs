@@ -78,7 +78,7 @@ impl Sample {
             setting: format!(
                 "a HIP program on the real {stack}, over a SIMULATED AMD card without XNACK"
             ),
-            variables: hip.variables(&Artifact::HsaSimulator.directory()?)?,
+            variables: hip.variables(&Artifact::KfdSimulator.directory()?)?,
             is_hip: true,
         })
     }
@@ -91,7 +91,7 @@ impl Sample {
         let file = directory.path().join("counters.jsonl");
         command.envs(self.variables.iter().cloned()).env("GPU_SIM_COUNTERS", &file);
         if self.is_hip {
-            topology::describe_to(command.env_remove("HSA_XNACK"), directory.path())?;
+            topology::describe_to(command.env_remove("HSA_XNACK"))?;
         }
         shell::run(command)?;
         let counters = Counters::read(&file)?;

@@ -1,5 +1,5 @@
-//! `cargo xtask sim`: becomes a command that finds the simulator as its CUDA driver and as its HSA
-//! runtime.
+//! `cargo xtask sim`: becomes a command that finds the simulator as its CUDA driver and as AMD's
+//! kernel driver.
 
 use std::env;
 use std::ffi::OsString;
@@ -15,16 +15,16 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// Returns only if the command cannot be started.
 pub fn exec(words: &[OsString], rocm6: bool) -> Result<()> {
     let (program, args) = words.split_first().context("name a command to run")?;
-    let (cuda, hsa) = (Artifact::Simulator.directory()?, Artifact::HsaSimulator.directory()?);
+    let (cuda, kfd) = (Artifact::Simulator.directory()?, Artifact::KfdSimulator.directory()?);
     let mut command = Command::new(program);
     if rocm6 {
-        command.envs(Stack::Rocm6.install()?.runtime_env(&[&cuda, &hsa])?);
+        command.envs(Stack::Rocm6.install()?.runtime_env(&[&cuda, &kfd])?);
     } else {
         let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         let directories =
-            [cuda, hsa.clone()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+            [cuda, kfd.clone()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
         command.env(LIBRARY_PATH, env::join_paths(directories)?);
     }
-    topology::describe_to(&mut command, &hsa)?;
+    topology::describe_to(&mut command)?;
     Err(command.args(args).exec()).with_context(|| format!("cannot run {}", program.display()))
 }

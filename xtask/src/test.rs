@@ -94,7 +94,7 @@ pub fn prepare<T: Send>(install_more: impl FnOnce() -> T + Send) -> Result<T> {
             system::unpack_prometheus().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
             install_more()
         });
-        [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::HsaSimulator]
+        [Artifact::Agent, Artifact::Tracer, Artifact::Simulator, Artifact::KfdSimulator]
             .into_iter()
             .try_for_each(|artifact| artifact.build().map(drop))?;
         Ok(installer.join().expect("installing does not panic"))

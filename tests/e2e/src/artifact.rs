@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 pub(crate) const PROFILE_DIR: &str = env!("PROFILE_DIR");
 
-const PACKAGES: [&str; 4] = ["utpx-agent", "utpx-trace", "cuda-sim", "hsa-sim"];
+const PACKAGES: [&str; 4] = ["utpx-agent", "utpx-trace", "cuda-sim", "kfd-sim"];
 
 /// Cargo's target directory, wherever `CARGO_TARGET_DIR` put it.
 pub fn target_dir() -> &'static Path {
@@ -27,8 +27,8 @@ pub enum Artifact {
     Tracer,
     /// `libcuda.so.1`, in a directory of its own.
     Simulator,
-    /// `libhsa-runtime64.so.1`, in a directory of its own.
-    HsaSimulator,
+    /// `libdrm_amdgpu.so.1`, in a directory of its own.
+    KfdSimulator,
 }
 
 impl Artifact {
@@ -39,7 +39,7 @@ impl Artifact {
             Self::Agent => ("utpx-agent", "libutpx.so"),
             Self::Tracer => ("utpx-trace", "utpx-trace"),
             Self::Simulator => ("cuda-sim", "sim/libcuda.so.1"),
-            Self::HsaSimulator => ("hsa-sim", "hsa-sim/libhsa-runtime64.so.1"),
+            Self::KfdSimulator => ("kfd-sim", "kfd-sim/libdrm_amdgpu.so.1"),
         };
         let path = Path::new(PROFILE_DIR).join(file);
         let mut fresh = FRESH.lock().expect("no build panics");
@@ -47,7 +47,7 @@ impl Artifact {
             if fresh.is_empty() {
                 cargo_build(cargo)?;
             }
-            if matches!(self, Self::Simulator | Self::HsaSimulator) {
+            if matches!(self, Self::Simulator | Self::KfdSimulator) {
                 let built = format!("lib{}.so", package.replace('-', "_"));
                 install(&Path::new(PROFILE_DIR).join(built), &path)
                     .with_context(|| format!("cannot write {}", path.display()))?;

@@ -76,7 +76,7 @@ impl Bound {
 
     pub fn needs_simulator(self) -> bool {
         self.counter.starts_with("link_")
-            || matches!(self.counter, "managed_allocations" | "illegal_accesses")
+            || matches!(self.counter, "managed_allocations" | "illegal_accesses" | "evictions")
     }
 
     pub fn holds_for(self, value: u64) -> bool {
@@ -155,7 +155,7 @@ impl Case {
         }
         let mut legs = vec![Leg::NoAgent, Leg::Same, Leg::Rewrite, Leg::Host];
         legs.retain(|leg| self.allows("legs", leg.name()));
-        legs.retain(|leg| *leg != Leg::Same || runtime == Runtime::Cuda);
+        legs.retain(|leg| *leg != Leg::Same || runtime != Runtime::Rocm5);
         legs
     }
 
@@ -181,6 +181,10 @@ impl Case {
     /// Text that one of the agent's warnings must have.
     pub fn warning(&self) -> Option<&'static str> {
         self.value("says")
+    }
+
+    pub fn needs_svm(&self) -> bool {
+        self.words.contains(&"needs_svm")
     }
 
     pub fn locks_memory(&self) -> bool {

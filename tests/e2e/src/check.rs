@@ -91,6 +91,7 @@ impl Target<'_> {
             }
         };
         let run = if setup.mprotect { run.env("UTPX_FAULTS", "mprotect") } else { run };
+        let run = if setup.without_svm { run.env("GPU_SIM_SVM", "0") } else { run };
         let run = case.environment().fold(run, |run, (name, value)| run.env(name, value));
         Ok(run.arg(case.name).leg(leg).finish())
     }

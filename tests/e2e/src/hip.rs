@@ -98,7 +98,7 @@ impl Hip {
         if !self.is_simulated() {
             return Run::bare(program);
         }
-        self.simulate(Run::bare(program), &or_fail(Artifact::HsaSimulator.directory()))
+        self.simulate(Run::bare(program), &or_fail(Artifact::KfdSimulator.directory()))
     }
 
     /// As [`Run::unprivileged`], except on a card, which another user may not be allowed to open.
@@ -106,7 +106,7 @@ impl Hip {
         if !self.is_simulated() {
             return Run::bare(program);
         }
-        let run = Run::bare_unprivileged(program).beside(&or_fail(Artifact::HsaSimulator.build()));
+        let run = Run::bare_unprivileged(program).beside(&or_fail(Artifact::KfdSimulator.build()));
         let directory = run.directory().to_owned();
         self.simulate(run, &directory)
     }

@@ -1,4 +1,4 @@
-//! The case matrix: runtime, leg, user and fault back end.
+//! The case matrix: runtime, leg, user, fault back end and SVM.
 //!
 //! Every mirrored leg always runs with the default [`Setup`]. The other setups, and HIP's legs
 //! without a mirror, rotate with the seed: any [`PERIOD`] consecutive seeds run all of them.
@@ -15,13 +15,16 @@ const PERIOD: usize = 180;
 pub struct Setup {
     pub root: bool,
     pub mprotect: bool,
+    /// On HIP, the kernel driver has no shared virtual memory.
+    pub without_svm: bool,
 }
 
 impl Setup {
-    const DEFAULT: Self = Self { root: false, mprotect: false };
-    const ROOT: Self = Self { root: true, mprotect: false };
-    const MPROTECT: Self = Self { root: false, mprotect: true };
-    const ROOT_MPROTECT: Self = Self { root: true, mprotect: true };
+    const DEFAULT: Self = Self { root: false, mprotect: false, without_svm: false };
+    const ROOT: Self = Self { root: true, ..Self::DEFAULT };
+    const MPROTECT: Self = Self { mprotect: true, ..Self::DEFAULT };
+    const ROOT_MPROTECT: Self = Self { root: true, ..Self::MPROTECT };
+    const WITHOUT_SVM: Self = Self { without_svm: true, ..Self::DEFAULT };
     const NON_DEFAULT: [Self; 3] = [Self::MPROTECT, Self::ROOT, Self::ROOT_MPROTECT];
 }
 
@@ -39,13 +42,20 @@ impl Combination {
         let mut all = Vec::new();
         for runtime in Runtime::ALL {
             for leg in case.legs(runtime) {
-                let setups = if case.locks_memory() {
+                let mut setups = if case.locks_memory() {
                     vec![Setup::ROOT, Setup::ROOT_MPROTECT]
                 } else if leg.is_mirrored() && case.back_end().is_none() {
                     [&[Setup::DEFAULT][..], &Setup::NON_DEFAULT].concat()
                 } else {
                     vec![Setup::DEFAULT]
                 };
+                if leg.is_mirrored()
+                    && runtime != Runtime::Cuda
+                    && !case.needs_svm()
+                    && !case.locks_memory()
+                {
+                    setups.push(Setup::WITHOUT_SVM);
+                }
                 all.extend(setups.into_iter().map(|setup| Self { runtime, leg, setup }));
             }
         }
@@ -77,6 +87,7 @@ impl Combination {
                     || stacks.iter().any(|stack| case.legs(*stack).is_empty())
                     || (has_stack(turn) && leg == [Leg::NoAgent, Leg::Host][turn / 2 % 2])
             }
+            (_, Setup::WITHOUT_SVM) => has_stack(turn) && has_leg(turn / 2) && turn % 3 == 0,
             _ => has_stack(turn) && Setup::NON_DEFAULT.get(turn / 2 % 18) == Some(&setup),
         }
     }
@@ -86,7 +97,8 @@ impl fmt::Display for Combination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mprotect = if self.setup.mprotect { "_mprotect" } else { "" };
         let root = if self.setup.root { "_root" } else { "" };
-        write!(f, "{}_{}{mprotect}{root}", self.runtime.name(), self.leg.name())
+        let svm = if self.setup.without_svm { "_no_svm" } else { "" };
+        write!(f, "{}_{}{mprotect}{root}{svm}", self.runtime.name(), self.leg.name())
     }
 }
 
@@ -111,7 +123,7 @@ mod tests {
         for seed in (0..).take(PERIOD) {
             let mut sample = Combination::all(&case);
             sample.retain(|it| it.leg.is_mirrored() && it.is_sampled(&case, seed));
-            assert_eq!(sample.iter().filter(|it| it.setup == Setup::DEFAULT).count(), 4);
+            assert_eq!(sample.iter().filter(|it| it.setup == Setup::DEFAULT).count(), 5);
             let on_cuda = sample.iter().filter(|it| it.runtime == Runtime::Cuda);
             assert_eq!(on_cuda.filter(|it| it.setup.mprotect).count(), 1);
         }

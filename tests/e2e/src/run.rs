@@ -158,7 +158,7 @@ impl Run {
     pub fn spawn(self) -> Running {
         let Self { mut command, directory, has_topology, time_limit, .. } = self;
         if has_topology {
-            or_fail(topology::describe_to(&mut command, directory.path()));
+            or_fail(topology::describe_to(&mut command));
         }
         let deadline = Instant::now() + scaled_timeout(time_limit);
         let child = loop {

@@ -3,9 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::{io, ptr};
 
 pub const PAGE: u64 = 4096;
+const RESERVED: i32 = libc::MAP_PRIVATE | libc::MAP_NORESERVE;
 
 /// An address in the CPU's address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,11 @@ impl CpuAddress {
     /// The bytes that the simulator is asked to access from here must stay mapped until it has
     /// done so, and no Rust reference may cover them.
     pub unsafe fn new(address: u64) -> Self {
+        Self(address)
+    }
+
+    /// For a range that AMD's driver shares with the GPU, and withdraws when it is unmapped.
+    pub(crate) fn shared(address: u64) -> Self {
         Self(address)
     }
 
@@ -48,8 +55,15 @@ impl CpuAddress {
     }
 
     /// The address, if the program has `len` bytes of readable pages there.
-    pub(crate) fn if_mapped(address: u64, len: u64) -> Option<Self> {
+    pub fn if_readable(address: u64, len: u64) -> Option<Self> {
         Self(address).advise(len, libc::MADV_POPULATE_READ).ok().map(|()| Self(address))
+    }
+
+    /// Whether the program has mappings, with any protection, for all of a page-aligned range.
+    pub fn is_mapped(range: &Range<u64>) -> bool {
+        let len = (range.end - range.start) as usize;
+        // SAFETY: with this flag the call only looks for holes.
+        unsafe { libc::msync(range.start as *mut c_void, len, libc::MS_ASYNC) == 0 }
     }
 
     pub(crate) fn read(self, len: u64) -> Vec<u8> {
@@ -99,21 +113,25 @@ pub struct Pages {
 impl Pages {
     /// Zeroed memory.
     pub(crate) fn new(len: u64) -> Option<Self> {
-        Self::map(0, len, libc::PROT_READ | libc::PROT_WRITE, 0)
+        Self::map(0, len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE)
+    }
+
+    /// Zeroed memory that `mremap` can map a second time.
+    pub fn shared(len: u64) -> Option<Self> {
+        Self::map(0, len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)
     }
 
     /// Inaccessible addresses, at `hint` if that is free. `align` is a power of two.
     pub(crate) fn reserve(hint: u64, len: u64, align: u64) -> Option<Self> {
         let len = len.checked_next_multiple_of(PAGE)?;
-        let hinted =
-            (hint != 0).then(|| Self::map(hint, len, libc::PROT_NONE, libc::MAP_NORESERVE));
+        let hinted = (hint != 0).then(|| Self::map(hint, len, libc::PROT_NONE, RESERVED));
         if let Some(pages) =
             hinted.flatten().filter(|it| it.start == hint && hint.is_multiple_of(align))
         {
             return Some(pages);
         }
         let padded = len.checked_add(align - PAGE)?;
-        let mut pages = Self::map(hint, padded, libc::PROT_NONE, libc::MAP_NORESERVE)?;
+        let mut pages = Self::map(hint, padded, libc::PROT_NONE, RESERVED)?;
         let start = pages.start.next_multiple_of(align);
         drop(Self { start: pages.start, len: start - pages.start });
         drop(Self { start: start + len, len: pages.start + padded - (start + len) });
@@ -122,7 +140,7 @@ impl Pages {
     }
 
     fn map(hint: u64, len: u64, protection: i32, flags: i32) -> Option<Self> {
-        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let flags = flags | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED`, a new mapping replaces nothing.
         let start = unsafe { libc::mmap(hint as _, len as usize, protection, flags, -1, 0) };
         (start != libc::MAP_FAILED).then(|| Self { start: start as u64, len })

@@ -37,6 +37,8 @@ pub struct Counters {
     pub prefetches: Counter,
     /// Work that touched an address with no mapping.
     pub illegal_accesses: Counter,
+    /// Changes to host memory that AMD's driver has mapped, each of which stops every queue.
+    pub evictions: Counter,
 }
 
 impl Counters {
@@ -52,6 +54,7 @@ impl Counters {
             ("advice", self.advice.get()),
             ("prefetches", self.prefetches.get()),
             ("illegal_accesses", self.illegal_accesses.get()),
+            ("evictions", self.evictions.get()),
         ];
         let fields = fields.map(|(name, value)| format!("\"{name}\":{value}"));
         let line = format!("{{{}}}\n", fields.join(","));

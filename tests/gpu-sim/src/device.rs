@@ -28,7 +28,17 @@ impl Device {
     }
 
     pub fn allocate(&self, len: u64) -> Result<Arc<DeviceMemory>, MemoryError> {
-        let pages = Pages::new(len).ok_or(MemoryError::Exhausted)?;
+        self.allocate_with(len, false)
+    }
+
+    /// Memory that `is_visible` has shared pages, so that the CPU can map them too.
+    pub fn allocate_with(
+        &self,
+        len: u64,
+        is_visible: bool,
+    ) -> Result<Arc<DeviceMemory>, MemoryError> {
+        let pages = if is_visible { Pages::shared(len) } else { Pages::new(len) };
+        let pages = pages.ok_or(MemoryError::Exhausted)?;
         self.free
             .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(len))
             .map_err(|_| MemoryError::Exhausted)?;

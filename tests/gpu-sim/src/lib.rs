@@ -14,16 +14,15 @@ mod device;
 mod queue;
 mod region;
 mod settings;
-mod shared_ranges;
 mod space;
 mod transfer;
 mod twin;
 
-pub use bytes::CpuAddress;
+pub use bytes::{CpuAddress, Pages};
 pub use counters::Counters;
 pub use device::{DEVICE_NAME, Device, DeviceMemory};
 pub use queue::{Engine, Marker, Queue, Work};
-pub use region::{Kind, Owner, Region};
+pub use region::{Backing, Kind, Owner, Region};
 pub use settings::Settings;
 pub use space::{AddressSpace, GRANULE, MemoryError};
 pub use transfer::{Base, Extent, Fill, Side, Transfer};

@@ -1,10 +1,11 @@
 //! A range of GPU addresses, and the bytes behind it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::DeviceMemory;
-use crate::bytes::{CpuAddress, PAGE, Pages};
+use crate::bytes::{CpuAddress, Pages};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -18,8 +19,26 @@ pub enum Kind {
     Registered,
     /// Managed memory. This GPU cannot migrate pages, so it stays on the host.
     Managed,
-    /// The program's own host memory, which this GPU can use without registration.
+    /// The program's own host memory, which AMD's GPU reaches through SVM or XNACK.
     Pageable,
+}
+
+/// What is behind a buffer whose GPU address the runtime chooses.
+#[derive(Clone)]
+pub enum Backing {
+    Device(Arc<DeviceMemory>),
+    Driver(Arc<Pages>),
+    Program(CpuAddress),
+}
+
+impl Backing {
+    pub fn bytes(&self) -> CpuAddress {
+        match self {
+            Self::Device(memory) => memory.bytes(),
+            Self::Driver(pages) => pages.start(),
+            Self::Program(start) => *start,
+        }
+    }
 }
 
 /// The context whose destruction frees a region.
@@ -42,7 +61,7 @@ pub struct Region {
     bytes: CpuAddress,
     memory: Option<Arc<DeviceMemory>>,
     /// What the driver mapped at the same CPU addresses.
-    _pages: Option<Pages>,
+    _pages: Option<Arc<Pages>>,
 }
 
 impl Region {
@@ -62,22 +81,17 @@ impl Region {
             access: AtomicU32::new(u32::MAX),
             bytes,
             memory: None,
-            _pages: pages,
+            _pages: pages.map(Arc::new),
         }
     }
 
-    /// At `addresses`, or if that is `None`, at the memory's CPU address.
-    pub(crate) fn allocated(
-        memory: Arc<DeviceMemory>,
-        addresses: Option<Pages>,
-        owner: Owner,
-    ) -> Self {
-        let start = addresses.as_ref().map_or(memory.bytes(), Pages::start);
+    pub(crate) fn allocated(memory: Arc<DeviceMemory>, addresses: Pages, owner: Owner) -> Self {
+        let start = addresses.start();
         Self {
             kind: Kind::Device,
             owner: Some(owner),
             access: AtomicU32::new(1 << memory.device),
-            _pages: addresses,
+            _pages: Some(Arc::new(addresses)),
             ..Self::mapped(memory, start.get())
         }
     }
@@ -97,9 +111,15 @@ impl Region {
         }
     }
 
-    /// The same bytes, at the same offset in the first page of `addresses`.
-    pub(crate) fn moved_to(self, addresses: Pages) -> Self {
-        Self { start: addresses.start().get() + self.start % PAGE, _pages: Some(addresses), ..self }
+    /// A buffer that no device may access yet.
+    pub(crate) fn bound(Range { start, end }: Range<u64>, backing: Backing) -> Self {
+        let host = Self::on_host(Kind::Pinned, backing.bytes(), end - start, None, None);
+        let host = Self { start, access: AtomicU32::new(0), ..host };
+        match backing {
+            Backing::Device(memory) => Self { kind: Kind::Device, memory: Some(memory), ..host },
+            Backing::Driver(pages) => Self { _pages: Some(pages), ..host },
+            Backing::Program(_) => host,
+        }
     }
 
     pub fn end(&self) -> u64 {
@@ -124,7 +144,7 @@ impl Region {
     }
 
     /// Copy engines reach the memory of every device, once any device may use it.
-    pub(crate) fn is_accessible_to_copies(&self) -> bool {
+    pub fn is_accessible_to_copies(&self) -> bool {
         self.access.load(Relaxed) != 0
     }
 

@@ -5,11 +5,13 @@
 //! shared host ranges, which apply only where no other region is.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use rangemap::RangeSet;
+
 use crate::bytes::{CpuAddress, PAGE, Pages};
-use crate::shared_ranges::{self, SharedRanges};
-use crate::{DeviceMemory, Fault, Kind, Owner, Region, lock};
+use crate::{Backing, DeviceMemory, Fault, Kind, Owner, Region, lock};
 
 /// The unit in which addresses are reserved and mapped.
 pub const GRANULE: u64 = 2 << 20;
@@ -31,7 +33,7 @@ pub struct AddressSpace(Mutex<Maps>);
 struct Maps {
     regions: BTreeMap<u64, Arc<Region>>,
     reservations: BTreeMap<u64, Pages>,
-    shared: SharedRanges,
+    shared: RangeSet<u64>,
     reaches_pageable: bool,
 }
 
@@ -40,12 +42,18 @@ impl AddressSpace {
     pub fn place(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
         let align = if memory.len() < GRANULE { PAGE } else { GRANULE };
         let addresses = Pages::reserve(0, memory.len(), align).ok_or(MemoryError::Exhausted)?;
-        lock(&self.0).insert(Region::allocated(memory, Some(addresses), owner))
+        lock(&self.0).insert(Region::allocated(memory, addresses, owner))
     }
 
-    /// Gives device memory an address at which the CPU can touch it too.
-    pub fn place_host_visible(&self, memory: Arc<DeviceMemory>, owner: Owner) -> Result<u64> {
-        lock(&self.0).insert(Region::allocated(memory, None, owner))
+    /// Maps a buffer at the caller's addresses, with no device allowed to use it yet.
+    pub fn bind(&self, addresses: Range<u64>, backing: Backing) -> Result<Arc<Region>> {
+        let mut maps = lock(&self.0);
+        let start = maps.insert(Region::bound(addresses, backing))?;
+        Ok(Arc::clone(&maps.regions[&start]))
+    }
+
+    pub fn has_region_in(&self, range: &Range<u64>) -> bool {
+        lock(&self.0).overlapping(range.start, range.end - range.start).is_some()
     }
 
     /// Allocates zeroed host memory, at one address for both sides.
@@ -61,28 +69,13 @@ impl AddressSpace {
         lock(&self.0).insert(Region::on_host(Kind::Registered, start, len, Some(owner), None))
     }
 
-    /// Shares the runtime's new managed pages with the GPU, without faulting them in.
-    pub fn share_managed(&self, start: CpuAddress, len: u64) {
-        let shared = &mut lock(&self.0).shared;
-        shared.forget(start.get(), len);
-        shared.add(Region::on_host(Kind::Managed, start, len, None, None));
+    /// Lets the GPU use the program's pages in a range, which may overlap others, until `unshare`.
+    pub fn share(&self, range: Range<u64>) {
+        lock(&self.0).shared.insert(range);
     }
 
-    /// Shares the program's pages with the GPU, and returns their GPU address. That differs from
-    /// the CPU's if `elsewhere` is set.
-    pub fn share(&self, start: CpuAddress, len: u64, elsewhere: bool) -> Result<u64> {
-        start.populate(len).map_err(|_| MemoryError::BadRange)?;
-        let mut region = Region::on_host(Kind::Registered, start, len, None, None);
-        if elsewhere {
-            region =
-                region.moved_to(Pages::reserve(0, len + PAGE, PAGE).ok_or(MemoryError::Exhausted)?);
-        }
-        Ok(lock(&self.0).shared.add(region))
-    }
-
-    /// Undoes one [`Self::share`].
-    pub fn unshare(&self, start: CpuAddress) {
-        lock(&self.0).shared.remove(start);
+    pub fn unshare(&self, range: Range<u64>) {
+        lock(&self.0).shared.remove(range);
     }
 
     /// Lets the GPU use any page that the program has mapped.
@@ -156,20 +149,31 @@ impl AddressSpace {
     /// A region that holds the whole range.
     pub(crate) fn covering(&self, start: u64, len: u64) -> Option<Arc<Region>> {
         let maps = lock(&self.0);
-        if let Some(region) = maps.overlapping(start, 1).or(maps.shared.covering(start, len)) {
+        if let Some(region) = maps.overlapping(start, 1) {
             return region.covers(start, len).then(|| Arc::clone(region));
         }
-        let reaches_pageable = maps.reaches_pageable;
-        drop(maps);
-        reaches_pageable.then(|| shared_ranges::pageable(start, len).map(Arc::new))?
+        let end = start.checked_add(len)?;
+        let (bytes, end) = match maps.shared.get(&start).filter(|range| end <= range.end) {
+            Some(range) => (CpuAddress::shared(range.start), range.end),
+            None if maps.reaches_pageable => {
+                drop(maps);
+                // Like a GPU page fault, this populates the pages.
+                let (first, end) = (start - start % PAGE, end.checked_next_multiple_of(PAGE)?);
+                (CpuAddress::if_readable(first, end - first)?, end)
+            }
+            None => return None,
+        };
+        Some(Arc::new(Region::on_host(Kind::Pageable, bytes, end - bytes.get(), None, None)))
     }
 
-    /// Whether the GPU still maps `region`'s addresses to the same bytes.
+    /// Whether the GPU still maps `region`'s addresses to the same bytes. A shared range may have
+    /// merged with its neighbours, which come and go.
     pub(crate) fn still_maps(&self, region: &Region) -> bool {
-        self.covering(region.start, region.len).is_some_and(|now| match region.device() {
-            Some(_) => now.id == region.id,
-            None => now.bytes_at(region.start) == region.bytes_at(region.start),
-        })
+        region.kind == Kind::Pageable
+            || self.covering(region.start, region.len).is_some_and(|now| match region.device() {
+                Some(_) => now.id == region.id,
+                None => now.bytes_at(region.start) == region.bytes_at(region.start),
+            })
     }
 
     /// Reads as the GPU's command processor does: no counter changes.
@@ -233,7 +237,6 @@ impl Maps {
     fn insert(&mut self, region: Region) -> Result<u64> {
         let start = region.start;
         self.check_vacant(start, region.len)?;
-        self.shared.forget(start, region.len);
         self.regions.insert(start, Arc::new(region));
         Ok(start)
     }

@@ -13,6 +13,7 @@ use crate::cache::cache_dir;
 use crate::process::{run, succeeds};
 
 const PACKAGES: [&str; 2] = ["hip-runtime-amd=6.3.3", "rocm-device-libs=6.4.3"];
+const LINKED: [&str; 3] = ["libamdhip64.", "libhiprtc.", "libhsa-runtime64."];
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 /// Makes an environment of conda-forge's packages, in place of whatever is at `prefix`. `words` are
@@ -53,16 +54,16 @@ impl Environment {
         self.prefix.join("lib")
     }
 
-    /// Links to libamdhip64 under each of its names, and to nothing else.
+    /// Links to the HIP and HSA runtimes under each of their names, and to nothing else.
     ///
-    /// The library has an RPATH of `$ORIGIN`, which outranks `LD_LIBRARY_PATH`. Loaded from
-    /// [`Self::lib_dir`], it would always take the real HSA runtime beside it.
-    pub fn hip_links_dir(&self) -> PathBuf {
-        self.prefix.join("hip-links")
+    /// They have an RPATH of `$ORIGIN`, which outranks `LD_LIBRARY_PATH`. Loaded from
+    /// [`Self::lib_dir`], they would always take the real `libdrm_amdgpu` beside them.
+    pub fn links_dir(&self) -> PathBuf {
+        self.prefix.join("runtime-links")
     }
 
     pub fn is_complete(&self) -> bool {
-        self.marker().exists()
+        self.marker().exists() && self.links_dir().exists()
     }
 
     /// Creates the environment unless it is complete. The caller holds the cache's lock.
@@ -71,18 +72,19 @@ impl Environment {
             return Ok(());
         }
         create(&self.prefix, &PACKAGES)?;
-        self.link_hip_runtime()
+        self.link_runtimes()
             .and_then(|()| fs::write(self.marker(), ""))
             .with_context(|| format!("cannot write in {}", self.prefix.display()))
     }
 
-    fn link_hip_runtime(&self) -> std::io::Result<()> {
-        let links = self.hip_links_dir();
+    fn link_runtimes(&self) -> std::io::Result<()> {
+        let links = self.links_dir();
         fs::create_dir(&links)?;
         for library in fs::read_dir(self.lib_dir())? {
             let library = library?;
-            if library.file_name().as_encoded_bytes().starts_with(b"libamdhip64.") {
-                symlink(library.path(), links.join(library.file_name()))?;
+            let name = library.file_name().to_string_lossy().into_owned();
+            if LINKED.iter().any(|prefix| name.starts_with(prefix)) {
+                symlink(library.path(), links.join(name))?;
             }
         }
         Ok(())

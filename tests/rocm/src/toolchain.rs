@@ -52,12 +52,12 @@ impl Toolchain {
     }
 
     /// The variables with which a program runs on this stack's runtime. Libraries in the directories
-    /// `first`, such as a simulated `libhsa-runtime64.so.1`, replace the stack's own.
+    /// `first`, such as a simulated `libdrm_amdgpu.so.1`, replace the stack's own.
     pub fn runtime_env(&self, first: &[&Path]) -> Result<Vec<(&'static str, OsString)>> {
         let mut dirs: Vec<_> = first.iter().map(PathBuf::from).collect();
         if let Some(conda) = &self.conda {
             // The second has the newer libstdc++ that this runtime needs.
-            dirs.extend([conda.hip_links_dir(), conda.lib_dir()]);
+            dirs.extend([conda.links_dir(), conda.lib_dir()]);
         }
         let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         dirs.extend(inherited.iter().flat_map(env::split_paths));
@@ -67,7 +67,7 @@ impl Toolchain {
 
     /// The runtime's `libamdhip64.so`.
     pub fn runtime_library(&self) -> PathBuf {
-        let dir = self.conda.as_ref().map_or(DEBIAN_LIB_DIR.into(), Environment::hip_links_dir);
+        let dir = self.conda.as_ref().map_or(DEBIAN_LIB_DIR.into(), Environment::links_dir);
         dir.join("libamdhip64.so")
     }
 

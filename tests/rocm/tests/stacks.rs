@@ -26,19 +26,19 @@ fn check(stack: Stack, version: &str) {
     let printed = stdout(Command::new(&program).envs(toolchain.runtime_env(&[]).unwrap()));
     assert_eq!(printed.trim(), version);
 
-    let hsa = dir.path().join("libhsa-runtime64.so.1");
-    stdout(Command::new("cc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(&hsa));
+    let drm = dir.path().join("libdrm_amdgpu.so.1");
+    stdout(Command::new("cc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(&drm));
     let variables = toolchain.runtime_env(&[dir.path()]).unwrap();
     let loaded = stdout(Command::new("ldd").arg(&program).envs(variables));
-    assert!(loaded.contains(hsa.to_str().unwrap()), "{loaded}");
+    assert!(loaded.contains(drm.to_str().unwrap()), "{loaded}");
 }
 
 #[e2e::test]
-fn rocm_5_programs_run_on_5_2_with_a_replaceable_hsa() {
+fn rocm_5_programs_run_on_5_2_with_a_replaceable_libdrm() {
     check(Stack::Rocm5, "5.2");
 }
 
 #[e2e::test]
-fn rocm_6_programs_run_on_6_3_with_a_replaceable_hsa() {
+fn rocm_6_programs_run_on_6_3_with_a_replaceable_libdrm() {
     check(Stack::Rocm6, "6.3");
 }

@@ -1,27 +1,40 @@
-//! The kernels with which HIP itself copies and fills memory, as work for a copy engine.
+//! The kernels with which HIP and the HSA runtime copy and fill memory, as work for a copy engine.
 //!
 //! Their bytes count as a copy's do, and they are not counted as kernels. ROCm 6 changed two of
 //! them, and the number of parameters tells the versions apart.
 
 use gpu_sim::{Base, Extent, Fill, Param, Side, Transfer, Work};
 
-use crate::kernel::read;
-use crate::process::not_simulated;
+use crate::code_object;
+use crate::memory::{self, bytes as read};
+use crate::process::{machine, not_simulated};
 
 pub const PREFIX: &str = "__amd_rocclr_";
 
-/// The work that the blit kernel of this name does, if it changes memory that twins can see.
-pub fn work(name: &str, params: &[Param], args: &[u8]) -> Option<Work> {
+/// The work of one of the HSA runtime's three kernels, which have no names.
+pub fn of_hsa(arguments: u64, work_items: u32) -> Option<Work> {
+    let [first, second, fill_end, last] = memory::read::<[u64; 4]>(arguments);
+    // A fill ends with its pattern and its number of work-items, where a copy has an address.
+    if last >> 32 == work_items.into() {
+        return Some(fill(first, fill_end - first, (last as u32).to_le_bytes().into()));
+    }
+    // A copy has a source and a destination for the start of each phase, and then for the end.
+    let phases = if first % 4 == second % 4 { 4 } else { 2 };
+    copy(second, first, memory::read::<u64>(arguments + 16 * phases) - first)
+}
+
+/// The work of HIP's kernel of this name, if it changes memory that twins can see.
+pub fn of_hip(name: &str, params: &[Param], args: &[u8]) -> Option<Work> {
     let words: Vec<u64> = params.iter().flat_map(|param| words(param, args)).collect();
     Some(match (name, words.as_slice()) {
         // ROCm 5 counts bytes, or else whole words and then one item for the bytes that remain.
         ("copyBuffer", &[src, dst, src_offset, dst_offset, items, remainder]) => {
             let len = if remainder == 8 { items } else { (items - 1) * 4 + remainder };
-            copy(dst + dst_offset, src + src_offset, len)
+            copy(dst + dst_offset, src + src_offset, len)?
         }
-        ("copyBuffer", &[src, dst, len, _, _, _, _]) => copy(dst, src, len),
+        ("copyBuffer", &[src, dst, len, _, _, _, _]) => copy(dst, src, len)?,
         ("copyBufferAligned", &[src, dst, src_offset, dst_offset, items, unit]) => {
-            copy(dst + dst_offset * unit, src + src_offset * unit, items * unit)
+            copy(dst + dst_offset * unit, src + src_offset * unit, items * unit)?
         }
         ("copyBufferRect", &[src, dst, ref shape @ ..]) => copy_box(dst, src, shape, 1),
         ("copyBufferRectAligned", &[src, dst, ref shape @ .., unit]) => {
@@ -71,8 +84,12 @@ fn typed(pointers: [u64; 4]) -> (u64, u64) {
     (pointers[index], 1 << index)
 }
 
-fn copy(dst: u64, src: u64, len: u64) -> Work {
-    Work::Copy(Transfer::linear(Base::Gpu(dst), Base::Gpu(src), len))
+/// The runtime's upload of a code object is done at once, so that only the program's bytes count.
+pub fn copy(dst: u64, src: u64, len: u64) -> Option<Work> {
+    if code_object::starts_at(src) && machine().space.write(dst, &read(src, len)).is_ok() {
+        return None;
+    }
+    Some(Work::Copy(Transfer::linear(Base::Gpu(dst), Base::Gpu(src), len)))
 }
 
 /// `shape` is four words for each side (pitch, slice pitch, offset, unused), then the size.

@@ -1,17 +1,16 @@
 //! The library's threads, which simulate hardware and so must never wait for the program.
 //!
-//! The standard library's threads and channels register thread-local destructors, which takes the
+//! The standard library's threads register thread-local destructors, which takes the
 //! dynamic loader's lock. `dlclose` holds that lock while HIP waits for the GPU, so they would
 //! deadlock.
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Condvar, Mutex};
+use std::time::Duration;
 
-use gpu_sim::lock;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 type Body = Box<dyn FnOnce() + Send>;
 
@@ -23,40 +22,27 @@ pub fn spawn(body: impl FnOnce() + Send + 'static) {
         ptr::null_mut()
     }
 
+    // Hardware takes none of the program's signals. Under XNACK it may fault on the program's pages.
+    let mut blocked = SigSet::all();
+    blocked.remove(Signal::SIGSEGV);
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK).expect("the mask is valid");
     let (mut thread, body) = (0, Box::into_raw(Box::new(Box::new(body) as Body)));
     // SAFETY: `start` expects this argument, and the thread is detached once, after it is created.
     let started = unsafe {
         libc::pthread_create(&raw mut thread, ptr::null(), start, body.cast()) == 0
             && libc::pthread_detach(thread) == 0
     };
+    mask.thread_set_mask().expect("the mask is valid");
     assert!(started, "cannot start a thread");
 }
 
-/// A thread that does jobs in order, for as long as the process lives.
-pub struct Worker<Job> {
-    jobs: Mutex<VecDeque<Job>>,
-    added: Condvar,
-}
+/// Sleeps between polls, for longer the longer nothing has happened.
+#[derive(Default)]
+pub struct Backoff(u64);
 
-impl<Job: Send> Worker<Job> {
-    pub fn start(serve: impl Fn(Job) + Send + 'static) -> &'static Self {
-        let worker: &Self =
-            Box::leak(Box::new(Self { jobs: Mutex::default(), added: Condvar::new() }));
-        spawn(move || {
-            loop {
-                serve(worker.next());
-            }
-        });
-        worker
-    }
-
-    pub fn push(&self, job: Job) {
-        lock(&self.jobs).push_back(job);
-        self.added.notify_one();
-    }
-
-    fn next(&self) -> Job {
-        let jobs = self.added.wait_while(lock(&self.jobs), |jobs| jobs.is_empty());
-        jobs.expect("a panic ends the process").pop_front().expect("the wait ended on a job")
+impl Backoff {
+    pub fn pause(&mut self) {
+        self.0 += 1;
+        std::thread::sleep(Duration::from_micros((20 + self.0 * 4).min(1000)));
     }
 }
