@@ -19,6 +19,8 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     OutOfMemory,
+    /// The library has put the pages at other addresses than the agent chose.
+    WrongAddress,
     /// The program's own GPU work failed. Device memory is gone, and every later call says so.
     Crashed,
     /// The driver has shut down, as it does while the process exits.

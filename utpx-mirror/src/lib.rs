@@ -38,7 +38,9 @@ mod state;
 mod tests;
 
 pub use self::addr::{EXTENT, GRANULE};
-pub use self::backend::{Access, Device, Environment, Event, Fault, HostPages, UnmirroredMemory};
+pub use self::backend::{
+    Access, Device, Environment, Event, Fault, Footprint, HostPages, UnmirroredMemory,
+};
 pub use self::error::{DeviceError, Error, Failure, PagesError};
 pub use self::filter::AddressFilter;
 pub use self::heap::KEPT_BITS;

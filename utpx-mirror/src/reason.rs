@@ -5,6 +5,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     DeviceFull,
+    /// Under `same`: the GPU library did not put the device pages at the host's addresses.
+    WrongAddress,
     /// The program launches a graph that it built before the injection.
     EarlierGraph,
     /// The program calls the function of this name.
@@ -40,6 +42,11 @@ impl fmt::Display for Reason {
             Reason::DeviceFull => {
                 write!(f, "the device's memory is full (use less of it, or a larger device)")
             }
+            Reason::WrongAddress => write!(
+                f,
+                "the GPU library did not put its device pages at the host's address (use \
+                 UTPX_ADDRESSING=rewrite, and report this with `utpx-trace selftest`)"
+            ),
             Reason::EarlierGraph => write!(
                 f,
                 "the program launches a graph that it built before the agent came (restart it with \
@@ -107,7 +114,7 @@ impl fmt::Display for Reason {
             Reason::AddressInMemory => write!(
                 f,
                 "its address lies in memory that a kernel can read, where it cannot be rewritten \
-                 (pass it in the kernel's arguments instead)"
+                 (use `same` addressing, or pass it in the kernel's arguments)"
             ),
             Reason::UnknownLayout(why) => write!(
                 f,

@@ -7,7 +7,8 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use utpx_common::api::Teardown;
-use utpx_mirror::addr::{DeviceAddr, HostAddr};
+use utpx_mirror::GRANULE;
+use utpx_mirror::addr::{DeviceAddr, HostAddr, Span};
 
 use super::allocations::ManagedAllocation;
 use super::driver::{CommonFunctions, Context, Driver, Kernel, Stream};
@@ -35,7 +36,7 @@ pub struct VendorConstants {
     /// A shorter block of device memory stays mapped when it is freed, and is handed out again. A
     /// kernel with a stale pointer to one would use other data instead of faulting.
     pub min_uncached_len: u64,
-    /// Whether `reserve` works, which `same` addressing needs.
+    /// Whether `reserve` works. Without it, the agent chooses device addresses only under `same`.
     pub reserves_addresses: bool,
     /// Whether what `allocate` makes survives the destruction of its context.
     pub pages_outlive_context: bool,
@@ -97,8 +98,26 @@ pub unsafe trait VendorBackend: Sync {
     /// may start them at `hint`, unless that is 0.
     fn reserve(&self, hint: DeviceAddr, len: u64) -> Result<DeviceAddr>;
     fn unreserve(&self, at: DeviceAddr, len: u64);
-    /// Device pages at `reserved` addresses or, without `reserve`, wherever the library puts them.
-    fn allocate(&self, reserved: DeviceAddr, len: u64, device: c_int) -> Result<DeviceAddr>;
+    /// Comes before the mirror starts, and may take the loader's lock.
+    fn prepare_to_mirror(&self) {}
+    /// If `same` addressing cannot work at all: what it needs.
+    fn missing_for_same(&self) -> Option<&'static str> {
+        None
+    }
+    /// The agent has mapped these host addresses, and will ask for some of them on the device.
+    fn add_arena(&self, _: Span) -> Result<()> {
+        Ok(())
+    }
+    /// The alignment that `allocate` needs of an address for `len` bytes.
+    fn alignment(&self, _len: u64) -> u64 {
+        GRANULE
+    }
+    /// Device pages at `at`, which is reserved or in an arena, or else wherever the library likes.
+    fn allocate(&self, at: Option<DeviceAddr>, len: u64, device: c_int) -> Result<DeviceAddr>;
+    /// Runs `register`, which fails unless the GPU finds `span` at the host's own addresses.
+    fn register_in_place(&self, _span: Span, register: &dyn Fn() -> Result<()>) -> Result<()> {
+        register()
+    }
     /// With `retire`, the addresses should never be valid again.
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()>;
 

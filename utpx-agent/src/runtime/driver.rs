@@ -4,13 +4,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::ptr;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use utpx_common::api::{Arg, Symbol};
 use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
 use super::backend::{VendorBackend, VendorConstants};
-use super::ffi::{Code, NOT_SUPPORTED, Result, SUCCESS, call, check, code, functions};
+use super::ffi::{
+    Code, NOT_READY, NOT_SUPPORTED, Result, SUCCESS, call, check, code, functions, wrong_address,
+};
 use crate::hook::{self, Call, Originals};
 
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
@@ -21,6 +24,7 @@ const CAPTURE_MODE_RELAXED: u32 = 2;
 const SET_PREFERRED_LOCATION: u32 = 3;
 const SET_ACCESSED_BY: u32 = 5;
 const IS_MANAGED: u32 = 8;
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 macro_rules! handles {
     ($($name:ident),+) => {$(
@@ -185,13 +189,15 @@ impl Driver {
 
     /// Fails unless kernels will find the pages at the host's own addresses.
     pub fn map_host(&self, span: Span) -> Result<()> {
-        call!(self.register(span.start.0, span.len(), PORTABLE_AND_MAPPED))?;
-        call!(out <- self.get_device_pointer(out, span.start.0, 0))
-            .and_then(|at| {
-                let code = if at == span.start.0 { SUCCESS } else { NOT_SUPPORTED };
-                check("registering host memory at its own address", code)
-            })
-            .inspect_err(|_| _ = self.unregister(span.start.0))
+        self.backend.register_in_place(span, &|| {
+            call!(self.register(span.start.0, span.len(), PORTABLE_AND_MAPPED))?;
+            let is_own = |at| at == span.start.0;
+            call!(out <- self.get_device_pointer(out, span.start.0, 0))
+                .and_then(|at| {
+                    is_own(at).then_some(()).ok_or(wrong_address(self.table.register.name))
+                })
+                .inspect_err(|_| _ = self.unregister(span.start.0))
+        })
     }
 
     /// Undoes `pin` or `map_host`. Waits until the device is idle.
@@ -245,6 +251,16 @@ impl Driver {
 
     pub fn wait_for_stream(&self, stream: Stream) -> Result<()> {
         call!(self.stream_wait(stream))
+    }
+
+    /// Polls instead, and fails once `deadline` has passed.
+    pub fn wait_for_stream_until(&self, stream: Stream, deadline: Instant) -> Result<()> {
+        loop {
+            match code!(self.stream_query(stream)) {
+                NOT_READY if Instant::now() < deadline => thread::sleep(POLL_INTERVAL),
+                code => return check(self.table.stream_query.name, code),
+            }
+        }
     }
 
     pub fn is_capturing(&self, stream: Stream) -> bool {

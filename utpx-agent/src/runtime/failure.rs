@@ -12,8 +12,10 @@ pub fn code_for(error: utpx_mirror::Error) -> Code {
     match error {
         utpx_mirror::Error::Device(error) => {
             // The other kinds are the program's own, and it would get them without the agent.
-            if matches!(error.failure, Failure::OutOfMemory | Failure::Other)
-                && error.code != ABANDONED
+            if matches!(
+                error.failure,
+                Failure::OutOfMemory | Failure::WrongAddress | Failure::Other
+            ) && error.code != ABANDONED
             {
                 log_once!(Warn, "a call fails because the mirror's {error}; try UTPX_MODE=HOST");
             }

@@ -10,6 +10,7 @@ pub const INVALID_VALUE: Code = 1;
 pub const OUT_OF_MEMORY: Code = 2;
 pub const INVALID_DEVICE: Code = 101;
 pub const INVALID_CONTEXT: Code = 201;
+pub const NOT_READY: Code = 600;
 pub const NOT_SUPPORTED: Code = 801;
 
 pub type Result<T> = std::result::Result<T, DeviceError>;
@@ -20,6 +21,7 @@ pub fn check(call: &'static str, code: Code) -> Result<()> {
         INVALID_VALUE => (Failure::Other, "invalid value"),
         OUT_OF_MEMORY => (Failure::OutOfMemory, "out of memory"),
         4 => (Failure::ShutDown, "the driver has shut down"),
+        NOT_READY => (Failure::Other, "the GPU has not answered in time"),
         // Errors that a kernel can cause, which last until its context is destroyed.
         700 => (Failure::Crashed, "illegal address"),
         710 => (Failure::Crashed, "failed assertion"),
@@ -28,6 +30,12 @@ pub fn check(call: &'static str, code: Code) -> Result<()> {
         _ => (Failure::Other, "see the vendor's list of errors"),
     };
     Err(DeviceError { failure, call, code, meaning })
+}
+
+/// For a call that has succeeded, at other addresses than the agent chose.
+pub fn wrong_address(call: &'static str) -> DeviceError {
+    let meaning = "the GPU got another address than the host's";
+    DeviceError { failure: Failure::WrongAddress, call, code: NOT_SUPPORTED, meaning }
 }
 
 pub struct Function<F> {

@@ -122,11 +122,7 @@ impl Runtime {
 
     /// The addressing that the mirror tries first.
     fn preferred_addressing(&self) -> Addressing {
-        if self.driver.constants().reserves_addresses {
-            self.settings.addressing.unwrap_or_default()
-        } else {
-            Addressing::Rewrite
-        }
+        self.settings.addressing.unwrap_or_default()
     }
 
     /// The managed allocation that `address` points into, if the agent has seen it.

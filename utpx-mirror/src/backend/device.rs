@@ -3,10 +3,20 @@
 use crate::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 use crate::error::DeviceError;
 
+/// The addresses that a segment takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub len: u64,
+    /// A power of two.
+    pub alignment: u64,
+}
+
 pub trait Device {
     /// Whether `allocate` returns an address with the same low 32 bits as its span. If not, only
     /// the span's length matters.
     fn keeps_low_bits(&self) -> bool;
+    /// What `allocate` needs of the addresses for a span of `len` bytes.
+    fn footprint(&self, len: u64) -> Footprint;
     /// Whether the GPU's atomics on host memory are atomic with respect to the CPU's.
     fn has_host_atomics(&self) -> bool;
 

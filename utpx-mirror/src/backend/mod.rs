@@ -7,7 +7,7 @@ mod host_pages;
 use utpx_common::settings::Addressing;
 use utpx_common::status::Status;
 
-pub use self::device::Device;
+pub use self::device::{Device, Footprint};
 pub use self::environment::{Environment, Event, UnmirroredMemory};
 pub use self::host_pages::{Access, Fault, HostPages};
 use crate::addr::Span;

@@ -5,7 +5,7 @@ use super::holes::Holes;
 use super::records::{Backing, DevicePages, Segment};
 use super::vacancies::{KEPT_BITS, Vacancies};
 use crate::addr::{DeviceAddr, GRANULE, PAGE, Span};
-use crate::backend::{Backend, Device, HostPages};
+use crate::backend::{Backend, Device, Footprint, HostPages};
 use crate::error::{DeviceError, Error, Failure};
 
 #[derive(Default)]
@@ -31,7 +31,9 @@ impl AddressSpace {
         body: u64,
     ) -> Result<Option<Segment>, Error> {
         let (len, body) = (len.next_multiple_of(GRANULE), body.next_multiple_of(GRANULE));
-        let placed = match self.vacancies.take_unconstrained(len) {
+        let Footprint { len: least, alignment } = backend.device.footprint(body);
+        let len = len.max(least);
+        let placed = match self.vacancies.take_unconstrained(len, alignment) {
             Some(span) => Some((span, Backing::None)),
             None if self.vacancies.has_matched_region() => {
                 self.place_matched(backend, len, body)?

@@ -14,8 +14,18 @@ pub struct FreeList {
 
 impl FreeList {
     pub fn take(&mut self, len: u64) -> Option<Span> {
-        let &(_, start) = self.by_len.range((len, HostAddr(0))..).next()?;
-        let span = Span::at(start, len);
+        self.take_aligned(len, 1)
+    }
+
+    pub fn take_aligned(&mut self, len: u64, alignment: u64) -> Option<Span> {
+        /// How many of the tightest runs are tried, before one that is sure to fit.
+        const TRIES: usize = 16;
+        let from = |len| self.by_len.range((len, HostAddr(0))..);
+        let mut runs = from(len).take(TRIES).chain(from(len + alignment - 1));
+        let span = runs.find_map(|&(room, start)| {
+            let span = Span::at(HostAddr(start.0.next_multiple_of(alignment)), len);
+            Span::at(start, room).covers(span).then_some(span)
+        })?;
         self.withdraw(span);
         Some(span)
     }
@@ -47,6 +57,15 @@ impl FreeList {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_aligned_range_skips_runs_that_are_long_enough_only_unaligned() {
+        let mut list = FreeList::default();
+        (1..40).for_each(|run| list.give(Span::at(HostAddr(64 * run + 1), 20)));
+        list.give(Span::at(HostAddr(10_001), 40));
+        assert_eq!(list.take_aligned(16, 16), Some(Span::at(HostAddr(10_016), 16)));
+        assert_eq!(list.take_aligned(16, 16), None);
+    }
 
     #[test]
     fn the_tightest_hole_is_used_and_neighbours_merge_again() {

@@ -60,8 +60,9 @@ impl Vacancies {
     }
 
     /// Addresses for a segment that may get any device address, if it is small enough for that.
-    pub fn take_unconstrained(&mut self, len: u64) -> Option<Span> {
-        (!self.has_matched_region() || len <= MAX_SMALL).then(|| self.anywhere.take(len))?
+    pub fn take_unconstrained(&mut self, len: u64, alignment: u64) -> Option<Span> {
+        (!self.has_matched_region() || len <= MAX_SMALL)
+            .then(|| self.anywhere.take_aligned(len, alignment))?
     }
 
     /// Addresses that later device pages will have to match.

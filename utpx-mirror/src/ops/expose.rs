@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::demote;
 use crate::addr::HostAddr;
 use crate::backend::{Backend, Event};
-use crate::error::Error;
+use crate::error::{Error, Failure};
 use crate::heap::{Allocation, Backing, DevicePages, Place, Segment};
 use crate::locks::Transaction;
 use crate::placement::eviction_victim;
@@ -85,8 +85,13 @@ fn device_pages(
         return Ok(Ok(pages));
     }
     loop {
-        if let Some(pages) = tx.address_space.allocate_device_pages(backend, segment)? {
-            return Ok(Ok(pages));
+        match tx.address_space.allocate_device_pages(backend, segment) {
+            Ok(Some(pages)) => return Ok(Ok(pages)),
+            Ok(None) => {}
+            Err(error) if error.failure == Failure::WrongAddress => {
+                return Ok(Err(Reason::WrongAddress));
+            }
+            Err(error) => return Err(error.into()),
         }
         // Only pages that are not in use yet make way.
         match eviction_victim(tx.heap.segments(), 0).filter(|victim| !victim.is_watched()) {

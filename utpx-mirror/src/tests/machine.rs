@@ -128,6 +128,10 @@ impl Device for Machine {
         self.0.borrow().next_device_address.is_none()
     }
 
+    fn footprint(&self, len: u64) -> crate::Footprint {
+        crate::Footprint { len, alignment: crate::GRANULE }
+    }
+
     fn is_busy(&self) -> bool {
         !self.0.borrow().program.is_empty()
     }

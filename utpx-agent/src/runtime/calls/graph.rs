@@ -10,7 +10,7 @@ use utpx_mirror::{Reason, Work};
 use super::{host_function, uses};
 use crate::hook::Call;
 use crate::runtime::ffi::Code;
-use crate::runtime::kernel::{self, Invocation};
+use crate::runtime::kernel::{self, Arguments, Invocation};
 use crate::runtime::{Runtime, forward};
 
 pub fn node(runtime: &'static Runtime, call: &Call, node: Node, params: Arg) -> Result<(), Code> {
@@ -36,7 +36,8 @@ pub fn node(runtime: &'static Runtime, call: &Call, node: Node, params: Arg) -> 
         return uses::run(engine, call, &[operand], When::Later);
     };
 
-    let Some(mut arguments) = kernel::copy_arguments(runtime, engine, invocation)? else {
+    let Arguments::Copied(mut arguments) = kernel::copy_arguments(runtime, engine, invocation)?
+    else {
         return forward(call);
     };
     let mut description = description.to_buffer();

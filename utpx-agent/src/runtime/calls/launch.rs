@@ -6,8 +6,10 @@ use utpx_mirror::Work;
 
 use crate::hook::{BounceBuffer, Call, Output, nested};
 use crate::runtime::driver::Stream;
+use crate::runtime::engine::as_host_function;
+use crate::runtime::failure::code_for;
 use crate::runtime::ffi::Code;
-use crate::runtime::kernel::{self, Invocation};
+use crate::runtime::kernel::{self, Arguments, Invocation};
 use crate::runtime::{MirrorEngine, Runtime, advise, forward};
 
 #[inline]
@@ -55,15 +57,31 @@ impl Launch<'_> {
     fn submit_copied(self, call: &Call) -> Option<Result<(), Code>> {
         let Op::Launch { params, extra, .. } = *call.op() else { return None };
         let list = extra.filter(|_| !self.invocation.uses_params()).unwrap_or(params);
-        let copied = kernel::copy_arguments(self.runtime, self.engine, self.invocation);
-        Some(copied.transpose()?.and_then(|mut arguments| {
-            let (addresses, translate) = arguments.split();
-            self.engine.submit(Work::Kernel(addresses), self.stream, |admitted| {
-                let mut call = call.clone();
-                call.substitute(list, translate(admitted));
-                call.forward()
-            })
-        }))
+        Some(match kernel::copy_arguments(self.runtime, self.engine, self.invocation) {
+            Ok(Arguments::Original) => return None,
+            Ok(Arguments::Copied(mut arguments)) => {
+                let (addresses, translate) = arguments.split();
+                self.engine.submit(Work::Kernel(addresses), self.stream, |admitted| {
+                    let mut call = call.clone();
+                    call.substitute(list, translate(admitted));
+                    call.forward()
+                })
+            }
+            Ok(Arguments::Unexamined) => self.submit_unexamined(call),
+            Err(code) => Err(code),
+        })
+    }
+
+    /// The library may read an argument from a protected page, under the submission lock. Like a
+    /// host function, it then gets a shadow copy.
+    fn submit_unexamined(self, call: &Call) -> Result<(), Code> {
+        let (engine, mirror) = (self.engine, self.engine.mirror());
+        let result =
+            engine.submit(Work::Kernel(&[]), self.stream, |_| as_host_function(|| call.forward()));
+        if mirror.has_shadow_copies() {
+            mirror.write_back().map_err(code_for)?;
+        }
+        result
     }
 
     /// Copies the launch's configuration if it or its attributes are in memory that the launch

@@ -137,6 +137,7 @@ impl Request<'_> {
             // Before the start: a thread that holds the loader's lock may be waiting for that.
             runtime.library.keep_loaded();
             got::rebind_lazy_slots();
+            runtime.driver.backend().prepare_to_mirror();
         }
         let engine = runtime.engine.get_or_start(|| {
             let started = engine::start(runtime, self.site.context);

@@ -53,7 +53,7 @@ pub fn pinned(runtime: &Runtime, site: Site, len: u64) -> Result<HostAddr, Devic
 pub fn on_device(runtime: &Runtime, site: Site, len: u64) -> Result<Option<HostAddr>, DeviceError> {
     let (driver, Site { context, device }) = (&runtime.driver, site);
     let start = driver.within(context, || {
-        let at = driver.backend().allocate(DeviceAddr(0), len, device)?;
+        let at = driver.backend().allocate(None, len, device)?;
         let release = || driver.backend().release(at, len, false);
         if !sys::is_readable(at.0) {
             return release().map(|()| None);

@@ -23,13 +23,14 @@ pub fn in_host_function() -> bool {
 }
 
 /// Marks the calling thread as running a host function during `body`.
-pub fn as_host_function(body: impl FnOnce()) {
+pub fn as_host_function<T>(body: impl FnOnce() -> T) -> T {
     let thread = sys::thread_id();
     threads().push(thread);
-    body();
+    let result = body();
     let mut threads = threads();
     let index = threads.iter().position(|other| *other == thread);
     threads.swap_remove(index.expect("it was pushed above"));
+    result
 }
 
 impl FaultHandler for MirrorEngine {

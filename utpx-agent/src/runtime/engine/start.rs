@@ -4,6 +4,7 @@
 //! documented. So it is tested, and `rewrite` takes over if it fails.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit};
 use utpx_common::settings::{Addressing, Choice};
@@ -36,6 +37,10 @@ const SHARE_OF_ADDRESS_SPACE: u64 = 4;
 /// taken. An arena that grows is placed there too, since nothing else is mapped nearby.
 const REWRITE_BASES: [u64; 3] = [0x6b1d_9e00_0000, 0x5d37_9e00_0000, 0x4e6b_9e00_0000];
 
+/// For the check of `same` on a library that does not reserve addresses. It may have to wait behind
+/// the program's kernels.
+const CHECK_LIMIT: Duration = Duration::from_secs(10);
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -48,8 +53,8 @@ pub enum Error {
     NoRoomToGrow,
     #[error("the driver does not keep the host's and the device's pages apart")]
     NotSeparate,
-    #[error("rewriting needs {0}")]
-    NoLayouts(&'static str),
+    #[error("{0} needs {1}")]
+    Needs(&'static str, &'static str),
     #[error("cannot start serving faults: {0} (raise `ulimit -u`, or use UTPX_MODE=HOST)")]
     Thread(#[from] io::Error),
 }
@@ -64,15 +69,18 @@ fn remedy(error: &PagesError) -> &'static str {
 /// `context` is current.
 pub fn start(runtime: &'static Runtime, context: Context) -> Result<&'static MirrorEngine, Error> {
     let mut addressing = runtime.preferred_addressing();
-    if runtime.settings.addressing.is_some_and(|asked| asked != addressing) {
-        log!(Warn, "using {}=rewrite, the only way on this vendor's GPUs", Addressing::VARIABLE);
-    }
     let (gpu, pages) = match set_up(runtime, context, addressing) {
-        Err(error @ (Error::NotSeparate | Error::Device(_))) if addressing == Addressing::Same => {
+        Err(error @ (Error::Needs(..) | Error::NotSeparate | Error::Device(_)))
+            if addressing == Addressing::Same =>
+        {
+            log!(
+                Warn,
+                "using {}=rewrite, under which arrays that kernels reach through stored pointers \
+                 stay on the host, since `same` fails here: {error}",
+                Addressing::VARIABLE
+            );
             addressing = Addressing::Rewrite;
-            let second = set_up(runtime, context, addressing)?;
-            log!(Warn, "using {}=rewrite, since `same` fails here: {error}", Addressing::VARIABLE);
-            second
+            set_up(runtime, context, addressing)?
         }
         first => first?,
     };
@@ -113,13 +121,14 @@ fn set_up(
     context: Context,
     addressing: Addressing,
 ) -> Result<(Gpu, Pages), Error> {
-    if addressing == Addressing::Rewrite
-        && let Some(missing) = runtime.driver.backend().missing_for_parameters()
-    {
-        return Err(Error::NoLayouts(missing));
-    }
+    let (backend, is_same) = (runtime.driver.backend(), addressing == Addressing::Same);
+    let (what, missing) = match addressing {
+        Addressing::Same => ("it", backend.missing_for_same()),
+        Addressing::Rewrite => ("rewriting", backend.missing_for_parameters()),
+    };
+    missing.map_or(Ok(()), |missing| Err(Error::Needs(what, missing)))?;
     let reserves = runtime.driver.constants().reserves_addresses;
-    let longest = if reserves { RESERVED_ARENA_LEN } else { SPARSE_ARENA_LEN };
+    let longest = if reserves || is_same { RESERVED_ARENA_LEN } else { SPARSE_ARENA_LEN };
     let mut placed = Err(Error::FileSizeLimit);
     let lengths = (0..).map(|halvings| longest >> halvings).take_while(|len| *len >= EXTENT);
     for len in lengths.filter(|len| *len <= sys::max_file_size()) {
@@ -129,11 +138,15 @@ fn set_up(
         }
     }
     let (arena, distance) = placed?;
+    backend.add_arena(arena.span())?;
+    let distance = (reserves || is_same).then_some(distance);
     let alias = arena.alias(arena.span().start)..arena.alias(arena.span().end);
-    let gpu = Gpu::new(&runtime.driver, &runtime.graphs, alias, distance);
+    let mut gpu = Gpu::new(&runtime.driver, &runtime.graphs, alias, distance);
     let pages = Pages::new(arena, runtime.settings.faults)?;
     gpu.bind(context)?;
+    gpu.set_deadline((is_same && !reserves).then(|| Instant::now() + CHECK_LIMIT));
     check(&gpu, &pages)?;
+    gpu.set_deadline(None);
     Ok((gpu, pages))
 }
 
@@ -174,15 +187,16 @@ fn place_growing(
     len: u64,
     share: u64,
 ) -> Result<(Arena, u64), Error> {
-    let is_reserved = addressing == Addressing::Same;
-    let is_apart = !is_reserved && runtime.driver.constants().reserves_addresses;
+    let (is_same, reserves) =
+        (addressing == Addressing::Same, runtime.driver.constants().reserves_addresses);
+    let (is_reserved, is_apart) = (reserves && is_same, reserves && !is_same);
     let distance = if is_apart { (2 * len).next_multiple_of(KEPT_BITS) } else { 0 };
     let has_room =
         |start: &HostAddr| ArenaLayout::has_room_to_grow(*start, (2 * len).max(distance + len));
     let start =
         REWRITE_BASES.map(HostAddr).into_iter().find(has_room).ok_or(Error::NoRoomToGrow)?;
     runtime.driver.reserve_at(DeviceAddr(start.0 + distance), EXTENT)?;
-    let budget = Some(if is_reserved { share } else { share / 2 });
+    let budget = Some(if is_same { share } else { share / 2 });
     let layout = ArenaLayout::new(start, len, budget);
     Ok((Arena::new(if is_reserved { in_reservation(layout) } else { layout })?, distance))
 }

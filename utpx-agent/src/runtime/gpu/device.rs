@@ -3,14 +3,23 @@
 use std::ptr;
 
 use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
-use utpx_mirror::{Device, MAX_READBACK};
+use utpx_mirror::{Device, Footprint, GRANULE, MAX_READBACK};
 
 use super::Gpu;
+use crate::runtime::driver::Stream;
 use crate::runtime::ffi::{NOT_SUPPORTED, Result, SUCCESS, check};
 
 impl Device for &Gpu {
     fn keeps_low_bits(&self) -> bool {
-        self.driver.constants().reserves_addresses
+        self.distance.is_some()
+    }
+
+    fn footprint(&self, len: u64) -> Footprint {
+        let asked = len.max(self.driver.constants().min_uncached_len);
+        match self.distance {
+            Some(_) => Footprint { len: asked, alignment: self.driver.backend().alignment(asked) },
+            None => Footprint { len, alignment: GRANULE },
+        }
     }
 
     fn has_host_atomics(&self) -> bool {
@@ -18,19 +27,19 @@ impl Device for &Gpu {
     }
 
     fn reserve(&self, span: Span) -> Result<()> {
-        self.driver.reserve_at(DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len())
+        self.chosen_address(span).map_or(Ok(()), |at| self.driver.reserve_at(at, span.len()))
     }
 
     fn allocate(&self, span: Span) -> Result<DeviceAddr> {
-        let (mut at, len) = (DeviceAddr(span.start.0.wrapping_add(self.distance)), span.len());
-        let driver = self.driver;
+        let (driver, chosen, len) = (self.driver, self.chosen_address(span), span.len());
+        let mut at = chosen.unwrap_or(DeviceAddr(span.start.0));
         self.binding.run(|bound| {
             let asked = len.max(driver.constants().min_uncached_len);
-            at = driver.backend().allocate(at, asked, bound.device)?;
+            at = driver.backend().allocate(chosen, asked, bound.device)?;
             // After a failed wait the pages stay, since the memset may yet reach them.
             (driver.enqueue_zero(at, len, bound.stream))
                 .inspect_err(|_| _ = driver.backend().release(at, len, false))
-                .and_then(|()| driver.wait_for_stream(bound.stream))
+                .and_then(|()| self.wait_for_own(bound.stream))
         })?;
         Ok(at)
     }
@@ -58,7 +67,7 @@ impl Device for &Gpu {
     }
 
     fn finish(&self) -> Result<()> {
-        self.binding.run(|bound| self.driver.wait_for_stream(bound.stream))
+        self.binding.run(|bound| self.wait_for_own(bound.stream))
     }
 
     fn queue_readback(&self, ranges: &[(DeviceAddr, u64)]) -> bool {
@@ -126,6 +135,17 @@ impl Device for &Gpu {
 }
 
 impl Gpu {
+    fn chosen_address(&self, span: Span) -> Option<DeviceAddr> {
+        self.distance.map(|distance| DeviceAddr(span.start.0.wrapping_add(distance)))
+    }
+
+    fn wait_for_own(&self, stream: Stream) -> Result<()> {
+        match self.deadline {
+            Some(deadline) => self.driver.wait_for_stream_until(stream, deadline),
+            None => self.driver.wait_for_stream(stream),
+        }
+    }
+
     fn release_pages(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {
         let release = || self.driver.backend().release(at, len, retire);
         // With no bound context, these pages have outlived theirs.

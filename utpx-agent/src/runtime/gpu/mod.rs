@@ -6,6 +6,7 @@ mod pending;
 mod queues;
 
 use std::ops::Range;
+use std::time::Instant;
 
 use utpx_mirror::addr::AliasAddr;
 
@@ -19,9 +20,11 @@ use super::graphs::GraphUse;
 pub struct Gpu {
     driver: &'static Driver,
     graphs: &'static GraphUse,
-    /// What to add, wrapping, to a host address to get its device address, where the library lets
-    /// the agent choose. It is zero under `same`.
-    distance: u64,
+    /// What to add, wrapping, to a host address to get its device address. It is zero under `same`,
+    /// and `None` where the library chooses.
+    distance: Option<u64>,
+    /// When a wait for the agent's own stream gives up.
+    deadline: Option<Instant>,
     /// The only memory that a readback may be copied to.
     alias: Range<AliasAddr>,
     binding: Binding,
@@ -33,10 +36,14 @@ impl Gpu {
         driver: &'static Driver,
         graphs: &'static GraphUse,
         alias: Range<AliasAddr>,
-        distance: u64,
+        distance: Option<u64>,
     ) -> Gpu {
         let (binding, pending) = (Binding::new(driver), PendingWork::new(driver, graphs));
-        Gpu { driver, graphs, distance, alias, binding, pending }
+        Gpu { driver, graphs, distance, deadline: None, alias, binding, pending }
+    }
+
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
     }
 
     pub fn bound(&self) -> Option<BoundContext> {
@@ -100,7 +107,6 @@ impl Gpu {
 
     /// Whether graphs or the like may contain device addresses that differ from the host's.
     pub fn has_kept_addresses(&self) -> bool {
-        let is_same = self.driver.constants().reserves_addresses && self.distance == 0;
-        !is_same && self.graphs.may_keep_addresses()
+        self.distance != Some(0) && self.graphs.may_keep_addresses()
     }
 }

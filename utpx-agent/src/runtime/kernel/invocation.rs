@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::iter;
+use std::sync::Arc;
 
 use utpx_common::api::Op;
 use utpx_mirror::addr::{HostAddr, Span};
@@ -60,7 +61,7 @@ impl<'call> Invocation<'call> {
 
     /// A copy of the arguments, or `None` if the program's own will do. The error says why the
     /// kernel's layout is unknown.
-    pub fn copy(self, needs: Needs) -> Result<Option<ArgumentBuffer>, String> {
+    pub fn copy(self, needs: Needs) -> Result<Option<ArgumentBuffer>, Arc<str>> {
         match (self.kernel.0, self.params, self.extra) {
             (1.., 1.., 0) => self.copy_params(needs),
             (1.., 0, 1..) => Ok(self.copy_extra(needs)),
@@ -69,7 +70,7 @@ impl<'call> Invocation<'call> {
         }
     }
 
-    fn copy_params(self, needs: Needs) -> Result<Option<ArgumentBuffer>, String> {
+    fn copy_params(self, needs: Needs) -> Result<Option<ArgumentBuffer>, Arc<str>> {
         let layout = self.runtime.layouts.get(&self.runtime.driver, self.kernel)?;
         let copy = || {
             // SAFETY: `params` has a pointer for each of the kernel's parameters.

@@ -16,7 +16,7 @@ const COUNT_BITS: u32 = 16;
 
 #[derive(Default)]
 pub struct LayoutCache {
-    all: RwLock<BTreeMap<u64, Layout>>,
+    all: RwLock<BTreeMap<u64, Result<Layout, Arc<str>>>>,
     /// A direct-mapped cache of the number of parameters, which is read without a lock.
     counts: [[AtomicU64; 32]; 8],
 }
@@ -24,14 +24,14 @@ pub struct LayoutCache {
 impl LayoutCache {
     /// The error says why the layout is unknown.
     #[inline(never)]
-    pub fn get(&self, driver: &Driver, kernel: Kernel) -> Result<Layout, String> {
+    pub fn get(&self, driver: &Driver, kernel: Kernel) -> Result<Layout, Arc<str>> {
         if let Some(layout) = self.all.read().expect("a panic ends the process").get(&kernel.0) {
-            return Ok(layout.clone());
+            return layout.clone();
         }
         boundary::defer_cancellation();
-        let layout: Layout = driver.backend().parameters(kernel)?.into();
+        let layout = driver.backend().parameters(kernel).map(Layout::from).map_err(Arc::from);
         self.all.write().expect("a panic ends the process").insert(kernel.0, layout.clone());
-        Ok(layout)
+        layout
     }
 
     #[inline]

@@ -38,21 +38,30 @@ impl Needs {
     }
 }
 
-/// A copy of the arguments for work on mirrors, or `None` if the program's own will do. Under
-/// `rewrite`, a kernel whose layout is unknown disables mirroring.
+/// What the library gets as the arguments of work on mirrors.
+pub enum Arguments {
+    /// The program's own, none of which is in a mirror.
+    Original,
+    Copied(ArgumentBuffer),
+    /// The program's own, which may be anywhere, since the kernel's layout is unknown.
+    Unexamined,
+}
+
+/// Under `rewrite`, a kernel whose layout is unknown disables mirroring.
 pub fn copy_arguments(
     runtime: &Runtime,
     engine: &MirrorEngine,
     invocation: Invocation,
-) -> Result<Option<ArgumentBuffer>, Code> {
+) -> Result<Arguments, Code> {
     let pointers = engine.rewrites().then(|| engine.managed_filter());
-    invocation.copy(Needs { protected: engine.mirror().arena(), pointers }).or_else(|why| {
-        if engine.rewrites() {
-            let reason = || Reason::UnknownLayout(sanitizers::leak(why.into_boxed_str()));
-            runtime.engine.disable(reason)?;
+    match invocation.copy(Needs { protected: engine.mirror().arena(), pointers }) {
+        Ok(copy) => Ok(copy.map_or(Arguments::Original, Arguments::Copied)),
+        Err(why) if engine.rewrites() => {
+            let reason = || Reason::UnknownLayout(sanitizers::leak(Box::<str>::from(&*why)));
+            runtime.engine.disable(reason).map(|()| Arguments::Original)
         }
-        Ok(None)
-    })
+        Err(_) => Ok(Arguments::Unexamined),
+    }
 }
 
 /// A replacement for `params` or `extra`, followed in the same allocation by the packed arguments

@@ -215,7 +215,11 @@ unsafe impl VendorBackend for Fake {
 
     fn unreserve(&self, _: DeviceAddr, _: u64) {}
 
-    fn allocate(&self, _: DeviceAddr, len: u64, _: c_int) -> Result<DeviceAddr> {
+    fn missing_for_same(&self) -> Option<&'static str> {
+        Some("a real GPU")
+    }
+
+    fn allocate(&self, _: Option<DeviceAddr>, len: u64, _: c_int) -> Result<DeviceAddr> {
         Ok(DeviceAddr(map(len)))
     }
 

@@ -13,7 +13,7 @@ use crate::runtime::graphs::GraphUse;
 fn bound_gpu() -> (Gpu, &'static GraphUse) {
     let graphs = Box::leak(Box::new(GraphUse::new(false)));
     let alias = AliasAddr(0)..AliasAddr(0);
-    let gpu = Gpu::new(Box::leak(Box::new(fake::driver())), graphs, alias, 0);
+    let gpu = Gpu::new(Box::leak(Box::new(fake::driver())), graphs, alias, Some(0));
     gpu.bind(CONTEXT).unwrap();
     (gpu, graphs)
 }

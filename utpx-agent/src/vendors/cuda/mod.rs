@@ -219,7 +219,8 @@ unsafe impl VendorBackend for Cuda {
         code!(self.unreserve(at.0, len));
     }
 
-    fn allocate(&self, at: DeviceAddr, len: u64, device: c_int) -> Result<DeviceAddr> {
+    fn allocate(&self, at: Option<DeviceAddr>, len: u64, device: c_int) -> Result<DeviceAddr> {
+        let at = at.expect("the agent chooses the addresses that it can reserve");
         let location = [LOCATION_DEVICE, device.cast_unsigned()];
         let properties =
             AllocationProperties { kind: ALLOCATION_PINNED, location, ..Default::default() };

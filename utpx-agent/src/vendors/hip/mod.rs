@@ -1,7 +1,7 @@
 //! The backend for the HIP runtime API. It uses only public functions.
 //!
-//! The runtime picks device addresses itself, so HIP always rewrites, with layouts read from code
-//! objects. It also keeps a last error for each thread, which is how a program learns that a
+//! The runtime picks device addresses itself, so `same` addressing needs `steering`. `rewrite` needs
+//! layouts, which are read from code objects. The runtime also keeps a last error for each thread, which is how a program learns that a
 //! `<<<>>>` launch failed: the agent's own calls must neither leave one nor hide one.
 
 #![allow(unsafe_code)]
@@ -9,14 +9,17 @@
 mod attributes;
 mod files;
 mod kernels;
+mod steering;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{mem, ptr};
 
 use utpx_common::api::{Teardown, Vendor};
-use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE};
+use utpx_mirror::addr::{DeviceAddr, HostAddr, PAGE, Span};
+use utpx_mirror::{Failure, GRANULE};
 
 use self::kernels::Kernels;
 use super::Api;
@@ -26,6 +29,7 @@ use crate::runtime::backend::{CopyDuringCallback, VendorBackend, VendorConstants
 use crate::runtime::driver::{CommonFunctions, Context, Driver, Kernel, Stream};
 use crate::runtime::ffi::{
     Code, NOT_SUPPORTED, OUT_OF_MEMORY, Result, SUCCESS, call, check, code, functions,
+    wrong_address,
 };
 use crate::{runtime, sys};
 
@@ -42,6 +46,8 @@ pub const API: Api = Api {
 const BY_ADDRESS: u32 = 4;
 /// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
+/// Before it, the runtime copies to device memory with the CPU, which would reach the host's pages.
+const ROCM_5_7: c_int = 50_700_000;
 
 const COMMON_FUNCTIONS: CommonFunctions = CommonFunctions {
     get_device: "hipGetDevice",
@@ -101,11 +107,19 @@ struct Hip {
     kernels: Kernels,
     /// A pinned page to query the runtime about, in place of a mirror.
     proxy_page: Mutex<Option<HostAddr>>,
+    can_steer: AtomicBool,
+    aligns_by_size: AtomicBool,
+    /// Registered memory gets another GPU address unless it is steered, as it does without SVM.
+    registers_elsewhere: AtomicBool,
 }
 
 impl Hip {
     fn is_rocm_6(&self) -> bool {
-        call!(out <- self.version(out)).is_ok_and(|version| version >= ROCM_6)
+        self.is_at_least(ROCM_6)
+    }
+
+    fn is_at_least(&self, wanted: c_int) -> bool {
+        call!(out <- self.version(out)).is_ok_and(|version| version >= wanted)
     }
 
     /// The name under which the program registered a kernel's host handle.
@@ -166,6 +180,9 @@ unsafe impl VendorBackend for Hip {
             kernel_name: originals.get(KERNEL_NAME).map(as_function),
             kernels: Kernels::default(),
             proxy_page: Mutex::new(None),
+            can_steer: AtomicBool::new(false),
+            aligns_by_size: AtomicBool::new(false),
+            registers_elsewhere: AtomicBool::new(false),
         }
     }
 
@@ -175,7 +192,7 @@ unsafe impl VendorBackend for Hip {
             extra_end: 3,
             integrated_attribute: 16,
             host_atomics_attribute: 15,
-            min_uncached_len: (2 << 20) + PAGE,
+            min_uncached_len: 2 * GRANULE,
             reserves_addresses: false,
             pages_outlive_context: false,
             may_map_device_memory: true,
@@ -243,12 +260,60 @@ unsafe impl VendorBackend for Hip {
 
     fn unreserve(&self, _: DeviceAddr, _: u64) {}
 
-    fn allocate(&self, _: DeviceAddr, len: u64, _: c_int) -> Result<DeviceAddr> {
-        call!(out <- self.allocate(out, len)).map(DeviceAddr)
+    fn prepare_to_mirror(&self) {
+        self.can_steer.store(steering::install(), Ordering::SeqCst);
+    }
+
+    fn missing_for_same(&self) -> Option<&'static str> {
+        if !self.is_at_least(ROCM_5_7) {
+            return Some("ROCm 5.7 or later");
+        }
+        (!self.can_steer.load(Ordering::SeqCst)).then_some("AMD's HSA runtime, as a shared library")
+    }
+
+    fn add_arena(&self, arena: Span) -> Result<()> {
+        check("adding an arena", if steering::protect(arena) { SUCCESS } else { NOT_SUPPORTED })
+    }
+
+    fn alignment(&self, len: u64) -> u64 {
+        let by_size = self.aligns_by_size.load(Ordering::SeqCst);
+        if by_size { steering::MAX_ALIGNMENT.min(1 << len.ilog2()) } else { GRANULE }
+    }
+
+    fn allocate(&self, at: Option<DeviceAddr>, len: u64, _: c_int) -> Result<DeviceAddr> {
+        let allocate = || call!(out <- self.allocate(out, len)).map(DeviceAddr);
+        let Some(wanted) = at else { return allocate() };
+        let (allocated, request) = steering::steer(Span::at(HostAddr(wanted.0), len), || {
+            let at = allocate()?;
+            // Freed while the runtime's calls for the borrowed range are still dropped.
+            let refuse =
+                || call!(self.free(at.0)).and(Err(wrong_address(self.table.allocate.name)));
+            if at == wanted { Ok(at) } else { refuse() }
+        });
+        self.aligns_by_size.fetch_or(request.aligns_by_size(), Ordering::SeqCst);
+        allocated
+    }
+
+    fn register_in_place(&self, span: Span, register: &dyn Fn() -> Result<()>) -> Result<()> {
+        if !self.registers_elsewhere.load(Ordering::SeqCst) {
+            match register() {
+                Err(error) if error.failure == Failure::WrongAddress => {}
+                other => return other,
+            }
+        }
+        self.registers_elsewhere.store(true, Ordering::SeqCst);
+        steering::steer(span, register).0
     }
 
     fn release(&self, at: DeviceAddr, len: u64, retire: bool) -> Result<()> {
-        call!(self.free(at.0))?;
+        let (span, free) = (Span::at(HostAddr(at.0), len), || call!(self.free(at.0)));
+        if steering::is_protected(span) {
+            // While anything of the runtime's still refers to the buffer, its addresses are taken.
+            let (freed, is_released) = steering::release(span, free);
+            let code = if is_released || retire { SUCCESS } else { NOT_SUPPORTED };
+            return freed.and(check("releasing device addresses", code));
+        }
+        free()?;
         if retire {
             // Device addresses come out of the process's own, so reserving them there keeps them
             // from being reused, unless the runtime has cached them.
