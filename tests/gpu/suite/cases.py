@@ -14,7 +14,7 @@ from .utpx import LEGS, expect_addressing, expect_back_end, under_agent
 
 RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 BOUND = re.compile(r"(\w+)([<>=]=)(\d+)")
-SIMULATOR_COUNTERS = re.compile(r"link_\w+|managed_allocations|illegal_accesses")
+SIMULATOR_COUNTERS = re.compile(r"link_\w+|managed_allocations|illegal_accesses|evictions")
 CASE_LIMIT = 60
 ILLEGAL_ADDRESS = 700
 
