@@ -33,7 +33,7 @@ fn every_export_of_the_cuda_driver_has_a_class() {
 
 #[e2e::test]
 fn every_export_of_the_hip_runtimes_has_a_class() {
-    for stack in Stack::ALL {
+    for stack in Stack::tested() {
         let file = fs::read(e2e::or_skip(stack.find()).runtime_library()).unwrap();
         let elf = Elf::parse(&file).unwrap();
         let exports: BTreeSet<_> = (elf.dynsyms.iter())

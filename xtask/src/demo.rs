@@ -47,7 +47,7 @@ pub fn run() -> Result<()> {
 
 /// The newest stack that is installed, or else the newest that can be.
 fn any_hip_stack() -> Option<Toolchain> {
-    let mut newest_first = Stack::ALL.into_iter().rev();
+    let mut newest_first = Stack::tested().rev();
     let installed = newest_first.clone().find_map(|stack| stack.find().ok());
     installed.or_else(|| newest_first.find_map(system::install_hip))
 }

@@ -20,6 +20,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rocm::Stack;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks")]
@@ -41,6 +42,9 @@ enum Task {
         /// Give HIP programs the tests' ROCm 6.3 runtime, in place of the system's
         #[arg(long)]
         rocm6: bool,
+        /// Install the tests' ROCm 7, for HIP programs that its compiler built
+        #[arg(long, conflicts_with = "rocm6")]
+        rocm7: bool,
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
@@ -66,7 +70,9 @@ fn main() -> ExitCode {
         Task::Dist => dist::run(),
         Task::Coverage => coverage::write(),
         Task::Lint => lint::run(),
-        Task::Sim { rocm6, command } => sim::exec(&command, rocm6),
+        Task::Sim { rocm6, rocm7, command } => {
+            sim::exec(&command, rocm6.then_some(Stack::Rocm6).or(rocm7.then_some(Stack::Rocm7)))
+        }
         Task::Ebpf => ebpf::build(),
         Task::GpuBundle => bundle::build(),
         Task::Bench { arguments } => bench::run(&arguments),

@@ -13,12 +13,12 @@ use rocm::Stack;
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Returns only if the command cannot be started.
-pub fn exec(words: &[OsString], rocm6: bool) -> Result<()> {
+pub fn exec(words: &[OsString], stack: Option<Stack>) -> Result<()> {
     let (program, args) = words.split_first().context("name a command to run")?;
     let (cuda, kfd) = (Artifact::Simulator.directory()?, Artifact::KfdSimulator.directory()?);
     let mut command = Command::new(program);
-    if rocm6 {
-        command.envs(Stack::Rocm6.install()?.runtime_env(&[&cuda, &kfd])?);
+    if let Some(stack) = stack {
+        command.envs(stack.install()?.runtime_env(&[&cuda, &kfd])?);
     } else {
         let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         let directories =

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, thread};
@@ -25,9 +26,15 @@ pub struct Options {
     /// Run the unit tests and a sample of the end-to-end tests, with no virtual machine
     #[arg(long)]
     quick: bool,
+    /// Also install ROCm 7, from Debian experimental, and run the HIP tests on it
+    #[arg(long)]
+    rocm7: bool,
 }
 
-pub fn run(Options { filter, quick }: Options) -> Result<()> {
+pub fn run(Options { filter, quick, rocm7 }: Options) -> Result<()> {
+    if rocm7 {
+        add_rocm7()?;
+    }
     let seed = format!("{}={}", e2e::SEED, e2e::seed());
     eprintln!("xtask: this run has {seed}");
     let machine = prepare(|| (!quick).then(|| Machine::prepare(None)))?;
@@ -54,6 +61,16 @@ pub fn run(Options { filter, quick }: Options) -> Result<()> {
         None => Ok(()),
     };
     as_user.and(as_root).and(on_old_kernel).and(lists).with_context(|| format!("with {seed}"))
+}
+
+/// Starts this task again with the variable that all its parts read, unless that is set.
+fn add_rocm7() -> Result<()> {
+    if Stack::Rocm7.is_tested() {
+        return Stack::Rocm7.install().map(drop);
+    }
+    let mut again = Command::new(env::current_exe()?);
+    again.args(env::args_os().skip(1)).env(rocm::ROCM7_VARIABLE, "1");
+    Err(again.exec()).context("cannot run xtask again")
 }
 
 /// A copy of the compiled programs, to which root's tests add theirs. Root removes it again, so
@@ -87,7 +104,7 @@ pub fn prepare<T: Send>(install_more: impl FnOnce() -> T + Send) -> Result<T> {
     thread::scope(|scope| {
         // Installing is mostly waiting. A test that still lacks something is skipped.
         let installer = scope.spawn(|| {
-            Stack::ALL.into_iter().for_each(|stack| _ = system::install_hip(stack));
+            Stack::tested().for_each(|stack| _ = system::install_hip(stack));
             for tool in system::TEST_TOOLS {
                 tool.require().unwrap_or_else(|error| eprintln!("xtask: {error:#}"));
             }

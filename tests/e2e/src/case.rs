@@ -1,6 +1,8 @@
 //! `tests/programs/cases.list`, whose first lines describe its format, and HIP's own list. The GPU
 //! script reads the first too.
 
+use rocm::Stack;
+
 const LIST: &str = include_str!("../../programs/cases.list");
 const HIP_LIST: &str = include_str!("../../programs/hip/cases.list");
 
@@ -10,16 +12,36 @@ pub enum Runtime {
     Cuda,
     Rocm5,
     Rocm6,
+    Rocm7,
 }
 
 impl Runtime {
-    pub const ALL: [Self; 3] = [Self::Cuda, Self::Rocm5, Self::Rocm6];
+    /// The runtimes that this run tests.
+    pub fn tested() -> impl Iterator<Item = Self> {
+        [Self::Cuda].into_iter().chain(Stack::tested().map(Self::from))
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
             Self::Rocm5 => "rocm5",
             Self::Rocm6 => "rocm6",
+            Self::Rocm7 => "rocm7",
+        }
+    }
+
+    /// In a list of cases, `rocm6` means ROCm 6 and later.
+    fn is_meant_by(self, name: &str) -> bool {
+        name == self.name() || (self == Self::Rocm7 && name == Self::Rocm6.name())
+    }
+}
+
+impl From<Stack> for Runtime {
+    fn from(stack: Stack) -> Self {
+        match stack {
+            Stack::Rocm5 => Self::Rocm5,
+            Stack::Rocm6 => Self::Rocm6,
+            Stack::Rocm7 => Self::Rocm7,
         }
     }
 }
@@ -115,8 +137,8 @@ impl Case {
     /// With the words that are for `runtime` alone in force.
     pub fn on(mut self, runtime: Runtime) -> Self {
         for word in &mut self.words {
-            let own = word.strip_prefix(runtime.name()).and_then(|rest| rest.strip_prefix(':'));
-            *word = own.unwrap_or(word);
+            let own = word.split_once(':').filter(|(prefix, _)| runtime.is_meant_by(prefix));
+            *word = own.map_or(*word, |(_, rest)| rest);
         }
         self
     }
@@ -125,9 +147,9 @@ impl Case {
         self.words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
     }
 
-    /// Whether the list under `key` has `name`. A list that is not there has every name.
-    fn allows(&self, key: &str, name: &str) -> bool {
-        self.value(key).is_none_or(|chosen| chosen.split(',').any(|chosen| chosen == name))
+    /// Whether the list under `key` has a name that `is_wanted`. One that is not there has all.
+    fn allows(&self, key: &str, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.value(key).is_none_or(|chosen| chosen.split(',').any(is_wanted))
     }
 
     /// The words that are for `leg` alone, without their prefix.
@@ -150,11 +172,11 @@ impl Case {
 
     /// Empty if the case does not run on `runtime`.
     pub fn legs(&self, runtime: Runtime) -> Vec<Leg> {
-        if !self.is_written_for(runtime) || !self.allows("on", runtime.name()) {
+        if !self.is_written_for(runtime) || !self.allows("on", |name| runtime.is_meant_by(name)) {
             return Vec::new();
         }
         let mut legs = vec![Leg::NoAgent, Leg::Same, Leg::Rewrite, Leg::Host];
-        legs.retain(|leg| self.allows("legs", leg.name()));
+        legs.retain(|leg| self.allows("legs", |name| name == leg.name()));
         legs.retain(|leg| *leg != Leg::Same || runtime != Runtime::Rocm5);
         legs
     }

@@ -24,20 +24,18 @@ pub struct Hip {
 
 impl Hip {
     pub fn simulated(toolchain: Toolchain) -> Self {
-        let runtime = match toolchain.stack() {
-            Stack::Rocm5 => Runtime::Rocm5,
-            Stack::Rocm6 => Runtime::Rocm6,
-        };
+        let runtime = toolchain.stack().into();
         Self { runtime, toolchain: Some(toolchain), architectures: vec![SIMULATED_CHIP.into()] }
     }
 
     /// The stack of a ROCm runtime. If it is not installed, the calling test is skipped.
     pub fn require(runtime: Runtime) -> &'static Self {
-        static FOUND: [OnceLock<Result<Hip>>; 2] = [const { OnceLock::new() }; 2];
+        static FOUND: [OnceLock<Result<Hip>>; 3] = [const { OnceLock::new() }; 3];
 
         let (stack, found) = match runtime {
             Runtime::Rocm5 => (Stack::Rocm5, &FOUND[0]),
             Runtime::Rocm6 => (Stack::Rocm6, &FOUND[1]),
+            Runtime::Rocm7 => (Stack::Rocm7, &FOUND[2]),
             Runtime::Cuda => panic!("CUDA is not a HIP runtime"),
         };
         let found = found.get_or_init(|| stack.find().map(Self::simulated)).as_ref();
@@ -52,17 +50,29 @@ impl Hip {
         let text = String::from_utf8_lossy(&output.stdout);
         let version = text.lines().find_map(|line| line.strip_prefix("HIP version: "));
         let version = version.with_context(|| format!("hipcc gives no HIP version; {REMEDY}"))?;
-        let runtime = if version.starts_with("5.") { Runtime::Rocm5 } else { Runtime::Rocm6 };
+        let runtime = match version.split('.').next() {
+            Some("5") => Runtime::Rocm5,
+            Some("6") => Runtime::Rocm6,
+            _ => Runtime::Rocm7,
+        };
         Ok(Self { runtime, toolchain: None, architectures })
     }
 
-    /// Any runtime newer than ROCm 5 counts as ROCm 6.
+    /// Any runtime newer than ROCm 6 counts as ROCm 7.
     pub fn runtime(&self) -> Runtime {
         self.runtime
     }
 
     pub fn is_simulated(&self) -> bool {
         self.toolchain.is_some()
+    }
+
+    /// See [`Toolchain::stdpar_flags`]. A card's own `hipcc` finds the headers by itself.
+    pub fn stdpar_flags(&self) -> Option<Vec<String>> {
+        match &self.toolchain {
+            Some(toolchain) => toolchain.stdpar_flags(),
+            None => (self.runtime == Runtime::Rocm7).then(|| vec!["--hipstdpar".into()]),
+        }
     }
 
     pub(crate) fn compiler(&self, architectures: &[String]) -> Command {

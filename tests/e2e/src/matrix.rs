@@ -40,7 +40,7 @@ impl Combination {
     /// Every combination that `case` allows.
     pub fn all(case: &Case) -> Vec<Self> {
         let mut all = Vec::new();
-        for runtime in Runtime::ALL {
+        for runtime in Runtime::tested() {
             for leg in case.legs(runtime) {
                 let mut setups = if case.locks_memory() {
                     vec![Setup::ROOT, Setup::ROOT_MPROTECT]
@@ -73,7 +73,7 @@ impl Combination {
         // The name spreads the cases over the period, so that each run has some of every kind.
         let turn = (case.name.bytes().map(usize::from).sum::<usize>() + seed as usize) % PERIOD;
         let has_leg = |turn: usize| leg == mirrored[turn % mirrored.len()];
-        let has_stack = |turn: usize| runtime == [Runtime::Rocm5, Runtime::Rocm6][turn % 2];
+        let has_stack = |turn: usize| (runtime == Runtime::Rocm5) == turn.is_multiple_of(2);
         match (runtime, setup) {
             (Runtime::Cuda, Setup::DEFAULT) => true,
             // The random programs find the most bugs.
@@ -123,6 +123,7 @@ mod tests {
         for seed in (0..).take(PERIOD) {
             let mut sample = Combination::all(&case);
             sample.retain(|it| it.leg.is_mirrored() && it.is_sampled(&case, seed));
+            sample.retain(|it| it.runtime != Runtime::Rocm7);
             assert_eq!(sample.iter().filter(|it| it.setup == Setup::DEFAULT).count(), 5);
             let on_cuda = sample.iter().filter(|it| it.runtime == Runtime::Cuda);
             assert_eq!(on_cuda.filter(|it| it.setup.mprotect).count(), 1);

@@ -52,12 +52,20 @@ macro_rules! register {
     ($test:ident: root, hip) => {
         $crate::register!(@each_stack $test, true);
     };
+    ($test:ident: rocm7) => {
+        $crate::register!(@submit $test, "::rocm7", false, || {
+            $test($crate::Hip::require($crate::Runtime::Rocm7))
+        });
+    };
     (@each_stack $test:ident, $root:expr) => {
         $crate::register!(@submit $test, "::rocm5", $root, || {
             $test($crate::Hip::require($crate::Runtime::Rocm5))
         });
         $crate::register!(@submit $test, "::rocm6", $root, || {
             $test($crate::Hip::require($crate::Runtime::Rocm6))
+        });
+        $crate::register!(@submit $test, "::rocm7", $root, || {
+            $test($crate::Hip::require($crate::Runtime::Rocm7))
         });
     };
     (@submit $test:ident, $suffix:expr, $root:expr, $body:expr) => {
@@ -83,6 +91,13 @@ pub struct Registration {
 }
 
 inventory::collect!(Registration);
+
+impl Registration {
+    /// A test on ROCm 7 is not even listed unless that stack was asked for.
+    fn exists(&self) -> bool {
+        !self.path.ends_with("::rocm7") || rocm::Stack::Rocm7.is_tested()
+    }
+}
 
 /// A test that a suite generates at run time. It fails by panicking.
 pub struct Test {
@@ -165,7 +180,8 @@ pub fn run(package: &str, suite: &str, mut tests: Vec<Test>) -> ExitCode {
     let threads = env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
     arguments.test_threads = arguments.test_threads.or(threads);
 
-    tests.extend(inventory::iter.into_iter().map(Test::registered));
+    let registered = inventory::iter::<Registration>.into_iter().filter(|it| it.exists());
+    tests.extend(registered.map(Test::registered));
     tests.retain(|test| test.is_sampled || (arguments.exact && more_filters.contains(&test.name)));
     tests.sort_by(|a, b| a.name.cmp(&b.name));
     // The product's crates have only unit tests, and a quick run has all of those.

@@ -61,7 +61,10 @@ CASE(sleepers_on_managed_locks_survive_a_launch_and_a_signal) {
              std::unique_lock lock(it.mutex);
              it.condition.wait(lock, [&it] { return it.ready.load(); });
          },
-         [](Shared &it) { std::lock_guard(it.mutex), it.ready = 1, it.condition.notify_all(); }},
+         [](Shared &it) {
+             std::lock_guard lock(it.mutex);
+             it.ready = 1, it.condition.notify_all();
+         }},
         {nullptr, [](Shared &it) { pthread_barrier_wait(&it.barrier); },
          [](Shared &it) { pthread_barrier_wait(&it.barrier); }},
         {nullptr,

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::Stack;
 use crate::conda::Environment;
+use crate::sysroot::Sysroot;
 
 const DEBIAN_PREFIX: &str = "/usr";
 const DEBIAN_LIB_DIR: &str = "/usr/lib/x86_64-linux-gnu";
@@ -17,34 +18,49 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// An installed [`Stack`].
 #[derive(Clone, Debug)]
 pub struct Toolchain {
-    /// ROCm 6's runtime. ROCm 5's is the system's.
-    conda: Option<Environment>,
+    location: Location,
+}
+
+#[derive(Clone, Debug)]
+enum Location {
+    System,
+    Conda(Environment),
+    Sysroot(Sysroot),
 }
 
 impl Toolchain {
     pub(crate) fn rocm5() -> Self {
-        Self { conda: None }
+        Self { location: Location::System }
     }
 
     pub(crate) fn rocm6(environment: Environment) -> Self {
-        Self { conda: Some(environment) }
+        Self { location: Location::Conda(environment) }
+    }
+
+    pub(crate) fn rocm7(sysroot: Sysroot) -> Self {
+        Self { location: Location::Sysroot(sysroot) }
     }
 
     pub fn stack(&self) -> Stack {
-        if self.conda.is_some() { Stack::Rocm6 } else { Stack::Rocm5 }
+        match self.location {
+            Location::System => Stack::Rocm5,
+            Location::Conda(_) => Stack::Rocm6,
+            Location::Sysroot(_) => Stack::Rocm7,
+        }
     }
 
     /// The compiler for `architectures` (such as `gfx90a:xnack-`), with optimisation and C++17.
     /// Add sources and `-o`. Every input is read as HIP, whatever its name ends in.
     pub fn compiler(&self, architectures: &[&str]) -> Command {
-        let mut command = match &self.conda {
-            None => {
+        let mut command = match &self.location {
+            Location::System => {
                 let mut hipcc = Command::new(Path::new(DEBIAN_PREFIX).join("bin/hipcc"));
                 // Where CUDA is installed too, hipcc may otherwise choose nvcc.
                 hipcc.env("HIP_PLATFORM", "amd");
                 hipcc
             }
-            Some(conda) => clang_19(&conda.lib_dir()),
+            Location::Conda(conda) => clang_19(&conda.lib_dir()),
+            Location::Sysroot(sysroot) => clang_in(sysroot),
         };
         command.args(architectures.iter().map(|name| format!("--offload-arch={name}")));
         command.args(["-O3", "-std=c++17", "-x", "hip"]);
@@ -55,9 +71,11 @@ impl Toolchain {
     /// `first`, such as a simulated `libdrm_amdgpu.so.1`, replace the stack's own.
     pub fn runtime_env(&self, first: &[&Path]) -> Result<Vec<(&'static str, OsString)>> {
         let mut dirs: Vec<_> = first.iter().map(PathBuf::from).collect();
-        if let Some(conda) = &self.conda {
+        match &self.location {
+            Location::System => {}
             // The second has the newer libstdc++ that this runtime needs.
-            dirs.extend([conda.links_dir(), conda.lib_dir()]);
+            Location::Conda(conda) => dirs.extend([conda.links_dir(), conda.lib_dir()]),
+            Location::Sysroot(sysroot) => dirs.push(sysroot.drm_dir()),
         }
         let inherited = env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         dirs.extend(inherited.iter().flat_map(env::split_paths));
@@ -67,19 +85,57 @@ impl Toolchain {
 
     /// The runtime's `libamdhip64.so`.
     pub fn runtime_library(&self) -> PathBuf {
-        let dir = self.conda.as_ref().map_or(DEBIAN_LIB_DIR.into(), Environment::links_dir);
+        let dir = match &self.location {
+            Location::System => DEBIAN_LIB_DIR.into(),
+            Location::Conda(conda) => conda.links_dir(),
+            Location::Sysroot(sysroot) => sysroot.lib_dir(),
+        };
         dir.join("libamdhip64.so")
     }
 
     /// The directory that holds `hsa/hsa.h`, in the version that the runtime was built with.
     pub fn hsa_include_dir(&self) -> PathBuf {
-        self.conda.as_ref().map_or(Path::new(DEBIAN_PREFIX), Environment::prefix).join("include")
+        match &self.location {
+            Location::System => Path::new(DEBIAN_PREFIX).join("include"),
+            Location::Conda(conda) => conda.prefix().join("include"),
+            Location::Sysroot(sysroot) => sysroot.prefix().join("include"),
+        }
     }
+
+    /// The compiler's flags that offload C++'s parallel algorithms. Only ROCm 7 has the headers.
+    /// For a GPU without XNACK, add `--hipstdpar-interpose-alloc`.
+    pub fn stdpar_flags(&self) -> Option<Vec<String>> {
+        let Location::Sysroot(sysroot) = &self.location else { return None };
+        let include = sysroot.prefix().join("include");
+        let include = include.display();
+        Some(vec![
+            "--hipstdpar".into(),
+            format!("--hipstdpar-path={include}/thrust/system/hip/hipstdpar"),
+            format!("--hipstdpar-thrust-path={include}"),
+            format!("--hipstdpar-prim-path={include}"),
+        ])
+    }
+}
+
+fn joined(flag: &str, path: &Path) -> OsString {
+    OsString::from_iter([flag.as_ref(), path.as_os_str()])
+}
+
+/// The root's own clang. Its programs run on the root's loader and libraries.
+fn clang_in(sysroot: &Sysroot) -> Command {
+    let mut clang = Command::new(sysroot.llvm_bin_dir().join("clang++"));
+    clang.args([joined("--sysroot=", sysroot.root()), joined("--hip-path=", &sysroot.prefix())]);
+    clang.args(["--start-no-unused-arguments", "-fuse-ld=lld", "-Wl,--disable-new-dtags"]);
+    clang.arg(joined("-Wl,--dynamic-linker=", &sysroot.loader()));
+    clang.arg(joined("-Wl,-rpath,", &sysroot.lib_dir()));
+    // Before ROCm 7, the runtime itself exports hipRTC.
+    clang.arg("-Wl,--push-state,--as-needed,-lhiprtc,--pop-state");
+    clang.arg("--end-no-unused-arguments");
+    clang
 }
 
 /// Debian's clang with Debian's HIP headers, and the runtime and device libraries in `lib_dir`.
 fn clang_19(lib_dir: &Path) -> Command {
-    let joined = |flag: &str, dir: &Path| OsString::from_iter([flag.as_ref(), dir.as_os_str()]);
     let mut clang = Command::new(Path::new(DEBIAN_PREFIX).join("bin/clang++-19"));
     clang.arg(format!("--rocm-path={DEBIAN_PREFIX}"));
     clang.arg(joined("--rocm-device-lib-path=", &lib_dir.join("amdgcn/bitcode")));

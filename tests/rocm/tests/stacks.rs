@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use e2e::Hip;
 use rocm::Stack;
 
 e2e::main!();
@@ -24,12 +25,12 @@ fn check(stack: Stack, version: &str) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version.hip");
     stdout(toolchain.compiler(&["gfx90a"]).arg(source).arg("-o").arg(&program));
     let printed = stdout(Command::new(&program).envs(toolchain.runtime_env(&[]).unwrap()));
-    assert_eq!(printed.trim(), version);
+    assert!(printed.starts_with(version), "{printed}");
 
     let drm = dir.path().join("libdrm_amdgpu.so.1");
     stdout(Command::new("cc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(&drm));
     let variables = toolchain.runtime_env(&[dir.path()]).unwrap();
-    let loaded = stdout(Command::new("ldd").arg(&program).envs(variables));
+    let loaded = stdout(Command::new(&program).envs(variables).env("LD_TRACE_LOADED_OBJECTS", "1"));
     assert!(loaded.contains(drm.to_str().unwrap()), "{loaded}");
 }
 
@@ -41,4 +42,9 @@ fn rocm_5_programs_run_on_5_2_with_a_replaceable_libdrm() {
 #[e2e::test]
 fn rocm_6_programs_run_on_6_3_with_a_replaceable_libdrm() {
     check(Stack::Rocm6, "6.3");
+}
+
+#[e2e::test(rocm7)]
+fn rocm_7_programs_run_on_7_with_a_replaceable_libdrm(_: &Hip) {
+    check(Stack::Rocm7, "7.");
 }

@@ -8,8 +8,9 @@ use proc_macro::TokenStream;
 /// |---|---|
 /// | `#[e2e::test]` | An ordinary test |
 /// | `#[e2e::test(root)]` | It needs root |
-/// | `#[e2e::test(hip)]` | It takes a `&Hip`, and becomes `NAME::rocm5` and `NAME::rocm6` |
+/// | `#[e2e::test(hip)]` | It takes a `&Hip`, and becomes `NAME::rocm5`, and so on for each tested stack |
 /// | `#[e2e::test(root, hip)]` | Both |
+/// | `#[e2e::test(rocm7)]` | It takes a `&Hip`, and exists only when ROCm 7 is tested |
 #[proc_macro_attribute]
 pub fn test(options: TokenStream, function: TokenStream) -> TokenStream {
     let mut tokens = function.clone().into_iter().map(|token| token.to_string());

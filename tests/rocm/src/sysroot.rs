@@ -1,0 +1,158 @@
+//! ROCm 7 from Debian experimental, unpacked with its dependencies into a root of its own.
+//!
+//! It needs a newer glibc than the system's. So its compiler and its programs name the root's
+//! loader as their interpreter, and the root's libraries in `DT_RPATH`. A marker file is written
+//! last, so an interrupted install is never used.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cache::cache_dir;
+use crate::process::run;
+
+const PACKAGES: [&str; 3] = ["hipcc", "libamdhip64-dev", "librocthrust-dev"];
+const SUITES: [&str; 2] = ["experimental", "sid"];
+const MIRROR: &str = "http://deb.debian.org/debian";
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+#[derive(Clone, Debug)]
+pub struct Sysroot {
+    root: PathBuf,
+}
+
+impl Sysroot {
+    pub fn in_cache() -> Result<Self> {
+        Ok(Self { root: cache_dir()?.join("rocm7") })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn prefix(&self) -> PathBuf {
+        self.root.join("usr")
+    }
+
+    pub fn lib_dir(&self) -> PathBuf {
+        self.root.join("usr/lib/x86_64-linux-gnu")
+    }
+
+    pub fn loader(&self) -> PathBuf {
+        self.lib_dir().join("ld-linux-x86-64.so.2")
+    }
+
+    /// The executables of whichever LLVM the packages brought.
+    pub fn llvm_bin_dir(&self) -> PathBuf {
+        self.root.join("llvm-bin")
+    }
+
+    /// Holds the real `libdrm_amdgpu`. In [`Self::lib_dir`] it would outrank `LD_LIBRARY_PATH`.
+    pub fn drm_dir(&self) -> PathBuf {
+        self.root.join("drm")
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.marker().exists()
+    }
+
+    /// Fills the root unless it is complete. The caller holds the cache's lock.
+    pub fn install(&self) -> Result<()> {
+        if self.is_complete() {
+            return Ok(());
+        }
+        let shown = self.root.display();
+        eprintln!("rocm: unpacking {} from Debian experimental in {shown}", PACKAGES.join(" "));
+        if self.root.exists() {
+            fs::remove_dir_all(&self.root).with_context(|| format!("cannot clear {shown}"))?;
+        }
+        let apt_dir = self.root.join("apt");
+        for package in download(&apt_dir)? {
+            run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&self.root))?;
+        }
+        fs::remove_dir_all(apt_dir)?;
+        self.arrange_libraries().with_context(|| format!("cannot write in {shown}"))?;
+        self.patch_compiler()?;
+        Ok(fs::write(self.marker(), "")?)
+    }
+
+    fn arrange_libraries(&self) -> Result<()> {
+        // Linker scripts name the loader under /lib64.
+        symlink("usr/lib64", self.root.join("lib64"))?;
+        // LLVM's libraries have a `DT_RUNPATH` of `$ORIGIN/../lib`, which disables `DT_RPATH`.
+        symlink(self.lib_dir(), self.root.join("usr/lib/lib"))?;
+        fs::create_dir(self.drm_dir())?;
+        for library in entries(&self.lib_dir(), |name| name.starts_with("libdrm_amdgpu."))? {
+            let name = library.file_name().expect("an entry has a name");
+            fs::rename(&library, self.drm_dir().join(name))?;
+        }
+        Ok(())
+    }
+
+    fn patch_compiler(&self) -> Result<()> {
+        let versions = entries(&self.root.join("usr/lib"), |name| name.starts_with("llvm-"))?;
+        let bin_dirs = versions.into_iter().map(|version| version.join("bin"));
+        let bin_dir = bin_dirs.filter(|dir| dir.join("clang++").exists()).max();
+        let bin_dir = bin_dir.context("the packages brought no clang")?;
+        for file in entries(&bin_dir, |_| true)?.into_iter().filter(|file| is_elf(file)) {
+            let mut patchelf = Command::new("patchelf");
+            patchelf.arg("--set-interpreter").arg(self.loader());
+            run(patchelf.args(["--force-rpath", "--set-rpath"]).arg(self.lib_dir()).arg(file))?;
+        }
+        Ok(symlink(bin_dir, self.llvm_bin_dir())?)
+    }
+
+    fn marker(&self) -> PathBuf {
+        self.root.join("complete")
+    }
+}
+
+/// Downloads the packages and all that they need, as if for an empty system. apt keeps its state
+/// in `dir`, and runs none of the system's hooks.
+fn download(dir: &Path) -> Result<Vec<PathBuf>> {
+    let archives = dir.join("archives");
+    fs::create_dir_all(archives.join("partial"))?;
+    fs::create_dir_all(dir.join("lists/partial"))?;
+    fs::create_dir(dir.join("empty"))?;
+    fs::write(dir.join("status"), "")?;
+    let sources = SUITES.map(|suite| format!("deb [signed-by={KEYRING}] {MIRROR} {suite} main\n"));
+    fs::write(dir.join("sources.list"), sources.concat())?;
+    let shown = dir.display();
+    let configuration = format!(
+        r#"#clear APT::Update;
+#clear DPkg;
+Dir {{ State "{shown}"; State::status "{shown}/status"; Cache "{shown}"; Log "{shown}"; }};
+Dir::Etc {{ sourcelist "{shown}/sources.list"; sourceparts "{shown}/empty"; }};
+Dir::Etc {{ preferences "{shown}/preferences"; preferencesparts "{shown}/empty"; }};
+APT {{ Sandbox::User "root"; Install-Recommends "false"; }};
+Acquire::Languages "none";
+"#
+    );
+    fs::write(dir.join("apt.conf"), configuration)?;
+    let apt_get = || {
+        let mut command = Command::new("apt-get");
+        command.args(["-qq", "--config-file"]).arg(dir.join("apt.conf"));
+        command
+    };
+    run(apt_get().args(["update", "--error-on=any"]))?;
+    run(apt_get().args(["install", "--download-only", "-t", SUITES[0]]).args(PACKAGES))?;
+    entries(&archives, |name| name.ends_with(".deb"))
+}
+
+fn entries(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    let all = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
+    let wanted = all.flatten().filter(|entry| is_wanted(&entry.file_name().to_string_lossy()));
+    Ok(wanted.map(|entry| entry.path()).collect())
+}
+
+/// False for a link to an ELF file.
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    !path.is_symlink()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"\x7fELF"
+}
