@@ -15,7 +15,7 @@ use crate::heap::Place;
 use crate::holds::{Finished, HoldId};
 use crate::locks::{Exclusive, Locks, Shared, StateGuard, Transaction};
 use crate::ops::admit::{self, Work};
-use crate::ops::{alloc, demote, fault, fork, hold, mappings, prefetch};
+use crate::ops::{alloc, demote, fault, fork, hold, mappings, prefetch, search};
 use crate::placement::FaultDelay;
 use crate::prefetch::ReadbackId;
 use crate::reason::Reason;
@@ -153,11 +153,35 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     fn prepare(&self, work: Work<'_>) -> Result<Shared<'_>, Error> {
         let thread = self.environment.thread_id();
         let exclusive = self.exclusive_after_grace(thread);
-        let mut tx = self.begin(&exclusive);
-        tx.grace.note_work(thread);
-        admit::prepare(&mut tx, work)?;
-        drop(tx);
+        self.within_search_budget(&exclusive, |tx| {
+            tx.grace.note_work(thread);
+            admit::prepare(tx, work)
+        })?;
         Ok(RwLockWriteGuard::downgrade(exclusive))
+    }
+
+    /// Runs an operation that may search for stored pointers. If those searches have cost too much,
+    /// the mirrors are given up as soon as the device is idle, before the operation or after it.
+    fn within_search_budget(
+        &self,
+        exclusive: &Exclusive<'_>,
+        operation: impl FnOnce(&mut Transaction<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // Returns whether a busy device stood in the way. That is not asked under the state lock.
+        let try_to_give_up = || {
+            let is_over_budget = search::is_over_budget(&self.locks.read());
+            if is_over_budget && !self.device.is_busy() {
+                return search::give_up(&mut self.begin(exclusive)).map(|()| false);
+            }
+            Ok(is_over_budget)
+        };
+        try_to_give_up()?;
+        operation(&mut self.begin(exclusive))?;
+        if try_to_give_up()? {
+            // The GPU had work all through the search, which therefore delayed nothing.
+            self.locks.read().placement.search_budget().forgive();
+        }
+        Ok(())
     }
 
     fn exclusive_after_grace(&self, thread: u32) -> Exclusive<'_> {
@@ -297,14 +321,14 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     /// The GPU is about to be given memory that holds these pointers, untranslated.
     pub fn note_stored_pointers(&self, pointers: Vec<HostAddr>) -> Result<(), Error> {
         let (state, traversal) = (self.locks.read(), Traversal::default().with_stored(&pointers));
-        if state.scan.finds_nothing(self.backend(), &state.heap, traversal) {
+        if search::finds_nothing(&state, self.backend(), traversal) {
             return Ok(());
         }
         drop(state);
-        let exclusive = self.exclusive();
-        let mut tx = self.begin(&exclusive);
-        tx.scan.note_stored(pointers);
-        demote::reachable(&mut tx, Traversal::default())
+        self.within_search_budget(&self.exclusive(), |tx| {
+            tx.scan.note_stored(pointers);
+            search::demote_reachable(tx, Traversal::default())
+        })
     }
 
     /// Demotes every allocation that `span` touches.

@@ -32,6 +32,8 @@ pub enum Reason {
     Scattered,
     /// Under `rewrite`: the GPU gets the address where it cannot be translated.
     AddressInMemory,
+    /// Under `rewrite`: searching for its address slows the launches more than it is worth.
+    CostlySearch,
     /// Under `rewrite`: a kernel's pointers cannot be found, for this reason.
     UnknownLayout(&'static str),
 }
@@ -115,6 +117,12 @@ impl fmt::Display for Reason {
                 f,
                 "its address lies in memory that a kernel can read, where it cannot be rewritten \
                  (use `same` addressing, or pass it in the kernel's arguments)"
+            ),
+            Reason::CostlySearch => write!(
+                f,
+                "launches keep leading to much linked memory on the host, which `rewrite` must \
+                 search for its address each time (use UTPX_ADDRESSING=same, or pool the linked \
+                 blocks in allocations over 256 KiB)"
             ),
             Reason::UnknownLayout(why) => write!(
                 f,

@@ -3,7 +3,7 @@
 
 use utpx_common::settings::Addressing;
 
-use super::{demote, expose};
+use super::{demote, expose, search};
 use crate::addr::{HostAddr, Span};
 use crate::backend::{Access, Backend};
 use crate::error::Error;
@@ -32,7 +32,10 @@ pub struct Operand {
 
 /// Whether `prepare` would have nothing to do.
 pub fn is_ready(state: &State, backend: Backend<'_>, work: Work<'_>) -> Result<bool, Error> {
-    let State { heap, coherence, scan, .. } = state;
+    let State { heap, coherence, .. } = state;
+    if let Work::Kernel(pointers) = work {
+        search::credit(state, pointers);
+    }
     let is_on_device = match work {
         // The usual launch under `rewrite`, with one look-up for each pointer and nothing to scan.
         Work::Kernel(pointers)
@@ -52,7 +55,7 @@ pub fn is_ready(state: &State, backend: Backend<'_>, work: Work<'_>) -> Result<b
     };
     Ok(is_on_device
         && state.is_settled()
-        && scan.finds_nothing(backend, heap, roots(backend, heap, work)))
+        && search::finds_nothing(state, backend, roots(backend, heap, work)))
 }
 
 pub fn prepare(tx: &mut Transaction<'_>, work: Work<'_>) -> Result<(), Error> {
@@ -81,7 +84,7 @@ pub fn prepare(tx: &mut Transaction<'_>, work: Work<'_>) -> Result<(), Error> {
     }
     limit_runs(tx, backend)?;
     let roots = roots(backend, &tx.heap, work);
-    demote::reachable(tx, roots)
+    search::demote_reachable(tx, roots)
 }
 
 /// Gives the device all that is open and not held, if it lies in more runs than the host can keep.

@@ -9,7 +9,6 @@ use crate::heap::{Backing, Place, Segment};
 use crate::locks::Transaction;
 use crate::placement::eviction_victim;
 use crate::reason::Reason;
-use crate::scan::Traversal;
 use crate::state::State;
 
 pub fn within(tx: &mut Transaction<'_>, span: Span, reason: Reason) -> Result<(), Error> {
@@ -35,28 +34,6 @@ pub fn evict(tx: &mut Transaction<'_>, needed: u64) -> Result<bool, Error> {
         None => return Ok(false),
     }
     Ok(true)
-}
-
-/// Under `rewrite`: demotes what a kernel can reach through stored pointers, from `roots` and from
-/// those found so far.
-pub fn reachable(tx: &mut Transaction<'_>, roots: Traversal) -> Result<(), Error> {
-    let backend = tx.backend();
-    let start = |state: &State| roots.clone().with_stored(state.scan.stored_pointers());
-    let mut traversal = start(tx);
-    loop {
-        let State { scan, heap, .. } = &mut **tx;
-        let Some(allocation) = scan.next_to_demote(backend, heap, &mut traversal) else {
-            return Ok(());
-        };
-        let reached = heap.segment_of(allocation);
-        if reached.device_pages().is_some() && !tx.is_drained() {
-            // The work that is waited for may store pointers in host memory that has been visited.
-            tx.drain()?;
-            traversal = start(tx);
-        } else {
-            segment(tx, reached, Reason::AddressInMemory)?;
-        }
-    }
 }
 
 /// Frees a segment's device pages, if it has any, and leaves it plain host memory. That is how it

@@ -15,3 +15,4 @@ pub mod fork;
 pub mod hold;
 pub mod mappings;
 pub mod prefetch;
+pub mod search;

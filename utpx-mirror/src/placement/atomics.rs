@@ -45,7 +45,7 @@ impl Writers {
         self.changed.insert(block);
     }
 
-    fn may_be_atomic(&self) -> bool {
+    pub fn may_be_atomic(&self) -> bool {
         self.host_is_atomic || (self.host_writes && self.device_writes)
     }
 }

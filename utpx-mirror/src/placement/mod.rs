@@ -4,11 +4,13 @@
 //! whatever it decides. A demotion that correctness demands is not its business.
 
 mod atomics;
+pub mod search;
 mod thrash;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::atomics::Writers;
+use self::search::SearchBudget;
 pub use self::thrash::FaultDelay;
 use self::thrash::ThrashDetector;
 use crate::addr::{HostAddr, Span};
@@ -20,6 +22,7 @@ use crate::reason::Reason;
 pub struct Policy {
     thrash: BTreeMap<HostAddr, ThrashDetector>,
     writers: BTreeMap<HostAddr, Writers>,
+    search: SearchBudget,
     reasons_seen: BTreeSet<Reason>,
 }
 
@@ -62,6 +65,16 @@ impl Policy {
     /// Whether a segment with `bytes` of allocations should be demoted, after a contended fault.
     pub fn is_thrashing(&mut self, segment: Segment, bytes: u64, delay: FaultDelay) -> bool {
         self.thrash.entry(segment.span.start).or_default().observe(delay, bytes)
+    }
+
+    /// Whether both sides may update some segment atomically, on a device without host atomics.
+    pub fn suspects_atomics(&self) -> bool {
+        self.writers.values().any(Writers::may_be_atomic)
+    }
+
+    #[inline]
+    pub fn search_budget(&self) -> &SearchBudget {
+        &self.search
     }
 
     pub fn forget(&mut self, segment: Segment) {

@@ -4,7 +4,7 @@
 //! demoted, which makes that address valid on the GPU too. Mirrored pages are scanned as they are
 //! uploaded. Memory that stays on the host changes without faults, so it is scanned whenever a
 //! launch's arguments lead to it. A pointer that the scan misses is a host address, on which the GPU
-//! faults.
+//! faults. `ops::search` bounds what that costs.
 
 pub mod arguments;
 mod pages;
@@ -13,14 +13,23 @@ use std::collections::BTreeSet;
 
 use utpx_common::settings::Addressing;
 
-pub use self::pages::check_download;
-use self::pages::{check_words, managed_addresses, pointers_in};
+pub use self::pages::{check_download, holds_device_address};
+use self::pages::{has_device_address, managed_addresses, pointers_in};
 use crate::addr::{HostAddr, Span, WORD};
-use crate::backend::Backend;
+use crate::backend::{Backend, Event};
 use crate::heap::{Allocation, Heap, Place};
 
 /// A larger allocation on the host is scanned only once, after its demotion, if at all.
 pub const MAX_RESCANNED: u64 = 256 << 10;
+
+/// Finding an allocation takes as long as reading this many bytes.
+pub const VISIT_BYTES: u64 = 2 << 10;
+
+/// Whether any allocation is mirrored, or may yet be. If none is, every pointer is valid on the GPU.
+#[inline]
+pub fn has_targets(heap: &Heap) -> bool {
+    heap.has_unexposed() || heap.device_bounds().is_some()
+}
 
 #[derive(Default)]
 pub struct PointerScan {
@@ -37,6 +46,9 @@ pub struct Traversal {
     /// Addresses to visit, each with whether it was found in memory rather than in an argument.
     pending: Vec<(HostAddr, bool)>,
     visited: BTreeSet<HostAddr>,
+    /// The work so far that another traversal would have to repeat, in bytes read.
+    cost: u64,
+    has_met_device_address: bool,
 }
 
 /// What must change before a traversal can go on.
@@ -66,6 +78,19 @@ impl Traversal {
         self
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn cost(&self) -> u64 {
+        self.cost
+    }
+
+    /// Whether a kernel has stored a translated pointer in an unmirrored allocation that it visited.
+    pub fn has_met_device_address(&self) -> bool {
+        self.has_met_device_address
+    }
+
     fn follow(&mut self, stored: impl IntoIterator<Item = HostAddr>) {
         self.pending.extend(stored.into_iter().map(|addr| (addr, true)));
     }
@@ -80,9 +105,29 @@ impl Traversal {
         if !self.visited.insert(allocation.span.start) {
             return Vec::new();
         }
+        if allocation.span.len() <= MAX_RESCANNED {
+            self.cost += VISIT_BYTES + allocation.pages().len();
+        }
         let found = pointers_in(backend, heap, &[allocation.pages()]);
         self.follow(found.iter().copied());
         found
+    }
+
+    fn visit_unmirrored(&mut self, backend: Backend<'_>, heap: &Heap, addr: HostAddr) {
+        // Most links point at a block's start, so a block with many is copied only once.
+        if self.visited.contains(&addr) {
+            return;
+        }
+        let Some((start, words)) = backend.unmirrored.read(addr) else { return };
+        self.cost += VISIT_BYTES + words.len() as u64 * WORD;
+        if self.visited.insert(start) {
+            let found = managed_addresses(backend).matches(&words);
+            self.follow(found.map(|(_, word)| HostAddr(word)));
+            if has_device_address(heap, &words) {
+                self.has_met_device_address = true;
+                backend.report(Event::DeviceAddressStored);
+            }
+        }
     }
 }
 
@@ -118,9 +163,9 @@ impl PointerScan {
         &self,
         backend: Backend<'_>,
         heap: &Heap,
-        mut traversal: Traversal,
+        traversal: &mut Traversal,
     ) -> bool {
-        self.advance(backend, heap, &mut traversal).is_none()
+        self.advance(backend, heap, traversal).is_none()
     }
 
     /// The next allocation to demote. Once it is, the traversal goes on through it.
@@ -153,15 +198,13 @@ impl PointerScan {
         heap: &Heap,
         traversal: &mut Traversal,
     ) -> Option<Step> {
+        if !has_targets(heap) {
+            // What has not had its first scan gets it when it is next reached.
+            traversal.pending.clear();
+        }
         while let Some((addr, is_stored)) = traversal.pending.pop() {
             let Some(allocation) = heap.allocation_at(addr) else {
-                if let Some((start, words)) = backend.unmirrored.read(addr)
-                    && traversal.visited.insert(start)
-                {
-                    let found = managed_addresses(backend).matches(&words);
-                    traversal.follow(found.map(|(_, word)| HostAddr(word)));
-                    check_words(backend, heap, &words);
-                }
+                traversal.visit_unmirrored(backend, heap, addr);
                 continue;
             };
             match allocation.place {

@@ -48,15 +48,21 @@ fn is_header(backend: Backend<'_>, heap: &Heap, at: HostAddr, pointer: HostAddr)
 
 /// Reports a device address in pages that were just downloaded.
 pub fn check_download(backend: Backend<'_>, heap: &Heap, spans: &[Span]) {
-    let check = |_, words: &[u64]| check_words(backend, heap, words);
-    for_each_block(backend, spans, device_addresses(heap), check);
-}
-
-pub fn check_words(backend: Backend<'_>, heap: &Heap, words: &[u64]) {
-    let mut candidates = device_addresses(heap).matches(words);
-    if candidates.any(|(_, word)| heap.is_device_address(DeviceAddr(word))) {
+    if holds_device_address(backend, heap, spans) {
         backend.report(Event::DeviceAddressStored);
     }
+}
+
+pub fn holds_device_address(backend: Backend<'_>, heap: &Heap, spans: &[Span]) -> bool {
+    let mut is_found = false;
+    let check = |_, words: &[u64]| is_found |= has_device_address(heap, words);
+    for_each_block(backend, spans, device_addresses(heap), check);
+    is_found
+}
+
+pub fn has_device_address(heap: &Heap, words: &[u64]) -> bool {
+    let mut candidates = device_addresses(heap).matches(words);
+    candidates.any(|(_, word)| heap.is_device_address(DeviceAddr(word)))
 }
 
 /// They are only compared, so it does no harm that these are not host addresses.

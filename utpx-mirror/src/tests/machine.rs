@@ -46,6 +46,7 @@ pub struct Parts {
     pub extents: Vec<Span>,
     pub accessible: SpanSet,
     pub lacks_host_atomics: bool,
+    pub has_graphs: bool,
     /// What each fault's instruction is found to be.
     pub is_atomic: Option<bool>,
     pub has_hidden_queue: bool,
@@ -137,7 +138,7 @@ impl Device for Machine {
     }
 
     fn may_keep_addresses(&self) -> bool {
-        false
+        self.0.borrow().has_graphs
     }
 
     fn has_host_atomics(&self) -> bool {

@@ -5,6 +5,7 @@ mod machine;
 mod pointers;
 mod prefetch;
 mod program;
+mod search;
 mod sharing;
 mod waits;
 

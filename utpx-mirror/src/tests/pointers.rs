@@ -32,10 +32,10 @@ fn a_pointer_stored_after_the_first_launch_is_found_and_the_data_is_kept() {
 fn a_small_allocation_is_searched_at_each_launch_that_leads_to_it() {
     let program = Program::new(Shifted);
     let [a, b, table] = [LARGE; 3].map(|pages| program.allocate(pages));
-    *program.small.0.lock().unwrap() = a.start.0;
+    *program.small.last.lock().unwrap() = a.start.0;
     assert!(!program.launch_reaches(&[], a));
     assert!(program.launch_reaches(&[SMALL], a));
-    *program.small.0.lock().unwrap() = b.start.0;
+    *program.small.last.lock().unwrap() = b.start.0;
     program.store(table.start, &[SMALL.0]);
     assert!(program.launch_reaches(&[table.start], b));
 }

@@ -1,6 +1,7 @@
 //! A program's actions on a mirror, in whole pages.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use utpx_common::settings::Addressing;
 use utpx_common::status::Status;
@@ -9,20 +10,31 @@ use super::machine::{Machine, Parts, pages};
 use crate::addr::{HostAddr, PAGE, Span};
 use crate::{Access, Device, Error, Fault, Mirror, Operand, UnmirroredMemory, Work};
 
-/// The address of the one small allocation.
+/// The address of the first small allocation.
 pub const SMALL: HostAddr = HostAddr(0x1000);
 
-/// Its one word.
+/// A list of small allocations, of one word each.
 #[derive(Default)]
-pub struct Small(pub Mutex<u64>);
+pub struct Small {
+    /// How many come before the last.
+    pub links: AtomicU64,
+    /// The last one's word.
+    pub last: Mutex<u64>,
+    pub reads: AtomicU64,
+}
 
 impl UnmirroredMemory for Small {
     fn bounds(&self) -> Span {
-        Span::at(SMALL, 8)
+        Span::at(SMALL, 8 * (self.links.load(Ordering::Relaxed) + 1))
     }
 
     fn read(&self, addr: HostAddr) -> Option<(HostAddr, Vec<u64>)> {
-        self.bounds().contains(addr).then(|| (SMALL, vec![*self.0.lock().unwrap()]))
+        self.bounds().contains(addr).then(|| {
+            self.reads.fetch_add(1, Ordering::Relaxed);
+            let next = addr + 8;
+            let word = if next < self.bounds().end { next.0 } else { *self.last.lock().unwrap() };
+            (addr, vec![word])
+        })
     }
 }
 

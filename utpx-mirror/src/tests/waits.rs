@@ -48,9 +48,9 @@ fn a_pointer_that_running_work_stores_in_host_memory_is_followed() {
     let program = Rc::new(Program::new(Shifted));
     let [first, second] = [LARGE; 2].map(|pages| program.allocate(pages));
     program.add(first, 1).unwrap();
-    *program.small.0.lock().unwrap() = first.start.0;
+    *program.small.last.lock().unwrap() = first.start.0;
     let small = program.small;
-    program.during_wait(move || *small.0.lock().unwrap() = second.start.0);
+    program.during_wait(move || *small.last.lock().unwrap() = second.start.0);
     assert!(program.launch_reaches(&[SMALL], second));
 }
 
