@@ -67,11 +67,20 @@ impl Spec {
     pub const DEEP_STACK: u32 = 1 << 10;
     /// If the call gets no return probe, send a [`Call`] at its entry.
     pub const SEND_UNWATCHED: u32 = 1 << 11;
+    /// The call is advice on a range; word 0 is its address, and word 1 the advice. Send a [`Call`]
+    /// if it grants a GPU access to a large range, or revokes what such a call has granted.
+    pub const SEND_ACCESS: u32 = 1 << 12;
 
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 }
+
+/// The values of `hipMemAdviseSetAccessedBy` and `hipMemAdviseUnsetAccessedBy`.
+pub const GRANT_ACCESS: u32 = 5;
+pub const REVOKE_ACCESS: u32 = 6;
+/// A program may advise on every block that it allocates, and the agent mirrors none that is smaller.
+pub const MIN_GRANTED_BYTES: u64 = 1 << 20;
 
 /// How many values the probes fetch for one call.
 pub const WORDS: usize = 6;
@@ -103,7 +112,8 @@ pub const REGISTER_ARGS: usize = 6;
 /// stack.
 pub const SAVED_ARGS: usize = REGISTER_ARGS + 3;
 
-/// The key of the `COUNTS`, `KERNELS` and `PENDING` maps, whose entries each belong to a process.
+/// The key of the `COUNTS`, `KERNELS`, `PENDING` and `GRANTED` maps, whose entries each belong to a
+/// process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Key {
@@ -111,7 +121,7 @@ pub struct Key {
     /// In `COUNTS`, the symbol's index. Otherwise zero.
     pub symbol: u32,
     /// In `COUNTS`, the status returned or [`Key::ENTERED`]; in `KERNELS`, the handle; in
-    /// `PENDING`, the thread.
+    /// `PENDING`, the thread; in `GRANTED`, the address.
     pub item: u64,
 }
 

@@ -13,7 +13,7 @@ use crate::maps::{self, KERNELS, MapValue, PENDING, SPECS, field};
 use crate::operand::{bytes, value};
 use crate::overlap::{self, Overlap};
 use crate::process::Caller;
-use crate::{arch, log, send, sys};
+use crate::{advice, arch, log, send, sys};
 
 /// Returns `Some` if the call wants a return probe.
 #[inline(always)]
@@ -51,7 +51,8 @@ pub fn enter(hit: &Hit, is_session: bool) -> Option<()> {
     if spec.has(Spec::RETURNS) && !probes_return {
         caller.lose_return();
     }
-    let is_sent = !probes_return && spec.has(Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED);
+    let may_be_sent = Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED | Spec::SEND_ACCESS;
+    let is_sent = !probes_return && spec.has(may_be_sent);
     let is_pending = probes_return || hit.is_in_forwarder();
     if is_sent || is_pending {
         let (return_address, args) = hit.call_state();
@@ -70,7 +71,10 @@ pub fn enter(hit: &Hit, is_session: bool) -> Option<()> {
             log::pending_full();
             return None;
         }
-        if is_sent {
+        if is_sent
+            && (advice::changes_access(&caller, spec, &call.args)
+                || spec.has(Spec::SEND_ALWAYS | Spec::SEND_UNWATCHED))
+        {
             send::call(&caller, spec, &call, Call::NO_STATUS, hit.base());
         }
     }
@@ -101,6 +105,8 @@ pub fn leave(hit: &Hit) -> Option<()> {
     }
     let status = if spec.has(Spec::NO_STATUS) { 0 } else { hit.status() };
     let bytes = if status == 0 { bytes(spec, &call.args) } else { Some(0) };
+    // The largest size stands for a whole range, and would wrap the total.
+    let bytes = bytes.filter(|bytes| *bytes != u64::MAX);
     caller.count(symbol, status.into(), bytes.unwrap_or(0), sys::now() - call.entered);
     if spec.has(Spec::SEND_NAME) && status == 0 {
         match (value(spec.words[0], &call.args), value(spec.words[1], &call.args)) {
@@ -111,7 +117,10 @@ pub fn leave(hit: &Hit) -> Option<()> {
             }
         }
     }
-    if spec.has(Spec::SEND_ALWAYS) || (spec.has(Spec::SEND_CALL) && status == 0) {
+    if advice::changes_access(&caller, spec, &call.args)
+        || spec.has(Spec::SEND_ALWAYS)
+        || (spec.has(Spec::SEND_CALL) && status == 0)
+    {
         send::call(&caller, spec, &call, status.into(), hit.base());
     }
     if spec.has(Spec::SEND_BATCH) && status == 0 {

@@ -11,6 +11,7 @@
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "atomic addition has no other form on this target")]
 
+mod advice;
 mod arch;
 mod call;
 #[allow(dead_code, reason = "the tracer uses the rest")]

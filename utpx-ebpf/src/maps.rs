@@ -6,7 +6,7 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 
 use crate::event::{Config, Count, Kernel, Key, Name, Pending, Process, Spec, UnattributedCalls};
 use crate::sys;
@@ -26,6 +26,10 @@ pub static COUNTS: HashMap<Key, Count> = HashMap::with_max_entries(64 << 10, 0);
 pub static KERNELS: HashMap<Key, Kernel> = HashMap::with_max_entries(64 << 10, 0);
 #[map]
 pub static PENDING: HashMap<Key, Pending> = HashMap::with_max_entries(16 << 10, 0);
+/// The large ranges that advice has made accessible to a GPU. The entries of a process that has
+/// ended are left to age out: at worst, one lets a needless event through.
+#[map]
+pub static GRANTED: LruHashMap<Key, u8> = LruHashMap::with_max_entries(32 << 10, 0);
 /// The tracer sets its size.
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(4 << 10, 0);

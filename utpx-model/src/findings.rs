@@ -209,7 +209,7 @@ mod tests {
         let device = alloc(Memory::Device, DEVICE, 64 * MIB, 0);
         let totals =
             process([device].into_iter().chain(calls)).totals(&Counters::default(), missed, 0);
-        let assessment = Assessment { verdict: Verdict::Ok, evidence: Vec::new(), command: None };
+        let assessment = Assessment::new(Verdict::Ok, Vec::new());
         find(&totals, &assessment).iter().map(|finding| finding.kind).collect()
     }
 

@@ -1,10 +1,11 @@
-//! The machine's AMD GPUs, as the kernel's compute driver (KFD) lists them in sysfs.
+//! The machine's AMD GPUs, as the kernel's compute driver (KFD) lists them in sysfs, and its
+//! counters for each process.
 
-use std::path::Path;
-use std::{env, io};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
-use utpx_linux::regular_file;
-use utpx_model::recorded::{AmdGpu, Topology};
+use utpx_linux::{procfs, regular_file};
+use utpx_model::recorded::{AmdGpu, PageCounts, Topology, TopologyDetails};
 use utpx_model::text;
 
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology";
@@ -21,17 +22,72 @@ const SVM: u64 = 1 << 27;
 
 /// The error is a sentence for the report.
 pub fn topology() -> Result<Topology, String> {
-    if let Some(directory) =
-        env::var_os(TOPOLOGY_VARIABLE).filter(|directory| !directory.is_empty())
-    {
-        return Ok(Topology { gpus: gpus(directory.as_ref())?, retries: false });
-    }
-    let noretry = regular_file::read(NORETRY.as_ref(), MAX_FILE_BYTES).unwrap_or_default();
-    Ok(Topology { gpus: gpus(TOPOLOGY.as_ref())?, retries: noretry.trim_ascii() == b"0" })
+    machine().map(|(topology, _)| topology)
 }
 
-fn gpus(directory: &Path) -> Result<Vec<AmdGpu>, String> {
-    let shown = |path: &Path| text::plain(path.as_os_str().as_encoded_bytes());
+pub fn machine() -> Result<(Topology, TopologyDetails), String> {
+    let (directory, noretry) = match named_directory() {
+        Some(directory) => (directory, Vec::new()),
+        None => {
+            let noretry = regular_file::read(NORETRY.as_ref(), MAX_FILE_BYTES);
+            (TOPOLOGY.into(), noretry.unwrap_or_default())
+        }
+    };
+    let (gpus, hives) = gpus(&directory)?.into_iter().unzip();
+    let noretry = noretry.trim_ascii();
+    let has_default_retries = matches!(noretry, b"" | b"-1");
+    Ok((
+        Topology { gpus, retries: noretry == b"0" },
+        TopologyDetails { hives, has_default_retries },
+    ))
+}
+
+/// The directory that has each process's counters. The error says why they cannot be read.
+pub fn process_directory() -> Result<PathBuf, String> {
+    // They are named by the pid in the initial namespace, which no other can learn.
+    if procfs::own_pid_namespace().is_some() {
+        return Err("this is not the initial pid namespace".into());
+    }
+    let directory = named_directory().unwrap_or(TOPOLOGY.into()).join("../proc");
+    if directory.is_dir() {
+        Ok(directory)
+    } else {
+        Err(format!("there is no {}", shown(&directory)))
+    }
+}
+
+/// `None` before the process has opened `/dev/kfd`, once it has exited, and without SVM.
+pub fn page_counts(pid: u32) -> Option<PageCounts> {
+    page_counts_in(&process_directory().ok()?.join(pid.to_string()))
+}
+
+/// A sum that lacks one GPU would look like pages that never moved, so it is all or nothing.
+fn page_counts_in(process: &Path) -> Option<PageCounts> {
+    let mut total = None;
+    for entry in fs::read_dir(process).ok()? {
+        let entry = entry.ok()?;
+        if !entry.file_name().as_encoded_bytes().starts_with(b"counters_") {
+            continue;
+        }
+        let PageCounts { faults, pages_in, pages_out } = total.get_or_insert_default();
+        for (name, sum) in [("faults", faults), ("page_in", pages_in), ("page_out", pages_out)] {
+            let text = regular_file::read(&entry.path().join(name), MAX_FILE_BYTES).ok()?;
+            *sum = sum.saturating_add(str::from_utf8(text.trim_ascii()).ok()?.parse().ok()?);
+        }
+    }
+    total
+}
+
+fn named_directory() -> Option<PathBuf> {
+    env::var_os(TOPOLOGY_VARIABLE).filter(|directory| !directory.is_empty()).map(PathBuf::from)
+}
+
+fn shown(path: &Path) -> String {
+    text::plain(path.as_os_str().as_encoded_bytes())
+}
+
+/// Each with its xGMI hive.
+fn gpus(directory: &Path) -> Result<Vec<(AmdGpu, u64)>, String> {
     let mut gpus = Vec::new();
     for node in 0..MAX_NODES {
         let path = directory.join(format!("nodes/{node}/properties"));
@@ -47,28 +103,27 @@ fn gpus(directory: &Path) -> Result<Vec<AmdGpu>, String> {
 }
 
 /// `None` for a node that has only a CPU. Each line is a name and a decimal number.
-fn gpu(properties: &str) -> Option<AmdGpu> {
+fn gpu(properties: &str) -> Option<(AmdGpu, u64)> {
     let get = |name: &str| {
         let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok();
         properties.lines().find_map(value).unwrap_or(0)
     };
-    (get("simd_count") != 0).then(|| AmdGpu {
+    let gpu = AmdGpu {
         version: get("gfx_target_version"),
         pci_id: get("device_id"),
         shares_node: get("cpu_cores_count") != 0,
         has_svm: get("capability") & SVM != 0,
-    })
+    };
+    (get("simd_count") != 0).then(|| (gpu, get("hive_id")))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     const CPU: &str = "cpu_cores_count 16\nsimd_count 0\ngfx_target_version 0\n";
 
-    fn read(nodes: &[&str]) -> Result<Vec<AmdGpu>, String> {
+    fn read(nodes: &[&str]) -> Result<Vec<(AmdGpu, u64)>, String> {
         let directory = tempfile::tempdir().unwrap();
         for (index, properties) in nodes.iter().enumerate() {
             let node = directory.path().join(format!("nodes/{index}"));
@@ -82,12 +137,33 @@ mod tests {
     fn gpus_are_in_numeric_node_order() {
         let apu = "cpu_cores_count 8\nsimd_count 44\ngfx_target_version 90002\ndevice_id 5597\n";
         let card = "cpu_cores_count 0\nsimd_count 416\ngfx_target_version 90010\n\
-                    device_id 29711\ncapability2 0\ncapability 746037888\n";
+                    device_id 29711\ncapability2 0\ncapability 746037888\n\
+                    hive_id 18446744073709551615\n";
         let expected = vec![
-            AmdGpu { version: 90002, pci_id: 0x15dd, shares_node: true, has_svm: false },
-            AmdGpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true },
+            (AmdGpu { version: 90002, pci_id: 0x15dd, shares_node: true, has_svm: false }, 0),
+            (
+                AmdGpu { version: 90010, pci_id: 0x740f, shares_node: false, has_svm: true },
+                u64::MAX,
+            ),
         ];
         assert_eq!(read(&[&[CPU, CPU, apu][..], &[CPU; 7], &[card]].concat()), Ok(expected));
+    }
+
+    #[test]
+    fn a_process_s_counters_are_summed_over_all_its_gpus_or_none() {
+        let process = tempfile::tempdir().unwrap();
+        fs::create_dir(process.path().join("stats_1")).unwrap();
+        assert_eq!(page_counts_in(process.path()), None);
+        for gpu in ["counters_1", "counters_2"].map(|name| process.path().join(name)) {
+            fs::create_dir(&gpu).unwrap();
+            for (name, value) in [("faults", "1\n"), ("page_in", "20\n"), ("page_out", "3\n")] {
+                fs::write(gpu.join(name), value).unwrap();
+            }
+        }
+        let sums = PageCounts { faults: 2, pages_in: 40, pages_out: 6 };
+        assert_eq!(page_counts_in(process.path()), Some(sums));
+        fs::remove_file(process.path().join("counters_2/page_in")).unwrap();
+        assert_eq!(page_counts_in(process.path()), None);
     }
 
     #[test]

@@ -49,6 +49,11 @@ pub fn environment(variables: &Variables) -> Environment {
     Environment::of(|name| variables.get(name))
 }
 
+/// Whether the variables turn off AMD's shared virtual memory. The runtime knows only this value.
+pub fn disables_svm(variables: &Variables) -> bool {
+    variables.get("HSA_USE_SVM") == Some(b"0")
+}
+
 /// A GPU library's file.
 pub struct Library {
     pub file: Located,

@@ -4,9 +4,9 @@
 
 use utpx_common::api::{
     Arg, Awaited, Backing, Direction, Geometry, Lifetime, Memory, Observation, Op, Place, Symbol,
-    Teardown, Vendor,
+    Target, Teardown, Vendor,
 };
-use utpx_common::event::Call;
+use utpx_common::event::{Call, GRANT_ACCESS, MIN_GRANTED_BYTES, REVOKE_ACCESS};
 use utpx_model::recorded::{Action, Endpoint, Shape, Transfer};
 
 /// Values of `CUmemorytype`.
@@ -39,6 +39,11 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
             sides.iter().map(|side| arg(*side)).fold(1, u64::saturating_mul)
         },
         pooled: false,
+    };
+    let is_hip = symbol.vendor == Vendor::Hip;
+    let is_gpu = |target| match target {
+        Target::Device(device) => arg(device) as i32 >= 0,
+        Target::Location(location) => low(arg(location)) == LOCATION_DEVICE,
     };
     match *symbol.op {
         Op::Alloc { memory: Memory::Managed, size, .. } if call.status == Call::NO_STATUS => {
@@ -106,8 +111,14 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
         Op::GraphLaunch { graph, stream } => {
             Action::LaunchGraph { graph: arg(graph), stream: arg(stream) }
         }
+        Op::Prefetch { pointer, to, .. } if is_hip && !is_gpu(to) => {
+            Action::PrefetchToHost { address: arg(pointer), bytes }
+        }
         Op::Prefetch { pointer, .. } => Action::Prefetch { address: arg(pointer), bytes },
         Op::HintBatch { prefetch: Some(_), .. } => Action::Prefetch { address: 0, bytes: 0 },
+        Op::Advise { pointer, advice, to, .. } if is_hip && is_gpu(to) => {
+            hip_advice(low(arg(advice)), arg(pointer), bytes, call.frame.stack)
+        }
         Op::Advise { pointer, .. } | Op::Attach { pointer, .. } => {
             Action::Advise { address: arg(pointer), bytes }
         }
@@ -146,6 +157,18 @@ pub fn of(symbol: &Symbol, call: &Call) -> Action {
             Observation::ReleaseMemory { handle } => Action::ReleaseMemory(arg(handle)),
         },
         _ => Action::Other,
+    }
+}
+
+/// C++ stdpar advises on each block of its heap, and each thread on its own `stack`.
+fn hip_advice(advice: u32, address: u64, bytes: u64, stack: u64) -> Action {
+    let is_stack = stack.checked_sub(address).is_some_and(|offset| offset < bytes);
+    match advice {
+        GRANT_ACCESS if bytes >= MIN_GRANTED_BYTES && !is_stack => {
+            Action::GrantAccess { address, bytes }
+        }
+        REVOKE_ACCESS => Action::RevokeAccess { address, bytes },
+        _ => Action::Advise { address, bytes },
     }
 }
 
@@ -206,6 +229,23 @@ fn shape(geometry: Geometry, Call { args, words, .. }: &Call, stream: u64) -> Sh
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_large_range_that_is_not_the_stack_is_granted_and_only_to_a_hip_gpu() {
+        const AT: u64 = 1 << 30;
+        let is_grant = |name, bytes, device: i32, stack| {
+            let mut call = Call { bytes, has_operands: 1, ..Call::default() };
+            call.args[..4].copy_from_slice(&[AT, bytes, 5 | 7 << 32, u64::from(device as u32)]);
+            call.frame.stack = stack;
+            let function = utpx_model::recorded::Function::named(name).unwrap();
+            of(&function, &call) == Action::GrantAccess { address: AT, bytes }
+        };
+        assert!(is_grant("hipMemAdvise", 1 << 20, 0, AT + (1 << 20)));
+        assert!(!is_grant("hipMemAdvise", 1 << 20, 0, AT + 4096));
+        assert!(!is_grant("hipMemAdvise", (1 << 20) - 1, 0, 0));
+        assert!(!is_grant("hipMemAdvise", 1 << 20, -1, 0));
+        assert!(!is_grant("cuMemAdvise", 1 << 20, 0, 0));
+    }
 
     #[test]
     fn a_location_is_read_from_each_layout_of_the_properties() {

@@ -89,6 +89,9 @@ fn basic(symbol: &Symbol) -> Spec {
         }
         Op::Observed(Observation::Launch { kernel }) => new(Spec::LAUNCH, &[], &[arg(kernel)]),
         Op::LaunchIndirect | Op::GraphLaunch { .. } => new(Spec::LAUNCH, &[], &[]),
+        Op::Advise { pointer, size, advice, .. } if symbol.vendor == Vendor::Hip => {
+            new(Spec::SEND_ACCESS, &[arg(size)], &[arg(pointer), arg(advice)])
+        }
         Op::Advise { size, .. } | Op::Attach { size, .. } => new(0, &[arg(size)], &[]),
         Op::HintBatch { prefetch: Some(_), .. } => new(SEND, &[], &[]),
         Op::KernelByName { out, name, .. } => new(Spec::SEND_NAME, &[], &[output(out), arg(name)]),

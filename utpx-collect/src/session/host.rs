@@ -6,9 +6,16 @@ use utpx_common::api::Vendor;
 use utpx_linux::cgroup::Cgroup;
 use utpx_linux::clock;
 use utpx_linux::procfs::{self, Region, Variables};
-use utpx_model::recorded::{Environment, Gpu, Identity, Topology};
+use utpx_model::recorded::{Environment, Gpu, Identity, PageCounts, Topology};
 
-use crate::discover::{self, StatusBlock, gpus, identity};
+use crate::discover::{self, StatusBlock, gpus, identity, kfd};
+
+/// What a process's initial environment says about AMD GPUs.
+#[derive(Default)]
+pub struct AmdVariables {
+    pub environment: Environment,
+    pub disables_svm: bool,
+}
 
 pub trait Host {
     /// The time on the clock of the events.
@@ -22,12 +29,14 @@ pub trait Host {
     /// `None` if the process is gone.
     fn is_in_cgroup(&self, pid: u32, cgroup: &Cgroup) -> Option<bool>;
     /// Once the process is exiting, the identity is partial and there is no environment.
-    fn identify(&self, pid: u32) -> (Identity, Option<Environment>);
+    fn identify(&self, pid: u32) -> (Identity, Option<AmdVariables>);
     /// Fills in an identity from the ids of its user and its cgroup.
     fn complete_identity(&self, identity: &mut Identity, uid: u32, cgroup: u64);
     /// By the process's ordinals. Empty if they are unknown.
     fn gpus(&self, pid: u32, vendor: Vendor, topology: Option<&Topology>) -> Vec<Gpu>;
     fn status_block(&self, pid: u32) -> Option<StatusBlock>;
+    /// AMD's kernel driver has them only while the process runs.
+    fn page_counts(&self, pid: u32) -> Option<PageCounts>;
 }
 
 pub struct LinuxHost;
@@ -61,11 +70,14 @@ impl Host for LinuxHost {
         cgroup.holds(pid)
     }
 
-    fn identify(&self, pid: u32) -> (Identity, Option<Environment>) {
+    fn identify(&self, pid: u32) -> (Identity, Option<AmdVariables>) {
         let thread = procfs::live_thread(pid);
         let variables = Variables::of(thread);
-        let environment = variables.as_ref().map(discover::environment);
-        (identity::of(thread, &variables.unwrap_or_default()), environment)
+        let amd = variables.as_ref().map(|variables| AmdVariables {
+            environment: discover::environment(variables),
+            disables_svm: discover::disables_svm(variables),
+        });
+        (identity::of(thread, &variables.unwrap_or_default()), amd)
     }
 
     fn complete_identity(&self, identity: &mut Identity, uid: u32, cgroup: u64) {
@@ -78,5 +90,9 @@ impl Host for LinuxHost {
 
     fn status_block(&self, pid: u32) -> Option<StatusBlock> {
         StatusBlock::open(pid)
+    }
+
+    fn page_counts(&self, pid: u32) -> Option<PageCounts> {
+        kfd::page_counts(pid)
     }
 }

@@ -68,15 +68,21 @@ impl<L: Listener> Session<L> {
         let (start, since_epoch) =
             (host.now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let timeline = Timeline::new(sources::open(target.tree_root(), calls)?, start);
+        let (topology, details) = match kfd::machine() {
+            Ok((topology, details)) => (Ok(topology), Some(details)),
+            Err(why) => (Err(why), None),
+        };
         let header = TraceHeader {
             unix_nanoseconds: since_epoch.as_nanos() as u64,
             scope: target.scope(),
-            topology: kfd::topology(),
+            topology,
             has_returns: options.returns != Returns::None,
             stacks: options.stacks,
         };
+        let mut journal = Journal::begin(header, listener);
+        details.into_iter().for_each(|details| journal.append(Entry::TopologyDetails(details)));
         Ok(Self {
-            journal: Journal::begin(header, listener),
+            journal,
             timeline,
             processes: ProcessTracker::new(target, Box::new(maps), host.clone(), start),
             libraries: LibraryTracker::new(Uprobes::new(attacher, options), host.clone()),
@@ -119,6 +125,7 @@ impl<L: Listener> Session<L> {
             self.libraries.prober_mut().attach_early(library);
             drop(open);
         }
+        self.read_paging(false)?;
         if self.swept_at.elapsed() >= SWEEP_INTERVAL && !self.timeline.is_behind() {
             self.sweep()?;
             self.reader().stop_idle_worker();
@@ -197,6 +204,7 @@ impl<L: Listener, P: Prober> Session<L, P> {
     /// Brings the journal's counts up to date.
     pub fn count(&mut self) -> Result<()> {
         self.publish_progress(true)?;
+        self.read_paging(true)?;
         self.processes.publish_counters(&mut self.journal)
     }
 
@@ -233,6 +241,7 @@ impl<L: Listener, P: Prober> Session<L, P> {
         self.catch_up()?;
         self.sweep()?;
         self.publish_progress(true)?;
+        self.read_paging(true)?;
         self.processes.end_all(&mut self.journal)?;
         self.journal.append(Entry::End);
         Ok(())
@@ -318,6 +327,15 @@ impl<L: Listener, P: Prober> Session<L, P> {
         }
         self.libraries.sweep(keep, &mut self.processes, &mut self.journal);
         Ok(())
+    }
+
+    /// A reading is compared with the events before it, so none is taken while those lag.
+    fn read_paging(&mut self, is_forced: bool) -> Result<()> {
+        if self.journal.aggregator().header().topology.is_err() || self.timeline.is_behind() {
+            return Ok(());
+        }
+        let time = self.timeline.since_start(self.timeline.now());
+        self.processes.read_paging(time, is_forced, &mut self.journal)
     }
 
     fn publish_progress(&mut self, wants_time: bool) -> Result<()> {

@@ -315,6 +315,19 @@ impl ProcessTracker {
         Ok(())
     }
 
+    /// Appends the readings of KFD's counters that are due, or all if `is_forced`.
+    pub fn read_paging(
+        &mut self,
+        time: u64,
+        is_forced: bool,
+        journal: &mut Journal<impl Listener>,
+    ) -> Result<()> {
+        let Self { table, host, counts, .. } = self;
+        table
+            .iter_mut()
+            .try_for_each(|it| it.read_paging(time, is_forced, &**host, &**counts, journal))
+    }
+
     pub fn launches(&self) -> Result<BTreeMap<u32, u64>> {
         self.counts.all_launches()
     }

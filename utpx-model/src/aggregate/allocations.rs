@@ -131,6 +131,11 @@ impl Allocations {
         self.untracked
     }
 
+    /// The addresses of the allocation that contains this one.
+    pub fn range_at(&self, address: u64) -> Option<Range<u64>> {
+        self.containing(address).map(|(start, it)| start..start.saturating_add(it.bytes))
+    }
+
     pub fn memory_at(&self, address: u64) -> Option<Memory> {
         let allocated = self.containing(address).map(|(_, it)| self.sites.origin(it.site).memory);
         allocated.or_else(|| self.blocks.memory_at(address, &self.sites))

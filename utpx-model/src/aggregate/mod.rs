@@ -3,6 +3,7 @@
 //! [`ProcessState`] passes each event to the trackers that it concerns. Each tracker owns its data,
 //! and bounds the memory that a traced process can make the tracer use.
 
+mod advised;
 mod allocations;
 mod calls;
 mod contexts;
@@ -10,13 +11,16 @@ mod copies;
 mod growth;
 mod kernels;
 mod managed;
+mod paging;
 mod physical;
+mod prefetched;
 mod process;
 mod sites;
 mod stacks;
 mod unconfirmed;
 
 pub use calls::is_failure;
+pub use paging::SETTLING_NANOSECONDS;
 pub use process::ProcessState;
 
 pub use crate::report::{Totals, is_runtime_library, memory_name};

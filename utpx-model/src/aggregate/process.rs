@@ -5,12 +5,15 @@ use std::rc::Rc;
 
 use utpx_common::api::{Kind, Memory, Op, Symbol, Vendor};
 
+use super::advised::AdvisedBlocks;
 use super::allocations::Allocations;
 use super::calls;
 use super::contexts::{ContextTracker, DeviceContext};
 use super::copies::{self, Copies, CopyCall};
 use super::kernels::Kernels;
-use super::managed::PrefetchTracker;
+use super::managed::{Managed, PrefetchTracker};
+use super::paging::PagingTracker;
+use super::prefetched::PrefetchedRanges;
 use super::sites::NewAllocation;
 use super::stacks::Stacks;
 use super::unconfirmed::UnconfirmedAllocations;
@@ -40,12 +43,15 @@ pub struct ProcessState {
     contexts: ContextTracker,
     kernels: Kernels,
     managed: PrefetchTracker,
+    prefetched: PrefetchedRanges,
+    advised: AdvisedBlocks,
+    paging: PagingTracker,
     unconfirmed: UnconfirmedAllocations,
     return_faults: Vec<ReturnFault>,
     stacks: Stacks,
     /// An exec whose launches are not attributed yet: the most that can have preceded it, and
-    /// whether there was managed memory then.
-    exec: Option<(u64, bool)>,
+    /// the managed memory then.
+    exec: Option<(u64, Managed)>,
     /// The time of the first managed allocation, and the launch count then.
     first_managed: Option<(u64, u64)>,
     /// The bytes of batched copies, which the kernel's counters lack.
@@ -76,11 +82,17 @@ impl ProcessState {
             }
             Event::Stack(frames) => self.stacks.define(frames),
             Event::Exec { launches } => {
-                self.exec = self.exec.or(Some((launches, self.has_managed_memory())));
+                self.exec = self.exec.or(Some((launches, self.managed_now())));
+                self.advised.clear();
+                self.prefetched = PrefetchedRanges::default();
                 self.allocations.clear();
                 self.unconfirmed.clear();
                 self.kernels.forget_lookups();
                 self.contexts = ContextTracker::default();
+            }
+            Event::Paging(paging) => {
+                let launches = self.prefetch_state_at(paging.launches).usage().all();
+                self.paging.read(paging, launches, self.managed_bytes());
             }
             Event::ThreadEnded(thread) => self.contexts.end_thread(thread),
             Event::ReturnFault(fault) => {
@@ -128,7 +140,7 @@ impl ProcessState {
 
     /// When managed memory was first allocated, and how many launches there had been, if some is live.
     pub fn managed_since(&self) -> Option<(u64, u64)> {
-        self.first_managed.filter(|_| self.has_managed_memory())
+        self.first_managed.filter(|_| self.managed_bytes() != 0)
     }
 
     /// Adds the call to those of its stack.
@@ -155,13 +167,16 @@ impl ProcessState {
             early_releases: self.allocations.early_releases(),
             ..missed
         };
-        let sites = self.allocations.sites();
+        let (sites, managed) =
+            (self.allocations.sites(), self.prefetch_state_at(counters.launches));
         let mut allocation_sites = sites.all().to_vec();
         allocation_sites
             .sort_by_key(|site| std::cmp::Reverse((site.usage.live_bytes, site.usage.peak_bytes)));
         Totals {
             calls: calls::by_symbol(tallies, &self.batch_bytes),
             memory: sites.total(),
+            advised_host_memory: self.advised.usage(),
+            migration: self.paging.migration(),
             memory_by_device: sites.by_device(),
             memory_by_library: sites.by_library(),
             allocation_sites,
@@ -175,16 +190,19 @@ impl ProcessState {
             missed,
             // A lost free looks like a leak.
             growth: self.allocations.growth(now).filter(|_| lost.events == 0 && lost.returns == 0),
-            managed: self.prefetch_state_at(counters.launches).usage(),
+            managed: managed.usage(),
+            prefetched_launches: managed.mostly_prefetched(),
             managed_requests: self.unconfirmed.usage(),
             return_faults: self.return_faults.clone(),
-            managed_by_hip: entries(is_hip_managed_allocation) != 0,
+            managed_by_hip: entries(is_hip_managed_allocation) != 0
+                || self.advised.usage().allocations != 0,
         }
     }
 
     fn apply_call(&mut self, call: &Call) {
         let Call { function, thread, entered, nanoseconds, action, .. } = *call;
         (self.managed, self.exec) = (self.prefetch_state_at(call.launches), None);
+        self.apply_to_placement(call);
         if call.status.is_none() {
             self.apply_unconfirmed(call);
         }
@@ -239,7 +257,6 @@ impl ProcessState {
                     &self.allocations,
                 );
             }
-            Action::Prefetch { .. } => self.managed.prefetch(),
             Action::FindKernel { handle, of: Some(of) } => self.kernels.alias(handle, of),
             Action::EndContext(context) => {
                 self.allocations
@@ -254,6 +271,62 @@ impl ProcessState {
             _ => {}
         }
         self.contexts.apply(thread, action);
+    }
+
+    /// Follows advice and prefetches. A call without a return probe is assumed to succeed.
+    fn apply_to_placement(&mut self, call: &Call) {
+        let range = |address: u64, bytes| address..address.saturating_add(bytes);
+        match call.action {
+            // The block is freed next, whatever the call returns.
+            Action::RevokeAccess { address, bytes } => {
+                self.advised
+                    .revoke(address, bytes)
+                    .into_iter()
+                    .for_each(|it| self.prefetched.remove(it));
+            }
+            _ if call.status.is_some_and(|status| status != 0) => {}
+            Action::GrantAccess { address, bytes } if self.is_plain_memory(address) => {
+                self.advised.grant(range(address, bytes));
+                self.first_managed.get_or_insert((call.entered, call.launches));
+            }
+            Action::Prefetch { address, bytes } => {
+                self.managed.prefetch();
+                if self.may_be_managed(address) {
+                    self.prefetched.insert(range(address, bytes));
+                }
+            }
+            Action::PrefetchToHost { address, bytes } => {
+                self.managed.prefetch();
+                self.prefetched.remove(range(address, bytes));
+            }
+            Action::Free { address, .. } => match self.allocations.range_at(address) {
+                Some(freed) => self.prefetched.remove(freed),
+                None if address != 0 && self.has_unconfirmed() => {
+                    self.prefetched = PrefetchedRanges::default();
+                }
+                None => {}
+            },
+            Action::EndContext(_) | Action::ResetDevice(_) => {
+                self.prefetched = PrefetchedRanges::default();
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the address is known to be in none of the GPU library's allocations.
+    fn is_plain_memory(&self, address: u64) -> bool {
+        self.allocations.memory_at(address).is_none() && !self.has_unconfirmed()
+    }
+
+    fn may_be_managed(&self, address: u64) -> bool {
+        self.allocations.memory_at(address) == Some(Memory::Managed)
+            || self.advised.containing(address).is_some()
+            || self.has_unconfirmed()
+    }
+
+    /// Whether there is managed memory whose addresses are unknown.
+    fn has_unconfirmed(&self) -> bool {
+        self.unconfirmed.usage().live_bytes != 0
     }
 
     /// For a call without a return probe: assumes that it succeeded, and keeps what the verdict
@@ -271,7 +344,6 @@ impl ProcessState {
                 self.unconfirmed.free()
             }
             Action::EndContext(_) | Action::ResetDevice(_) => self.unconfirmed.clear(),
-            Action::Prefetch { .. } => self.managed.prefetch(),
             _ => {}
         }
     }
@@ -279,15 +351,25 @@ impl ProcessState {
     /// The prefetch tracker as it will be once the process has made `launches` launches.
     fn prefetch_state_at(&self, launches: u64) -> PrefetchTracker {
         let mut managed = self.managed;
-        if let Some((most, had_managed_memory)) = self.exec {
-            managed.advance(most.min(launches), had_managed_memory);
+        if let Some((most, earlier)) = self.exec {
+            managed.advance(most.min(launches), earlier);
         }
-        managed.advance(launches, self.has_managed_memory());
+        managed.advance(launches, self.managed_now());
         managed
     }
 
-    fn has_managed_memory(&self) -> bool {
-        self.allocations.sites().total().managed.live_bytes != 0
-            || self.unconfirmed.usage().live_bytes != 0
+    fn managed_now(&self) -> Managed {
+        match self.managed_bytes() {
+            0 => Managed::None,
+            live if self.prefetched.bytes() > live / 2 => Managed::MostlyPrefetched,
+            _ => Managed::Some,
+        }
+    }
+
+    /// Advised host memory counts as managed.
+    fn managed_bytes(&self) -> u64 {
+        [self.allocations.sites().total().managed, self.unconfirmed.usage(), self.advised.usage()]
+            .iter()
+            .fold(0, |sum, usage| usage.live_bytes.saturating_add(sum))
     }
 }

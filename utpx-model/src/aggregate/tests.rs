@@ -312,3 +312,58 @@ fn without_results_a_free_ends_the_largest_request_for_managed_memory() {
     let totals = totals(calls.map(|call| Call { status: None, ..call }));
     assert_eq!((totals.all_managed(), totals.memory), (usage(2, 1, 10, 510), Default::default()));
 }
+
+/// Each action follows one more launch.
+fn with_launches(actions: impl IntoIterator<Item = Action>) -> Totals {
+    let calls = (1..).zip(actions);
+    totals(calls.map(|(launches, it)| Call { launches, ..call("hipMemAdvise", launches, it) }))
+}
+
+#[test]
+fn advised_blocks_count_as_managed_memory_unless_the_library_allocated_them() {
+    let grant = |address, bytes| Action::GrantAccess { address, bytes };
+    let revoke = |address| Action::RevokeAccess { address, bytes: u64::MAX };
+    let pinned =
+        Action::Allocate { memory: Memory::Pinned, address: 900, bytes: 50, pooled: false };
+    let totals = with_launches([
+        pinned,
+        grant(900, 50),
+        grant(100, 50),
+        grant(110, 20),
+        grant(200, 30),
+        revoke(100),
+        revoke(210),
+        // The block at 200 was freed unseen.
+        grant(190, 20),
+        revoke(190),
+        Action::Other,
+    ]);
+    assert_eq!(totals.advised_host_memory, usage(3, 0, 0, 80));
+    assert_eq!(totals.managed, ManagedLaunches { before_prefetch: 6, after_prefetch: 0 });
+    assert!(totals.managed_by_hip);
+}
+
+#[test]
+fn only_advice_that_succeeds_adds_a_block_and_any_revocation_ends_one() {
+    let with = |status, action| Call { status, ..call("hipMemAdvise", 0, action) };
+    let grant = |address| Action::GrantAccess { address, bytes: 10 };
+    let revoke = Action::RevokeAccess { address: 200, bytes: u64::MAX };
+    let calls = [with(Some(1), grant(100)), with(None, grant(200)), with(Some(1), revoke)];
+    assert_eq!(totals(calls).advised_host_memory, usage(1, 0, 0, 10));
+}
+
+#[test]
+fn a_launch_is_prefetched_while_most_managed_bytes_were_last_sent_to_a_gpu() {
+    let allocate =
+        Action::Allocate { memory: Memory::Managed, address: 100, bytes: 100, pooled: false };
+    let prefetch = |address, bytes| Action::Prefetch { address, bytes };
+    let prefetched = |actions: &[Action]| {
+        with_launches([&[allocate], actions, &[Action::Other]].concat()).prefetched_launches
+    };
+    assert_eq!(prefetched(&[prefetch(100, 30), prefetch(100, 30), prefetch(500, 100)]), 0);
+    assert_eq!(prefetched(&[prefetch(100, 30), prefetch(150, 30)]), 1);
+    let to_host = Action::PrefetchToHost { address: 100, bytes: 100 };
+    assert_eq!(prefetched(&[prefetch(100, 100), to_host]), 1);
+    let free = Action::Free { address: 100, bytes: 0 };
+    assert_eq!(prefetched(&[prefetch(100, 100), free, allocate]), 1);
+}

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use super::out_of_memory;
-use super::process::{Gaps, TracedProcess};
+use super::process::{Gaps, Trace, TracedProcess};
 use crate::aggregate::ProcessState;
-use crate::recorded::{Call, Entry, Event, ProcessId, ProcessInfo, TraceHeader, TraceMissed};
+use crate::recorded::{
+    Call, Entry, Event, ProcessId, ProcessInfo, TopologyDetails, TraceHeader, TraceMissed,
+};
 use crate::report::{Alert, ProcessReport, Report, SCHEMA};
 
 /// A long trace of a busy machine keeps only the latest of the processes that have ended.
@@ -17,6 +19,7 @@ const FIRST_LAUNCH_NANOSECONDS: u64 = 30_000_000_000;
 
 pub struct Aggregator {
     header: TraceHeader,
+    details: Option<TopologyDetails>,
     now: u64,
     missed: TraceMissed,
     gaps: Gaps,
@@ -29,7 +32,7 @@ pub struct Aggregator {
 impl Aggregator {
     pub(super) fn new(header: TraceHeader) -> Self {
         let (missed, gaps, running, finished, alerts) = Default::default();
-        Self { header, now: 0, missed, gaps, running, finished, omitted: 0, alerts }
+        Self { header, details: None, now: 0, missed, gaps, running, finished, omitted: 0, alerts }
     }
 
     pub(super) fn apply(&mut self, entry: Entry) {
@@ -59,7 +62,7 @@ impl Aggregator {
                     self.finished.pop_front();
                     self.omitted += 1;
                 }
-                let report = process.report(id, exited, &self.header, self.gaps, self.now);
+                let report = process.report(id, exited, self.trace());
                 self.finished.push_back(report.into());
             }
             Entry::Progress { time, missed } => {
@@ -71,6 +74,12 @@ impl Aggregator {
                     self.gaps.other = Some(time);
                 }
                 (self.now, self.missed) = (time, missed);
+            }
+            Entry::TopologyDetails(details) => self.details = Some(details),
+            Entry::SvmDisabled(id, is_disabled) => {
+                if let Some(process) = self.running.get_mut(&id) {
+                    process.set_svm_disabled(is_disabled);
+                }
             }
             Entry::Header(_) | Entry::End => {}
         }
@@ -107,9 +116,8 @@ impl Aggregator {
 
     /// Each process's counts are those of its last [`Entry::Counters`].
     pub fn report(&self) -> Report {
-        let current = |(&id, process): (_, &TracedProcess)| {
-            Rc::new(process.report(id, false, &self.header, self.gaps, self.now))
-        };
+        let current =
+            |(&id, process): (_, &TracedProcess)| Rc::new(process.report(id, false, self.trace()));
         let mut processes: Vec<_> =
             self.finished.iter().cloned().chain(self.running.iter().map(current)).collect();
         processes.sort_by_key(|process| process.id);
@@ -121,6 +129,15 @@ impl Aggregator {
             omitted_processes: self.omitted,
             recording: None,
             processes,
+        }
+    }
+
+    fn trace(&self) -> Trace<'_> {
+        Trace {
+            header: &self.header,
+            details: self.details.as_ref(),
+            gaps: self.gaps,
+            now: self.now,
         }
     }
 

@@ -4,7 +4,8 @@ use utpx_common::api::Vendor;
 
 use crate::aggregate::ProcessState;
 use crate::recorded::{
-    AgentStatus, Counters, Event, ProcessId, ProcessInfo, Scope, TraceHeader, VendorName,
+    AgentStatus, Counters, Event, ProcessId, ProcessInfo, Scope, TopologyDetails, TraceHeader,
+    VendorName,
 };
 use crate::report::{Alert, FailedAllocation, Missed, ProcessReport};
 use crate::verdict::{self, Context, Platform};
@@ -17,6 +18,7 @@ const NANOSECONDS_BETWEEN_ALERTS: u64 = 1_000_000_000;
 #[derive(Default)]
 pub struct TracedProcess {
     info: ProcessInfo,
+    svm_disabled: bool,
     state: ProcessState,
     counters: Counters,
     agent: Option<AgentStatus>,
@@ -33,6 +35,15 @@ pub struct Gaps {
     pub other: Option<u64>,
 }
 
+/// What a process's report needs to know of the whole trace.
+#[derive(Clone, Copy)]
+pub struct Trace<'a> {
+    pub header: &'a TraceHeader,
+    pub details: Option<&'a TopologyDetails>,
+    pub gaps: Gaps,
+    pub now: u64,
+}
+
 impl TracedProcess {
     pub fn info(&self) -> &ProcessInfo {
         &self.info
@@ -47,6 +58,10 @@ impl TracedProcess {
         let has_default = !info.late_attach && !info.vendors.contains(&VendorName(Vendor::Cuda));
         self.state.set_default_device((has_default || info.gpus.len() == 1).then_some(0));
         self.info = info;
+    }
+
+    pub fn set_svm_disabled(&mut self, is_disabled: bool) {
+        self.svm_disabled = is_disabled;
     }
 
     pub fn set_counters(&mut self, counters: Counters) {
@@ -106,9 +121,7 @@ impl TracedProcess {
         &self,
         id: ProcessId,
         exited: bool,
-        header: &TraceHeader,
-        gaps: Gaps,
-        now: u64,
+        Trace { header, details, gaps, now }: Trace,
     ) -> ProcessReport {
         let info = &self.info;
         let ProcessInfo { late_attach, unprobed_library, sampled, reused_pid, .. } = *info;
@@ -131,10 +144,13 @@ impl TracedProcess {
             (_, []) => std::slice::from_ref(&info.name),
             (_, words) => words,
         };
-        // An agent that was injected late has left the earlier allocations native.
+        // An agent that was injected late has left the earlier allocations native, and mirrors no
+        // advised host memory.
         let covers_all = |agent: &AgentStatus| {
             let covered = agent.mirrored.saturating_add(agent.host).saturating_add(agent.device);
-            agent.hooked && (!agent.late || covered >= totals.all_managed().allocations)
+            let is_in_time = covered >= totals.allocated_managed().allocations
+                && totals.advised_host_memory.allocations == 0;
+            agent.hooked && (!agent.late || is_in_time)
         };
         let context = Context {
             under_agent: info.has_agent && self.agent.as_ref().is_none_or(covers_all),
@@ -142,7 +158,9 @@ impl TracedProcess {
             command: &text::command_line(command),
             amd: Platform {
                 topology: header.topology.as_ref(),
+                details,
                 environment: info.environment.as_ref(),
+                svm_disabled: self.svm_disabled,
             },
         };
         let assessment = verdict::assess(&totals, &context);

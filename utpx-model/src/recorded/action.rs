@@ -101,6 +101,22 @@ pub enum Action {
     },
     /// It has no arguments, or they are not decoded or could not be read.
     Other,
+    /// On HIP: advice that makes a range accessible to a GPU. It is large, and is not the calling
+    /// thread's stack.
+    GrantAccess {
+        address: u64,
+        bytes: u64,
+    },
+    /// On HIP: advice that withdraws such access. `bytes` may be `u64::MAX`, for the whole range.
+    RevokeAccess {
+        address: u64,
+        bytes: u64,
+    },
+    /// On HIP. Earlier releases recorded it as a [`Action::Prefetch`].
+    PrefetchToHost {
+        address: u64,
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +149,7 @@ impl Action {
     /// The bytes that the call allocates, maps, unmaps, copies, sets, prefetches or advises on.
     pub fn bytes(&self) -> u64 {
         match *self {
+            Self::RevokeAccess { bytes: u64::MAX, .. } => 0,
             Self::Allocate { bytes, .. }
             | Self::CreateMemory { bytes, .. }
             | Self::MapMemory { bytes, .. }
@@ -141,6 +158,9 @@ impl Action {
             | Self::Copy { copied: Transfer { bytes, .. }, .. }
             | Self::Set { bytes, .. }
             | Self::Prefetch { bytes, .. }
+            | Self::PrefetchToHost { bytes, .. }
+            | Self::GrantAccess { bytes, .. }
+            | Self::RevokeAccess { bytes, .. }
             | Self::Advise { bytes, .. } => bytes,
             _ => 0,
         }

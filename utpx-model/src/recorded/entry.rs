@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentStatus, Counters, Event, Kinds, ProcessInfo, Raw, Topology};
+use super::{AgentStatus, Counters, Event, Kinds, ProcessInfo, Raw, Topology, TopologyDetails};
 
 /// Unlike a pid, it is never reused. It grows in the order of starting.
 pub type ProcessId = u64;
@@ -34,6 +34,10 @@ pub enum Entry {
     /// The last entry of a complete trace.
     #[serde(rename = "Ended")]
     End,
+    /// Follows the header, on a machine with AMD GPUs.
+    TopologyDetails(TopologyDetails),
+    /// Whether the process started with `HSA_USE_SVM=0`. Until this entry, it did not.
+    SvmDisabled(ProcessId, bool),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

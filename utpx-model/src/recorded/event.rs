@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Function, Raw, Transfer};
+use super::{Action, Function, Paging, Raw, Transfer};
 
 /// A kernel handle names one kernel only within a `generation`. Unloading a module starts the next.
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Event {
     },
     ThreadEnded(u32),
     ReturnFault(ReturnFault),
+    /// A reading of KFD's counters, while the process has managed memory on AMD GPUs.
+    Paging(Paging),
 }
 
 /// A thread did something that uretprobes do not support, inside `function` if that is known.

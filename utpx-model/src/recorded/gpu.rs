@@ -31,3 +31,31 @@ pub struct AmdGpu {
     /// Whether the kernel can move pages between it and the host.
     pub has_svm: bool,
 }
+
+/// What [`Topology`] lacks. That is part of the header, which every earlier release must still read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopologyDetails {
+    /// The xGMI hive of each of [`Topology::gpus`], or zero for none.
+    pub hives: Vec<u64>,
+    /// The driver was loaded without `noretry`, so each chip has its own default.
+    pub has_default_retries: bool,
+}
+
+/// KFD's counters for one process, summed over its GPUs. They cover all its shared virtual memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PageCounts {
+    /// GPU page faults that were retried, which takes XNACK.
+    pub faults: u64,
+    /// Pages that migrated to a GPU's memory, by a fault or a prefetch.
+    pub pages_in: u64,
+    /// Pages that migrated back. One that is freed on the GPU is not counted.
+    pub pages_out: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Paging {
+    pub time: u64,
+    /// The process's launch count, which was read first.
+    pub launches: u64,
+    pub counts: PageCounts,
+}

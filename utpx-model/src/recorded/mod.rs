@@ -37,7 +37,7 @@ pub use counters::{Counters, Lost, Outcome, Tally};
 pub use entry::{Entry, ProcessId, Scope, TraceHeader, TraceMissed};
 pub use environment::Environment;
 pub use event::{Call, Event, FaultCause, Frame, ReturnFault};
-pub use gpu::{AmdGpu, Gpu, Topology};
+pub use gpu::{AmdGpu, Gpu, PageCounts, Paging, Topology, TopologyDetails};
 pub use kinds::Kinds;
 pub use process::{Identity, ProcessInfo};
 pub use raw::Raw;

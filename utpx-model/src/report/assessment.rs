@@ -37,6 +37,48 @@ pub struct Assessment {
     pub evidence: Vec<String>,
     /// What to run next.
     pub command: Option<String>,
+    /// Only on AMD GPUs.
+    pub managed_placement: Option<ManagedPlacement>,
+    /// The agent helps only if it is there from the program's start.
+    pub needs_restart: bool,
+    /// The verdict is `mirror` by measurement, on a platform where pages should migrate.
+    #[serde(skip)]
+    pub despite_xnack: bool,
+}
+
+impl Assessment {
+    /// One that has nothing more to say.
+    pub fn new(verdict: Verdict, evidence: Vec<String>) -> Self {
+        let (command, managed_placement) = (None, None);
+        Self {
+            verdict,
+            evidence,
+            command,
+            managed_placement,
+            needs_restart: false,
+            despite_xnack: false,
+        }
+    }
+}
+
+/// Where most launches found the managed memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ManagedPlacement {
+    pub place: Place,
+    /// By the kernel driver's counters. Otherwise it is inferred from the machine and the calls.
+    pub measured: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    Host,
+    /// On the GPU, by the program's prefetches.
+    Prefetched,
+    /// On the GPU, by page faults.
+    Migrated,
+    /// In an APU's memory.
+    Shared,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -22,6 +22,16 @@ impl Usage {
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
     }
 
+    /// The peak may be too high if neither is zero.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            allocations: self.allocations + other.allocations,
+            live_allocations: self.live_allocations + other.live_allocations,
+            live_bytes: self.live_bytes.saturating_add(other.live_bytes),
+            peak_bytes: self.peak_bytes.saturating_add(other.peak_bytes),
+        }
+    }
+
     pub(crate) fn remove(&mut self, bytes: u64) {
         self.live_allocations -= 1;
         self.live_bytes -= bytes;

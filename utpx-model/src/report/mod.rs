@@ -14,14 +14,14 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-pub use assessment::{Assessment, Finding, FindingKind, Verdict};
+pub use assessment::{Assessment, Finding, FindingKind, ManagedPlacement, Place, Verdict};
 pub use copies::{ByDirection, CopiedBytes, CopyStats, TINY_BYTES, Traffic};
 pub use memory::{
     DeviceMemory, FailedAllocation, Growth, LibraryMemory, LiveAllocation, MemoryHolder, MemoryUse,
     Origin, Site, Usage, memory_name,
 };
 pub use stack::{Stack, StackCalls, is_runtime_library};
-pub use totals::{CallTotals, KernelLaunches, ManagedLaunches, Missed, Totals};
+pub use totals::{CallTotals, KernelLaunches, ManagedLaunches, Migration, Missed, Totals};
 
 use crate::recorded::{
     AgentStatus, Gpu, Identity, ProcessId, Raw, ReturnFault, TraceMissed, VendorName,

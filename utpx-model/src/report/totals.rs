@@ -15,6 +15,9 @@ use crate::recorded::{Raw, ReturnFault};
 pub struct Totals {
     pub calls: BTreeMap<&'static str, CallTotals>,
     pub memory: MemoryUse,
+    /// Large blocks of the program's own that it made accessible to a GPU. They are not in `memory`.
+    pub advised_host_memory: Usage,
+    pub migration: Option<Migration>,
     pub memory_by_device: Vec<DeviceMemory>,
     pub memory_by_library: Vec<LibraryMemory>,
     /// Sorted by live bytes, largest first.
@@ -32,13 +35,16 @@ pub struct Totals {
     pub growth: Option<Growth>,
     #[serde(skip)]
     pub managed: ManagedLaunches,
+    /// Those of `managed` at which most of the memory had last been prefetched to a GPU.
+    #[serde(skip)]
+    pub prefetched_launches: u64,
     /// Managed memory that was requested in calls without a return probe. It is not in `memory`.
     #[serde(skip)]
     pub managed_requests: Usage,
     /// The first of each cause.
     #[serde(skip)]
     pub return_faults: Vec<ReturnFault>,
-    /// Whether managed memory was allocated through HIP.
+    /// Whether managed memory was allocated, or host memory advised, through HIP.
     #[serde(skip)]
     pub managed_by_hip: bool,
 }
@@ -48,15 +54,14 @@ impl Totals {
         self.calls.values().fold(0, |sum, calls| calls.count.saturating_add(sum))
     }
 
-    /// Includes `managed_requests`. The peak may be too high if both parts are nonzero.
+    /// Includes `managed_requests`.
+    pub fn allocated_managed(&self) -> Usage {
+        self.memory.managed.plus(self.managed_requests)
+    }
+
+    /// Also includes `advised_host_memory`.
     pub fn all_managed(&self) -> Usage {
-        let (seen, asked) = (self.memory.managed, self.managed_requests);
-        Usage {
-            allocations: seen.allocations + asked.allocations,
-            live_allocations: seen.live_allocations + asked.live_allocations,
-            live_bytes: seen.live_bytes.saturating_add(asked.live_bytes),
-            peak_bytes: seen.peak_bytes.saturating_add(asked.peak_bytes),
-        }
+        self.allocated_managed().plus(self.advised_host_memory)
     }
 
     /// The sites that have live allocations.
@@ -133,4 +138,26 @@ pub struct KernelLaunches {
 pub struct ManagedLaunches {
     pub before_prefetch: u64,
     pub after_prefetch: u64,
+}
+
+impl ManagedLaunches {
+    pub fn all(self) -> u64 {
+        self.before_prefetch + self.after_prefetch
+    }
+}
+
+/// The pages that AMD's kernel driver had moved for a process, at the last reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Migration {
+    pub faults: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    /// The launches up to then, by where most of the managed memory was.
+    #[serde(skip)]
+    pub launches_on_device: u64,
+    #[serde(skip)]
+    pub launches_on_host: u64,
+    /// It was on the host, but the launches were so recent that it may have been about to move.
+    #[serde(skip)]
+    pub launches_unsettled: u64,
 }

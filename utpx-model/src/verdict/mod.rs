@@ -1,6 +1,7 @@
 //! Decides whether the agent would help a process. A pure function of its totals and its context.
 
 mod amd;
+mod residence;
 
 pub use crate::report::{Assessment, Verdict};
 use crate::report::{ManagedLaunches, Totals};
@@ -25,11 +26,21 @@ pub fn assess(totals: &Totals, context: &Context) -> Assessment {
         (false, true) => on_amd(totals, amd),
         (false, false) => on_nvidia(totals),
     };
-    let (verdict, reason) = finding.unzip();
-    evidence.extend(reason);
+    let mut finding = finding.unwrap_or(Assessment::new(Verdict::Ok, Vec::new()));
+    evidence.append(&mut finding.evidence);
+    let advised = totals.advised_host_memory.peak_bytes;
+    let has_advised = finding.verdict == Verdict::Mirror && advised != 0;
+    if has_advised {
+        evidence.push(
+            "the agent mirrors advised host memory only in a program that starts under it, so \
+             injecting it into the running process would not help"
+                .into(),
+        );
+    }
+    let needs_restart = has_advised && advised > totals.allocated_managed().peak_bytes;
 
     // Positive evidence stays valid however much was missed. Only `ok` needs a complete trace.
-    let (verdict, command) = match verdict.unwrap_or(Verdict::Ok) {
+    let (verdict, command) = match finding.verdict {
         Verdict::Mirror => (Verdict::Mirror, Some(format!("utpx-trace run -- {command}"))),
         Verdict::Advise => {
             (Verdict::Advise, Some(format!("utpx-trace run --mode ADVISE -- {command}")))
@@ -57,32 +68,35 @@ pub fn assess(totals: &Totals, context: &Context) -> Assessment {
     if under_agent {
         evidence.push("the process already runs under the agent".into());
     }
-    Assessment { verdict, evidence, command }
+    Assessment { verdict, evidence, command, needs_restart, ..finding }
 }
 
 fn seems_unused(totals: &Totals) -> bool {
     totals.all_managed().allocations != 0 && totals.managed == ManagedLaunches::default()
 }
 
-fn on_amd(totals: &Totals, platform: Platform) -> Option<(Verdict, String)> {
-    (totals.managed != ManagedLaunches::default()).then(|| match platform.placement() {
-        Ok((Placement::HostOnly, why)) => (Verdict::Mirror, why),
-        Ok((Placement::Migrates | Placement::Shared, why)) => (Verdict::Ok, why),
-        Err(why) => (Verdict::Unknown, why),
-    })
+fn on_amd(totals: &Totals, platform: Platform) -> Option<Assessment> {
+    (totals.managed.all() != 0).then(|| residence::assess(totals, platform))
 }
 
-fn on_nvidia(Totals { managed, missed, .. }: &Totals) -> Option<(Verdict, String)> {
+fn on_nvidia(Totals { managed, missed, .. }: &Totals) -> Option<Assessment> {
     const WHY: &str = "NVIDIA's driver migrates managed pages on demand, so no speed-up is \
         promised: add cudaMemPrefetchAsync, or time the program with and without the agent";
     // A late attach loses no prefetch: it sees an allocation's whole life, or none of it.
     let may_have_lost_a_prefetch = missed.dropped_events != 0 || missed.dropped_updates != 0;
     (managed.before_prefetch > managed.after_prefetch && !may_have_lost_a_prefetch)
-        .then(|| (Verdict::Advise, WHY.into()))
+        .then(|| Assessment::new(Verdict::Advise, vec![WHY.into()]))
 }
 
 fn managed_evidence(totals: &Totals) -> Option<String> {
-    let managed = Some(totals.all_managed()).filter(|managed| managed.allocations != 0)?;
+    let how = if totals.managed_requests.allocations == 0 { "" } else { " asked for" };
+    let kinds = [
+        (totals.allocated_managed(), format!("managed memory{how}")),
+        (totals.advised_host_memory, "host memory that advice made accessible to the GPU".into()),
+    ];
+    let kinds = kinds.iter().filter(|(usage, _)| usage.allocations != 0);
+    let amounts = kinds.map(|(usage, kind)| format!("{} of {kind}", bytes(usage.peak_bytes)));
+    let amounts = amounts.reduce(|first, second| format!("{first} and {second}"))?;
     let launches = |count| counted(count, "launch", "launches");
     let usage = match totals.managed {
         ManagedLaunches { before_prefetch: 0, after_prefetch: 0 } => {
@@ -98,8 +112,7 @@ fn managed_evidence(totals: &Totals) -> Option<String> {
             format!("{} after a prefetch and {before_prefetch} before", launches(after_prefetch))
         }
     };
-    let how = if totals.managed_requests.allocations == 0 { "" } else { " asked for" };
-    Some(format!("up to {} of managed memory{how}, and {usage}", bytes(managed.peak_bytes)))
+    Some(format!("up to {amounts}, and {usage}"))
 }
 
 #[cfg(test)]

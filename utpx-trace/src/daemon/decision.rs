@@ -3,7 +3,7 @@
 //! The reasons are released, as the `reason` of the JSON log.
 
 use utpx_inject::Settings;
-use utpx_model::recorded::Topology;
+use utpx_model::recorded::{Topology, TopologyDetails};
 use utpx_model::verdict::{Placement, Platform, Verdict};
 
 use super::policy::{Policy, Rule};
@@ -25,10 +25,13 @@ pub struct Facts<'a> {
     pub stage: Stage,
     /// This run's, or an earlier run's.
     pub verdict: Verdict,
+    /// These two are as in that run's `Assessment`.
+    pub needs_restart: bool,
+    pub despite_xnack: bool,
     /// Why the program is banned, if it is.
     pub ban: Option<&'a str>,
     /// The machine's AMD GPUs, if it has any.
-    pub topology: Option<&'a Topology>,
+    pub gpus: Option<&'a (Topology, TopologyDetails)>,
     pub is_dry_run: bool,
 }
 
@@ -70,6 +73,9 @@ fn obstacle(rule: &Rule, facts: Facts) -> Option<String> {
         _ if !rule.covers(facts.verdict) => format!("{rule} is not for that"),
         Stage::Exited => format!("it has ended; {rule} is for its next start"),
         Stage::Running if !rule.allows_running() => format!("{rule} waits for its next start"),
+        Stage::Running if facts.needs_restart => {
+            "the agent mirrors its advised host memory only from its next start".into()
+        }
         _ if facts.candidate.opts_out => {
             format!("it opts out with {OPT_OUT}, or has overwritten that")
         }
@@ -77,11 +83,18 @@ fn obstacle(rule: &Rule, facts: Facts) -> Option<String> {
     })
 }
 
-/// A remembered `mirror` verdict does not apply to a run that has XNACK on, or sees only an APU.
+/// A remembered `mirror` verdict does not apply to a run that has XNACK on, or sees only an APU;
+/// but XNACK does not count for a program whose pages were seen to stay on the host despite it.
 fn why_no_mirror_is_needed(facts: Facts) -> Option<String> {
-    let topology = Ok(facts.topology.filter(|_| facts.verdict == Verdict::Mirror)?);
-    let platform = Platform { topology, environment: Some(&facts.candidate.environment) };
+    let (topology, details) = facts.gpus.filter(|_| facts.verdict == Verdict::Mirror)?;
+    let platform = Platform {
+        topology: Ok(topology),
+        details: Some(details),
+        environment: Some(&facts.candidate.environment),
+        svm_disabled: facts.candidate.disables_svm,
+    };
     match platform.placement().ok()? {
+        (Placement::Migrates, _) if facts.despite_xnack => None,
         (Placement::Migrates | Placement::Shared, why) => Some(why),
         (Placement::HostOnly, _) => None,
     }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use utpx_collect::session::PidChange;
 use utpx_inject::Settings;
 use utpx_linux::process::{Pidfd, ProcessHandle};
-use utpx_model::recorded::Topology;
+use utpx_model::recorded::{Topology, TopologyDetails};
 use utpx_model::verdict::Assessment;
 
 use super::decision::{self, Decision, Facts, Stage};
@@ -26,7 +26,7 @@ const MAX_DECIDED_AT_EXEC: usize = 1024;
 
 pub struct PolicyEngine {
     log: Arc<Log>,
-    topology: Option<Topology>,
+    gpus: Option<(Topology, TopologyDetails)>,
     is_dry_run: bool,
     state: Mutex<State>,
 }
@@ -62,13 +62,13 @@ impl PolicyEngine {
         policy: Policy,
         history: History,
         injected: ExitWatcher<InjectedRun>,
-        topology: Option<Topology>,
+        gpus: Option<(Topology, TopologyDetails)>,
         log: Arc<Log>,
         is_dry_run: bool,
     ) -> Self {
         let decided_at_exec = VecDeque::new();
         let state = State { policy, is_policy_current: true, history, injected, decided_at_exec };
-        Self { log, topology, is_dry_run, state: Mutex::new(state) }
+        Self { log, gpus, is_dry_run, state: Mutex::new(state) }
     }
 
     /// Puts a policy in force and calls `activate`. If there is no policy, or `activate` fails, the
@@ -112,19 +112,29 @@ impl PolicyEngine {
         }
     }
 
+    /// The program has turned out not to need the agent.
+    pub fn forget(&self, program: &Program) {
+        self.state().history.forget(&program.key);
+    }
+
     /// What an earlier run of the program showed.
     pub fn recall(&self, program: &Program) -> Option<Assessment> {
         let mut state = self.state();
         let record = state.history.lookup(&program.key).filter(|_| program.is_recognisable())?;
         let evidence = record.evidence.iter().map(|line| format!("an earlier run: {line}"));
-        Some(Assessment { verdict: record.verdict, evidence: evidence.collect(), command: None })
+        let Record { verdict, needs_restart, despite_xnack, .. } = *record;
+        Some(Assessment {
+            needs_restart,
+            despite_xnack,
+            ..Assessment::new(verdict, evidence.collect())
+        })
     }
 
     /// Logs any decision but one to inject.
     pub fn decide(
         &self,
         candidate: &Candidate,
-        &Assessment { verdict, ref evidence, .. }: &Assessment,
+        &Assessment { verdict, ref evidence, needs_restart, despite_xnack, .. }: &Assessment,
         stage: Stage,
     ) -> Option<(Settings, Approval)> {
         let &Candidate { pid, ref program, .. } = candidate;
@@ -133,8 +143,20 @@ impl PolicyEngine {
         let decision = {
             let State { history, policy, .. } = &mut *self.state();
             let ban = history.lookup(&program.key).and_then(|record| record.ban.as_deref());
-            let (topology, is_dry_run) = (self.topology.as_ref(), self.is_dry_run);
-            decision::decide(policy, Facts { candidate, stage, verdict, ban, topology, is_dry_run })
+            let (gpus, is_dry_run) = (self.gpus.as_ref(), self.is_dry_run);
+            decision::decide(
+                policy,
+                Facts {
+                    candidate,
+                    stage,
+                    verdict,
+                    needs_restart,
+                    despite_xnack,
+                    ban,
+                    gpus,
+                    is_dry_run,
+                },
+            )
         };
         let (action, reason) = match decision {
             Decision::Leave(reason) => (Action::Leave, reason),

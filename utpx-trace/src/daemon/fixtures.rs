@@ -32,11 +32,18 @@ pub fn program(executable: &str) -> Program {
 
 pub fn candidate(executable: &str) -> Candidate {
     let (program, environment) = (program(executable), Default::default());
-    Candidate { pid: 7, program, cgroup: "/".into(), opts_out: false, environment }
+    Candidate {
+        pid: 7,
+        program,
+        cgroup: "/".into(),
+        opts_out: false,
+        environment,
+        disables_svm: false,
+    }
 }
 
 pub fn assessment(verdict: Verdict) -> Assessment {
-    Assessment { verdict, evidence: vec!["seen".into()], command: None }
+    Assessment::new(verdict, vec!["seen".into()])
 }
 
 /// A running process that has done nothing.

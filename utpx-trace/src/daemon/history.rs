@@ -3,6 +3,7 @@
 //! The number of records is bounded, and nothing but eviction lifts a ban.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,11 @@ pub struct Record {
     pub program: Program,
     pub verdict: Verdict,
     pub evidence: Vec<String>,
+    /// These two are as in the [`Assessment`].
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub needs_restart: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub despite_xnack: bool,
     /// When it was last looked up, to within a day, so that a lookup seldom rewrites the file.
     pub used_unix_seconds: u64,
     /// How many of its runs in a row have failed under the agent.
@@ -67,13 +73,33 @@ impl History {
 
     /// Sets the program's verdict, and keeps its failures and its ban.
     pub fn remember(&mut self, program: &Program, assessment: &Assessment) {
-        let known = self.lookup(&program.key);
-        if known.is_some_and(|it| (it.verdict, &it.program) == (assessment.verdict, program)) {
+        let Assessment { verdict, needs_restart, despite_xnack, .. } = *assessment;
+        let (known, new) =
+            (self.lookup(&program.key), (verdict, needs_restart, despite_xnack, program));
+        if known
+            .is_some_and(|it| (it.verdict, it.needs_restart, it.despite_xnack, &it.program) == new)
+        {
             return;
         }
         let (failures, ban) = known.map(|it| (it.failures, it.ban.clone())).unwrap_or_default();
-        let (verdict, evidence) = (assessment.verdict, assessment.evidence.clone());
-        self.insert(Record { verdict, evidence, failures, ban, ..Record::blank(program) });
+        let (evidence, blank) = (assessment.evidence.clone(), Record::blank(program));
+        self.insert(Record {
+            verdict,
+            evidence,
+            needs_restart,
+            despite_xnack,
+            failures,
+            ban,
+            ..blank
+        });
+    }
+
+    /// Removes the program's record, unless it has a ban.
+    pub fn forget(&mut self, key: &ProgramKey) {
+        if self.records.get(key).is_some_and(|record| record.ban.is_none()) {
+            self.records.remove(key);
+            self.is_dirty = true;
+        }
     }
 
     /// Counts the exit of a run under the agent, and returns the cause if that calls for a ban.
@@ -134,6 +160,8 @@ impl Record {
             program: program.clone(),
             verdict: Verdict::Unknown,
             evidence: Vec::new(),
+            needs_restart: false,
+            despite_xnack: false,
             used_unix_seconds: now(),
             failures: 0,
             ban: None,

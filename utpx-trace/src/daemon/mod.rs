@@ -145,8 +145,8 @@ pub fn daemon(args: &DaemonArgs) -> Result<u8> {
         ));
         ExitWatcher::without_connector()
     });
-    let topology = kfd::topology().ok();
-    let engine = PolicyEngine::new(policy, history, exits, topology, log.clone(), args.dry_run);
+    let gpus = kfd::machine().ok();
+    let engine = PolicyEngine::new(policy, history, exits, gpus, log.clone(), args.dry_run);
     let outcome =
         Daemon::start(args, cgroup, file, engine.into(), log.clone()).and_then(|mut daemon| {
             log.note(&format!(

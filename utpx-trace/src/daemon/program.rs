@@ -63,6 +63,7 @@ pub struct Candidate {
     pub cgroup: Vec<u8>,
     pub opts_out: bool,
     pub environment: Environment,
+    pub disables_svm: bool,
 }
 
 impl Candidate {
@@ -86,7 +87,8 @@ impl Candidate {
             Program { key: ProgramKey { uid: procfs::user(pid)?, build_id, script }, executable };
         let (opts_out, environment) =
             (opts_out(variables), utpx_collect::discover::environment(variables));
-        Some(Self { pid, program, cgroup: cgroup_of(pid)?, opts_out, environment })
+        let disables_svm = utpx_collect::discover::disables_svm(variables);
+        Some(Self { pid, program, cgroup: cgroup_of(pid)?, opts_out, environment, disables_svm })
     }
 
     /// A running process can change its user and its cgroup. `None` if it is gone.

@@ -11,7 +11,7 @@ use utpx_linux::located::Located;
 use utpx_linux::process::ProcessHandle;
 use utpx_linux::procfs::{self, Variables};
 use utpx_model::recorded::ProcessId;
-use utpx_model::report::ProcessReport;
+use utpx_model::report::{Place, ProcessReport};
 use utpx_model::verdict::{Assessment, Verdict};
 
 use super::decision::Stage;
@@ -39,6 +39,8 @@ pub struct Tracked {
     executable: Arc<Located>,
     /// The verdict that has been acted on.
     decided: Option<Verdict>,
+    /// Whether this run's own `mirror` verdict is the one that is remembered.
+    has_taught_mirror: bool,
 }
 
 impl ProcessTracker {
@@ -100,7 +102,13 @@ impl Tracked {
         let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
         let mut candidate = Candidate::read(pid, &link, String::new(), &arguments, &variables)?;
         candidate.program.key.build_id = build_id(&executable)?;
-        Some(Self { process, candidate, executable: Arc::new(executable), decided: None })
+        Some(Self {
+            process,
+            candidate,
+            executable: Arc::new(executable),
+            decided: None,
+            has_taught_mirror: false,
+        })
     }
 
     fn review(
@@ -116,6 +124,11 @@ impl Tracked {
             return;
         }
         let assessment @ &Assessment { verdict, .. } = &report.assessment;
+        if self.disproves_mirror(report) {
+            engine.forget(&self.candidate.program);
+            // Should the verdict come back, it is decided on and remembered again.
+            (self.decided, self.has_taught_mirror) = (None, false);
+        }
         if verdict.needs_agent() && self.decided != Some(verdict) {
             if report.exited {
                 effects.intercept(&self.candidate.program, &self.executable);
@@ -124,12 +137,23 @@ impl Tracked {
                 self.decided = self.decide_running(engine, assessment, effects).then_some(verdict);
             }
             engine.remember(&self.candidate.program, assessment);
+            self.has_taught_mirror = verdict == Verdict::Mirror;
         } else if report.exited
             && self.decided.is_none()
             && report.totals.all_managed().allocations != 0
         {
             // Every process that had managed memory gets a line in the log.
             engine.decide(&self.candidate, assessment, Stage::Exited);
+        }
+    }
+
+    /// A run's first launches may come before its prefetches, or before its pages are seen to move.
+    /// Another run's `mirror` yields only to prefetches, since XNACK may be off again next time.
+    fn disproves_mirror(&self, report: &ProcessReport) -> bool {
+        match report.assessment.managed_placement.map(|it| it.place) {
+            None | Some(Place::Host) => false,
+            Some(Place::Prefetched) if report.exited => true,
+            Some(_) => self.has_taught_mirror,
         }
     }
 

@@ -6,7 +6,7 @@ use utpx_collect::discover;
 use utpx_collect::discover::{Library, gpus};
 use utpx_collect::files::Reader;
 use utpx_linux::procfs::Variables;
-use utpx_model::recorded::Topology;
+use utpx_model::recorded::{Topology, TopologyDetails};
 use utpx_model::text;
 use utpx_model::verdict::{Placement, Platform};
 
@@ -23,8 +23,8 @@ pub fn checks() -> Vec<Check> {
         );
         checks.push(Check::ok("NVIDIA GPUs", found));
     }
-    match discover::kfd::topology() {
-        Ok(topology) => checks.push(xnack(&topology)),
+    match discover::kfd::machine() {
+        Ok((topology, details)) => checks.extend(amd(&topology, &details)),
         Err(why) if Path::new("/dev/kfd").exists() => {
             checks.push(Check::limited("XNACK", format!("unknown: {why}"), "mount /sys"));
         }
@@ -70,11 +70,40 @@ fn libraries() -> Vec<Check> {
     libraries.iter().map(check).collect()
 }
 
-/// The XNACK state that a program would have if it were started with this environment.
-fn xnack(topology: &Topology) -> Check {
-    let environment =
-        Variables::of(std::process::id()).map(|variables| discover::environment(&variables));
-    match (Platform { topology: Ok(topology), environment: environment.as_ref() }).placement() {
+/// What a program would get if it were started with this environment.
+fn amd(topology: &Topology, details: &TopologyDetails) -> Vec<Check> {
+    let variables = Variables::of(std::process::id());
+    let environment = variables.as_ref().map(discover::environment);
+    let platform = Platform {
+        topology: Ok(topology),
+        details: Some(details),
+        environment: environment.as_ref(),
+        svm_disabled: variables.as_ref().is_some_and(discover::disables_svm),
+    };
+    let mut checks = vec![xnack(platform)];
+    if matches!(platform.placement(), Ok((Placement::HostOnly, _))) {
+        checks.push(match platform.check_prefetches() {
+            Ok(()) => Check::ok("prefetches", "hipMemPrefetchAsync moves managed pages to the GPU"),
+            Err(why) => Check::limited(
+                "prefetches",
+                format!("they leave managed pages on the host, since {why}"),
+                "start programs that rely on them with `utpx-trace run`",
+            ),
+        });
+    }
+    checks.push(match discover::kfd::process_directory() {
+        Ok(_) => Check::ok("page counters", "with SVM, the verdict measures where pages are"),
+        Err(why) => Check::limited(
+            "page counters",
+            format!("{why}, so the verdict can only infer where pages are"),
+            "trace from the host's pid namespace, with /sys mounted",
+        ),
+    });
+    checks
+}
+
+fn xnack(platform: Platform) -> Check {
+    match platform.placement() {
         Ok((Placement::Migrates | Placement::Shared, why)) => Check::ok("XNACK", why),
         Ok((Placement::HostOnly, why)) => Check::limited(
             "XNACK",

@@ -108,6 +108,9 @@ pub fn fields(call: &Call, kernel: Option<Rc<str>>) -> (Fields, Fields) {
         Action::Free { address, bytes: 0 } => (one("address", Address(address)), None),
         Action::Free { address, bytes }
         | Action::Prefetch { address, bytes }
+        | Action::PrefetchToHost { address, bytes }
+        | Action::GrantAccess { address, bytes }
+        | Action::RevokeAccess { address, bytes }
         | Action::Advise { address, bytes } => (range(address, bytes), None),
         Action::Copy { copied: Transfer { dst, src, bytes }, stream } => {
             let end = |end| match end {

@@ -36,6 +36,7 @@ pub fn usage(process: &ProcessReport) -> Vec<String> {
             rows.extend(part.iter().map(|(name, its)| (format!("  {name}"), its.rows()[index].1)));
         }
     }
+    rows.push(("advised host".into(), totals.advised_host_memory));
     rows.retain(|(_, usage)| usage.allocations != 0);
     let title = if totals.missed.hides_calls() { "memory (partial)" } else { "memory" };
     let width =

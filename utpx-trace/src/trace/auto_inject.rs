@@ -50,6 +50,8 @@ impl AutoInjector {
         self.state = State::Done;
         let action = if Variables::of(pid).is_none_or(|variables| opts_out(&variables)) {
             format!("skipping pid {pid}, which opts out with {OPT_OUT}")
+        } else if process.assessment.needs_restart {
+            format!("skipping pid {pid}, which must be restarted with `utpx-trace run`")
         } else if self.is_dry_run {
             format!("would inject pid {pid}")
         } else {

@@ -13,6 +13,7 @@ mod names;
 mod pid;
 mod recording;
 mod returns;
+mod verdict;
 mod view;
 mod virtual_memory;
 mod workdir;

@@ -2,19 +2,24 @@
 //! GPU event do to them all.
 
 mod coverage;
+mod paging;
 mod profile;
 mod stacks;
 mod threads;
 
 use std::rc::Rc;
 
+use anyhow::Result;
+use utpx_common::api::Vendor;
 use utpx_model::journal::{Journal, Listener};
-use utpx_model::recorded::{Action, Event, ProcessId};
+use utpx_model::recorded::{Action, Event, Paging, ProcessId, VendorName};
 
+use super::counts::KernelCounts;
 use super::host::Host;
 use crate::files::Reader;
 use crate::probe::StackCopy;
 use coverage::Coverage;
+use paging::PagingSchedule;
 use profile::Profile;
 use stacks::Stacks;
 pub use threads::Threads;
@@ -24,6 +29,7 @@ pub struct Process {
     pub threads: Threads,
     pub coverage: Coverage,
     pub stacks: Stacks,
+    paging: PagingSchedule,
     /// Known only if its fork was seen.
     parent: Option<u32>,
 }
@@ -36,6 +42,7 @@ impl Process {
             threads: Threads::uncounted(),
             coverage: Coverage::default(),
             stacks: Stacks::new(pid, host.clone()),
+            paging: PagingSchedule::default(),
             parent: None,
         }
     }
@@ -55,10 +62,43 @@ impl Process {
         self.profile.exec(name);
         self.coverage.exec();
         self.stacks.exec();
+        self.paging = PagingSchedule::default();
     }
 
     pub fn parent(&self) -> Option<u32> {
         self.parent
+    }
+
+    /// Appends a reading of KFD's counters if the verdict needs them, and one is due or `is_forced`.
+    /// `time` is the journal's.
+    pub fn read_paging(
+        &mut self,
+        time: u64,
+        is_forced: bool,
+        host: &dyn Host,
+        counts: &dyn KernelCounts,
+        journal: &mut Journal<impl Listener>,
+    ) -> Result<()> {
+        let info = self.profile.info();
+        if !info.vendors.contains(&VendorName(Vendor::Hip))
+            || !(is_forced || self.paging.is_due(time))
+        {
+            return Ok(());
+        }
+        let state = journal.aggregator().process(self.profile.id());
+        let Some((_, earlier)) = state.and_then(|(_, it)| it.managed_since()) else {
+            return Ok(());
+        };
+        let launches = counts.launches(info.pid)?;
+        if launches > earlier {
+            self.paging.note_attempt(time);
+            let reading =
+                host.page_counts(info.pid).map(|counts| Paging { time, launches, counts });
+            if let Some(reading) = reading.filter(|it| self.paging.accepts(*it)) {
+                self.profile.append(Event::Paging(reading), journal);
+            }
+        }
+        Ok(())
     }
 
     /// Appends a GPU event to the journal, with its stack and its kernel's name resolved.

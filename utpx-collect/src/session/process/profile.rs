@@ -25,6 +25,9 @@ pub struct Profile {
     /// `info` may differ from the journal's.
     is_dirty: bool,
     is_in_journal: bool,
+    disables_svm: bool,
+    /// What the journal has of that.
+    published_disables_svm: bool,
     /// The identity has been read since the last exec.
     is_identified: bool,
     gpu_lookups: u8,
@@ -42,6 +45,8 @@ impl Profile {
             info: ProcessInfo { pid, started, ..ProcessInfo::default() },
             is_dirty: true,
             is_in_journal: false,
+            disables_svm: false,
+            published_disables_svm: false,
             is_identified: false,
             gpu_lookups: 0,
             status_block: None,
@@ -53,12 +58,13 @@ impl Profile {
     pub fn inherit(&mut self, parent: &Self) {
         let ProcessInfo { name, has_agent, environment, identity, .. } = parent.info.clone();
         self.info = ProcessInfo { name, has_agent, environment, identity, ..self.info.clone() };
+        self.disables_svm = parent.disables_svm;
     }
 
     pub fn exec(&mut self, name: &[u8]) {
         let info = self.info_mut();
         (info.name, info.has_agent, info.environment) = (Raw::new(name), false, None);
-        (self.gpu_lookups, self.status_block) = (0, None);
+        (self.gpu_lookups, self.status_block, self.disables_svm) = (0, None, false);
         // A process in the journal keeps its identity until it loads a GPU library again.
         self.is_identified = self.is_in_journal;
         if !self.is_in_journal {
@@ -91,7 +97,9 @@ impl Profile {
     /// Reads the identity now, since the process may be gone when the report needs it.
     pub fn identify(&mut self) {
         self.is_identified = true;
-        let (identity, environment) = self.host.identify(self.info.pid);
+        let (identity, amd) = self.host.identify(self.info.pid);
+        self.disables_svm = amd.as_ref().map_or(self.disables_svm, |it| it.disables_svm);
+        let environment = amd.map(|it| it.environment);
         let info = self.info_mut();
         if environment.is_some() || info.identity.uid.is_none() {
             info.identity = identity;
@@ -139,6 +147,10 @@ impl Profile {
         self.is_in_journal = true;
         if std::mem::take(&mut self.is_dirty) {
             journal.append(Entry::ProcessInfo(self.id, self.info.clone().into()));
+        }
+        if self.published_disables_svm != self.disables_svm {
+            self.published_disables_svm = self.disables_svm;
+            journal.append(Entry::SvmDisabled(self.id, self.disables_svm));
         }
     }
 

@@ -13,7 +13,7 @@ use utpx_linux::lifecycle::TaskChange;
 use utpx_linux::procfs::Region;
 use utpx_model::journal::{Aggregator, Journal, Listener};
 use utpx_model::recorded::{
-    Action, Call, Counters, Entry, Environment, Event, Function, Gpu, Identity, Kinds, Outcome,
+    Action, Call, Counters, Entry, Event, Function, Gpu, Identity, Kinds, Outcome, PageCounts,
     Tally, Topology, TraceHeader, TraceMissed,
 };
 
@@ -21,7 +21,7 @@ use crate::discover::{Role, StatusBlock};
 use crate::files::Reader;
 use crate::probe::Probed;
 use crate::session::counts::KernelCounts;
-use crate::session::host::Host;
+use crate::session::host::{AmdVariables, Host};
 use crate::session::libraries::LibraryTracker;
 use crate::session::prober::Prober;
 use crate::session::processes::ProcessTracker;
@@ -279,8 +279,8 @@ impl Host for Machine {
         self.process(pid).map(|_| self.state().in_cgroup.contains(&pid))
     }
 
-    fn identify(&self, pid: u32) -> (Identity, Option<Environment>) {
-        let (uid, environment) = self.process(pid).map(|_| (UID, Environment::default())).unzip();
+    fn identify(&self, pid: u32) -> (Identity, Option<AmdVariables>) {
+        let (uid, environment) = self.process(pid).map(|_| (UID, AmdVariables::default())).unzip();
         (Identity { uid, ..Identity::default() }, environment)
     }
 
@@ -293,6 +293,10 @@ impl Host for Machine {
     }
 
     fn status_block(&self, _: u32) -> Option<StatusBlock> {
+        None
+    }
+
+    fn page_counts(&self, _: u32) -> Option<PageCounts> {
         None
     }
 }

@@ -31,6 +31,8 @@ pub fn entries() -> Vec<Entry> {
         Entry::ProcessEnd { process: 6, exited: true },
         Entry::Progress { time: u64::MAX, missed },
         Entry::End,
+        Entry::TopologyDetails(TopologyDetails { hives: vec![1, 2], has_default_retries: true }),
+        Entry::SvmDisabled(7, true),
     ]
 }
 
@@ -160,6 +162,11 @@ pub fn events() -> Vec<Event> {
         Event::Exec { launches: 1 },
         Event::ThreadEnded(1),
         Event::ReturnFault(ReturnFault { cause: FaultCause::Aborted, function: Some(function()) }),
+        Event::Paging(Paging {
+            time: 1,
+            launches: 2,
+            counts: PageCounts { faults: 3, pages_in: 4, pages_out: 5 },
+        }),
     ]
 }
 
@@ -200,6 +207,9 @@ pub fn actions() -> Vec<Action> {
         Action::MapMemory { address: 1, bytes: 2, offset: 3, handle: 4 },
         Action::RequestManaged { bytes: 1 },
         Action::Other,
+        Action::GrantAccess { address: 1, bytes: 2 },
+        Action::RevokeAccess { address: 1, bytes: 2 },
+        Action::PrefetchToHost { address: 1, bytes: 2 },
     ]
 }
 

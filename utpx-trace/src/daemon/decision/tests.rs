@@ -8,7 +8,21 @@ use crate::daemon::fixtures::{INJECT, candidate, policy};
 
 fn facts(candidate: &Candidate) -> Facts<'_> {
     let (stage, verdict) = (Stage::Running, Verdict::Mirror);
-    Facts { candidate, stage, verdict, ban: None, topology: None, is_dry_run: false }
+    Facts {
+        candidate,
+        stage,
+        verdict,
+        needs_restart: false,
+        despite_xnack: false,
+        ban: None,
+        gpus: None,
+        is_dry_run: false,
+    }
+}
+
+fn machine(gpu: AmdGpu) -> (Topology, TopologyDetails) {
+    let details = TopologyDetails { hives: vec![0], has_default_retries: true };
+    (Topology { gpus: vec![gpu], retries: false }, details)
 }
 
 fn leave(obstacle: &str) -> Decision {
@@ -112,10 +126,10 @@ fn a_remembered_mirror_verdict_does_not_apply_to_a_run_whose_pages_migrate() {
     let gfx90a = AmdGpu { version: 90010, pci_id: 0, shares_node: false, has_svm: true };
     let policy = policy(&format!("{INJECT}verdicts = ['mirror', 'advise']\n"));
     let decide = |gpu, xnack, verdict| {
-        let topology = Topology { gpus: vec![gpu], retries: false };
+        let gpus = machine(gpu);
         let mut candidate = candidate("/opt/solver");
         candidate.environment.xnack = xnack;
-        decide(&policy, Facts { topology: Some(&topology), verdict, ..facts(&candidate) })
+        decide(&policy, Facts { gpus: Some(&gpus), verdict, ..facts(&candidate) })
     };
     assert_eq!(decide(gfx90a, None, Verdict::Mirror), inject());
     assert_eq!(
@@ -128,4 +142,27 @@ fn a_remembered_mirror_verdict_does_not_apply_to_a_run_whose_pages_migrate() {
     );
     assert_eq!(decide(AmdGpu { version: 0, ..gfx90a }, Some(true), Verdict::Mirror), inject());
     assert!(matches!(decide(gfx90a, Some(true), Verdict::Advise), Decision::Inject(..)));
+}
+
+#[test]
+fn xnack_spares_no_run_that_lacks_svm_and_no_program_that_was_stuck_despite_it() {
+    let gpus = machine(AmdGpu { version: 90010, pci_id: 0, shares_node: false, has_svm: true });
+    for (disables_svm, despite_xnack) in [(true, false), (false, true)] {
+        let mut candidate = Candidate { disables_svm, ..candidate("/opt/solver") };
+        candidate.environment.xnack = Some(true);
+        let facts = Facts { gpus: Some(&gpus), despite_xnack, ..facts(&candidate) };
+        assert_eq!(decide(&policy(INJECT), facts), inject());
+    }
+}
+
+#[test]
+fn a_program_that_needs_the_agent_from_its_start_is_injected_only_then() {
+    let candidate = candidate("/opt/solver");
+    let at =
+        |stage| decide(&policy(INJECT), Facts { stage, needs_restart: true, ..facts(&candidate) });
+    assert_eq!(at(Stage::Exec), inject());
+    assert_eq!(
+        at(Stage::Running),
+        leave("the agent mirrors its advised host memory only from its next start")
+    );
 }

@@ -4,6 +4,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use utpx_model::recorded::AgentStatus;
+use utpx_model::report::ManagedPlacement;
 
 use super::*;
 use crate::daemon::fixtures::{Fixture, INJECT, Shell, assessment, policy, report};
@@ -180,4 +181,44 @@ fn a_program_that_an_injected_agent_stopped_is_banned_and_one_that_preloaded_it_
         test.review(ProcessReport { agent: true, agent_status, ..mirror() });
         assert_eq!(test.fixture.logged(), expected);
     }
+}
+
+fn fine(place: Place, exited: bool) -> ProcessReport {
+    let mut report = ProcessReport { exited, ..report(ID, Verdict::Ok) };
+    report.assessment.managed_placement = Some(ManagedPlacement { place, measured: true });
+    report
+}
+
+#[test]
+fn a_mirror_verdict_that_the_same_run_overturns_is_forgotten_until_it_returns() {
+    let mut test = Test::tracking("");
+    for (report, is_remembered) in
+        [(mirror(), true), (fine(Place::Migrated, false), false), (mirror(), true)]
+    {
+        test.review(report);
+        assert_eq!(test.is_remembered(), is_remembered);
+    }
+}
+
+#[test]
+fn an_earlier_runs_mirror_verdict_yields_to_a_whole_run_of_prefetches_and_not_to_xnack() {
+    for (place, exited, is_remembered) in [
+        (Place::Migrated, true, true),
+        (Place::Prefetched, false, true),
+        (Place::Prefetched, true, false),
+    ] {
+        let mut test = Test::remembering("");
+        test.add(false);
+        test.review(fine(place, exited));
+        assert_eq!(test.is_remembered(), is_remembered, "{place:?}");
+    }
+}
+
+#[test]
+fn a_program_that_needs_a_restart_is_remembered_so_and_never_injected_while_it_runs() {
+    let (mut test, mut report) = (Test::tracking(INJECT), mirror());
+    report.assessment.needs_restart = true;
+    assert_eq!((test.review(report), test.is_remembered()), (0, true));
+    test.add(false);
+    assert_eq!((test.effects.injected.len(), test.effects.intercepted), (0, 2));
 }
