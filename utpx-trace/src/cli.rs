@@ -15,6 +15,7 @@ use crate::inject::InjectArgs;
 use crate::inspect::InspectArgs;
 use crate::report::ReportArgs;
 use crate::run::RunArgs;
+use crate::selftest::{self, SelftestArgs};
 use crate::trace::TraceArgs;
 
 pub const USAGE: &str = "sudo utpx-trace [OPTIONS]             every GPU process, live
@@ -45,6 +46,8 @@ pub enum Verb {
     Report(ReportArgs),
     /// Check what works on this machine, and how to fix the rest
     Doctor(DoctorArgs),
+    /// Test the agent on this machine's GPU, and print a report to share; needs no root
+    Selftest(SelftestArgs),
     /// List the AMD kernels in a file, with the layout of their arguments; needs no root
     Inspect(InspectArgs),
     /// Print the path of the agent's library, for LD_PRELOAD in a job script
@@ -59,6 +62,8 @@ pub enum Verb {
     ManPages { directory: PathBuf },
     #[command(name = files::WORKER_VERB, hide = true)]
     ReadFiles,
+    #[command(name = selftest::WORKER_VERB, hide = true)]
+    SelftestWorker,
 }
 
 /// A trace accepts the agent's settings only with `--inject`.

@@ -21,6 +21,7 @@ mod preflight;
 mod recorder;
 mod report;
 mod run;
+mod selftest;
 mod trace;
 mod user;
 mod view;
@@ -37,11 +38,13 @@ fn main() -> ExitCode {
         Some(Verb::Daemon(args)) => daemon::daemon(&args),
         Some(Verb::Report(args)) => report::report(&args),
         Some(Verb::Doctor(args)) => doctor::doctor(&args),
+        Some(Verb::Selftest(args)) => selftest::selftest(&args),
         Some(Verb::Inspect(args)) => inspect::inspect(&args),
         Some(Verb::AgentPath) => agent_path::print(),
         Some(Verb::Completions { shell }) => manual::print_completions(shell),
         Some(Verb::ManPages { directory }) => manual::write_man_pages(&directory),
         Some(Verb::ReadFiles) => utpx_collect::files::serve(),
+        Some(Verb::SelftestWorker) => selftest::serve(),
     });
     ExitCode::from(outcome.unwrap_or_else(|error| failure::report(&error)))
 }

@@ -15,7 +15,8 @@ use crate::output;
 const SOURCE: &str = concat!("utpx ", env!("CARGO_PKG_VERSION"));
 const CLOSING_SECTIONS: &str = r#".SH "EXIT STATUS"
 That of CMD, where there is one. Otherwise 0 for success, 1 if \fBdoctor\fR or \fBinspect\fR found
-something missing, 2 for a mistake in the arguments, 125 for any other failure, 126 if CMD cannot be
+something missing or \fBselftest\fR did not pass,
+2 for a mistake in the arguments, 125 for any other failure, 126 if CMD cannot be
 executed, and 127 if it is not found.
 .SH ENVIRONMENT
 .TP

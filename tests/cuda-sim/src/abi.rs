@@ -103,7 +103,17 @@ impl Image {
     pub fn twins(self) -> Result<Vec<Twin>> {
         require(!self.0.is_null())?;
         // SAFETY: not null, so an image, and no format of those is shorter than 8 bytes.
-        unsafe { Twin::read_image(self.0) }.ok_or(Error::INVALID_IMAGE)
+        unsafe { Twin::read_image(self.0) }.or_else(|| self.ptx()).ok_or(Error::INVALID_IMAGE)
+    }
+
+    fn ptx(&self) -> Option<Vec<Twin>> {
+        // SAFETY: an image has 8 bytes at least, and one that starts like PTX is a terminated string.
+        let text = unsafe {
+            let start = self.0.cast::<[u8; 8]>().read();
+            (start.starts_with(b"//") || start == *b".version")
+                .then(|| CStr::from_ptr(self.0.cast()))
+        };
+        Twin::of_ptx(text?.to_str().ok()?)
     }
 }
 

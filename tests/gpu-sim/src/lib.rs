@@ -8,6 +8,7 @@
 //! may call back in.
 
 pub mod amd;
+mod builtin;
 mod bytes;
 mod counters;
 mod device;

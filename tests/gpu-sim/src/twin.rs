@@ -26,7 +26,13 @@ pub struct Param {
 /// The GPU address of each variable in a kernel's module, by its symbol.
 pub type Variables = BTreeMap<CString, u64>;
 
-type Body = unsafe extern "C" fn(*mut Run);
+type RawBody = unsafe extern "C" fn(*mut Run);
+
+#[derive(Clone, Copy, Debug)]
+enum Body {
+    Program(RawBody),
+    Builtin(fn(&mut Run)),
+}
 
 #[repr(C)]
 struct RawImage {
@@ -38,7 +44,7 @@ struct RawImage {
 #[repr(C)]
 struct RawKernel {
     name: *const c_char,
-    body: Option<Body>,
+    body: Option<RawBody>,
     param_count: usize,
     params: *const Param,
 }
@@ -54,12 +60,13 @@ struct Window {
 
 /// One execution of a twin, which sees the fields up to `windows`.
 #[repr(C)]
-struct Run<'a> {
+pub(crate) struct Run<'a> {
     args: *const u8,
     miss: extern "C" fn(&mut Run, u64, u64) -> *mut u8,
     variable: unsafe extern "C" fn(&Run, *const c_char) -> u64,
     link_bytes: u64,
     windows: [Window; WINDOWS],
+    arg_bytes: &'a [u8],
     machine: &'a Machine,
     device: usize,
     variables: &'a Variables,
@@ -97,11 +104,15 @@ impl Twin {
             let twins = array(image.kernels, image.count).iter().map(|kernel| Self {
                 name: CStr::from_ptr(kernel.name).to_owned(),
                 params: array(kernel.params, kernel.param_count).to_vec(),
-                body: kernel.body,
+                body: kernel.body.map(Body::Program),
                 variables: Arc::default(),
             });
             Some(twins.collect())
         }
+    }
+
+    pub(crate) fn in_rust(name: CString, params: Vec<Param>, body: fn(&mut Run)) -> Self {
+        Self { name, params, body: Some(Body::Builtin(body)), variables: Arc::default() }
     }
 
     pub fn with_variables(self, variables: Arc<Variables>) -> Self {
@@ -123,6 +134,7 @@ impl Twin {
             variable,
             link_bytes: 0,
             windows: Default::default(),
+            arg_bytes: args,
             machine,
             device,
             variables: &self.variables,
@@ -130,12 +142,54 @@ impl Twin {
             fault: None,
             scratch: [0; 16],
         };
-        // SAFETY: `read_image`'s caller vouched for the code, and `run` outlives the call.
-        unsafe { body(&raw mut run) };
+        match body {
+            // SAFETY: `read_image`'s caller vouched for the code, and `run` outlives the call.
+            Body::Program(body) => unsafe { body(&raw mut run) },
+            Body::Builtin(body) => body(&mut run),
+        }
         machine.counters.link_kernel.add(run.link_bytes);
         // A window outlives its mapping, which a real kernel's view of memory would not.
         let gone = run.regions.iter().find(|region| !machine.space.still_maps(region));
         run.fault.or(gone.map(|region| Fault { address: region.start })).map_or(Ok(()), Err)
+    }
+}
+
+/// What a built-in twin uses in place of `twin.h`.
+impl Run<'_> {
+    pub(crate) fn arguments<const N: usize>(&self) -> [u64; N] {
+        std::array::from_fn(|index| u64::from_ne_bytes(self.arg_bytes.as_chunks().0[index]))
+    }
+
+    pub(crate) fn load(&mut self, address: u64, count: usize) -> Vec<u64> {
+        let mut words = vec![0u64; count];
+        let to = words.as_mut_ptr().cast::<u8>();
+        self.each_piece(address, size_of_val(&*words), |bytes, at, len| {
+            // SAFETY: the piece is mapped, and lies within the length of `words`.
+            unsafe { ptr::copy_nonoverlapping(bytes, to.add(at), len) }
+        });
+        words
+    }
+
+    pub(crate) fn store(&mut self, address: u64, words: &[u64]) {
+        self.each_piece(address, size_of_val(words), |bytes, at, len| {
+            // SAFETY: as in `load`.
+            unsafe { ptr::copy_nonoverlapping(words.as_ptr().cast::<u8>().add(at), bytes, len) }
+        });
+    }
+
+    /// Visits the bytes, offset and length of each region's part of a range, up to the first fault.
+    fn each_piece(&mut self, address: u64, len: usize, visit: impl Fn(*mut u8, usize, usize)) {
+        let mut at = 0;
+        while at < len {
+            let start = address + at as u64;
+            let bytes = miss(self, start, 1);
+            let Some(region) = self.regions.last().filter(|_| self.fault.is_none()) else { return };
+            let piece = (len - at).min((region.end() - start) as usize);
+            // `miss` has counted the first byte.
+            self.link_bytes += if region.device().is_none() { piece as u64 - 1 } else { 0 };
+            visit(bytes, at, piece);
+            at += piece;
+        }
     }
 }
 

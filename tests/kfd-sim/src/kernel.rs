@@ -70,6 +70,7 @@ fn twin(name: &str, params: &[Param]) -> Twin {
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let fits = |twin: &&Twin| twin.name.as_bytes() == name.as_bytes() && twin.params == params;
     let found = lock(&TWINS).iter().map(|(_, twin)| twin).rfind(fits).cloned();
+    let found = found.or_else(|| Twin::builtin(name).filter(|twin| fits(&twin)));
     found.unwrap_or_else(|| {
         if lock(&WARNED).insert(name.into()) {
             eprintln!("gpu-sim: kernel {name} has no CPU twin, so it does nothing");

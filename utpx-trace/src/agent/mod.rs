@@ -21,7 +21,7 @@ use utpx_inject::AgentImage;
 use utpx_model::AGENT_FILE_NAME;
 
 use self::cache::Cache;
-pub use self::preload::{is_split, preload};
+pub use self::preload::{is_split, preload, preload_none};
 
 const VARIABLE: &str = "UTPX_AGENT";
 /// Made by `build.rs`.

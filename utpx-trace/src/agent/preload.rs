@@ -34,13 +34,24 @@ pub fn preload(command: &mut Command, agent: &Path) -> Result<()> {
     }
     // Remove any other agent: only the first one works, and the site's may be another version.
     let inherited = variable("LD_PRELOAD").unwrap_or_default();
-    let others =
-        inherited.as_bytes().split(|byte| PRELOAD_SEPARATORS.contains(byte)).map(OsStr::from_bytes);
-    let others = others
-        .filter(|it| !it.is_empty() && *it != entry && !Path::new(it).ends_with(AGENT_FILE_NAME));
+    let others = without_agents(&inherited).filter(|it| *it != entry);
     // Last, because some preloads, such as sanitisers, insist on being first.
     command.env("LD_PRELOAD", list(others.chain([entry])));
     Ok(())
+}
+
+/// Takes any agent out of the `LD_PRELOAD` that the command inherits.
+pub fn preload_none(command: &mut Command) {
+    if let Some(inherited) = variable("LD_PRELOAD") {
+        command.env("LD_PRELOAD", list(without_agents(&inherited)));
+    }
+}
+
+fn without_agents(preloads: &OsStr) -> impl Iterator<Item = &OsStr> {
+    let entries = preloads.as_bytes().split(|byte| PRELOAD_SEPARATORS.contains(byte));
+    entries
+        .map(OsStr::from_bytes)
+        .filter(|it| !it.is_empty() && !Path::new(it).ends_with(AGENT_FILE_NAME))
 }
 
 fn list<'a>(parts: impl Iterator<Item = &'a OsStr>) -> OsString {
