@@ -24,6 +24,7 @@ from suite import (
     model,
     probes,
     pytorch,
+    selftest,
     stream,
     tracer,
 )
@@ -32,6 +33,7 @@ from suite.section import Failure, Section
 # Each section's work, and its time limit in seconds.
 SECTIONS: dict[str, tuple[Callable[[Section], None], float]] = {
     "cublas": (cublas.run, 40),
+    "selftest": (selftest.run, 130),
     "tracer": (tracer.run, 40),
     "probes": (probes.run, 60),
     "stream": (stream.run, 150),

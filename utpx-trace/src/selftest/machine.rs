@@ -14,7 +14,7 @@ use super::process;
 use super::setup::Vendor;
 use crate::agent::AgentFile;
 
-const MAX_CHARS: usize = 400;
+const MAX_CHARS: usize = 600;
 const SYSTEM_DIRECTORIES: [&str; 7] =
     ["/dev/", "/etc/", "/lib/", "/opt/rocm", "/proc/", "/sys/", "/usr/lib"];
 /// The starts of the names of variables that change what a GPU library does.

@@ -44,7 +44,9 @@ impl<'a> Plan<'a> {
         // These two load hundreds of megabytes of libraries.
         let limit = 2 * limits.step;
         match plan.step(&mut worker, "device", setup, limit) {
-            (Some(Event::NoDevice { why }), _) => plan.report.set_absent(&why),
+            (Some(Event::NoDevice { why }), check) => {
+                plan.report.set_absent(&[vec![why], check.messages].concat().join("; "));
+            }
             (Some(Event::Device(device)), check) => {
                 plan.report.set_device(device);
                 let (event, compiled) = plan.step(&mut worker, "kernels", setup, limit);

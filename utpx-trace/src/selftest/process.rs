@@ -78,7 +78,7 @@ impl Worker {
     pub fn next_event(&mut self, deadline: Instant) -> Result<Event, End> {
         loop {
             // Asked first, so that all that it printed before its end is read below.
-            let status = self.child.try_wait().ok().flatten();
+            let status = self.status();
             let has_more = self.read();
             if let Some(event) = self.parse() {
                 return Ok(event);
@@ -104,6 +104,11 @@ impl Worker {
     /// There are none until it has exited.
     pub fn stats(&self) -> Option<&Stats> {
         self.stats.as_ref()
+    }
+
+    /// With SIGCHLD ignored, the kernel reaps the worker and its status is lost.
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap_or(Some(ExitStatus::default()))
     }
 
     fn read(&mut self) -> bool {
@@ -146,9 +151,11 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        if self.status().is_none() {
+            let _ = self.child.kill();
+        }
         let deadline = Instant::now() + TIME_TO_DIE;
-        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+        while self.status().is_none() && Instant::now() < deadline {
             thread::sleep(POLL_INTERVAL);
         }
     }

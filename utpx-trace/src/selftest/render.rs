@@ -71,10 +71,13 @@ fn write_gpu(gpu: &GpuReport, out: &mut impl Write) -> io::Result<()> {
     writeln!(out)?;
     write_table(gpu, out)?;
     write_triads(gpu, out)?;
-    write_grouped(gpu, out, |check| {
+    write_grouped(gpu, out, "\n", |check| {
         check.why.iter().map(|why| format!("{}: {why}", label(check.state))).collect()
     })?;
-    write_grouped(gpu, out, |check| check.messages.iter().map(|it| format!("> {it}")).collect())
+    let heading = "\n  Messages (some cases demote memory on purpose):\n";
+    write_grouped(gpu, out, heading, |check| {
+        check.messages.iter().map(|it| format!("> {it}")).collect()
+    })
 }
 
 /// A row for each case, and a column for each setup.
@@ -120,14 +123,15 @@ fn write_triads(gpu: &GpuReport, out: &mut impl Write) -> io::Result<()> {
 fn write_grouped(
     gpu: &GpuReport,
     out: &mut impl Write,
+    heading: &str,
     lines_of: fn(&Check) -> Vec<String>,
 ) -> io::Result<()> {
     for (index, line) in distinct(gpu.checks.iter().flat_map(lines_of)).iter().enumerate() {
         let checks = || gpu.checks.iter().filter(|check| lines_of(check).contains(line));
         let names = distinct(checks().map(|check| check.name));
         let setups = distinct(checks().map(|check| check.setup.name()));
-        let gap = if index == 0 { "\n" } else { "" };
-        writeln!(out, "{gap}  {line}\n      in: {} ({})", names.join("; "), setups.join(", "))?;
+        let heading = if index == 0 { heading } else { "" };
+        writeln!(out, "{heading}  {line}\n      in: {} ({})", names.join("; "), setups.join(", "))?;
     }
     Ok(())
 }
