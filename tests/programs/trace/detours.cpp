@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -91,6 +92,8 @@ static void cancel() {
         pthread_cancel(pthread_self());
         cuGraphUpload([] { pause(); });
     }).join();
+    // A join returns before the thread is gone, and a thread that ends with its process is not blamed.
+    for (struct stat tasks; !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3;) usleep(1000);
 }
 
 // The process ends while another thread is inside a call.
