@@ -56,7 +56,9 @@ fn exports() -> HashMap<&'static CStr, Export> {
     let starts = |name: &CStr, any: &[&str]| {
         any.iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()))
     };
-    found.retain(|(name, _)| !starts(name, &["utpx_", "__gmon_start__"]));
+    // The heap's wrappers have nothing to do in a program that the agent joins late.
+    let heap = ["__libc_", "free", "realloc", "malloc_"];
+    found.retain(|(name, _)| !starts(name, &["utpx_", "__gmon_start__"]) && !starts(name, &heap));
     let export = |(name, own): (CString, u64)| {
         let name: &CStr = Box::leak(name.into_boxed_c_str());
         let is_libc = !starts(name, &["MPI_", "PMPI_", "ibv_", "io_uring_"]);

@@ -75,3 +75,22 @@ IS(hipGraphNodeTypeMemcpy, 1);
 IS(hipGraphNodeTypeMemset, 2);
 IS(hipGraphNodeTypeHost, 3);
 #endif
+
+#if HIP_VERSION_MAJOR >= 7
+IS(sizeof(hipLaunchConfig_t), 56);
+IS(offsetof(hipLaunchConfig_t, dynamicSmemBytes), 24);
+IS(offsetof(hipLaunchConfig_t, stream), 32);
+IS(offsetof(hipLaunchConfig_t, attrs), 40);
+IS(offsetof(hipLaunchConfig_t, numAttrs), 48);
+IS(sizeof(HIP_LAUNCH_CONFIG), 56);
+IS(offsetof(HIP_LAUNCH_CONFIG, sharedMemBytes), 24);
+IS(offsetof(HIP_LAUNCH_CONFIG, hStream), 32);
+IS(offsetof(HIP_LAUNCH_CONFIG, attrs), 40);
+IS(offsetof(HIP_LAUNCH_CONFIG, numAttrs), 48);
+IS(sizeof(hipLaunchAttribute), 72);
+IS(sizeof(hipMemcpyAttributes), 24);
+IS(sizeof(hipMemcpy3DBatchOp), 112);
+IS(sizeof(hipMemcpy3DPeerParms), 168);
+IS(hipMemLocationTypeDevice, 1);
+IS(hipMemLocationTypeHost, 2);
+#endif

@@ -1,10 +1,11 @@
-//! Checks the API table and the agent's constants against HIP's headers. `CPATH` can name the headers
-//! of another version.
+//! Checks the API table and the agent's constants against HIP's headers.
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
+use rocm::Stack;
 use utpx_common::api::{
     Arg, Awaited, Direction, MAX_ARGS, Module, Op, Operand, Place, SYMBOLS, Vendor, When,
 };
@@ -30,8 +31,14 @@ impl Role {
         match self {
             Role::Pointer => {
                 declared.ends_with('*')
-                    || ["hipDeviceptr_t", "hipFunction_t", "hipModule_t", "hipPitchedPtr"]
-                        .contains(&declared)
+                    || [
+                        "hipDeviceptr_t",
+                        "hipFunction_t",
+                        "hipModule_t",
+                        "hipLibrary_t",
+                        "hipPitchedPtr",
+                    ]
+                    .contains(&declared)
             }
             Role::Size => ["size_t", "hipExtent"].contains(&declared),
             Role::Stream => declared == "hipStream_t",
@@ -89,6 +96,14 @@ fn roles(op: &Op) -> Vec<(Option<Arg>, Role)> {
                 (extra, Pointers),
             ]
         }
+        Op::Launch { kernel, params, extra, .. } => {
+            vec![(Some(kernel), Pointer), (Some(params), Pointers), (extra, Pointers)]
+        }
+        Op::CopyBatch { dsts, srcs, sizes, count, stream } => [
+            each(&[dsts, srcs, sizes], Pointers),
+            vec![(Some(count), Size), (Some(stream), Stream)],
+        ]
+        .concat(),
         Op::GraphNode { params, .. } | Op::HostNode { params } => each(&[params], Pointer),
         Op::Load { out, module: Module::File(path) } => {
             vec![(Some(out), Pointers), (Some(path), Name)]
@@ -144,9 +159,16 @@ fn words<'a>(parameters: impl Iterator<Item = &'a str>) -> HashMap<Arg, &'a str>
 
 #[e2e::test]
 fn the_table_and_the_constants_agree_with_the_headers() {
-    e2e::or_skip(rocm::Stack::Rocm5.find());
+    // The ROCm 6 stack has no HIP headers of its own.
+    for stack in Stack::tested().filter(|stack| *stack != Stack::Rocm6) {
+        check_headers(&e2e::or_skip(stack.find()).hip_include_dir());
+    }
+}
+
+fn check_headers(directory: &Path) {
     let listing = tempfile::NamedTempFile::new().unwrap();
     let mut compiler = Command::new("gcc");
+    compiler.arg("-I").arg(directory);
     compiler.args(["-w", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", SOURCE, "-aux-info"]);
     let output = compiler.arg(listing.path()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -104,6 +104,10 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         })
     }
 
+    pub fn allocations(&self) -> Vec<Span> {
+        self.locks.read().heap.allocations().map(|it| it.span).collect()
+    }
+
     /// `None` when the arena has no room, or `accept` refuses. `accept` runs with the submission
     /// lock held exclusively, and is told whether other allocations exist.
     pub fn allocate(

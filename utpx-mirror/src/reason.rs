@@ -11,6 +11,8 @@ pub enum Reason {
     EarlierGraph,
     /// The program calls the function of this name.
     Unsupported(&'static str),
+    /// It is heap memory, which outlasts the device's pages.
+    DeviceReset,
     OtherContext,
     /// Another copy of the GPU library may be given the memory.
     OtherCopy,
@@ -57,6 +59,11 @@ impl fmt::Display for Reason {
             Reason::Unsupported(name) => write!(
                 f,
                 "the program calls {name}, which a mirror cannot serve (run it without the agent)"
+            ),
+            Reason::DeviceReset => write!(
+                f,
+                "the program resets the device while it has large heap blocks (leave the reset \
+                 out, if GPU work follows it)"
             ),
             Reason::OtherContext => write!(
                 f,

@@ -1,13 +1,15 @@
 //! Keeps compiled test programs, and rebuilds one when anything under `tests/programs` is newer.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::SystemTime;
 use std::{env, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use crate::artifact::PROFILE_DIR;
 
@@ -37,6 +39,11 @@ pub fn build(
     // The lock serialises builds of one program, in this process or across several.
     let lock = File::open(&directory)?;
     lock.lock()?;
+    // Hundreds of tests may want one program, and would each compile it in vain.
+    static FAILURES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    if let Some(message) = FAILURES.lock().unwrap().get(&path) {
+        bail!("{message}");
+    }
     let built = fs::metadata(&path).and_then(|metadata| metadata.modified());
     if built.ok() < Some(last_change(&sources())?) {
         let staged = path.with_extension("new");
@@ -44,7 +51,11 @@ pub fn build(
         let result = command.arg("-o").arg(&staged).output();
         let result = result.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         let messages = String::from_utf8_lossy(&result.stderr);
-        ensure!(result.status.success(), "{} does not build:\n{messages}", name.display());
+        if !result.status.success() {
+            let message = format!("{} does not build:\n{messages}", name.display());
+            FAILURES.lock().unwrap().insert(path, message.clone());
+            bail!(message);
+        }
         eprint!("{messages}");
         fs::rename(staged, &path)?;
     }

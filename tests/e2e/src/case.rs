@@ -170,6 +170,12 @@ impl Case {
         if runtime == Runtime::Cuda { !self.only_hip } else { !only_cuda }
     }
 
+    /// Whether it is in that runtime's program. Older headers cannot build a case for ROCm 7 alone.
+    pub fn is_built_for(&self, runtime: Runtime) -> bool {
+        let needs_rocm7 = self.value("on") == Some(Runtime::Rocm7.name());
+        self.is_written_for(runtime) && (runtime == Runtime::Rocm7 || !needs_rocm7)
+    }
+
     /// Empty if the case does not run on `runtime`.
     pub fn legs(&self, runtime: Runtime) -> Vec<Leg> {
         if !self.is_written_for(runtime) || !self.allows("on", |name| runtime.is_meant_by(name)) {
@@ -178,6 +184,9 @@ impl Case {
         let mut legs = vec![Leg::NoAgent, Leg::Same, Leg::Rewrite, Leg::Host];
         legs.retain(|leg| self.allows("legs", |name| name == leg.name()));
         legs.retain(|leg| *leg != Leg::Same || runtime != Runtime::Rocm5);
+        if let Some(left_out) = self.value("not_on_hip").filter(|_| runtime != Runtime::Cuda) {
+            legs.retain(|leg| left_out.split(',').all(|name| name != leg.name()));
+        }
         legs
     }
 

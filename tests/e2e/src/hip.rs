@@ -63,6 +63,11 @@ impl Hip {
         self.runtime
     }
 
+    /// The values of `UTPX_ADDRESSING` that work on it, best first.
+    pub fn addressings(&self) -> &'static [&'static str] {
+        if self.runtime == Runtime::Rocm5 { &["rewrite"] } else { &["same", "rewrite"] }
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.toolchain.is_some()
     }

@@ -87,7 +87,9 @@ impl Combination {
                     || stacks.iter().any(|stack| case.legs(*stack).is_empty())
                     || (has_stack(turn) && leg == [Leg::NoAgent, Leg::Host][turn / 2 % 2])
             }
-            (_, Setup::WITHOUT_SVM) => has_stack(turn) && has_leg(turn / 2) && turn % 3 == 0,
+            (_, Setup::WITHOUT_SVM) => {
+                has_stack(turn) && has_leg(turn / 2) && turn.is_multiple_of(3)
+            }
             _ => has_stack(turn) && Setup::NON_DEFAULT.get(turn / 2 % 18) == Some(&setup),
         }
     }

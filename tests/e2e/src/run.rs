@@ -232,10 +232,12 @@ impl Running {
             }
         };
         let counters = |name| or_fail(Counters::read(&self.directory.path().join(name)));
+        // Debian's ROCm 7 prints this as any program exits.
+        let is_news = |line: &&str| !line.starts_with("Warning: Resource leak detected by Shared");
         Outcome {
             status,
             stdout: self.read(STDOUT),
-            stderr: self.read(STDERR),
+            stderr: self.read(STDERR).split_inclusive('\n').filter(is_news).collect(),
             simulator: counters(SIMULATOR_COUNTERS),
             agent: counters(AGENT_COUNTERS),
         }

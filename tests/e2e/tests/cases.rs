@@ -32,8 +32,7 @@ fn check(name: &str, Combination { runtime, leg, setup }: Combination) {
 fn assert_has_the_listed_cases(program: Run, runtime: Runtime) {
     let outcome = program.arg("--list").finish();
     let compiled: BTreeSet<_> = outcome.assert_success().stdout.lines().collect();
-    let listed =
-        Case::all().filter(|case| case.program().is_none() && case.is_written_for(runtime));
+    let listed = Case::all().filter(|case| case.program().is_none() && case.is_built_for(runtime));
     assert_eq!(compiled, listed.map(|case| case.name).collect());
 }
 

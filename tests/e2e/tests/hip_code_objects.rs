@@ -1,10 +1,11 @@
-//! The agent finds each kernel's layout, however the program was built and whenever the agent is loaded.
+//! For `rewrite`, the agent finds each kernel's layout, however the program was built and whenever
+//! the agent is loaded.
 //!
 //! The program has two translation units, whose kernels differ in layout.
 
 use std::path::PathBuf;
 
-use e2e::{Hip, HipProgram, Outcome, Runtime};
+use e2e::{Hip, HipProgram, Outcome, Run, Runtime};
 
 e2e::main!();
 
@@ -18,6 +19,10 @@ fn two_units(hip: &Hip) -> HipProgram<'_> {
 
 fn built(program: HipProgram) -> PathBuf {
     e2e::or_fail(program.build())
+}
+
+fn rewriting(run: Run) -> Run {
+    run.env("UTPX_ADDRESSING", "rewrite")
 }
 
 /// Both kernels ran on a mirror, and the agent printed nothing.
@@ -39,7 +44,9 @@ fn check(hip: &Hip, program: HipProgram, machines: &[(&str, &str)]) {
     for run in runs() {
         assert_eq!(run.finish().assert_success().simulator.get("kernels"), 2);
     }
-    runs().for_each(|run| assert_mirrored(&run.preloaded().env("UTPX_MODE", "MIRROR").finish()));
+    runs().for_each(|run| {
+        assert_mirrored(&rewriting(run).preloaded().env("UTPX_MODE", "MIRROR").finish())
+    });
 }
 
 const USUAL: (&str, &str) = ("GPU_SIM_CHIP", "gfx90a");
@@ -73,11 +80,24 @@ fn compressed_bundles_are_read() {
 
 #[e2e::test(hip)]
 fn static_kernels_of_one_symbol_cost_speed_and_one_warning(hip: &Hip) {
-    let outcome = hip.run(built(two_units_with_one_symbol(hip))).preloaded().finish();
+    let outcome = rewriting(hip.run(built(two_units_with_one_symbol(hip)))).preloaded().finish();
     assert_eq!(outcome.assert_success().agent.get("demoted"), 1, "{outcome}");
     let warned =
         matches!(outcome.warnings()[..], [warning] if warning.contains("two different kernels"));
     assert!(warned, "{outcome}");
+}
+
+#[e2e::test]
+fn unknown_layout_costs_nothing_under_same_even_with_arguments_in_a_mirror() {
+    let hip = Hip::require(Runtime::Rocm6);
+    let program = built(two_units_with_one_symbol(hip));
+    for faults in ["userfaultfd", "mprotect"] {
+        let run = hip.run(&program).preloaded().env("UTPX_FAULTS", faults);
+        let outcome = run.env("ARGUMENTS_IN_ARRAY", "1").finish();
+        let Outcome { agent, simulator, stderr, .. } = outcome.assert_success();
+        let counts = [agent.get("mirrored"), agent.get("demoted"), simulator.get("link_kernel")];
+        assert_eq!((counts, stderr.as_str()), ([1, 0, 0], ""), "{outcome}");
+    }
 }
 
 #[e2e::test(hip)]
@@ -88,12 +108,13 @@ fn bundle_of_several_architectures_serves_each(hip: &Hip) {
 
 #[e2e::test(hip)]
 fn agent_may_arrive_after_the_kernels_are_registered(hip: &Hip) {
-    assert_mirrored(&hip.run(built(two_units(hip))).arg(e2e::agent()).finish());
+    assert_mirrored(&rewriting(hip.run(built(two_units(hip)))).arg(e2e::agent()).finish());
 }
 
 #[e2e::test(hip)]
 fn allocation_from_before_the_agent_stays_native_beside_a_mirror(hip: &Hip) {
-    let outcome = hip.run(built(two_units(hip))).arg(e2e::agent()).arg("after-use").finish();
+    let outcome =
+        rewriting(hip.run(built(two_units(hip)))).arg(e2e::agent()).arg("after-use").finish();
     let Outcome { agent, simulator, .. } = outcome.assert_success();
     assert_eq!([agent.get("mirrored"), simulator.get("managed_allocations")], [1, 1], "{outcome}");
     // Four kernels each store one int in the early array.

@@ -89,6 +89,7 @@ fn it_passes_on_amd_against_the_runtime_s_own_managed_memory(hip: &Hip) {
     let expected =
         ["gfx90a", "HSA_ENABLE_SDMA=1", "SVM: ", "mean nothing", "GB/s (no agent", "after/before"];
     assert!(expected.iter().all(|words| text.contains(words)), "{outcome}");
+    assert_eq!(text.contains("limited"), hip.addressings() == ["rewrite"], "{text}");
     assert!(
         text.lines().last().unwrap().starts_with("PASSED") && !text.contains("/tmp/"),
         "{text}"

@@ -1,6 +1,6 @@
 //! The kernels with which HIP and the HSA runtime copy and fill memory, as work for a copy engine.
 //!
-//! Their bytes count as a copy's do, and they are not counted as kernels. ROCm 6 changed two of
+//! Their bytes count as a copy's do, and they are not counted as kernels. ROCm 6 and 7 changed two of
 //! them, and the number of parameters tells the versions apart.
 
 use gpu_sim::{Base, Extent, Fill, Param, Side, Transfer, Work};
@@ -32,7 +32,9 @@ pub fn of_hip(name: &str, params: &[Param], args: &[u8]) -> Option<Work> {
             let len = if remainder == 8 { items } else { (items - 1) * 4 + remainder };
             copy(dst + dst_offset, src + src_offset, len)?
         }
-        ("copyBuffer", &[src, dst, len, _, _, _, _]) => copy(dst, src, len)?,
+        ("copyBuffer", &[src, dst, len, _, _, _, _] | &[src, dst, len, _, _, _, _, _]) => {
+            copy(dst, src, len)?
+        }
         ("copyBufferAligned", &[src, dst, src_offset, dst_offset, items, unit]) => {
             copy(dst + dst_offset * unit, src + src_offset * unit, items * unit)?
         }
@@ -46,7 +48,7 @@ pub fn of_hip(name: &str, params: &[Param], args: &[u8]) -> Option<Work> {
             let pattern = read(pattern, pattern_units * unit);
             fill(dst + offset * unit, repeats * pattern_units * unit, pattern)
         }
-        ("fillBufferAligned", &[dst, pattern, pattern_units, unit, end, _]) => {
+        ("fillBufferAligned", &[dst, pattern, pattern_units, unit, end, ..]) => {
             fill(dst, end - dst, read(pattern, pattern_units * unit))
         }
         ("fillBufferAligned2D", &[p8, p16, p32, p64, pattern, 1, offset, width, height, pitch]) => {

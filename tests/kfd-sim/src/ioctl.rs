@@ -90,10 +90,10 @@ impl Arguments {
 ///
 /// The runtime must have passed `count` elements at `address` to the current request.
 unsafe fn array<'a, T>(address: u64, count: u32) -> &'a mut [T] {
-    // SAFETY: the caller's promise.
     if count == 0 {
         &mut []
     } else {
+        // SAFETY: the caller's promise.
         unsafe { slice::from_raw_parts_mut(address as _, count as usize) }
     }
 }

@@ -71,6 +71,8 @@ fn twin(name: &str, params: &[Param]) -> Twin {
     let fits = |twin: &&Twin| twin.name.as_bytes() == name.as_bytes() && twin.params == params;
     let found = lock(&TWINS).iter().map(|(_, twin)| twin).rfind(fits).cloned();
     let found = found.or_else(|| Twin::builtin(name).filter(|twin| fits(&twin)));
+    let for_any = |twin: &&Twin| twin.name.as_bytes() == b"*";
+    let found = found.or_else(|| lock(&TWINS).iter().map(|(_, twin)| twin).rfind(for_any).cloned());
     found.unwrap_or_else(|| {
         if lock(&WARNED).insert(name.into()) {
             eprintln!("gpu-sim: kernel {name} has no CPU twin, so it does nothing");

@@ -18,3 +18,5 @@ extern "C" void put_first(int *place) {
     EXPECT_OK(hipGetLastError());
     EXPECT_OK(hipDeviceSynchronize());
 }
+
+extern "C" const void *put_first_kernel() { return reinterpret_cast<const void *>(put); }

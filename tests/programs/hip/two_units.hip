@@ -2,11 +2,13 @@
 // this file, and put_last.hip.
 //
 // Usage: two_units [AGENT [after-use]]. It loads AGENT once the kernels are registered: before any
-// other call to HIP, or after it has used one allocation.
+// other call to HIP, or after it has used one allocation. With ARGUMENTS_IN_ARRAY set, one more
+// launch has its arguments in the managed array.
 
 #include "../shim/hip.h"
 
 extern "C" void put_first(int *), put_last(int *);
+extern "C" const void *put_first_kernel();
 
 static int *new_array() {
     int *array = nullptr;
@@ -20,6 +22,16 @@ static void use(int *array) {
     put_first(array);
     put_last(array + 1);
     EXPECT(array[0] == 42 && array[1] == 42);
+    if (!getenv("ARGUMENTS_IN_ARRAY")) return;
+    struct Arguments {
+        int *place, value, factor;
+        void *list[1];
+    } *arguments = reinterpret_cast<Arguments *>(array + 100'000);
+    *arguments = {array + 2, 43, 1, {arguments}};
+    put_last(array + 1);
+    EXPECT_OK(hipLaunchKernel(put_first_kernel(), 1, 1, arguments->list, 0, nullptr));
+    EXPECT_OK(hipDeviceSynchronize());
+    EXPECT(array[2] == 43 && arguments->value == 43);
 }
 
 int main(int argc, char **argv) {

@@ -10,7 +10,11 @@
 #include <hip/hip_runtime.h>
 #endif
 
-#if defined(__CUDACC__) || defined(__HIP__)
+#ifdef __HIP__
+// The simulator finds only the variables that a code object exports.
+#define DEVICE_VARIABLE __device__
+#define ON_BOTH_SIDES __host__ __device__
+#elif defined(__CUDACC__)
 #define DEVICE_VARIABLE static __device__
 #define ON_BOTH_SIDES __host__ __device__
 #else

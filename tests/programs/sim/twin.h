@@ -1,6 +1,6 @@
 // How a program gives the simulator its kernels: as CPU twins, in an image. A CUDA program passes
 // the image to cuModuleLoadData or cuLibraryLoadData. A HIP program has real code objects, and
-// passes it to the HSA library's gpu_sim_offer_twins, and later to gpu_sim_withdraw_twins.
+// passes it to the simulator's gpu_sim_offer_twins, and later to gpu_sim_withdraw_twins.
 // tests/gpu-sim/src/twin.rs has the same layouts.
 #pragma once
 
@@ -36,6 +36,9 @@ struct twin_kernel {
     size_t param_count;
     const struct twin_param *params;
 };
+
+// On HIP, the name of a twin for every kernel that has none of its own.
+#define TWIN_ANY_KERNEL "*"
 
 #define TWIN_MAGIC "gpu-sim"
 

@@ -93,11 +93,10 @@ impl Toolchain {
         dir.join("libamdhip64.so")
     }
 
-    /// The directory that holds `hsa/hsa.h`, in the version that the runtime was built with.
-    pub fn hsa_include_dir(&self) -> PathBuf {
+    /// The directory that holds the `hip/hip_runtime.h` that programs are built with.
+    pub fn hip_include_dir(&self) -> PathBuf {
         match &self.location {
-            Location::System => Path::new(DEBIAN_PREFIX).join("include"),
-            Location::Conda(conda) => conda.prefix().join("include"),
+            Location::System | Location::Conda(_) => Path::new(DEBIAN_PREFIX).join("include"),
             Location::Sysroot(sysroot) => sysroot.prefix().join("include"),
         }
     }

@@ -18,7 +18,7 @@ fn check(stack: Stack, version: &str) {
     let toolchain = e2e::or_skip(stack.find());
     assert_eq!(toolchain.stack(), stack);
     assert!(toolchain.runtime_library().exists());
-    assert!(toolchain.hsa_include_dir().join("hsa/hsa.h").exists());
+    assert!(toolchain.hip_include_dir().join("hip/hip_runtime.h").exists());
 
     let dir = tempfile::tempdir().unwrap();
     let program = dir.path().join("version");

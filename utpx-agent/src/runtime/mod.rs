@@ -12,7 +12,8 @@
 //! 2. The mirror's submission lock, then its state lock.
 //! 3. `PendingWork`'s queues. This one stays locked while the agent waits for the program's work.
 //! 4. The leaves, under which no other lock is taken: the context `Binding`, the registry's records,
-//!    its subscribers, `LayoutCache`, `GraphUse`'s roots and the list of running host functions.
+//!    its subscribers, `HintMap`, `LayoutCache`, `GraphUse`'s roots, the heap's blocks and the list of
+//!    running host functions.
 //!
 //! `PreexistingMemory`'s lock and a backend's own locks are taken with none of 1 to 3 held, except
 //! that a teardown calls the backend under the submission lock. Only leaves are taken under them.
@@ -32,6 +33,8 @@ pub mod failure;
 pub mod ffi;
 mod gpu;
 mod graphs;
+pub mod heap;
+mod hints;
 mod kernel;
 pub mod peers;
 mod preexisting;
@@ -50,6 +53,7 @@ use self::engine::EngineSlot;
 pub use self::engine::MirrorEngine;
 use self::ffi::{Code, SUCCESS};
 use self::graphs::GraphUse;
+use self::hints::HintMap;
 use self::kernel::LayoutCache;
 use self::peers::PeerState;
 use self::preexisting::PreexistingMemory;
@@ -63,6 +67,7 @@ pub struct Runtime {
     driver: Driver,
     engine: EngineSlot,
     allocations: Allocations,
+    hints: HintMap,
     layouts: LayoutCache,
     graphs: GraphUse,
     /// `None` unless the library was in use before the agent was injected.
@@ -112,6 +117,7 @@ impl Runtime {
             driver,
             engine: EngineSlot::new(disabled),
             allocations: Allocations::new(registry, library.vendor),
+            hints: HintMap::default(),
             layouts: LayoutCache::default(),
             graphs: GraphUse::new(was_in_use),
             preexisting: was_in_use.then(PreexistingMemory::default),

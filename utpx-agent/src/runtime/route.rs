@@ -10,7 +10,7 @@ use super::calls::{
 };
 use super::driver::Stream;
 use super::ffi::{Code, SUCCESS};
-use super::{MirrorEngine, Runtime, forward, peers, result};
+use super::{MirrorEngine, Runtime, forward, heap, peers, result};
 use crate::hook::nested::GuardedCall;
 use crate::hook::{Call, Handler};
 
@@ -95,6 +95,7 @@ fn route(runtime: &'static Runtime, call: &Call) -> Result<(), Code> {
         }
         Op::Free { pointer, host } => free::run(runtime, call, pointer, host),
         Op::Map { memory: Memory::Pinned, pointer, .. } => alloc::register(runtime, call, pointer),
+        Op::Unmap { pointer, size: None } if heap::find(call.word(pointer)).is_some() => Ok(()),
         Op::Prefetch { pointer, size, to, flags, stream } => {
             hint::prefetch(runtime, call, [pointer, size], to, flags, stream)
         }

@@ -21,10 +21,6 @@ const MAX_FILE_BYTES: u64 = 4 << 10;
 const SVM: u64 = 1 << 27;
 
 /// The error is a sentence for the report.
-pub fn topology() -> Result<Topology, String> {
-    machine().map(|(topology, _)| topology)
-}
-
 pub fn machine() -> Result<(Topology, TopologyDetails), String> {
     let (directory, noretry) = match named_directory() {
         Some(directory) => (directory, Vec::new()),

@@ -10,8 +10,8 @@ use super::Staging::{In, Index};
 use super::When::{InStream, Later};
 use super::rows::*;
 use super::{
-    Arg, Awaited, Destinations, Function, Geometry, KernelNode, Kind, Lifetime, Node, Observation,
-    Op, Operand, Place, Query, Shape, ShapeEnd, Target, Teardown,
+    Arg, Awaited, Destinations, Function, KernelNode, Kind, Lifetime, Node, Observation, Op,
+    Operand, Query, Shape, ShapeEnd, Target, Teardown,
 };
 
 /// `CUDA_MEMCPY2D`.
@@ -123,10 +123,7 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "cuMemsetD2D32Async" / "_ptsz" => memset_2d(4, Some(5));
 
     "cuLaunchKernel" / "_ptsz" => launch(GRID_IN_BLOCKS, Some(10));
-    "cuLaunchKernelEx" / "_ptsz" => Launch {
-        kernel: 1, stream: Place::Field { arg: 0, offset: 32 }, params: 2, extra: Some(3),
-        geometry: Geometry::Config(0),
-    };
+    "cuLaunchKernelEx" / "_ptsz" => configured_launch(Some(3));
     "cuLaunchCooperativeKernel" / "_ptsz" => launch(GRID_IN_BLOCKS, None);
     "cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync", "cuLaunchCooperativeKernelMultiDevice"
         => LaunchIndirect;

@@ -9,7 +9,7 @@ use super::When::{DefaultStream, InStream, Later};
 use super::rows::*;
 use super::{
     Arg, Awaited, Function, Geometry, KernelNode, Kind, Lifetime, Module, Node, Observation, Op,
-    Operand, Place, Query, Rows, Target, Teardown, Volume,
+    Operand, Place, Query, Rows, Staging, Target, Teardown, Volume,
 };
 
 /// `hipKernelNodeParams`.
@@ -26,6 +26,9 @@ const fn plane(arg: Arg) -> Operand {
 const fn volume(arg: Arg) -> Operand {
     Struct { arg, size: 160 }
 }
+
+/// `hipMemcpy3DPeerParms`.
+const PEER_VOLUME: Operand = Struct { arg: 0, size: 168 };
 
 /// `HIP_MEMCPY3D`, whose fields were widened in ROCm 6.
 const fn driver_volume(arg: Arg) -> Operand {
@@ -119,6 +122,12 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemcpy3DAsync" / "_spt" => uses!(volume(0); InStream(1)), kind: Some(Kind::Copy);
     "hipDrvMemcpy3D" => uses!(driver_volume(0); DefaultStream), kind: Some(Kind::Copy);
     "hipDrvMemcpy3DAsync" => uses!(driver_volume(0); InStream(1)), kind: Some(Kind::Copy);
+    "hipMemcpy3DPeer" => uses!(PEER_VOLUME; DefaultStream), kind: Some(Kind::Copy);
+    "hipMemcpy3DPeerAsync" => uses!(PEER_VOLUME; InStream(1)), kind: Some(Kind::Copy);
+    "hipMemcpyBatchAsync" => CopyBatch { dsts: 0, srcs: 1, sizes: 2, count: 3, stream: 8 },
+        staging: &[values(4, 6, 24), values(5, 6, 8), Staging::Index(7)];
+    "hipMemcpy3DBatchAsync" => uses!(array(1, 0, 112); InStream(4)),
+        kind: Some(Kind::Copy), staging: &[Staging::Index(2)];
 
     "hipMemset" / "_spt", "hipMemsetD8" => memset(1, None);
     "hipMemsetD16" => memset(2, None);
@@ -147,8 +156,9 @@ pub(super) const FUNCTIONS: &[Function] = table! {
         => launch(GRID_IN_THREADS, Some(10));
     "hipModuleLaunchCooperativeKernel" => launch(GRID_IN_BLOCKS, None);
     "hipLaunchByPtr", "hipLaunchCooperativeKernelMultiDevice", "hipExtLaunchMultiKernelMultiDevice",
-    "hipModuleLaunchCooperativeKernelMultiDevice", "hipLaunchKernelExC", "hipDrvLaunchKernelEx"
-        => LaunchIndirect;
+    "hipModuleLaunchCooperativeKernelMultiDevice" => LaunchIndirect;
+    "hipLaunchKernelExC" => configured_launch(None);
+    "hipDrvLaunchKernelEx" => configured_launch(Some(3));
     "hipLaunchHostFunc" / "_spt" => host_function(false);
     "hipStreamAddCallback" / "_spt" => host_function(true);
     "hipGraphAddHostNode" => HostNode { params: 4 };
@@ -202,12 +212,13 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipMemAdvise_v2" => Advise { pointer: 0, size: 1, advice: 2, to: Target::Location(3) };
     "hipStreamAttachMemAsync" => Attach { stream: 0, pointer: 1, size: 2, flags: 3 };
 
-    "hipModuleLoad" => Load { out: 0, module: Module::File(1) };
-    "hipModuleLoadData", "hipModuleLoadDataEx" => Load { out: 0, module: Module::Image(1) };
-    "hipModuleGetFunction" => KernelByName { out: 0, module: 1, name: 2 };
+    "hipModuleLoad", "hipLibraryLoadFromFile" => Load { out: 0, module: Module::File(1) };
+    "hipModuleLoadData", "hipModuleLoadDataEx", "hipModuleLoadFatBinary", "hipLibraryLoadData"
+        => Load { out: 0, module: Module::Image(1) };
+    "hipModuleGetFunction", "hipLibraryGetKernel" => KernelByName { out: 0, module: 1, name: 2 };
     "hipGetFuncBySymbol" => KernelByHandle { out: 0, kernel: 1 };
     "__hipRegisterFunction" => KernelRegister { kernel: 1, name: 3 };
-    "hipModuleUnload" => Unload { module: 0 };
+    "hipModuleUnload", "hipLibraryUnload" => Unload { module: 0 };
     "__hipUnregisterFatBinary" => Unregister;
     "hipDeviceReset" => Teardown(Teardown::Current);
     "hipStreamDestroy" => StreamDestroy { stream: 0 };
@@ -232,7 +243,8 @@ pub(super) const FUNCTIONS: &[Function] = table! {
     "hipCtxPopCurrent" => Observed(Observation::PopContext);
     "hipStreamCreate", "hipStreamCreateWithFlags", "hipStreamCreateWithPriority",
     "hipExtStreamCreateWithCUMask" => new_handle(Kind::Stream);
-    "hipStreamWaitEvent" / "_spt", "hipEventRecord" / "_spt" => handle(Kind::Stream);
+    "hipStreamWaitEvent" / "_spt", "hipEventRecord" / "_spt", "hipEventRecordWithFlags"
+        => handle(Kind::Stream);
     "hipGraphInstantiate", "hipGraphInstantiateWithFlags", "hipGraphInstantiateWithParams"
         => new_handle(Kind::Graph);
     "hipStreamEndCapture" / "_spt", "hipGraphExecUpdate", "hipGraphUpload", "hipGraphExecDestroy"

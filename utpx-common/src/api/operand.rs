@@ -170,7 +170,7 @@ pub enum Geometry {
     Config(Arg),
 }
 
-/// The layout of `CUlaunchConfig`, in bytes.
+/// The layout of `CUlaunchConfig`, `hipLaunchConfig_t` and `HIP_LAUNCH_CONFIG`, in bytes.
 pub struct LaunchConfig;
 
 impl LaunchConfig {

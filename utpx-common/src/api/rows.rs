@@ -187,3 +187,9 @@ pub const fn launch(grid_in_threads: bool, extra: Option<Arg>) -> Op {
         Geometry::Words { grid: [1, 2, 3], block: [4, 5, 6], shared: 7, grid_in_threads };
     Op::Launch { kernel: 0, stream: Place::Arg(8), params: 9, extra, geometry }
 }
+
+/// `(configuration, kernel, params, ...)`
+pub const fn configured_launch(extra: Option<Arg>) -> Op {
+    let stream = Place::Field { arg: 0, offset: 32 };
+    Op::Launch { kernel: 1, stream, params: 2, extra, geometry: Geometry::Config(0) }
+}

@@ -130,7 +130,7 @@ impl Device for Machine {
     }
 
     fn footprint(&self, len: u64) -> crate::Footprint {
-        crate::Footprint { len, alignment: crate::GRANULE }
+        crate::Footprint { len, alignment: GRANULE }
     }
 
     fn is_busy(&self) -> bool {

@@ -85,7 +85,7 @@ impl Platform<'_> {
         // Managed memory is mapped on every visible GPU, and only a hive shares its GPUs' memory.
         match environment.visible_of(&details.hives)[..] {
             [_] => Ok(()),
-            [hive @ 1.., ref others @ ..] if others.iter().all(|other| *other == hive) => Ok(()),
+            [hive @ (1..), ref others @ ..] if others.iter().all(|other| *other == hive) => Ok(()),
             _ => Err("the process sees several GPUs that are not in one xGMI hive".into()),
         }
     }

@@ -23,7 +23,7 @@ pub fn assess(totals: &Totals, platform: Platform) -> Assessment {
                 ));
             }
             let why = "XNACK is on, yet the faults leave the pages on the host, as they do after \
-                       \"accessed by\" advice, and kernels reach them over the link";
+                       \"accessed by\" advice, and kernels reach them over PCIe";
             Assessment { despite_xnack: true, ..conclude(Place::Host, true, why.into()) }
         }
         Ok((Placement::Migrates, why)) => conclude(Place::Migrated, seen.bytes_in != 0, why),

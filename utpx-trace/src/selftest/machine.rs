@@ -85,12 +85,19 @@ impl KernelDriver {
         let module = if vendor == Vendor::Amd { "amdgpu" } else { "nvidia" };
         let version = fs::read(format!("/sys/module/{module}/version")).ok();
         let version = version.map(|text| publishable(text.trim_ascii()));
-        let Some(topology) = (vendor == Vendor::Amd).then(kfd::topology).and_then(Result::ok)
+        let Some((topology, details)) =
+            (vendor == Vendor::Amd).then(kfd::machine).and_then(Result::ok)
         else {
             return Self { version, ..Self::default() };
         };
-        let environment = Variables::of(std::process::id()).map(|it| discover::environment(&it));
-        let platform = Platform { topology: Ok(&topology), environment: environment.as_ref() };
+        let variables = Variables::of(std::process::id());
+        let environment = variables.as_ref().map(discover::environment);
+        let platform = Platform {
+            topology: Ok(&topology),
+            details: Some(&details),
+            environment: environment.as_ref(),
+            svm_disabled: variables.as_ref().is_some_and(discover::disables_svm),
+        };
         let xnack = match platform.placement() {
             Ok((_, why)) => publishable(why.as_bytes()),
             Err(why) => publishable(why.as_bytes()),

@@ -43,12 +43,15 @@ fn state_from_before_the_injection_works_with_mirrors() {
 #[e2e::test(root, hip)]
 fn state_from_before_the_injection_works_on_hip(hip: &Hip) {
     let program = crate::random_moments::hip_program(hip);
-    check_earlier_state(|| hip.run(&program).env("E2E_NO_AGENT", "1"), "rewrite");
-
     let module = HipProgram::companion(hip, "common.hsaco").unwrap().build().unwrap();
-    let target = hip.run(&program).env("E2E_NO_AGENT", "1").beside(&module);
-    let outcome = run(target, "earlier_module_reaches_a_new_array", &[]);
-    assert!(outcome.warnings()[0].contains("loaded before the agent"), "{outcome}");
+    let target = || hip.run(&program).env("E2E_NO_AGENT", "1");
+    for &addressing in hip.addressings() {
+        check_earlier_state(target, addressing);
+        let options = ["--addressing", addressing];
+        let outcome = run(target().beside(&module), "earlier_module_reaches_a_new_array", &options);
+        let warns = outcome.warnings().iter().any(|it| it.contains("loaded before the agent"));
+        assert_eq!([warns, outcome.agent.get("demoted") != 0], [addressing == "rewrite"; 2]);
+    }
 }
 
 #[e2e::test(root)]

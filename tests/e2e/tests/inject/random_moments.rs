@@ -32,7 +32,10 @@ fn a_busy_program_gets_the_agent_and_stays_right() {
 #[e2e::test(root, hip)]
 fn a_busy_hip_program_gets_the_agent_and_stays_right(hip: &Hip) {
     let program = hip_program(hip);
-    inject_repeatedly(rounds(1), &["rewrite"], || hip.run(&program).env("E2E_NO_AGENT", "1"));
+    let addressings = hip.addressings();
+    inject_repeatedly(rounds(addressings.len()), addressings, || {
+        hip.run(&program).env("E2E_NO_AGENT", "1")
+    });
 }
 
 #[e2e::test(root, hip)]

@@ -13,7 +13,7 @@ const MIB: u64 = 1 << 20;
 
 /// What the tracer takes for `/sys/class/kfd/kfd`.
 struct Machine {
-    hip: Hip,
+    hip: &'static Hip,
     directory: TempDir,
 }
 

@@ -75,6 +75,59 @@ CASE(advice_and_range_queries_succeed) {
     EXPECT_ON_BOTH_SIDES(a, N, i);
 }
 
+static void show_hints(const void *start, size_t bytes) {
+    gpu::synchronize();
+    for (int which : {1, 2, 3, 4, 100}) {
+        int answer[3] = {-7, -7, -7};
+        size_t size = which == hipMemRangeAttributeAccessedBy ? sizeof answer : sizeof(int);
+        int code = hipMemRangeGetAttribute(answer, size, hipMemRangeAttribute(which), start, bytes);
+        std::printf("%d: %d (%d %d %d); ", which, code, answer[0], answer[1], answer[2]);
+    }
+    std::puts("");
+}
+
+CASE(advice_reads_back_as_it_was_given) {
+    constexpr size_t PAGE = 4096;
+    for (int round = 0; round < 2; round++) {
+        int *a = split_counted();
+        char *bytes = reinterpret_cast<char *>(a);
+        auto show = [&](const char *after) {
+            std::printf("after %s\n", after);
+            show_hints(bytes, BYTES);
+            for (size_t page : {0, 1, 2, 3}) show_hints(bytes + page * PAGE + 8, 8);
+            show_hints(bytes + PAGE, 2 * PAGE);
+        };
+        show("the allocation");
+        for (int advice : {1, 3, 5, 100}) {
+            EXPECT_OK(hipMemAdvise(bytes + PAGE + 16, PAGE, hipMemoryAdvise(advice), 1));
+            show("advice on two pages");
+            EXPECT_OK(hipMemAdvise(bytes, BYTES, hipMemoryAdvise(advice), 0));
+            show("advice on all");
+            EXPECT_OK(hipMemAdvise(bytes + 2 * PAGE, PAGE, hipMemoryAdvise(advice + 1), 0));
+            show("undoing it on one page");
+        }
+        EXPECT_OK(hipMemAdvise(bytes, PAGE, hipMemAdviseSetPreferredLocation, hipCpuDeviceId));
+        EXPECT_OK(hipMemPrefetchAsync(bytes, BYTES, 1, nullptr));
+        gpu::synchronize();
+        EXPECT_OK(hipMemPrefetchAsync(bytes + PAGE, PAGE, hipCpuDeviceId, nullptr));
+        show("prefetches");
+        EXPECT_ON_BOTH_SIDES(a, N, i);
+        EXPECT_OK(gpu::release(a));
+    }
+}
+
+// Each of these gives a kernel a pointer that is in none of its arguments.
+CASE(pointers_in_pinned_and_constant_memory_keep_the_mirror) {
+    int *a = host_counted();
+    Span here{a, N}, *pinned = gpu::pinned<Span>(1), *constant;
+    *pinned = here;
+    EXPECT_OK(hipMemcpyToSymbolAsync(HIP_SYMBOL(symbol), &here, sizeof here, 0,
+                                     hipMemcpyHostToDevice, nullptr));
+    EXPECT_OK(hipGetSymbolAddress(reinterpret_cast<void **>(&constant), HIP_SYMBOL(symbol)));
+    for (Span *span : {pinned, constant}) gpu::run(add_through, span, 1);
+    EXPECT_EACH(a, N, i + 2);
+}
+
 CASE(allocation_flags_get_the_runtime_s_codes) {
     gpu::guard_managed_memory();
     for (unsigned flags : {0, hipMemAttachGlobal, hipMemAttachHost, hipMemAttachSingle, 0x100}) {

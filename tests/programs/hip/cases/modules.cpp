@@ -14,15 +14,19 @@ static const char *module_file(bool pointer_is_first) {
     return pointer_is_first ? "pointer_first.hsaco" : "pointer_last.elf";
 }
 
-// Has the module's kernel `put` store 42, by the layout of pointer_first.h or of pointer_last.h.
-static hipModule_t expect_put(hipModule_t module, bool pointer_is_first, int *a) {
+// Has a kernel `put` store 42, by the layout of pointer_first.h or of pointer_last.h.
+static void expect_put(hipFunction_t put, bool pointer_is_first, int *a) {
     int *place = a + 9, product = 42, value = 6, factor = 7;
     void *first[] = {&place, &product}, *last[] = {&value, &factor, &place};
     *place = 0;
-    EXPECT_OK(hipModuleLaunchKernel(function_in(module, "put"), 1, 1, 1, 1, 1, 1, 0, nullptr,
+    EXPECT_OK(hipModuleLaunchKernel(put, 1, 1, 1, 1, 1, 1, 0, nullptr,
                                     pointer_is_first ? first : last, nullptr));
     gpu::synchronize();
     EXPECT_EQ(*place, 42);
+}
+
+static hipModule_t expect_put(hipModule_t module, bool pointer_is_first, int *a) {
+    expect_put(function_in(module, "put"), pointer_is_first, a);
     return module;
 }
 

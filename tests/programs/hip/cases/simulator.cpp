@@ -1,4 +1,4 @@
-// The HSA simulator is as strict as the other cases need it to be, and gives what the agent uses.
+// The simulated kernel driver is as strict as the other cases need it to be, and gives what the agent uses.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -107,11 +107,30 @@ CASE(hsa_registered_memory_may_get_another_address) {
     EXPECT_OK(hipHostUnregister(host));
 }
 
+// Only without SVM does unregistering take the memory away.
 CASE(hsa_kernel_cannot_reach_unregistered_memory) {
+    auto [host, on_device] = registered_and_counted();
+    EXPECT_OK(hipHostUnregister(host));
+    gpu::run(count_up, on_device, N);
+}
+
+// A registered range outlasts hipHostUnregister.
+static void change_unregistered_range(int protection, bool is_unmapped_first) {
     int *host = registered_and_counted().first;
     EXPECT_OK(hipHostUnregister(host));
-    gpu::run(count_up, host, N);
+    if (is_unmapped_first) mmap(host, BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    EXPECT_OK(mprotect(host, BYTES, protection));
+    if (protection == PROT_NONE && !is_unmapped_first) std::puts("dying"), std::fflush(stdout);
+    gpu::run(count_up, gpu::device(N), N);
 }
+
+CASE(hsa_change_to_a_range_is_an_eviction) { change_unregistered_range(PROT_READ, false); }
+
+CASE(hsa_range_that_cannot_be_restored_stops_the_program) {
+    change_unregistered_range(PROT_NONE, false);
+}
+
+CASE(hsa_range_ends_when_it_is_unmapped) { change_unregistered_range(PROT_NONE, true); }
 
 CASE(hsa_reports_free_memory_and_kernel_names) {
     size_t before, after, total;

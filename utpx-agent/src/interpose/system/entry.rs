@@ -15,7 +15,7 @@ use crate::arch::{self, Outcome};
 use crate::loader;
 use crate::next::Next;
 use crate::next::next_definition;
-use crate::runtime::access;
+use crate::runtime::{access, heap};
 
 /// What most of these functions return for an error.
 pub const FAILED: u64 = u64::MAX;
@@ -97,6 +97,8 @@ pub(super) use exports;
 // For functions that every program calls all the time. The handler runs only if the first argument
 // may point to a closed page.
 arch::range_filter!(pub fn if_closed: access::CLOSED_BOUNDS => always);
+// The same, if it may be a heap block of the mirror's.
+arch::range_filter!(pub fn if_heap: heap::BOUNDS => always);
 arch::forwarding_shim!(pub fn always => dispatch);
 
 extern "C-unwind" fn dispatch(export: &Export, words: &[u64; 7]) -> Outcome {
@@ -152,6 +154,11 @@ impl Call {
     pub unsafe fn with(mut self, arg: usize, word: u64) -> Call {
         self.args[arg] = word;
         self
+    }
+
+    /// The definition that it is passed on to.
+    pub fn function(&self) -> u64 {
+        self.function
     }
 
     /// The system call's number, if the function is `syscall`. `args` then follow it.

@@ -6,6 +6,7 @@
 mod aio;
 mod buffers;
 mod entry;
+mod heap;
 mod limits;
 mod locks;
 mod mappings;

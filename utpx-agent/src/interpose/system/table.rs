@@ -5,7 +5,7 @@
 use super::buffers::Buffer::{Items, Path, Value, Vector};
 use super::buffers::{self, with_holds};
 use super::entry::{Export, exports};
-use super::{aio, limits, locks, mappings, raw, uring};
+use super::{aio, heap, limits, locks, mappings, raw, uring};
 
 const EPOLL_EVENT_LEN: u64 = size_of::<libc::epoll_event>() as u64;
 
@@ -21,6 +21,11 @@ exports! {
     libc mlock => always mappings::lock;
     libc munlock => always mappings::lock;
     libc mlock2 => always mappings::lock;
+
+    libc __libc_memalign => always heap::allocate;
+    libc free | __libc_free => if_heap heap::free;
+    libc realloc => if_heap heap::resize;
+    libc malloc_usable_size => if_heap heap::usable_size;
 
     libc getrlimit | getrlimit64 => always limits::get;
     libc setrlimit | setrlimit64 => always limits::set;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use utpx_common::api::{Lifetime, Memory, Vendor};
-use utpx_mirror::addr::{HostAddr, Span};
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 pub use self::library::Allocations;
 use self::records::Records;
@@ -72,6 +72,11 @@ pub enum Placement {
 impl ManagedAllocation {
     pub fn is_native(&self) -> bool {
         self.placement == Placement::Native
+    }
+
+    /// Its bytes in the pages that a range touches. The range starts in it.
+    pub fn pages_of(&self, start: u64, len: u64) -> Span {
+        Span::at(HostAddr(start), len.min(self.span.len())).grow_to(PAGE).clip(self.span)
     }
 }
 

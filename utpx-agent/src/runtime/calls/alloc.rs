@@ -5,7 +5,7 @@ use utpx_common::api::Arg;
 use crate::hook::{BounceBuffer, Call};
 use crate::runtime::failure::code_for;
 use crate::runtime::ffi::{Code, INVALID_VALUE, OUT_OF_MEMORY};
-use crate::runtime::{MirrorEngine, Runtime, forward};
+use crate::runtime::{MirrorEngine, Runtime, forward, heap};
 
 /// Forwards an allocation, which takes `device_bytes` if it is on the device. Rather than let it
 /// fail, mirrors are evicted from the device.
@@ -42,9 +42,10 @@ pub fn forward_buffered(call: &Call, outs: &[Arg]) -> Result<(), Code> {
     Ok(())
 }
 
-/// Managed memory cannot be registered as host memory.
+/// Managed memory cannot be registered as host memory. A heap block can, and needs nothing for it.
 pub fn register(runtime: &Runtime, call: &Call, pointer: Arg) -> Result<(), Code> {
     match runtime.find_emulated(call.word(pointer)) {
+        Some(_) if heap::find(call.word(pointer)).is_some() => Ok(()),
         Some(_) => Err(INVALID_VALUE),
         None => forward(call),
     }

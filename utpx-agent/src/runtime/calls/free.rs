@@ -6,7 +6,7 @@ use utpx_mirror::addr::HostAddr;
 use super::unmirrored;
 use crate::hook::Call;
 use crate::runtime::ffi::{Code, INVALID_VALUE};
-use crate::runtime::{Runtime, forward};
+use crate::runtime::{Runtime, forward, heap};
 
 /// `host` marks a function that frees pinned memory only.
 pub fn run(runtime: &Runtime, call: &Call, pointer: Arg, host: bool) -> Result<(), Code> {
@@ -20,7 +20,8 @@ pub fn run(runtime: &Runtime, call: &Call, pointer: Arg, host: bool) -> Result<(
 
 fn free(runtime: &Runtime, call: &Call, address: u64, host: bool) -> Result<(), Code> {
     let engine = runtime.engine.get().filter(|engine| engine.in_arena(address).is_some());
-    let Some(found) = runtime.find_managed(address) else {
+    let Some(found) = runtime.find_managed(address).filter(|_| heap::find(address).is_none())
+    else {
         return if engine.is_some() { Err(INVALID_VALUE) } else { forward(call) };
     };
     let is_interior = found.span.start.0 != address;

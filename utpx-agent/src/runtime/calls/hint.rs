@@ -1,5 +1,5 @@
-//! Prefetches, advice and attachments for the agent's allocations. A valid one is accepted and
-//! ignored, since the mirror moves data when it is needed. Any other gets the library's code.
+//! Prefetches, advice and attachments for the agent's allocations. A valid one is only
+//! recorded, since the mirror moves data when it is needed. Any other gets the library's code.
 //!
 //! The call cannot simply be forwarded: to the library, the memory is not managed.
 
@@ -11,7 +11,8 @@ use utpx_mirror::addr::{HostAddr, PAGE, Span};
 use crate::hook::{BounceBuffer, Call};
 use crate::runtime::driver::{Context, Stream};
 use crate::runtime::ffi::{Code, INVALID_CONTEXT, INVALID_DEVICE, INVALID_VALUE};
-use crate::runtime::{Runtime, forward};
+use crate::runtime::hints::{Location, PageHints};
+use crate::runtime::{Runtime, forward, heap};
 
 /// Advice that names no location: to set and unset read-mostly, and to unset the preferred one.
 const WITHOUT_LOCATION: [u32; 3] = [1, 2, 4];
@@ -20,15 +21,6 @@ const ACCESSED_BY: [u32; 2] = [5, 6];
 
 const ATTACH_FLAGS: [u32; 3] = [1, 2, ATTACH_SINGLE];
 const ATTACH_SINGLE: u32 = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Location {
-    Device(i32),
-    Host,
-    Node(i32),
-    NearestNode,
-    Invalid,
-}
 
 /// How a call's range fits the allocation that it starts in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,11 +47,13 @@ pub fn prefetch(
         location.check(runtime)?;
         check_stream(runtime, stream)?;
         fit.check()
-    })
+    })?;
+    record(runtime, range.map(|arg| call.word(arg)), |it| it.last_prefetch = Some(location));
+    Ok(())
 }
 
 pub fn advise(
-    runtime: &Runtime,
+    runtime: &'static Runtime,
     call: &Call,
     range: [Arg; 2],
     advice: Arg,
@@ -77,7 +71,19 @@ pub fn advise(
         require(is_processor || !ACCESSED_BY.contains(&advice))?;
         let is_unchecked = fit == Fit::Overrun && !runtime.driver.backend().checks_advised_ranges();
         if is_unchecked { Ok(()) } else { fit.check() }
-    })
+    })?;
+    if advice == ACCESSED_BY[0] {
+        heap::note_granted_access(runtime);
+    }
+    record(runtime, range.map(|arg| call.word(arg)), |it| it.advise(advice, location));
+    Ok(())
+}
+
+/// A hint applies to whole pages.
+fn record(runtime: &Runtime, [start, len]: [u64; 2], change: impl Fn(&mut PageHints)) {
+    if let Some(found) = runtime.find_emulated(start) {
+        runtime.hints.change(found.pages_of(start, len), change);
+    }
 }
 
 pub fn attach(
@@ -122,6 +128,11 @@ pub fn batch(
     let locations =
         prefetch.map(|to| locations(runtime, call, to, call.word(count))).transpose()?;
     fits.iter().flatten().try_for_each(|fit| fit.check())?;
+
+    for (index, location) in locations.iter().flatten().enumerate() {
+        let range = [starts.words()[index], lens.words()[index]];
+        record(runtime, range, |it| it.last_prefetch = Some(Location::decode(*location)));
+    }
 
     let remaining = fits.iter().filter(|fit| fit.is_none()).count() as u64;
     if remaining == 0 {
@@ -226,6 +237,8 @@ impl Fit {
         let allocation = runtime.find_emulated(start)?.span;
         Some(match len {
             0 => Fit::Empty,
+            // The library knows no bounds of a heap block, and C++ stdpar gives the largest length.
+            _ if heap::find(start).is_some() => Fit::Part,
             _ if !allocation.covers(Span::at(HostAddr(start), len)) => Fit::Overrun,
             _ if len == allocation.len() => Fit::Whole,
             _ => Fit::Part,

@@ -1,8 +1,10 @@
 //! A managed allocation: where the mode places it, and the fallback when the mode cannot.
 
+use std::ffi::c_int;
+
 use utpx_common::api::Arg;
 use utpx_common::settings::{Choice, Fallback, Mode};
-use utpx_mirror::addr::{HostAddr, PAGE};
+use utpx_mirror::addr::{HostAddr, PAGE, Span};
 use utpx_mirror::{DeviceError, Reason};
 
 use super::unmirrored::{self, Site};
@@ -47,15 +49,17 @@ enum Declined {
     DeviceMemoryUnmapped,
     #[error("UTPX_MODE=ADVISE needs real managed memory, which that setting rules out")]
     NotNative,
+    /// The heap's small blocks may point to it, and are never searched.
+    #[error("that needs UTPX_ADDRESSING=same")]
+    NeedsSame,
     #[error(transparent)]
     Device(#[from] DeviceError),
 }
 
-struct Request<'call> {
+struct Request {
     runtime: &'static Runtime,
     len: u64,
     site: Site,
-    out: Output<'call>,
 }
 
 pub fn allocate(
@@ -73,17 +77,16 @@ pub fn allocate(
     let flags_are_valid =
         attach_flags.is_none_or(|flags| ATTACH_FLAGS.contains(&(call.word(flags) as u32)));
     let out = call.output(out).filter(|_| len > 0 && flags_are_valid).ok_or(INVALID_VALUE)?;
-    let site = Site { context: driver.current_context(), device };
-    let request = Request { runtime, len, site, out };
-    // A child that was forked before any allocation has no shared status block yet.
-    stats::share();
-    state::watch_fork_and_exit();
+    let request = Request::new(runtime, len, device);
+    let site = request.site;
 
     let placed = match settings.mode {
         _ if !settings.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),
-        Mode::Mirror => request.mirror()?,
+        Mode::Mirror => {
+            request.engine().map_or_else(|cause| Ok(Err(cause)), |it| request.mirror(it))?
+        }
         Mode::Device => request.on_device(),
-        Mode::Host => return request.pinned(),
+        Mode::Host => return request.pinned(out),
         Mode::Advise if settings.fallback != Fallback::Native => Err(Declined::NotNative),
         Mode::Advise if len < PAGE => Err(Declined::Small),
         Mode::Advise => {
@@ -92,11 +95,13 @@ pub fn allocate(
             return Ok(());
         }
     };
-    let Err(cause) = placed.map(|start| out.write(start.0)) else { return Ok(()) };
+    let Err(cause) = placed.map(|start| out.write(request.without_hints(start).0)) else {
+        return Ok(());
+    };
     request.explain(&cause, settings.fallback);
     match settings.fallback {
         Fallback::Native => unmirrored::native(runtime, site, call).map(|_| STATUS.native.add(1)),
-        Fallback::Host => request.pinned(),
+        Fallback::Host => request.pinned(out),
         Fallback::Fail => {
             STATUS.refused.add(1);
             Err(OUT_OF_MEMORY)
@@ -104,11 +109,44 @@ pub fn allocate(
     }
 }
 
-impl Request<'_> {
-    fn pinned(&self) -> Result<(), Code> {
+/// Mirrors a block of the program's heap, if the mode and the addressing allow that.
+pub fn mirror_heap_block(runtime: &'static Runtime, len: u64) -> Option<HostAddr> {
+    let (settings, driver) = (runtime.settings, &runtime.driver);
+    let device = driver.current_device().ok().filter(|_| settings.mode == Mode::Mirror)?;
+    if !settings.mode_is_named && driver.is_integrated(device) {
+        return None;
+    }
+    let request = Request::new(runtime, len, device);
+    let placed = request.engine().and_then(|engine| {
+        if engine.rewrites() {
+            return Err(Declined::NeedsSame);
+        }
+        request.mirror(engine).unwrap_or(Err(Declined::NotStarted))
+    });
+    let explain = |cause: &Declined| {
+        log_once!(Warn, "a heap block of {} is not mirrored, since {cause}", size(len));
+    };
+    placed.inspect_err(explain).ok().map(|start| request.without_hints(start))
+}
+
+impl Request {
+    fn new(runtime: &'static Runtime, len: u64, device: c_int) -> Request {
+        // A child that was forked before any allocation has no shared status block yet.
+        stats::share();
+        state::watch_fork_and_exit();
+        Request { runtime, len, site: Site { context: runtime.driver.current_context(), device } }
+    }
+
+    /// The addresses may have been another allocation's.
+    fn without_hints(&self, start: HostAddr) -> HostAddr {
+        self.runtime.hints.clear(Span::at(start, self.len));
+        start
+    }
+
+    fn pinned(&self, out: Output) -> Result<(), Code> {
         let (driver, Site { context, device }) = (&self.runtime.driver, self.site);
         let start = unmirrored::pinned(self.runtime, self.site, self.len);
-        self.out.write(start.map_err(|error| error.code)?.0);
+        out.write(self.without_hints(start.map_err(|error| error.code)?).0);
         STATUS.host.add(1);
         if let Ok(false) = driver.within(context, || Ok(driver.has_host_atomics(device))) {
             let size = size(self.len);
@@ -125,14 +163,15 @@ impl Request<'_> {
         start.inspect(|_| STATUS.device.add(1)).ok_or(Declined::DeviceMemoryUnmapped)
     }
 
-    fn mirror(&self) -> Result<Result<HostAddr, Declined>, Code> {
+    /// Starts the mirror, if this is the first request for it.
+    fn engine(&self) -> Result<&'static MirrorEngine, Declined> {
         let runtime = self.runtime;
         if self.len < PAGE {
-            return Ok(Err(Declined::Small));
+            return Err(Declined::Small);
         }
         if !runtime.engine.has_tried_to_start() {
             if let Some(reason) = runtime.engine.why_disabled() {
-                return Ok(Err(Declined::Disabled(reason)));
+                return Err(Declined::Disabled(reason));
             }
             // Before the start: a thread that holds the loader's lock may be waiting for that.
             runtime.library.keep_loaded();
@@ -143,8 +182,10 @@ impl Request<'_> {
             let started = engine::start(runtime, self.site.context);
             started.inspect_err(|error| log!(Warn, "managed memory is not mirrored: {error}")).ok()
         });
-        let Some(engine) = engine else { return Ok(Err(Declined::NotStarted)) };
+        engine.ok_or(Declined::NotStarted)
+    }
 
+    fn mirror(&self, engine: &MirrorEngine) -> Result<Result<HostAddr, Declined>, Code> {
         let mut accepted = Ok(());
         let start = engine.mirror().allocate(self.len, |in_use| {
             accepted = self.accept(engine, in_use);

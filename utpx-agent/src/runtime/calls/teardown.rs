@@ -1,12 +1,14 @@
 //! Calls that may destroy a context, which frees its managed allocations.
 
 use utpx_common::api::Teardown;
-use utpx_mirror::Device;
+use utpx_mirror::addr::Span;
+use utpx_mirror::{Device, Reason};
 
 use crate::hook::Call;
+use crate::runtime::driver::Context;
 use crate::runtime::failure::code_for;
 use crate::runtime::ffi::Code;
-use crate::runtime::{MirrorEngine, Runtime, forward};
+use crate::runtime::{MirrorEngine, Runtime, forward, heap};
 use crate::state;
 
 pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Code> {
@@ -25,7 +27,10 @@ pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Cod
     // message.
     let engine = runtime.engine.get().filter(|it| it.gpu().is_bound_to(context));
     let freed = match engine.filter(|_| !state::is_exiting()) {
-        Some(engine) => with_mirrors(engine, destroy),
+        Some(engine) => match heap::held_by(engine) {
+            blocks if blocks.is_empty() => with_mirrors(engine, destroy),
+            blocks => with_heap(engine, &blocks, context, destroy),
+        },
         None => {
             destroy();
             Ok(())
@@ -53,4 +58,23 @@ fn with_mirrors(engine: &MirrorEngine, destroy: impl FnOnce() -> bool) -> Result
     gpu.unbind();
     destroy();
     Ok(())
+}
+
+/// The same where the mirror has heap `blocks`, which keep their contents. The context comes back at
+/// its next use.
+fn with_heap(
+    engine: &MirrorEngine,
+    blocks: &[Span],
+    context: Context,
+    destroy: impl FnOnce() -> bool,
+) -> Result<(), Code> {
+    let (gpu, mirror) = (engine.gpu(), engine.mirror());
+    for managed in mirror.allocations().into_iter().filter(|it| !blocks.contains(it)) {
+        // An error here is from the program's own work, as above.
+        let _ = engine.free(managed.start);
+    }
+    mirror.demote(mirror.arena(), Reason::DeviceReset).map_err(code_for)?;
+    gpu.unbind();
+    destroy();
+    gpu.bind(context).map_err(|error| error.code)
 }

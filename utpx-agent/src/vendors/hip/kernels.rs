@@ -112,24 +112,20 @@ impl Kernels {
         &self,
         kernel: Kernel,
         registered_name: impl Fn(Kernel) -> Option<String>,
+        library_kernel: impl Fn(Kernel) -> Option<(u64, String)>,
     ) -> Layout {
         let index = self.lock();
         let kernel = match index.origins.get(&kernel) {
-            Some(Origin::Module { module, name }) => {
-                let catalog =
-                    index.modules.get(module).ok_or("its module was loaded before the agent")?;
-                return catalog
-                    .layouts
-                    .get(name)
-                    .cloned()
-                    .unwrap_or_else(|| Err(missing(name, catalog.problem.as_ref())));
-            }
+            Some(Origin::Module { module, name }) => return index.layout_in(*module, name),
             Some(Origin::Registered(kernel)) => *kernel,
             None => kernel,
         };
         drop(index);
-        let name = registered_name(kernel)
-            .ok_or("the kernel was loaded before the agent, or in a way that it does not know")?;
+        let Some(name) = registered_name(kernel) else {
+            let why = "the kernel was loaded before the agent, or in a way that it does not know";
+            let (library, name) = library_kernel(kernel).ok_or(why)?;
+            return self.lock().layout_in(library, &name);
+        };
         let mut problem = None;
         // The handle is nearly always in the file that has the code, but the linker may copy it.
         for file in files::loaded(kernel.0) {
@@ -153,6 +149,14 @@ impl Kernels {
 
     fn lock(&self) -> MutexGuard<'_, Index> {
         self.0.lock().expect("a panic ends the process")
+    }
+}
+
+impl Index {
+    fn layout_in(&self, module: u64, name: &str) -> Layout {
+        let catalog = self.modules.get(&module).ok_or("its module was loaded before the agent")?;
+        let layout = catalog.layouts.get(name).cloned();
+        layout.unwrap_or_else(|| Err(missing(name, catalog.problem.as_ref())))
     }
 }
 

@@ -1,8 +1,9 @@
 //! The backend for the HIP runtime API. It uses only public functions.
 //!
 //! The runtime picks device addresses itself, so `same` addressing needs `steering`. `rewrite` needs
-//! layouts, which are read from code objects. The runtime also keeps a last error for each thread, which is how a program learns that a
-//! `<<<>>>` launch failed: the agent's own calls must neither leave one nor hide one.
+//! layouts, which are read from code objects. The runtime also keeps a last error for each thread,
+//! which is how a program learns that a `<<<>>>` launch failed: the agent's own calls must neither
+//! leave one nor hide one.
 
 #![allow(unsafe_code)]
 
@@ -94,6 +95,8 @@ functions! {
         copy_per_thread(u64, u64, u64, u32) = "hipMemcpy_spt";
         enqueue_copy(u64, u64, u64, u32, Stream) = "hipMemcpyAsync";
         attribute(u64, u32, u64) = "hipPointerGetAttribute";
+        kernel_library(&mut u64, Kernel) = "hipKernelGetLibrary";
+        library_kernel_name(&mut u64, Kernel) = "hipKernelGetName";
     }
 }
 
@@ -130,6 +133,21 @@ impl Hip {
             let name = self.kernel_name?(kernel, Stream(0));
             (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
         }
+    }
+
+    /// The library and the name of a kernel that the program got by `hipLibraryEnumerateKernels`.
+    fn library_kernel(&self, kernel: Kernel) -> Option<(u64, String)> {
+        let mut found = None;
+        let _ = self.within(self.current_context(), &mut || {
+            let library = call!(out <- self.kernel_library(out, kernel)).ok();
+            found = library.and_then(|library| {
+                let name = call!(out <- self.library_kernel_name(out, kernel)).ok();
+                // SAFETY: the runtime has stored a string that lasts as long as the library.
+                let name = unsafe { CStr::from_ptr(name.filter(|it| *it != 0)? as *const c_char) };
+                Some((library, name.to_string_lossy().into_owned()))
+            });
+        });
+        found
     }
 
     fn pinned_page(&self, driver: &Driver) -> std::result::Result<HostAddr, Code> {
@@ -354,7 +372,7 @@ unsafe impl VendorBackend for Hip {
     }
 
     fn parameters(&self, kernel: Kernel) -> std::result::Result<Vec<Range<usize>>, String> {
-        self.kernels.layout(kernel, |kernel| self.registered_name(kernel))
+        self.kernels.layout(kernel, |it| self.registered_name(it), |it| self.library_kernel(it))
     }
 
     fn forward_module_call(&self, call: &Call) -> Code {

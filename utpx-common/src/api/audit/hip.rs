@@ -5,10 +5,6 @@ use super::Row;
 use crate::api::rows::{guards, symbols};
 
 pub(super) const GUARDS: &[Row] = guards! {
-    // Copies from ROCm 7, whose arguments no test has checked against a runtime.
-    "hipMemcpyBatchAsync", "hipMemcpy3DBatchAsync", "hipMemcpy3DPeer", "hipMemcpy3DPeerAsync"
-        => Demote;
-
     "hipHostUnregister", "hipIpcCloseMemHandle", "hipMemAddressFree", "hipMemMap", "hipMemUnmap"
         => Refuse(0);
     "hipMemSetAccess" => Refuse(0), InArray(2);
@@ -110,6 +106,31 @@ pub(super) const GUARDS: &[Row] = guards! {
     "hipExtStreamGetCUMask" => OutArray(2);
     "hipStreamBeginCaptureToGraph" => InArray(2), InArray(3);
     "hipExtGetLinkTypeAndHopCount", "hipGraphExecUpdate" => Out(2), Out(3);
+
+    // From ROCm 6.4 and 7.
+    "hipKernelGetLibrary", "hipKernelGetName", "hipLibraryGetKernelCount",
+    "hipModuleGetFunctionCount", "hipOccupancyAvailableDynamicSMemPerBlock" => Out(0);
+    "hipLibraryEnumerateKernels" => OutArray(0);
+    "hipDeviceGetTexture1DLinearMaxWidth" => Out(0), In(1);
+    "hipModuleLoadFatBinary" => Out(0), InArray(1);
+    "hipLibraryGetKernel" => Out(0), InArray(2);
+    "hipLibraryLoadData", "hipLibraryLoadFromFile"
+        => Out(0), InArray(1), InArray(2), OutArray(3), InArray(5), InArray(6);
+    "hipGetDriverEntryPoint" + "_spt" => InArray(0), Out(1), Out(3);
+    "hipGraphAddBatchMemOpNode", "hipGraphAddExternalSemaphoresSignalNode",
+    "hipGraphAddExternalSemaphoresWaitNode" => Out(0), InArray(2), In(4);
+    "hipGraphExternalSemaphoresSignalNodeSetParams", "hipGraphExternalSemaphoresWaitNodeSetParams"
+        => In(1);
+    "hipGraphBatchMemOpNodeGetParams", "hipGraphExecGetFlags",
+    "hipGraphExternalSemaphoresSignalNodeGetParams", "hipGraphExternalSemaphoresWaitNodeGetParams",
+    "hipStreamGetId" => Out(1);
+    "hipGraphExecExternalSemaphoresSignalNodeSetParams",
+    "hipGraphExecExternalSemaphoresWaitNodeSetParams", "hipStreamSetAttribute" => In(2);
+    "hipStreamGetAttribute" => Out(2);
+    "hipLinkCreate" => InArray(1), OutArray(2), Out(3);
+    "hipLinkAddData" => InArray(2), InArray(4), InArray(6), InArray(7);
+    "hipLinkAddFile" => InArray(2), InArray(4), InArray(5);
+    "hipLinkComplete" => Out(1), Out(2);
 
     // The arguments of these contain further pointers.
     "hipDrvPointerGetAttributes" => InArray(1), InArray(2), Each(2, 0);
