@@ -1,6 +1,6 @@
 //! How the device, the host's page tables and the mirror itself fail.
 
-use std::io;
+use std::{fmt, io};
 
 use crate::addr::Span;
 
@@ -29,13 +29,22 @@ pub enum Failure {
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("{call} returned error {code} ({meaning})")]
 pub struct DeviceError {
     pub failure: Failure,
     pub call: &'static str,
     /// The vendor's code.
     pub code: u32,
     pub meaning: &'static str,
+}
+
+impl fmt::Display for DeviceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { failure, call, code, meaning } = self;
+        match failure {
+            Failure::WrongAddress => write!(f, "{call} succeeded, but {meaning}"),
+            _ => write!(f, "{call} returned error {code} ({meaning})"),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

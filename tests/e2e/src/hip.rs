@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use rocm::{Stack, Toolchain};
 
-use crate::{Artifact, HipProgram, Run, Runtime, or_fail, skip};
+use crate::{Artifact, HipProgram, Leg, Run, Runtime, or_fail, skip};
 
 /// The simulator's default chip.
 const SIMULATED_CHIP: &str = "gfx90a";
@@ -68,6 +68,11 @@ impl Hip {
         if self.runtime == Runtime::Rocm5 { &["rewrite"] } else { &["same", "rewrite"] }
     }
 
+    /// The mirrored leg that the agent chooses by itself.
+    pub fn default_leg(&self) -> Leg {
+        if self.runtime == Runtime::Rocm5 { Leg::Rewrite } else { Leg::Same }
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.toolchain.is_some()
     }
@@ -124,6 +129,15 @@ impl Hip {
         let run = Run::bare_unprivileged(program).beside(&or_fail(Artifact::KfdSimulator.build()));
         let directory = run.directory().to_owned();
         self.simulate(run, &directory)
+    }
+
+    /// As [`Self::run_unprivileged`], for a tracer that loads the runtime itself.
+    pub fn run_tracer_on_runtime(&self) -> Run {
+        let (run, tracer) = (self.run_unprivileged(&crate::tracer()), crate::tracer());
+        if let Some(toolchain) = &self.toolchain {
+            or_fail(toolchain.relink(&run.directory().join(tracer.file_name().unwrap())));
+        }
+        run
     }
 
     fn simulate(&self, run: Run, simulator_directory: &Path) -> Run {

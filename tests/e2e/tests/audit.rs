@@ -12,7 +12,7 @@ fn on_cuda(case: &str) -> [Outcome; 2] {
 fn on_hip(hip: &Hip, case: &str) -> Outcome {
     let program =
         hip.program("audit/hip.cpp").include("cases/main.cpp").include("shim/runtime.hip");
-    hip.run_unprivileged(&program.build().unwrap()).arg(case).leg(Leg::Rewrite).finish()
+    hip.run_unprivileged(&program.build().unwrap()).arg(case).leg(hip.default_leg()).finish()
 }
 
 /// Checks that the run succeeded with its memory mirrored throughout, and with one warning for each

@@ -47,7 +47,7 @@ fn a_held_range_is_accessible_to_system_calls_and_a_launch_meanwhile_demotes_it(
 
 #[e2e::test(hip)]
 fn hip_s_allocations_are_announced(hip: &Hip) {
-    let outcome = hip.run(hip.compile("capi/kinds.hip")).leg(Leg::Rewrite).finish();
+    let outcome = hip.run(hip.compile("capi/kinds.hip")).leg(hip.default_leg()).finish();
     let events: Vec<_> = outcome.assert_success().stdout.lines().collect();
     let expected = "+managed 8192, +device 100, +pinned 200, +device 6144, \
                     -device 6144, -pinned 200, -device 100, -managed 8192";

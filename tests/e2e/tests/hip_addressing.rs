@@ -22,7 +22,8 @@ fn assert_one_address(outcome: &Outcome) {
 #[track_caller]
 fn assert_fell_back(outcome: &Outcome, cause: &str) {
     assert_eq!(outcome.assert_success().agent.lines[0]["addressing"], "rewrite", "{outcome}");
-    let told: Vec<_> = outcome.warnings().into_iter().filter(|it| it.contains("`same`")).collect();
+    let told: Vec<_> =
+        outcome.warnings().into_iter().filter(|it| it.contains("`same` fails")).collect();
     let is_complete = |line: &str| line.contains(cause) && line.contains("stay on the host");
     assert!(matches!(told[..], [line] if is_complete(line)), "{outcome}");
 }

@@ -63,13 +63,13 @@ fn an_ordinary_user_s_io_works_on_hip(hip: &Hip) {
         "cpp_streams_write_and_read_an_array",
         "a_read_that_blocks_survives_launches",
     ] {
-        check(hip.run_unprivileged(&hip_program(hip)), case, Leg::Rewrite);
+        check(hip.run_unprivileged(&hip_program(hip)), case, hip.default_leg());
     }
 }
 
 #[e2e::test(root, hip)]
 fn root_s_io_works_on_hip(hip: &Hip) {
-    check(hip.run(hip_program(hip)), EVERY_FILE_CALL, Leg::Rewrite);
+    check(hip.run(hip_program(hip)), EVERY_FILE_CALL, hip.default_leg());
 }
 
 #[e2e::test(root)]

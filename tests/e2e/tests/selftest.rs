@@ -83,7 +83,7 @@ fn it_passes_on_cuda_and_allocates_no_managed_memory_whatever_the_inherited_sett
 #[e2e::test(hip)]
 fn it_passes_on_amd_against_the_runtime_s_own_managed_memory(hip: &Hip) {
     // An inherited agent must not get into the "before".
-    let run = selftest(hip.run_unprivileged(&e2e::tracer()).preloaded(), "amd", ample());
+    let run = selftest(hip.run_tracer_on_runtime().preloaded(), "amd", ample());
     let outcome = run.env("HSA_ENABLE_SDMA", "1").finish();
     let text = &outcome.assert_success().stdout;
     let expected =

@@ -99,11 +99,17 @@ impl Sysroot {
         let bin_dir = bin_dirs.filter(|dir| dir.join("clang++").exists()).max();
         let bin_dir = bin_dir.context("the packages brought no clang")?;
         for file in entries(&bin_dir, |_| true)?.into_iter().filter(|file| is_elf(file)) {
-            let mut patchelf = Command::new("patchelf");
-            patchelf.arg("--set-interpreter").arg(self.loader());
-            run(patchelf.args(["--force-rpath", "--set-rpath"]).arg(self.lib_dir()).arg(file))?;
+            self.relink(&file)?;
         }
         Ok(symlink(bin_dir, self.llvm_bin_dir())?)
+    }
+
+    /// Makes a program run on the root's loader and libraries.
+    pub fn relink(&self, program: &Path) -> Result<()> {
+        let mut patchelf = Command::new("patchelf");
+        patchelf.arg("--set-interpreter").arg(self.loader());
+        run(patchelf.args(["--force-rpath", "--set-rpath"]).arg(self.lib_dir()).arg(program))?;
+        Ok(())
     }
 
     fn marker(&self) -> PathBuf {

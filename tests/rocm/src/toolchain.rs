@@ -83,6 +83,14 @@ impl Toolchain {
         Ok(vec![(LIBRARY_PATH, path)])
     }
 
+    /// Changes a program that another compiler has built, so that it can load this stack's runtime.
+    pub fn relink(&self, program: &Path) -> Result<()> {
+        match &self.location {
+            Location::System | Location::Conda(_) => Ok(()),
+            Location::Sysroot(sysroot) => sysroot.relink(program),
+        }
+    }
+
     /// The runtime's `libamdhip64.so`.
     pub fn runtime_library(&self) -> PathBuf {
         let dir = match &self.location {

@@ -35,5 +35,5 @@ fn the_driver_gets_its_own_part_of_a_batch() {
 #[e2e::test(hip)]
 fn hints_get_the_runtime_s_codes(hip: &Hip) {
     let program = hip.compile("calls/hints.hip");
-    assert_same_codes(|| hip.run(&program), &[Leg::Rewrite, Leg::Host]);
+    assert_same_codes(|| hip.run(&program), &[hip.default_leg(), Leg::Host]);
 }

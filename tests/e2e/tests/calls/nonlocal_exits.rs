@@ -86,7 +86,7 @@ fn a_jump_out_of_the_agent_s_own_code_stops_the_program() {
 fn an_exception_from_the_runtime_reaches_the_program(hip: &Hip) {
     let program = hip.compile("calls/throwing.hip");
     hip.run(&program).leg(Leg::NoAgent).finish().assert_success();
-    let outcome = hip.run(&program).leg(Leg::Rewrite).finish();
+    let outcome = hip.run(&program).leg(hip.default_leg()).finish();
     assert_eq!(outcome.assert_success().agent.get("demoted"), 0, "{outcome}");
     assert_ne!(outcome.agent.get("mirrored"), 0, "{outcome}");
 }
