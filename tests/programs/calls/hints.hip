@@ -2,6 +2,8 @@
 
 #include "hints.h"
 
+#include <cstring>
+
 #include "../shim/hip.h"
 
 // With the thread's last error, which is how many programs check a call.
@@ -21,7 +23,10 @@ int main() {
     // ROCm 5 takes any handle for a stream.
     if (gpu::runtime_version() > 5) streams.push_back(destroyed);
     for (auto [name, start, size] : all) {
+        // Where the runtime does not check an overrun, the result depends on what is mapped there.
+        bool overruns = std::strstr(name, "overrun");
         for (int advice : {0, 1, 2, 3, 4, 5, 6, 7, 100, 101, 102}) {
+            if (overruns && gpu::runtime_version() == 5) break;
             std::printf("\n%s, advice %d:", name, advice);
             for (int device : {-2, -1, 0, 1, 2})
                 show(hipMemAdvise(start, size, hipMemoryAdvise(advice), device));
@@ -34,6 +39,7 @@ int main() {
             for (unsigned flags : {0, 1, 2, 3, 4, 8})
                 if (stream != destroyed) show(hipStreamAttachMemAsync(stream, start, size, flags));
         }
+        if (overruns) continue;
         int answer;
         std::printf("\n%s, query:", name);
         show(hipMemRangeGetAttribute(&answer, 4, hipMemRangeAttributeReadMostly, start, size));

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::{ptr, slice};
 
 use super::{Object, maps};
@@ -25,8 +25,25 @@ pub(super) struct LinkMap {
     pub name: *const c_char,
 }
 
+type Callback = unsafe extern "C" fn(*mut libc::dl_phdr_info, usize, *mut c_void) -> c_int;
+type IteratePhdr = unsafe extern "C" fn(Option<Callback>, *mut c_void) -> c_int;
+
 /// Calls `dl_iterate_phdr` until `visit` returns false.
-fn iterate(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
+fn iterate(visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
+    iterate_with(libc::dl_iterate_phdr, visit);
+}
+
+/// glibc's own `dl_iterate_phdr`. A sanitizer calls `free` before its wrapper of that works.
+fn unwrapped_iterate_phdr() -> Option<IteratePhdr> {
+    let (start, link) = locate(libc::gnu_get_libc_version as *const () as u64)?;
+    // SAFETY: the C library is never unloaded, and its function has this type.
+    unsafe {
+        let function = object_at(start, &*link).symbols()?.function(b"dl_iterate_phdr", None)?;
+        Some(mem::transmute::<u64, IteratePhdr>(function))
+    }
+}
+
+fn iterate_with(iterate_phdr: IteratePhdr, mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
     unsafe extern "C" fn one(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid record, and `visit` is the closure below.
@@ -34,7 +51,7 @@ fn iterate(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
     }
     let mut visit: Visit<'_> = &mut visit;
     // SAFETY: `one` takes the pointer as this type, and does not keep it.
-    unsafe { libc::dl_iterate_phdr(Some(one), (&raw mut visit).cast()) };
+    unsafe { iterate_phdr(Some(one), (&raw mut visit).cast()) };
 }
 
 /// No object is loaded or unloaded during `body`, which must not open or look up any.
@@ -70,7 +87,7 @@ pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
 /// allocate.
 pub fn defined_after(address: u64, name: &CStr) -> Option<u64> {
     let (mut is_after, mut found) = (false, None);
-    iterate(|info| {
+    iterate_with(unwrapped_iterate_phdr().unwrap_or(libc::dl_iterate_phdr), |info| {
         // SAFETY: the loader describes a mapped object, which stays during this visit.
         let object = unsafe { described(info) };
         found = is_after.then(|| object.symbols()?.function(name.to_bytes(), None)).flatten();

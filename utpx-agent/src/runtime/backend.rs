@@ -126,6 +126,8 @@ pub unsafe trait VendorBackend: Sync {
     fn fills_short_ranges(&self) -> bool;
     /// Whether advice fails for a range that overruns its allocation.
     fn checks_advised_ranges(&self) -> bool;
+    /// The kinds of advice whose location is not checked.
+    fn advice_without_location(&self) -> &'static [u32];
     /// Whether registered host memory can be unregistered again.
     fn can_unregister(&self) -> bool;
 

@@ -59,10 +59,11 @@ impl Export {
     /// such calls as it starts, and `dlsym` may allocate.
     #[cold]
     fn look_up(&self) -> u64 {
-        let started_with = loader::defined_after(ptr::from_ref(self) as u64, self.name);
+        let started_with = || loader::defined_after(ptr::from_ref(self) as u64, self.name);
         // A process has one such library, so it does not matter who calls.
-        let function = started_with
-            .filter(|_| !super::is_prepared())
+        let function = (!super::is_prepared())
+            .then(started_with)
+            .flatten()
             .unwrap_or_else(|| self.next.called_from(0));
         self.function.store(function, Ordering::Relaxed);
         function

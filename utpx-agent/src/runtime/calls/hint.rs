@@ -14,8 +14,6 @@ use crate::runtime::ffi::{Code, INVALID_CONTEXT, INVALID_DEVICE, INVALID_VALUE};
 use crate::runtime::hints::{Location, PageHints};
 use crate::runtime::{Runtime, forward, heap};
 
-/// Advice that names no location: to set and unset read-mostly, and to unset the preferred one.
-const WITHOUT_LOCATION: [u32; 3] = [1, 2, 4];
 /// To set and unset who accesses the range.
 const ACCESSED_BY: [u32; 2] = [5, 6];
 
@@ -62,7 +60,7 @@ pub fn advise(
     let (advice, location) = (call.word(advice) as u32, Location::of(call, to));
     let constants = runtime.driver.constants();
     validate(runtime, call, range, |fit| {
-        if constants.validates_hints || !WITHOUT_LOCATION.contains(&advice) {
+        if !runtime.driver.backend().advice_without_location().contains(&advice) {
             location.check(runtime)?;
         }
         check_stream(runtime, constants.default_stream)?;

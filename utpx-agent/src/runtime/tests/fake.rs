@@ -239,6 +239,10 @@ unsafe impl VendorBackend for Fake {
         true
     }
 
+    fn advice_without_location(&self) -> &'static [u32] {
+        &[1]
+    }
+
     fn can_unregister(&self) -> bool {
         true
     }

@@ -253,6 +253,11 @@ unsafe impl VendorBackend for Cuda {
         true
     }
 
+    /// To set and unset read-mostly, and to unset the preferred location.
+    fn advice_without_location(&self) -> &'static [u32] {
+        &[1, 2, 4]
+    }
+
     fn can_unregister(&self) -> bool {
         true
     }

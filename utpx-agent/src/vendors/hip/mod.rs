@@ -354,6 +354,11 @@ unsafe impl VendorBackend for Hip {
         self.is_rocm_6()
     }
 
+    /// To set and unset read-mostly.
+    fn advice_without_location(&self) -> &'static [u32] {
+        if self.is_rocm_6() { &[1, 2] } else { &[] }
+    }
+
     /// ROCm 5.2 aborts on unregistering memory that kept its address on the GPU.
     fn can_unregister(&self) -> bool {
         self.is_rocm_6()
