@@ -13,13 +13,13 @@ use std::mem::{self, ManuallyDrop};
 use memmap2::MmapMut;
 use utpx_mirror::addr::{HostAddr, Span};
 
-use crate::runtime::access;
+use crate::runtime::{access, heap, snapshot_limit};
 use crate::{boundary, pages, state};
 
-#[derive(Default)]
 struct Inherited {
     arenas: Vec<Span>,
     copies: Vec<(HostAddr, ChildCopy)>,
+    heap: heap::ForkGuard,
 }
 
 thread_local! {
@@ -40,10 +40,13 @@ fn register_copy() {
 extern "C" fn copy() {
     if access::has_mirrors() {
         boundary::enter(|| {
+            let limit = snapshot_limit();
             let mirrors = || access::engines().map(|engine| engine.mirror());
             let arenas = mirrors().map(|mirror| mirror.arena()).collect();
-            let copies = mirrors().flat_map(|mirror| mirror.snapshot(ChildCopy::new)).collect();
-            INHERITED.with(|slot| slot.set(Some(Inherited { arenas, copies })));
+            let copies =
+                mirrors().flat_map(|mirror| mirror.snapshot(limit, ChildCopy::new)).collect();
+            let heap = heap::lock_for_fork();
+            INHERITED.with(|slot| slot.set(Some(Inherited { arenas, copies, heap })));
         });
     }
 }
@@ -55,7 +58,10 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    let Some(Inherited { arenas, copies }) = INHERITED.with(|slot| slot.take()) else { return };
+    let Some(Inherited { arenas, copies, heap }) = INHERITED.with(|slot| slot.take()) else {
+        return;
+    };
+    drop(heap);
     state::disable();
     boundary::enter(|| {
         copies.into_iter().for_each(|(start, copy)| copy.move_to(start));

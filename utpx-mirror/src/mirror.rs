@@ -127,6 +127,12 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
         alloc::free(&mut self.begin(&self.exclusive()), start)
     }
 
+    /// The same, unless the submission lock or the GPU is in use. Returns whether it did.
+    pub fn free_if_idle(&self, start: HostAddr) -> Result<bool, Error> {
+        let idle = self.locks.try_exclusive().filter(|_| !self.device.is_busy());
+        idle.map_or(Ok(false), |it| alloc::free(&mut self.begin(&it), start).map(|()| true))
+    }
+
     /// Runs `decide` with the submission lock held exclusively, and frees every allocation if it
     /// says so. No admitted work may be running by then.
     pub fn free_all_if(&self, decide: impl FnOnce() -> bool) -> Result<(), Error> {
@@ -383,22 +389,24 @@ impl<D: Device, P: HostPages> Mirror<D, P> {
     }
 
     /// Brings what `snapshot` would copy to the host, unless the GPU is in use.
-    pub fn fetch_for_snapshot(&self) {
+    pub fn fetch_for_snapshot(&self, limit: u64) {
         let exclusive = fork::with_timeout(|| self.locks.try_exclusive());
         if let Some(exclusive) = exclusive.filter(|_| !self.device.is_busy()) {
             // After an error the pages are not open, and the child goes without them.
-            let _ = fork::fetch_for_snapshot(&mut self.begin(&exclusive));
+            let _ = fork::fetch_for_snapshot(&mut self.begin(&exclusive), limit);
         }
     }
 
     /// Copies the allocations that the host has into zeroed memory from `allocate`, for a forked
-    /// child. It makes no call of the GPU's library, which may have locked itself for the fork.
+    /// child: the smallest, up to `limit` bytes. It makes no call of the GPU's library, which may
+    /// have locked itself for the fork.
     pub fn snapshot<B: AsMut<[u64]>>(
         &self,
+        limit: u64,
         allocate: impl Fn(u64) -> Option<B>,
     ) -> Vec<(HostAddr, B)> {
         let state = fork::with_timeout(|| self.locks.try_read());
-        state.map_or_else(Vec::new, |state| fork::snapshot(&state, self.backend(), allocate))
+        state.map_or_else(Vec::new, |state| fork::snapshot(&state, self.backend(), limit, allocate))
     }
 
     fn backend(&self) -> Backend<'_> {

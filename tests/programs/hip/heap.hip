@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
 #include <numeric>
 #include <thread>
@@ -128,6 +129,81 @@ CASE(forked_child_and_exit_handler_use_and_free_a_heap_block) {
     int status;
     EXPECT(wait(&status) > 0 && status == 0);
     atexit([] { a[9] == 9 ? free(a) : _exit(1); });
+}
+
+CASE(forked_child_reads_a_large_heap_block) {
+    const size_t count = 10 << 20;
+    int *a = counted(count);
+    if (fork() == 0) _exit(a[count - 1] != int(count - 1));
+    int status;
+    EXPECT(wait(&status) > 0 && status == 0);
+    EXPECT_EQ(a[9], 9);
+}
+
+CASE(forked_child_frees_a_heap_block_that_another_thread_was_measuring) {
+    int *a = counted(N * 2);
+    std::atomic<bool> done{false};
+    std::thread measurer([&] {
+        while (!done) EXPECT(malloc_usable_size(a) > 0);
+    });
+    for (int round = 0; round < 20; round++) {
+        if (fork() == 0) alarm(20), free(a), _exit(0);
+        int status;
+        EXPECT(wait(&status) > 0 && status == 0);
+    }
+    done = true;
+    measurer.join();
+}
+
+// stdio flushes after every exit handler, the runtime's too.
+CASE(heap_block_is_read_after_the_runtime_has_shut_down) {
+    static int *a = counted();
+    cookie_io_functions_t functions = {};
+    functions.write = [](void *, const char *, size_t) -> ssize_t { _exit(a[LARGE - 1] != int(LARGE - 1)); };
+    fputc('x', fopencookie(nullptr, "w", functions));
+    exit(2);
+}
+
+static void expect_copies_to_finish_before_they_return(int *a) {
+    int *on_device = gpu::device(LARGE);
+    for (int round = 0; round < 10; round++) {
+        a[LARGE - 1] = round;
+        EXPECT_OK(hipMemcpyAsync(on_device, a, LARGE * sizeof(int), hipMemcpyDefault, nullptr));
+        a[LARGE - 1] = -1;
+        EXPECT_OK(hipMemcpyAsync(a, on_device, LARGE * sizeof(int), hipMemcpyDefault, nullptr));
+        EXPECT_EQ(a[LARGE - 1], round);
+    }
+}
+
+// As HIP documents it. ROCm 7.2 itself may return earlier.
+CASE(asynchronous_copies_treat_a_heap_block_as_pageable) {
+    int *a = counted();
+    expect_copies_to_finish_before_they_return(a);
+    EXPECT_OK(hipDeviceReset());
+    expect_copies_to_finish_before_they_return(a);
+    EXPECT_OK(hipSetDevice(1));
+    gpu::run(count_up, gpu::device(N), N);
+    expect_copies_to_finish_before_they_return(a);
+}
+
+CASE(device_reset_spares_the_heap_blocks_that_another_thread_allocates) {
+    free(counted());
+    std::atomic<bool> done{false};
+    std::thread allocator([&] {
+        while (!done) {
+            auto *a = static_cast<volatile int *>(__libc_memalign(16, LARGE * sizeof(int)));
+            for (size_t i = 0; i < LARGE; i += 1024) a[i] = i;
+            for (size_t i = 0; i < LARGE; i += 1024) EXPECT_EQ(a[i], int(i));
+            free(const_cast<int *>(a));
+        }
+    });
+    for (int round = 0; round < 10; round++) {
+        EXPECT_OK(hipDeviceReset());
+        usleep(2000);
+    }
+    done = true;
+    allocator.join();
+    EXPECT_EQ(counted()[9], 9);
 }
 
 CASE(heap_blocks_stay_with_the_c_library_under_rewrite) { small_heap_block_leads_a_kernel_to_a_large_one(); }

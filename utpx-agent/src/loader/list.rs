@@ -85,12 +85,12 @@ pub fn with_objects<T>(body: impl FnOnce(&[Object<'_>]) -> T) -> T {
 
 /// The first definition of a function in the objects after the one at `address`. It does not
 /// allocate.
-pub fn defined_after(address: u64, name: &CStr) -> Option<u64> {
+pub fn defined_after(address: u64, name: &CStr, version: Option<&CStr>) -> Option<u64> {
     let (mut is_after, mut found) = (false, None);
     iterate_with(unwrapped_iterate_phdr().unwrap_or(libc::dl_iterate_phdr), |info| {
         // SAFETY: the loader describes a mapped object, which stays during this visit.
         let object = unsafe { described(info) };
-        found = is_after.then(|| object.symbols()?.function(name.to_bytes(), None)).flatten();
+        found = is_after.then(|| object.symbols()?.function(name.to_bytes(), version)).flatten();
         is_after |= object.contains(address);
         found.is_none()
     });

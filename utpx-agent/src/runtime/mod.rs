@@ -8,7 +8,7 @@
 //!
 //! A thread takes these in order, and may skip any:
 //!
-//! 1. `EngineSlot`'s one-time start. The loader's lock is never taken under it.
+//! 1. The heap's `CHANGING`, then `EngineSlot`'s one-time start. The loader's lock is never taken under it.
 //! 2. The mirror's submission lock, then its state lock.
 //! 3. `PendingWork`'s queues. This one stays locked while the agent waits for the program's work.
 //! 4. The leaves, under which no other lock is taken: the context `Binding`, the registry's records,
@@ -50,7 +50,7 @@ use self::allocations::{Allocations, ManagedAllocation, REGISTRY, Registry};
 use self::backend::VendorBackend;
 use self::driver::Driver;
 use self::engine::EngineSlot;
-pub use self::engine::MirrorEngine;
+pub use self::engine::{MirrorEngine, snapshot_limit};
 use self::ffi::{Code, SUCCESS};
 use self::graphs::GraphUse;
 use self::hints::HintMap;

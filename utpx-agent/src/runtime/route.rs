@@ -95,7 +95,9 @@ fn route(runtime: &'static Runtime, call: &Call) -> Result<(), Code> {
         }
         Op::Free { pointer, host } => free::run(runtime, call, pointer, host),
         Op::Map { memory: Memory::Pinned, pointer, .. } => alloc::register(runtime, call, pointer),
-        Op::Unmap { pointer, size: None } if heap::find(call.word(pointer)).is_some() => Ok(()),
+        Op::Unmap { pointer, size: None } if heap::set_registered(call.word(pointer), false) => {
+            Ok(())
+        }
         Op::Prefetch { pointer, size, to, flags, stream } => {
             hint::prefetch(runtime, call, [pointer, size], to, flags, stream)
         }
@@ -131,7 +133,10 @@ fn route(runtime: &'static Runtime, call: &Call) -> Result<(), Code> {
             forward(call)
         }
         _ => {
-            runtime.engine.active().map_or_else(|| forward(call), |it| route_mirrored(it, call))?;
+            // A copy of a heap block needs attention even once everything is demoted.
+            let with_heap = || runtime.engine.get().filter(|engine| heap::is_in(engine));
+            let engine = runtime.engine.active().or_else(with_heap);
+            engine.map_or_else(|| forward(call), |it| route_mirrored(it, call))?;
             memset::fill_remaining_rows(runtime, call)
         }
     }

@@ -68,13 +68,16 @@ pub struct Program {
 }
 
 impl Program {
-    /// Loads a program of the object, bound to the maps that aya made from it.
-    pub fn load(ebpf: &Ebpf, name: &str, attach_type: AttachType) -> Result<Self> {
+    /// Loads a program of the object, bound to the maps that aya made from it. `None` if the
+    /// kernel refuses it.
+    pub fn load(ebpf: &Ebpf, name: &str, attach_type: AttachType) -> Result<Option<Self>> {
         let mut object = Object::parse(super::OBJECT)?;
         let definitions = std::mem::take(&mut object.maps);
         let mut maps = Vec::new();
         for (name, definition) in &definitions {
-            let Some(Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map)) = ebpf.map(name)
+            let Some(
+                Map::Array(map) | Map::HashMap(map) | Map::LruHashMap(map) | Map::RingBuf(map),
+            ) = ebpf.map(name)
             else {
                 bail!("map {name} is of an unexpected kind");
             };
@@ -96,7 +99,7 @@ impl Program {
         };
         attr.prog_name[..name.len()].copy_from_slice(name.as_bytes());
         // SAFETY: `attr` suits the command, and points to `insn_cnt` instructions and a C string.
-        Ok(Self { fd: unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }?, attach_type })
+        Ok(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }.ok().map(|fd| Self { fd, attach_type }))
     }
 
     /// Whether the kernel has these links, with a pid filter that covers all of a process's

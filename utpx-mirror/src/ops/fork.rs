@@ -15,18 +15,18 @@ use crate::heap::{Allocation, Heap};
 use crate::locks::Transaction;
 use crate::state::State;
 
-const MAX_SNAPSHOT: u64 = 32 << 20;
 const LOCK_TIMEOUT_MS: usize = 50;
 
 /// Brings what `snapshot` would copy to the host.
-pub fn fetch_for_snapshot(tx: &mut Transaction<'_>) -> Result<(), Error> {
-    let mut mirrors = smallest(&tx.heap).into_iter().filter(Allocation::is_mirrored);
+pub fn fetch_for_snapshot(tx: &mut Transaction<'_>, limit: u64) -> Result<(), Error> {
+    let mut mirrors = smallest(&tx.heap, limit).into_iter().filter(Allocation::is_mirrored);
     mirrors.try_for_each(|mirror| fetch::open_for(tx, mirror.pages(), Access::Read))
 }
 
 pub fn snapshot<B: AsMut<[u64]>>(
     state: &State,
     backend: Backend<'_>,
+    limit: u64,
     allocate: impl Fn(u64) -> Option<B>,
 ) -> Vec<(HostAddr, B)> {
     let State { heap, coherence, overrides, .. } = state;
@@ -39,7 +39,7 @@ pub fn snapshot<B: AsMut<[u64]>>(
         }
         Some((span.start, copy))
     };
-    (smallest(heap).into_iter())
+    (smallest(heap, limit).into_iter())
         .filter(|it| !it.is_mirrored() || coherence.allowing(Access::Read).covers(it.pages()))
         // The program's own mappings are inherited as any other.
         .flat_map(|it| overrides.not_remapped(it.pages()))
@@ -48,13 +48,13 @@ pub fn snapshot<B: AsMut<[u64]>>(
 }
 
 /// As many allocations as a snapshot has room for.
-fn smallest(heap: &Heap) -> Vec<Allocation> {
+fn smallest(heap: &Heap, limit: u64) -> Vec<Allocation> {
     let mut allocations: Vec<_> = heap.allocations().collect();
     allocations.sort_by_key(|allocation| allocation.span.len());
     let mut total = 0;
     allocations.retain(|allocation| {
         total += allocation.pages().len();
-        total <= MAX_SNAPSHOT
+        total <= limit
     });
     allocations
 }

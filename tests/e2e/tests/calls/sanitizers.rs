@@ -64,3 +64,11 @@ fn only_the_program_s_races_are_reported() {
     let racy = run().arg("race").leg(Leg::Same).finish();
     assert!(racy.stderr.contains("ThreadSanitizer: data race"), "{racy}");
 }
+
+/// Only that allocator reports a block's size exactly.
+#[e2e::test]
+fn glibc_s_debugging_allocator_gets_its_blocks_back() {
+    let preloads = format!("{} libc_malloc_debug.so.0", e2e::agent().display());
+    let run = Run::new(e2e::compile("calls/allocates.c")).env("LD_PRELOAD", preloads);
+    run.env("MALLOC_CHECK_", "3").finish().assert_success();
+}

@@ -120,9 +120,11 @@ pub fn set_thread_stack(call: &Call) -> Option<u64> {
     None
 }
 
-/// stdio reads and writes its buffer by internal calls, which cannot be interposed.
+/// stdio reads and writes its buffer by internal calls, which cannot be interposed, and flushes it
+/// after the GPU library has shut down.
 pub fn set_stream_buffer(call: &Call) -> Option<u64> {
-    demote_if_closed(call.args()[1], Reason::Io)
+    access::demote_or_warn(call.args()[1], 1, Reason::Io);
+    None
 }
 
 pub fn demote_if_closed(address: u64, reason: Reason) -> Option<u64> {

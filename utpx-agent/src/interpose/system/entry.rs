@@ -52,17 +52,28 @@ impl Export {
 
     /// Finds the next definition, if it is loaded.
     pub fn prepare(&self) {
-        self.function.store(next_definition(self.name) as u64, Ordering::Relaxed);
+        let versioned = self.version().and_then(|_| self.in_later_objects());
+        let function = versioned.unwrap_or_else(|| next_definition(self.name) as u64);
+        self.function.store(function, Ordering::Relaxed);
+    }
+
+    /// glibc's debugging allocator has these under no default version, so `dlsym` would skip it.
+    fn version(&self) -> Option<&'static CStr> {
+        matches!(self.name.to_bytes(), b"free" | b"realloc" | b"malloc_usable_size")
+            .then_some(arch::OLDEST_GLIBC_VERSION)
+    }
+
+    fn in_later_objects(&self) -> Option<u64> {
+        loader::defined_after(ptr::from_ref(self) as u64, self.name, self.version())
     }
 
     /// For a call that precedes `prepare`, or whose library was loaded after it. An allocator makes
     /// such calls as it starts, and `dlsym` may allocate.
     #[cold]
     fn look_up(&self) -> u64 {
-        let started_with = || loader::defined_after(ptr::from_ref(self) as u64, self.name);
         // A process has one such library, so it does not matter who calls.
         let function = (!super::is_prepared())
-            .then(started_with)
+            .then(|| self.in_later_objects())
             .flatten()
             .unwrap_or_else(|| self.next.called_from(0));
         self.function.store(function, Ordering::Relaxed);

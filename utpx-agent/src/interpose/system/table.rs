@@ -24,7 +24,7 @@ exports! {
 
     libc __libc_memalign => always heap::allocate;
     libc free | __libc_free => if_heap heap::free;
-    libc realloc => if_heap heap::resize;
+    libc realloc | __libc_realloc => if_heap heap::resize;
     libc malloc_usable_size => if_heap heap::usable_size;
 
     libc getrlimit | getrlimit64 => always limits::get;

@@ -45,7 +45,7 @@ pub fn forward_buffered(call: &Call, outs: &[Arg]) -> Result<(), Code> {
 /// Managed memory cannot be registered as host memory. A heap block can, and needs nothing for it.
 pub fn register(runtime: &Runtime, call: &Call, pointer: Arg) -> Result<(), Code> {
     match runtime.find_emulated(call.word(pointer)) {
-        Some(_) if heap::find(call.word(pointer)).is_some() => Ok(()),
+        Some(_) if heap::set_registered(call.word(pointer), true) => Ok(()),
         Some(_) => Err(INVALID_VALUE),
         None => forward(call),
     }

@@ -15,6 +15,7 @@ pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Cod
     let backend = runtime.driver.backend();
     let Some(context) = backend.teardown_target(teardown, call) else { return forward(call) };
     let mut allocations = runtime.allocations.begin_teardown(context);
+    let heap = heap::freeze();
     let mut result = Ok(());
     let mut destroy = || {
         runtime.layouts.clear();
@@ -27,7 +28,7 @@ pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Cod
     // message.
     let engine = runtime.engine.get().filter(|it| it.gpu().is_bound_to(context));
     let freed = match engine.filter(|_| !state::is_exiting()) {
-        Some(engine) => match heap::held_by(engine) {
+        Some(engine) => match heap.held_by(engine) {
             blocks if blocks.is_empty() => with_mirrors(engine, destroy),
             blocks => with_heap(engine, &blocks, context, destroy),
         },
@@ -36,6 +37,7 @@ pub fn run(runtime: &Runtime, call: &Call, teardown: Teardown) -> Result<(), Cod
             Ok(())
         }
     };
+    drop(heap);
     allocations.finish();
     freed.and(result)
 }

@@ -51,7 +51,10 @@ impl FaultHandler for MirrorEngine {
         let mirror = self.mirror();
         match if urgent { mirror.fault_in_host_function(fault) } else { mirror.fault(fault) } {
             Ok(ours) => ours,
-            Err(Error::Device(error)) if error.failure == Failure::ShutDown => {
+            Err(Error::Device(error))
+                if error.failure == Failure::ShutDown
+                    || (error.failure == Failure::Other && state::is_exiting()) =>
+            {
                 log::stop(format_args!(
                     "the program uses managed memory after the driver has shut down, in an exit \
                      handler or a destructor, and its contents went with the driver: use it \

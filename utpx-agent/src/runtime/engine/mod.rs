@@ -19,6 +19,7 @@ use utpx_mirror::{AddressFilter, Mirror, Reason, UnmirroredMemory, Work};
 
 pub use self::environment::LOST_ATOMICS;
 pub use self::faults::{as_host_function, in_host_function};
+pub use self::fork::snapshot_limit;
 pub use self::slot::EngineSlot;
 pub use self::start::start;
 use self::view::ArenaView;
@@ -27,7 +28,7 @@ use super::driver::{Driver, Stream};
 use super::failure::{code_for, stop};
 use super::ffi::{Code, SUCCESS};
 use super::gpu::Gpu;
-use super::{Runtime, result};
+use super::{Runtime, heap, result};
 use crate::boundary::ABANDONED;
 use crate::hook::Call;
 use crate::pages::Pages;
@@ -116,6 +117,14 @@ impl MirrorEngine {
         self.mirror.free(start).map_err(code_for)
     }
 
+    /// The same if that takes no wait. Returns whether it did.
+    pub fn free_if_idle(&self, start: HostAddr) -> Result<bool, Code> {
+        if self.is_retired.load(Ordering::Acquire) {
+            return Ok(false);
+        }
+        self.mirror.free_if_idle(start).map_err(code_for)
+    }
+
     /// A coroutine library may have put the calling thread's stack in a mirror, unseen by any
     /// interposer. Protecting it would make the thread fault under the submission lock.
     #[inline]
@@ -181,10 +190,18 @@ impl MirrorEngine {
         let stream = self.driver().stream_of(call, stream);
         self.submit(work, stream, enqueue)?;
         // On managed memory such a call has completed when it returns. On device memory it need not.
-        if call.symbol().blocking {
+        if call.symbol().blocking || self.is_pageable(work, stream) {
             self.driver().wait_for_stream(stream).map_err(|error| error.code)?;
         }
         Ok(())
+    }
+
+    /// Even an asynchronous call has finished with pageable memory when it returns.
+    fn is_pageable(&self, work: Work<'_>, stream: Stream) -> bool {
+        let Work::Transfer(operands) = work else { return false };
+        heap::is_in(self)
+            && operands.iter().any(|operand| heap::is_pageable(operand.start))
+            && !self.driver().is_capturing(stream)
     }
 
     /// Prepares memory for `work` that is only being described, and runs later.
