@@ -9,16 +9,18 @@ use crate::process::Caller;
 /// range's size, so the large ranges are remembered.
 #[inline(always)]
 pub fn changes_access(caller: &Caller, spec: &Spec, args: &[u64]) -> bool {
-    let check = || {
-        let range = caller.key(value(spec.words[0], args)?);
-        Some(match value(spec.words[1], args)? as u32 {
-            GRANT_ACCESS if value(spec.factors[0], args)? >= MIN_GRANTED_BYTES => {
-                let _ = GRANTED.insert(range, 0, 0);
-                true
-            }
-            REVOKE_ACCESS => GRANTED.remove(range).is_ok(),
-            _ => false,
-        })
-    };
-    spec.has(Spec::SEND_ACCESS) && check() == Some(true)
+    spec.has(Spec::SEND_ACCESS) && record(caller, spec, args) == Some(true)
+}
+
+#[inline(always)]
+fn record(caller: &Caller, spec: &Spec, args: &[u64]) -> Option<bool> {
+    let range = caller.key(value(spec.words[0], args)?);
+    Some(match value(spec.words[1], args)? as u32 {
+        GRANT_ACCESS if value(spec.factors[0], args)? >= MIN_GRANTED_BYTES => {
+            let _ = GRANTED.insert(range, 0, 0);
+            true
+        }
+        REVOKE_ACCESS => GRANTED.remove(range).is_ok(),
+        _ => false,
+    })
 }

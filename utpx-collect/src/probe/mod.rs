@@ -113,6 +113,24 @@ mod sources;
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use goblin::elf::Elf;
+
+    /// aya tells subprograms apart by their offsets alone, so it would link calls to the wrong ones.
+    #[test]
+    fn all_subprograms_are_in_one_section() {
+        let elf = Elf::parse(super::OBJECT).unwrap();
+        let section = |index: usize| &elf.section_headers[index];
+        let in_code =
+            |(index, _): &&(usize, _)| section(section(*index).sh_info as usize).is_executable();
+        let relocations = elf.shdr_relocs.iter().filter(in_code).flat_map(|it| it.1.iter());
+        let targets = relocations.map(|it| section(elf.syms.get(it.r_sym).unwrap().st_shndx));
+        let called = targets.filter(|it| it.is_executable());
+        let names: BTreeSet<_> = called.map(|it| &elf.shdr_strtab[it.sh_name]).collect();
+        assert_eq!(names, [".text.unlikely."].into(), "inline the functions of the others");
+    }
+
     #[test]
     fn the_object_was_built_from_the_present_sources() {
         let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");

@@ -20,6 +20,8 @@ const FIRST_PROCESSOR: u64 = 1 << 31;
 /// Bits of a node's `capability`.
 const DOORBELLS_OF_64_BITS: u64 = 2 << 12;
 const SUPPORTS_SVM: u64 = 1 << 27;
+/// The PCI id by which the tracer knows an APU.
+const MI300A: u64 = 0x74a0;
 const COHERENT_HOST_ACCESS: u64 = 1 << 28;
 
 const SYSTEM_HEAP: u64 = 0;
@@ -138,7 +140,7 @@ fn gpu_properties(platform: &Platform, node: u64) -> Vec<(&'static str, u64)> {
         ("max_slots_scratch_cu", 32),
         ("gfx_target_version", chip.version.into()),
         ("vendor_id", AMD),
-        ("device_id", chip.pci_id.into()),
+        ("device_id", if platform.apu { MI300A } else { chip.pci_id.into() }),
         ("location_id", node << 8),
         ("drm_render_minor", FIRST_RENDER_NODE + node - 1),
         ("hive_id", 0),
