@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use anyhow::{Result, ensure};
 
-use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, Setup, cases_program};
+use crate::{Case, Hip, HipProgram, Leg, Outcome, Program, Run, Runtime, Setup, cases_program};
 
 /// What the simulator and AMD's own runtime print for a kernel that touches an unmapped address.
 const FAULT_MESSAGES: [&str; 2] = ["has not mapped", "Memory access fault"];
@@ -66,7 +66,11 @@ impl Target<'_> {
         let on_card = matches!(self, Self::Hip(hip) if !hip.is_simulated());
         for bound in case.bounds(leg).into_iter().filter(|b| !(on_card && b.needs_simulator())) {
             let value = outcome.simulator.find(bound.counter).or(outcome.agent.find(bound.counter));
-            let holds = value.is_some_and(|value| bound.holds_for(value));
+            // ROCm 5.2 cannot unregister demoted memory, so freeing that is an eviction.
+            let is_rocm_5 = matches!(self, Self::Hip(hip) if hip.runtime() == Runtime::Rocm5);
+            let excused =
+                outcome.agent.find("demoted").filter(|_| is_rocm_5 && bound.counter == "evictions");
+            let holds = value.is_some_and(|value| bound.holds_for(value) || Some(value) <= excused);
             ensure!(holds, "expected {}\n{outcome}", bound.text);
         }
         Ok(())

@@ -115,20 +115,30 @@ mod sources;
 mod tests {
     use std::collections::BTreeSet;
 
-    use goblin::elf::Elf;
+    use goblin::elf::{Elf, Sym};
 
     /// aya tells subprograms apart by their offsets alone, so it would link calls to the wrong ones.
     #[test]
-    fn all_subprograms_are_in_one_section() {
+    fn no_two_subprograms_have_the_same_offset() {
         let elf = Elf::parse(super::OBJECT).unwrap();
         let section = |index: usize| &elf.section_headers[index];
         let in_code =
             |(index, _): &&(usize, _)| section(section(*index).sh_info as usize).is_executable();
         let relocations = elf.shdr_relocs.iter().filter(in_code).flat_map(|it| it.1.iter());
-        let targets = relocations.map(|it| section(elf.syms.get(it.r_sym).unwrap().st_shndx));
-        let called = targets.filter(|it| it.is_executable());
-        let names: BTreeSet<_> = called.map(|it| &elf.shdr_strtab[it.sh_name]).collect();
-        assert_eq!(names, [".text.unlikely."].into(), "inline the functions of the others");
+        let targets = relocations.map(|it| elf.syms.get(it.r_sym).unwrap());
+        let called: Vec<_> = targets.filter(|it| section(it.st_shndx).is_executable()).collect();
+        // A call to a local function names only its section.
+        let is_called = |function: &Sym| {
+            let mut nearby = called.iter().filter(|it| it.st_shndx == function.st_shndx);
+            nearby.any(|it| !it.is_function() || it.st_value == function.st_value)
+        };
+        let subprograms: Vec<_> =
+            elf.syms.iter().filter(Sym::is_function).filter(is_called).collect();
+        let offsets: BTreeSet<_> = subprograms.iter().map(|it| it.st_value).collect();
+        assert!(
+            !offsets.is_empty() && offsets.len() == subprograms.len(),
+            "inline the new function"
+        );
     }
 
     #[test]
