@@ -77,13 +77,16 @@ CASE(freed_heap_blocks_give_their_device_memory_back) {
 }
 
 CASE(freeing_a_heap_block_waits_for_no_kernel) {
-    int *a = counted(), *flags = gpu::pinned(3);
+    int *a = counted(), *b = counted(), *flags = gpu::pinned(3);
     flags[0] = flags[1] = flags[2] = 0;
     gpu::Stream stream = gpu::create_stream(Blocking::No);
     gpu::launch(stream, handshake, flags, 5000);
     free(a);
+    std::thread waiter([&] { gpu::synchronize(stream); });
+    usleep(100000);
+    free(b);
     *static_cast<volatile int *>(flags + 1) = 1;
-    gpu::synchronize(stream);
+    waiter.join();
     EXPECT_EQ(flags[2], 1);
     EXPECT_EQ(counted()[9], 9);
 }

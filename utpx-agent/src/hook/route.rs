@@ -21,8 +21,9 @@ use crate::{sanitizers, state};
 pub trait Handler: Sync {
     /// Returns the call's status code.
     fn handle(&'static self, call: &Call) -> u32;
-    /// A wait goes to these two instead. The second may run on another thread, or never.
+    /// A wait goes to these three instead. The last two may run on another thread, or never.
     fn before_wait(&'static self, call: &Call) -> Option<ReadbackId>;
+    fn end_wait(&self) {}
     /// Runs only after a wait that has succeeded.
     fn after_wait(&'static self, readback: Option<ReadbackId>);
     /// Whether the guard has anything to do. This runs outside the agent, and must take no lock.
@@ -115,6 +116,7 @@ impl Route {
         // SAFETY: the caller's promise.
         let code = unsafe { self.invoke(words) };
         on_current_thread(|| {
+            self.handler.end_wait();
             if code == 0 && !state::is_disabled() {
                 self.handler.after_wait(readback);
             }

@@ -166,4 +166,15 @@ pub unsafe trait VendorBackend: Sync {
 
     /// The program's call is about to fail with `code`. Some libraries keep a thread's last error.
     fn set_last_error(&self, _code: Code) {}
+
+    fn has_last_error(&self) -> bool {
+        false
+    }
+
+    fn clear_last_error(&self) {}
+
+    /// Whether a query of a stream blocks while another thread waits for that stream.
+    fn waits_lock_their_streams(&self) -> bool {
+        false
+    }
 }

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -81,6 +82,8 @@ pub struct Driver {
     backend: Box<dyn VendorBackend>,
     /// A copy, which spares each launch a virtual call.
     constants: VendorConstants,
+    /// The program's waits for the GPU that are under way.
+    waits: AtomicUsize,
 }
 
 impl Driver {
@@ -93,7 +96,12 @@ impl Driver {
         if table.get_device.entry.is_none() || table.host_allocate.entry.is_none() {
             return Err(hook::Error::Incomplete);
         }
-        Ok(Driver { table, constants: backend.constants(), backend: Box::new(backend) })
+        Ok(Driver {
+            table,
+            constants: backend.constants(),
+            backend: Box::new(backend),
+            waits: AtomicUsize::new(0),
+        })
     }
 
     pub fn backend(&self) -> &dyn VendorBackend {
@@ -232,6 +240,19 @@ impl Driver {
 
     pub fn wait_for_device(&self) -> Result<()> {
         call!(self.device_wait())
+    }
+
+    pub fn begin_wait(&self) {
+        self.waits.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub fn end_wait(&self) {
+        self.waits.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    /// Whether `is_idle` might not return until some work has finished.
+    pub fn queries_may_block(&self) -> bool {
+        self.waits.load(Ordering::SeqCst) > 0 && self.backend.waits_lock_their_streams()
     }
 
     pub fn is_idle(&self, stream: Stream) -> bool {

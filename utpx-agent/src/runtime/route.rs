@@ -59,9 +59,14 @@ impl Handler for Runtime {
     }
 
     fn before_wait(&'static self, call: &Call) -> Option<ReadbackId> {
+        self.driver.begin_wait();
         self.engine.get()?.demote_stack(call.caller_stack());
         let Op::Wait(awaited) = *call.op() else { return None };
         wait::before(self.engine.active()?, call, awaited)
+    }
+
+    fn end_wait(&self) {
+        self.driver.end_wait();
     }
 
     fn after_wait(&'static self, readback: Option<ReadbackId>) {

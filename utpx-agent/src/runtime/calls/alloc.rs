@@ -16,8 +16,13 @@ pub fn with_eviction(
     device_bytes: Option<u64>,
 ) -> Result<(), Code> {
     let driver = engine.driver();
+    let was_clean = !driver.backend().has_last_error();
     loop {
         let result = forward_buffered(call, outs);
+        // On ROCm 7, an earlier attempt's error would outlast this success.
+        if result.is_ok() && was_clean {
+            driver.backend().clear_last_error();
+        }
         let (Err(OUT_OF_MEMORY), Some(wanted)) = (result, device_bytes) else { return result };
         // A request that would fail anyway, as an allocator's probing does, must evict nothing.
         let Ok((free, _)) = driver.memory() else { return result };

@@ -91,7 +91,7 @@ impl PendingWork {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.lock().is_busy(self.driver)
+        self.driver.queries_may_block() || self.lock().is_busy(self.driver)
     }
 
     pub fn before_capture(&self) -> Result<()> {

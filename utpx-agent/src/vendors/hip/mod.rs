@@ -47,6 +47,7 @@ pub const API: Api = Api {
 const BY_ADDRESS: u32 = 4;
 /// Its first version, as `hipRuntimeGetVersion` gives it.
 const ROCM_6: c_int = 60_000_000;
+const ROCM_7: c_int = 70_000_000;
 /// Before it, the runtime copies to device memory with the CPU, which would reach the host's pages.
 const ROCM_5_7: c_int = 50_700_000;
 
@@ -247,7 +248,7 @@ unsafe impl VendorBackend for Hip {
 
     fn within(&self, context: Context, body: &mut dyn FnMut()) -> Result<()> {
         let enter = |context: Context| call!(self.set_device(context.0 as c_int - 1));
-        let was_clean = code!(self.peek_error()) == SUCCESS;
+        let was_clean = !self.has_last_error();
         let before = self.current_context();
         if before != context {
             enter(context)?;
@@ -257,7 +258,7 @@ unsafe impl VendorBackend for Hip {
             enter(before)?;
         }
         if was_clean {
-            code!(self.take_error());
+            self.clear_last_error();
         }
         Ok(())
     }
@@ -403,6 +404,18 @@ unsafe impl VendorBackend for Hip {
     fn pointer_summary(&self, managed: &ManagedAllocation, pointer: u64, out: Output) -> Code {
         attributes::store_summary(managed, pointer, self.is_rocm_6(), out);
         SUCCESS
+    }
+
+    fn waits_lock_their_streams(&self) -> bool {
+        self.is_at_least(ROCM_7)
+    }
+
+    fn has_last_error(&self) -> bool {
+        code!(self.peek_error()) != SUCCESS
+    }
+
+    fn clear_last_error(&self) {
+        code!(self.take_error());
     }
 
     /// There is no call that sets the last error, so a call is made that fails.
