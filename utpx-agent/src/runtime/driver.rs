@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use utpx_common::api::{Arg, Symbol};
+use utpx_common::event::GRANT_ACCESS;
 use utpx_mirror::addr::{AliasAddr, DeviceAddr, HostAddr, Span};
 
 use super::backend::{VendorBackend, VendorConstants};
@@ -23,7 +24,6 @@ const HIGH_PRIORITY: c_int = -1;
 const EVENT_DISABLE_TIMING: u32 = 2;
 const CAPTURE_MODE_RELAXED: u32 = 2;
 const SET_PREFERRED_LOCATION: u32 = 3;
-const SET_ACCESSED_BY: u32 = 5;
 const IS_MANAGED: u32 = 8;
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
@@ -229,7 +229,7 @@ impl Driver {
 
     /// Makes `device` the preferred location of native managed memory.
     pub fn advise(&self, span: Span, device: c_int) -> Result<()> {
-        [SET_PREFERRED_LOCATION, SET_ACCESSED_BY]
+        [SET_PREFERRED_LOCATION, GRANT_ACCESS]
             .into_iter()
             .try_for_each(|advice| call!(self.advise(span.start.0, span.len(), advice, device)))
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use rangemap::RangeMap;
+use utpx_common::event::{GRANT_ACCESS, REVOKE_ACCESS};
 use utpx_mirror::addr::Span;
 
 /// Where a hint says that memory will be used.
@@ -33,8 +34,10 @@ impl PageHints {
         match advice {
             1 | 2 => self.is_read_mostly = advice == 1,
             3 | 4 => self.preferred = (advice == 3).then_some(location),
-            5 if !self.accessed_by.contains(&location) => self.accessed_by.push(location),
-            6 => self.accessed_by.retain(|other| *other != location),
+            GRANT_ACCESS if !self.accessed_by.contains(&location) => {
+                self.accessed_by.push(location)
+            }
+            REVOKE_ACCESS => self.accessed_by.retain(|other| *other != location),
             100 | 101 => self.is_coarse_grained = advice == 100,
             _ => {}
         }

@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use utpx_common::api::{Arg, Destinations, Target};
+use utpx_common::event::{GRANT_ACCESS, REVOKE_ACCESS};
 use utpx_mirror::addr::{HostAddr, PAGE, Span};
 
 use crate::hook::{BounceBuffer, Call};
@@ -13,9 +14,6 @@ use crate::runtime::driver::{Context, Stream};
 use crate::runtime::ffi::{Code, INVALID_CONTEXT, INVALID_DEVICE, INVALID_VALUE};
 use crate::runtime::hints::{Location, PageHints};
 use crate::runtime::{Runtime, forward, heap};
-
-/// To set and unset who accesses the range.
-const ACCESSED_BY: [u32; 2] = [5, 6];
 
 const ATTACH_FLAGS: [u32; 3] = [1, 2, ATTACH_SINGLE];
 const ATTACH_SINGLE: u32 = 4;
@@ -66,11 +64,11 @@ pub fn advise(
         check_stream(runtime, constants.default_stream)?;
         let is_processor = matches!(location, Location::Device(_) | Location::Host);
         require(constants.advice.contains(&advice))?;
-        require(is_processor || !ACCESSED_BY.contains(&advice))?;
+        require(is_processor || !matches!(advice, GRANT_ACCESS | REVOKE_ACCESS))?;
         let is_unchecked = fit == Fit::Overrun && !runtime.driver.backend().checks_advised_ranges();
         if is_unchecked { Ok(()) } else { fit.check() }
     })?;
-    if advice == ACCESSED_BY[0] {
+    if advice == GRANT_ACCESS {
         heap::note_granted_access(runtime);
     }
     record(runtime, range.map(|arg| call.word(arg)), |it| it.advise(advice, location));

@@ -81,7 +81,7 @@ pub fn allocate(
     let site = request.site;
 
     let placed = match settings.mode {
-        _ if !settings.mode_is_named && driver.is_integrated(device) => Err(Declined::Integrated),
+        _ if is_declined_as_integrated(runtime, device) => Err(Declined::Integrated),
         Mode::Mirror => {
             request.engine().map_or_else(|cause| Ok(Err(cause)), |it| request.mirror(it))?
         }
@@ -113,7 +113,7 @@ pub fn allocate(
 pub fn mirror_heap_block(runtime: &'static Runtime, len: u64) -> Option<HostAddr> {
     let (settings, driver) = (runtime.settings, &runtime.driver);
     let device = driver.current_device().ok().filter(|_| settings.mode == Mode::Mirror)?;
-    if !settings.mode_is_named && driver.is_integrated(device) {
+    if is_declined_as_integrated(runtime, device) {
         return None;
     }
     let request = Request::new(runtime, len, device);
@@ -127,6 +127,11 @@ pub fn mirror_heap_block(runtime: &'static Runtime, len: u64) -> Option<HostAddr
         log_once!(Warn, "a heap block of {} is not mirrored, since {cause}", size(len));
     };
     placed.inspect_err(explain).ok().map(|start| request.without_hints(start))
+}
+
+/// An integrated GPU needs no help, so it gets none unless the user has named a mode.
+fn is_declined_as_integrated(runtime: &Runtime, device: c_int) -> bool {
+    !runtime.settings.mode_is_named && runtime.driver.is_integrated(device)
 }
 
 impl Request {
