@@ -14,6 +14,11 @@ static const char *module_file(bool pointer_is_first) {
     return pointer_is_first ? "pointer_first.hsaco" : "pointer_last.elf";
 }
 
+static std::vector<char> module_image(bool pointer_is_first) {
+    std::ifstream file(module_file(pointer_is_first), std::ios::binary);
+    return std::vector<char>(std::istreambuf_iterator<char>(file), {});
+}
+
 // Has a kernel `put` store 42, by the layout of pointer_first.h or of pointer_last.h.
 static void expect_put(hipFunction_t put, bool pointer_is_first, int *a) {
     int *place = a + 9, product = 42, value = 6, factor = 7;
@@ -43,8 +48,7 @@ CASE(each_hip_module_s_kernel_has_its_own_layout) {
 CASE(modules_from_memory_reach_managed_data) {
     int *a = host_counted();
     for (bool first : {true, false}) {
-        std::ifstream file(module_file(first), std::ios::binary);
-        std::vector<char> image(std::istreambuf_iterator<char>(file), {});
+        std::vector<char> image = module_image(first);
         hipModule_t plain, with_options;
         EXPECT_OK(hipModuleLoadData(&plain, image.data()));
         EXPECT_OK(hipModuleLoadDataEx(&with_options, image.data(), 0, nullptr, nullptr));

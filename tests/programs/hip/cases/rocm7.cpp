@@ -1,8 +1,5 @@
 // The calls that ROCm 7 added.
 
-#include <fstream>
-#include <iterator>
-
 #include "hip_case.h"
 
 #if HIP_VERSION_MAJOR >= 7
@@ -12,13 +9,12 @@
 CASE(configured_launches_reach_managed_data) {
     hipFunction_t function = function_in(load_module("common.hsaco"), "add");
     hipLaunchConfig_t config{GRID, BLOCK, 0, new_stream(), nullptr, 0};
-    hipLaunchAttribute attribute{};
-    attribute.id = hipLaunchAttributeCooperative;
     HIP_LAUNCH_CONFIG driver{GRID, 1, 1, BLOCK, 1, 1, 0, config.stream, nullptr, 0};
     // This configuration and its attribute are in pages that the launch protects.
     auto *managed = gpu::managed<hipLaunchConfig_t>(N);
     auto *attributes = reinterpret_cast<hipLaunchAttribute *>(managed + N / 2);
-    *attributes = attribute;
+    *attributes = {};
+    attributes->id = hipLaunchAttributeCooperative;
     attributes->val.cooperative = 1;
     *managed = {GRID, BLOCK, 0, config.stream, attributes, 1};
     void *kernel = reinterpret_cast<void *>(add);
@@ -39,8 +35,7 @@ CASE(kernels_of_a_library_reach_managed_data) {
     hipJitOption *no_jit = nullptr;
     hipLibraryOption *no_options = nullptr;
     for (bool first : {true, false, true}) {
-        std::ifstream file(module_file(first), std::ios::binary);
-        std::vector<char> image(std::istreambuf_iterator<char>(file), {});
+        std::vector<char> image = module_image(first);
         hipLibrary_t from_file, from_memory;
         hipKernel_t kernel;
         EXPECT_OK(hipLibraryLoadFromFile(&from_file, module_file(first), no_jit, 0, 0, no_options, 0, 0));
