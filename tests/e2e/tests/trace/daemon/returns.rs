@@ -11,6 +11,8 @@ fn the_log_names_a_job_that_a_return_probe_killed_and_no_returns_spares_it() {
     assert!(!node.job("", "./detours exception").finish().status.success());
     daemon.logs(&["(detours): a thread aborted inside", "--no-returns"]);
     daemon.stop();
+    // Its probes are removed in the background, and do the same harm until then.
+    assert!(e2e::holds_in_time(|| node.job("", "./detours exception").finish().status.success()));
 
     let _daemon = node.start(&["--no-returns"]);
     node.job("", "./detours exception").finish().assert_success();
